@@ -1,0 +1,3 @@
+from jaxctrl.cli.app import main
+
+main()

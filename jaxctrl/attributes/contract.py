@@ -1,0 +1,63 @@
+"""What steering asks of an attribute."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Text(NamedTuple):
+    """Texts as the unsteered model reads them, padded on the right.
+
+    Attributes:
+        tokens: The token ids, the start token first.
+        hidden: The hidden state at each token.
+        present: False on padding.
+        generated: True on the tokens that follow the prompt.
+    """
+
+    tokens: Int[Array, "rows positions"]
+    hidden: Float[Array, "rows positions width"]
+    present: Bool[Array, "rows positions"]
+    generated: Bool[Array, "rows positions"]
+
+
+class Prediction(NamedTuple):
+    """What the steered model makes of the latest token. Every part is differentiable.
+
+    Attributes:
+        log_probs: The distribution of the next token.
+        hidden: The hidden state that it comes from.
+        look_ahead: Feeds that distribution's expected embedding to the unsteered model, `horizon` times,
+            and returns the hidden states. It costs nothing unless it is called.
+    """
+
+    log_probs: Float[Array, "rows vocab"]
+    hidden: Float[Array, "rows width"]
+    look_ahead: Callable[[], Float[Array, "rows horizon width"]]
+
+
+class Attribute(struct.PyTreeNode):
+    """Something that a text can have more or less of.
+
+    A subclass is a dataclass and a pytree, so new weights of the same shape compile nothing. Its state is
+    any pytree whose leaves have the rows as their first axis. Without a state, leave out `init` and
+    `advance`. Rows must not affect each other.
+    """
+
+    def init(self, text: Text) -> Any:
+        """Returns the state for prompts less their last token, which comes through `advance`."""
+        return ()
+
+    def advance(self, state: Any, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> Any:
+        """Takes in the latest token and its unsteered hidden state, before the next token is steered."""
+        return state
+
+    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
+        """log p(attribute) if the text goes on as predicted. PPLM climbs its gradient."""
+        raise NotImplementedError
+
+    def score(self, text: Text) -> Float[Array, "rows"]:
+        """Rates finished texts, higher for more of the attribute. Needed only for ranking."""
+        raise NotImplementedError

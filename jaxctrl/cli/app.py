@@ -1,0 +1,75 @@
+"""The `jaxctrl` command."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from jaxctrl.cli import generate, run_pplm, runtime, terminal
+from jaxctrl.errors import JaxctrlError
+from jaxctrl.version import __version__
+
+app = typer.Typer(
+    help="Controlled text generation in JAX: PPLM and MaskGAN.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("generate")(generate.command)
+app.command("run-pplm")(run_pplm.command)
+
+_HOSTS = "Several hosts"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join a cluster that JAX detects.", rich_help_panel=_HOSTS)
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Or join one by hand: process 0's address.", rich_help_panel=_HOSTS
+        ),
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(help="How many processes there are.", rich_help_panel=_HOSTS)
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(help="Which one this is, from 0.", rich_help_panel=_HOSTS)
+    ] = None,
+) -> None:
+    if distributed or (coordinator, processes, process_id) != (None, None, None):
+        runtime.join_hosts(coordinator, processes, process_id)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    logger = logging.getLogger("jaxctrl")
+    logger.handlers, logger.propagate = [terminal.LogHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="jaxctrl")
+    except JaxctrlError as error:
+        terminal.show_error(str(error))
+    except OSError as error:
+        terminal.show_error(
+            f"{error}. Check the path, its permissions and the free space, then run the command again."
+        )
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        terminal.show_error("Out of memory. Lower the batch size or the length, or choose a smaller model.")
+    sys.exit(1)

@@ -1,0 +1,78 @@
+"""What the commands show. Results go to stdout, all else to stderr, and text is never read as markup."""
+
+import contextlib
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PREVIEW_CHARACTERS = 600
+_SECONDS_BETWEEN_LINES = 30
+
+
+def harmless(text: str) -> str:
+    """Spells out the characters that a terminal would obey."""
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def highlighted(prompt: str, continuation: str, words: Iterable[str], style: str = "bold green") -> Text:
+    tail = Text(harmless(continuation))
+    if pattern := "|".join(map(re.escape, sorted(set(words), key=len, reverse=True))):
+        tail.highlight_regex(rf"(?<!\w)(?:{pattern})(?!\w)", style)
+    return Text.assemble((harmless(prompt), "dim"), tail)
+
+
+def show(text: Text | str, force_colour: bool = False) -> None:
+    console = Console(force_terminal=force_colour or None)
+    console.print(Text(harmless(text)) if isinstance(text, str) else text, soft_wrap=True)
+    sys.stdout.flush()
+
+
+def show_error(message: str) -> None:
+    print(f"jaxctrl: error: {harmless(message)}", file=sys.stderr)
+
+
+class LogHandler(logging.Handler):
+    """Looks up stderr for each record, since a live display redirects it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "jaxctrl: warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + harmless(record.getMessage()), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str, float, float, str], None]]:
+    """Yields `report(label, done, total, preview)`: a live bar on a terminal, else a line now and then."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+    )
+    bar = Progress(*columns, console=console, speed_estimate_period=120)
+    task = bar.add_task("Compiling", total=None)
+    live = Live(bar, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
+    last_line = time.monotonic()
+
+    def report(label: str, done: float, total: float, preview: str) -> None:
+        nonlocal last_line
+        if label != bar.tasks[0].description:
+            bar.reset(task, total=total, completed=int(done), description=label)
+        bar.update(task, completed=done)
+        if console.is_terminal:
+            live.update(Group(Text(harmless(preview[-_PREVIEW_CHARACTERS:]), style="dim"), bar))
+        elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line, left = time.monotonic(), bar.tasks[0].time_remaining
+            estimate = "" if left is None else f", about {left / 60:.1f} min left"
+            print(f"{label}: {int(done)} of {int(total)}{estimate}", file=sys.stderr)
+
+    with live if console.is_terminal else contextlib.nullcontext():
+        yield report

@@ -1,0 +1,1 @@
+"""The language-model contract, and the models that meet it."""

@@ -1,0 +1,101 @@
+"""A frozen linear map, and the only place that knows how XLA's CPU backend likes its products.
+
+On the CPU a product with a few rows is fastest as `weight @ columns`, with the columns padded to whole
+vector registers, and ten times slower if the weight has to be transposed first. So models keep their
+activations as columns, and on the CPU alone a transposed copy of each weight serves the backward pass.
+"""
+
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxctrl.numerics import einsum, round_up
+
+_REGISTER_FLOATS = 16
+_MOST_UNPADDED_COLUMNS = 4
+_TRANSPOSE_STRIP = 16
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def to_columns(rows: Float[Array, "*rows features"]) -> Float[Array, "features columns"]:
+    count = math.prod(rows.shape[:-1])
+    padded = round_up(count, _REGISTER_FLOATS) if _on_cpu() and count > _MOST_UNPADDED_COLUMNS else count
+    return jnp.pad(rows.reshape(count, -1), ((0, padded - count), (0, 0))).T
+
+
+def to_rows(
+    columns: Float[Array, "features columns"], shape: tuple[int, ...]
+) -> Float[Array, "*rows features"]:
+    """Undoes `to_columns`, given the leading shape that went in."""
+    return columns.T[: math.prod(shape)].reshape(*shape, -1)
+
+
+class Linear(struct.PyTreeNode):
+    weight: Float[Array, "outputs inputs"]
+    transposed: Float[Array, "inputs outputs"] | None
+    bias: Float[Array, "outputs"] | None
+
+    @classmethod
+    def create(
+        cls,
+        weight: Float[np.ndarray, "outputs inputs"],
+        bias: Float[np.ndarray, "outputs"] | None = None,
+        dtype: DTypeLike = jnp.float32,
+    ) -> Self:
+        return cls(
+            weight=jnp.asarray(_row_major(weight, dtype)),
+            transposed=jnp.asarray(_row_major(weight.T, dtype)) if _on_cpu() else None,
+            bias=None if bias is None else jnp.asarray(bias, jnp.float32),
+        )
+
+    def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
+        if self.transposed is None:
+            outputs = einsum("oi,ic->oc", self.weight, inputs.astype(self.weight.dtype))
+        else:
+            outputs = _cpu_product(self.weight, self.transposed, inputs)
+        return outputs if self.bias is None else outputs + self.bias[:, None]
+
+    def backwards(self, outputs: Float[Array, "outputs columns"]) -> Float[Array, "inputs columns"]:
+        """Applies the transposed weight, without the bias."""
+        if self.transposed is None:
+            return einsum("oi,oc->ic", self.weight, outputs.astype(self.weight.dtype))
+        return _cpu_product(self.transposed, self.weight, outputs)
+
+
+def _row_major(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    if matrix.flags.c_contiguous:
+        return matrix.astype(dtype, copy=False)
+    # NumPy transposes several times faster in strips that fit the processor's cache.
+    result = np.empty(matrix.shape, dtype)
+    for start in range(0, matrix.shape[1], _TRANSPOSE_STRIP):
+        result[:, start : start + _TRANSPOSE_STRIP] = matrix[:, start : start + _TRANSPOSE_STRIP]
+    return result
+
+
+@jax.custom_vjp
+def _cpu_product(weight: Array, transposed: Array, inputs: Array) -> Array:
+    # The barriers stop XLA from folding a neighbouring transpose into the product.
+    inputs = jax.lax.optimization_barrier(inputs.astype(weight.dtype))
+    return jax.lax.optimization_barrier(einsum("oi,ic->oc", weight, inputs))
+
+
+def _cpu_product_forward(weight: Array, transposed: Array, inputs: Array) -> tuple[Array, tuple[Array, ...]]:
+    return _cpu_product(weight, transposed, inputs), (weight, transposed, inputs)
+
+
+def _cpu_product_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None, Array]:
+    weight, transposed, inputs = saved
+    weight_gradient = einsum("oc,ic->oi", cotangent, inputs).astype(weight.dtype)
+    return weight_gradient, None, _cpu_product(transposed, weight, cotangent)
+
+
+_cpu_product.defvjp(_cpu_product_forward, _cpu_product_backward)

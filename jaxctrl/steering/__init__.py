@@ -1,0 +1,1 @@
+"""Steering methods, and the one decoding loop that runs them."""

@@ -1,0 +1,54 @@
+import logging
+import os
+
+import jax
+import pytest
+
+import jaxctrl
+from jaxctrl.cli.app import main
+from tests import helpers
+
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def model():
+    return jaxctrl.GPT2.from_params(helpers.random_state_dict(), helpers.CONFIG)
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    return helpers.save_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def pretrained(model_folder):
+    return jaxctrl.load_model(model_folder)
+
+
+@pytest.fixture(scope="session")
+def topic(tmp_path_factory):
+    path = tmp_path_factory.mktemp("topics") / "letters.txt"
+    path.write_text("a\nb\nc\n")
+    return str(path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and returns its exit code, stdout and stderr."""
+    logger = logging.getLogger("jaxctrl")
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return helpers.Result(stop.value.code or 0, *capsys.readouterr())
+
+    yield run
+    logger.handlers, logger.propagate = [], True

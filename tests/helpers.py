@@ -1,0 +1,156 @@
+"""A tiny random GPT-2, and other things that several tests need."""
+
+import contextlib
+import functools
+import http.server
+import json
+import string
+import struct
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from tokenizers.pre_tokenizers import ByteLevel
+
+import jaxctrl
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+
+SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
+TOKENS = [*sorted(ByteLevel.alphabet()), *(SPACE + letter for letter in string.ascii_lowercase), "<|endoftext|>"]
+VOCAB, END, WIDTH = len(TOKENS), len(TOKENS) - 1, 16
+CONFIG = {
+    "model_type": "gpt2",
+    "vocab_size": VOCAB,
+    "n_positions": 96,
+    "n_embd": WIDTH,
+    "n_layer": 2,
+    "n_head": 2,
+    "bos_token_id": END,
+    "eos_token_id": END,
+}
+
+decode = jax.jit(jaxctrl.decode, static_argnames="length")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        assert self.code == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def assert_refused(self, *fragments):
+        assert self.code != 0
+        assert self.out == ""
+        assert self.err.count("jaxctrl: error:") == 1
+        for fragment in fragments:
+            assert fragment in self.err
+
+
+def keys(rows, seed=0):
+    return jaxctrl.sample_keys(seed, 0, np.arange(rows))
+
+
+def bag(*tokens):
+    return jaxctrl.BagOfWords.from_tokens(tokens or (5, 6, 7), VOCAB)
+
+
+def head(target=1, seed=0):
+    rng = np.random.default_rng(seed)
+    return jaxctrl.LinearHead(rng.normal(size=(3, WIDTH)).astype("f"), rng.normal(size=3).astype("f"), target)
+
+
+def random_state_dict(vocab=VOCAB, seed=0):
+    shapes = {"wte.weight": (vocab, WIDTH), "wpe.weight": (CONFIG["n_positions"], WIDTH)}
+    modules = {"ln_f": (WIDTH,)}
+    for layer in range(CONFIG["n_layer"]):
+        modules |= {
+            f"h.{layer}.ln_1": (WIDTH,),
+            f"h.{layer}.ln_2": (WIDTH,),
+            f"h.{layer}.attn.c_attn": (WIDTH, 3 * WIDTH),
+            f"h.{layer}.attn.c_proj": (WIDTH, WIDTH),
+            f"h.{layer}.mlp.c_fc": (WIDTH, 4 * WIDTH),
+            f"h.{layer}.mlp.c_proj": (4 * WIDTH, WIDTH),
+        }
+    for name, shape in modules.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    rng = np.random.default_rng(seed)
+    return {
+        name: (0.25 * rng.normal(size=shape) + ("ln_" in name and "weight" in name)).astype("f")
+        for name, shape in shapes.items()
+    }
+
+
+def save_model(folder, weights=None, **config):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG | config))
+    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(TOKENS)}))
+    merges = "".join(f"{SPACE} {letter}\n" for letter in string.ascii_lowercase)
+    (folder / "merges.txt").write_text(f"#version: 0.2\n{merges}", encoding="utf-8")
+    save_file(weights or random_state_dict(), folder / "model.safetensors")
+    return folder
+
+
+def save_legacy_state_dict(path, tensors):
+    """Writes float32 tensors in PyTorch's legacy format, opcode by opcode."""
+
+    def text(value):
+        return b"X" + struct.pack("<I", len(value)) + value.encode()
+
+    def numbers(*values):
+        return b"".join(b"J" + struct.pack("<i", value) for value in values)
+
+    state = b"ccollections\nOrderedDict\n)R("
+    for name, array in tensors.items():
+        storage = b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text(name) + text("cpu") + numbers(array.size) + b"NtQ"
+        layout = numbers(0) + b"(" + numbers(*array.shape) + b"t(" + numbers(*(step // 4 for step in array.strides)) + b"t"
+        state += text(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + layout + b"\x89NtR"
+    magic = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+    pickles = [magic, numbers(1001), b"}", state + b"u", b"](" + b"".join(map(text, tensors)) + b"e"]
+    storages = [struct.pack("<q", array.size) + array.tobytes() for array in tensors.values()]
+    path.write_bytes(b"".join(b"\x80\x02" + body + b"." for body in pickles) + b"".join(storages))
+    return path
+
+
+def save_head(path, weight=None):
+    attribute = head()
+    weight = attribute.weight if weight is None else weight
+    return save_legacy_state_dict(path, {"mlp.weight": weight, "mlp.bias": attribute.bias})
+
+
+def shared(name):
+    """A file of other people's data, which is not part of this repository."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs {name} in ../shared/data")
+    return path
+
+
+def skip_without_flax_transformers():
+    return pytest.importorskip("transformers.models.gpt2.modeling_flax_gpt2", reason="needs transformers 4")
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options)
+
+
+@contextlib.contextmanager
+def serving(folder):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
