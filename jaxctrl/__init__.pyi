@@ -1,3 +1,4 @@
+from . import maskgan as maskgan
 from .attributes.bag import BagOfWords as BagOfWords
 from .attributes.contract import Attribute as Attribute
 from .attributes.contract import Prediction as Prediction
@@ -17,6 +18,8 @@ from .lm.transformers_gpt2 import TransformersGPT2 as TransformersGPT2
 from .pipelines.authors_script import run_pplm as run_pplm
 from .pipelines.generation import generate as generate
 from .pipelines.generation import generate_to_file as generate_to_file
+from .pipelines.maskgan.trained import load_maskgan as load_maskgan
+from .pipelines.maskgan.training import train_maskgan as train_maskgan
 from .pipelines.models import Pretrained as Pretrained
 from .pipelines.models import load_model as load_model
 from .pipelines.samples import Sample as Sample

@@ -24,7 +24,11 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 
 SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
-TOKENS = [*sorted(ByteLevel.alphabet()), *(SPACE + letter for letter in string.ascii_lowercase), "<|endoftext|>"]
+TOKENS = [
+    *sorted(ByteLevel.alphabet()),
+    *(SPACE + letter for letter in string.ascii_lowercase),
+    "<|endoftext|>",
+]
 VOCAB, END, WIDTH = len(TOKENS), len(TOKENS) - 1, 16
 CONFIG = {
     "model_type": "gpt2",
@@ -113,8 +117,23 @@ def save_legacy_state_dict(path, tensors):
 
     state = b"ccollections\nOrderedDict\n)R("
     for name, array in tensors.items():
-        storage = b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text(name) + text("cpu") + numbers(array.size) + b"NtQ"
-        layout = numbers(0) + b"(" + numbers(*array.shape) + b"t(" + numbers(*(step // 4 for step in array.strides)) + b"t"
+        storage = (
+            b"("
+            + text("storage")
+            + b"ctorch\nFloatStorage\n"
+            + text(name)
+            + text("cpu")
+            + numbers(array.size)
+            + b"NtQ"
+        )
+        layout = (
+            numbers(0)
+            + b"("
+            + numbers(*array.shape)
+            + b"t("
+            + numbers(*(step // 4 for step in array.strides))
+            + b"t"
+        )
         state += text(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + layout + b"\x89NtR"
     magic = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
     pickles = [magic, numbers(1001), b"}", state + b"u", b"](" + b"".join(map(text, tensors)) + b"e"]
@@ -142,7 +161,9 @@ def skip_without_flax_transformers():
 
 
 def python(*arguments, **options):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options)
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options
+    )
 
 
 @contextlib.contextmanager

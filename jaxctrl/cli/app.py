@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jaxctrl.cli import generate, run_pplm, runtime, terminal
+from jaxctrl.cli import generate, maskgan, run_pplm, runtime, terminal
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command("generate")(generate.command)
 app.command("run-pplm")(run_pplm.command)
+app.add_typer(maskgan.app, name="maskgan")
 
 _HOSTS = "Several hosts"
 

@@ -1,6 +1,13 @@
 """How varied a text is."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+Texts = Sequence[Sequence[Hashable]]
+
+_BLEU_ORDERS = (1, 2, 3, 4)
+_BLEU_SMOOTHING = 0.1
 
 
 def ngrams(words: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
@@ -15,3 +22,35 @@ def mean_dist(text: str) -> float:
     words = text.split()
     grams = [ngrams(words, n) for n in (1, 2, 3)]
     return sum(len(set(each)) / len(each) if each else 1.0 for each in grams) / len(grams)
+
+
+def unique_share(texts: Texts, n: int) -> float | None:
+    """The share of all the texts' n-grams that are distinct, or None if there are none."""
+    grams = [gram for text in texts for gram in ngrams(text, n)]
+    return len(set(grams)) / len(grams) if grams else None
+
+
+def overlap(texts: Texts, reference: Iterable[Sequence[Hashable]], n: int) -> float | None:
+    """The share of the texts' n-grams that occur in the reference, or None if there are none."""
+    known = {gram for text in reference for gram in ngrams(text, n)}
+    grams = [gram for text in texts for gram in ngrams(text, n)]
+    return sum(gram in known for gram in grams) / len(grams) if grams else None
+
+
+def self_bleu(texts: Texts) -> float:
+    """The mean BLEU-4 of each text against all the others (Zhu et al. 2018). Lower is more varied.
+
+    The texts have one length, of at least 4, so there is no brevity penalty. No match counts as 0.1.
+    """
+    log_precisions = [0.0] * len(texts)
+    for n in _BLEU_ORDERS:
+        counts = [Counter(ngrams(text, n)) for text in texts]
+        two_largest: dict[Hashable, list[int]] = {}
+        for own in counts:
+            for gram, count in own.items():
+                two_largest[gram] = sorted([*two_largest.get(gram, [0]), count])[-2:]
+        for index, own in enumerate(counts):
+            # A text's count is clipped to the largest in another text, which is at most the second largest.
+            matches = sum(min(count, two_largest[gram][0]) for gram, count in own.items())
+            log_precisions[index] += math.log((matches or _BLEU_SMOOTHING) / own.total())
+    return sum(math.exp(total / len(_BLEU_ORDERS)) for total in log_precisions) / len(texts)

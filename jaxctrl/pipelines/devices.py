@@ -21,6 +21,11 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def wait_for_all() -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("jaxctrl")
+
+
 def from_leader(numbers: Any) -> list[int]:
     if jax.process_count() == 1:
         return list(numbers)

@@ -1,0 +1,54 @@
+"""Windows of text, and the masks that blank some of their words."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, Key
+
+
+class Window(NamedTuple):
+    """Texts of one length. `label` is the class that each is conditioned on: 0 if there are no classes."""
+
+    tokens: Int[Array, "rows length"]
+    blank: Bool[Array, "rows length"]
+    label: Int[Array, "rows"]
+
+    def with_complement(self) -> Self:
+        """Follows each row with a copy whose blanks and kept words have changed places."""
+        doubled = jax.tree.map(lambda array: jnp.repeat(array, 2, axis=0), self)
+        return doubled._replace(blank=doubled.blank.at[1::2].set(~self.blank))
+
+
+def random_blanks(
+    key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5
+) -> Bool[Array, "rows length"]:
+    """Blanks each word independently."""
+    return jax.random.bernoulli(key, share, shape)
+
+
+def contiguous_blanks(
+    key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5
+) -> Bool[Array, "rows length"]:
+    """Blanks one run of words in each row, anywhere in it. `share` is static."""
+    rows, length = shape
+    run = max(round(share * length), 1)
+    offsets = jnp.arange(length)[None] - jax.random.randint(key, (rows, 1), 0, length - run + 1)
+    return (offsets >= 0) & (offsets < run)
+
+
+def with_open_ends(
+    key: Key[Array, ""], blank: Bool[Array, "rows length"], all_blank_share: float, open_end_share: float
+) -> Bool[Array, "rows length"]:
+    """Blanks the whole of some rows, and of others all from a random place on.
+
+    Those are the masks of unconditional sampling and of a template that is shorter than the window.
+    """
+    rows, length = blank.shape
+    kind_key, place_key = jax.random.split(key)
+    kind, place = jax.random.uniform(kind_key, (rows, 1)), jax.random.randint(place_key, (rows, 1), 1, length)
+    start = jnp.select([kind < all_blank_share, kind < all_blank_share + open_end_share], [0, place], length)
+    return blank | (jnp.arange(length)[None] >= start)
+
+
+MASKS = {"random": random_blanks, "contiguous": contiguous_blanks}

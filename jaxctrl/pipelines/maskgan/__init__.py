@@ -1,0 +1,1 @@
+"""MaskGAN on text: training a run, and using it."""

@@ -1,0 +1,180 @@
+"""Using a trained MaskGAN."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxctrl.errors import require
+from jaxctrl.maskgan.objectives import BASELINES
+from jaxctrl.pipelines.maskgan import measures
+from jaxctrl.pipelines.maskgan.corpus import load_split
+from jaxctrl.pipelines.maskgan.model import window_of
+from jaxctrl.pipelines.maskgan.runs import Run
+from jaxctrl.pipelines.maskgan.stages import AdversarialStage, gradient_variance
+from jaxctrl.pipelines.maskgan.templates import Template, fill_in_windows
+from jaxctrl.pipelines.maskgan.vocabulary import END_ID, UNKNOWN_ID
+from jaxctrl.validation import Range
+
+logger = logging.getLogger(__name__)
+
+_LOWEST_TEMPERATURE = 1e-6
+
+
+class Filled(NamedTuple):
+    template: str
+    text: str
+    fills: list[str]
+    label: str | None
+    template_index: int
+    sample_index: int
+
+
+class Drawn(NamedTuple):
+    text: str
+    label: str | None
+    sample_index: int
+
+
+class TrainedMaskGAN:
+    """The best generator of one stage of a run.
+
+    Attributes:
+        stage: The stage's name.
+        generator: The Flax module, which goes with `params` into the functions of `jaxctrl.maskgan`.
+        params: Its weights.
+        tokens: The vocabulary, in order of id.
+    """
+
+    def __init__(self, run: Run, stage: str) -> None:
+        self._run, self._model = run, run.model(stage)
+        self.stage, self.tokens = stage, run.vocabulary.tokens
+        self.generator, self.params = self._model
+
+    def fill(
+        self,
+        templates: str | Sequence[str],
+        *,
+        samples: int = 1,
+        seed: int = 0,
+        temperature: float = 1.0,
+        label: str | None = None,
+        allow_markers: bool = False,
+    ) -> list[Filled]:
+        """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
+
+        Without `label`, the labels of a labelled model take turns. `allow_markers` lets `<unk>` and `<eos>`
+        be fills.
+        """
+        _check(samples, seed, temperature)
+        texts, vocabulary = [templates] if isinstance(templates, str) else templates, self._run.vocabulary
+        parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
+        if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
+            logger.warning(
+                "The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown)
+            )
+        banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
+        for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
+            rows = self._complete(template.tokens, template.blank, labels, index, seed, temperature, banned)
+            for sample, row in enumerate(rows):
+                fills = [self.tokens[token] for token in row[template.blank]]
+                written = template.written(fills, vocabulary.separator)
+                results.append(Filled(text, written, fills, self._label_name(labels[sample]), index, sample))
+        return results
+
+    def sample(
+        self,
+        *,
+        samples: int = 1,
+        length: int | None = None,
+        seed: int = 0,
+        temperature: float = 1.0,
+        label: str | None = None,
+        allow_markers: bool = False,
+    ) -> list[Drawn]:
+        """Writes from nothing: every token is blank, and no real text is read.
+
+        `length` is the training window by default. A model of separate lines stops at `<eos>`; a model of a
+        stream writes it between lines. `allow_markers` lets `<unk>` be written.
+        """
+        _check(samples, seed, temperature)
+        length = self._run.settings.window if length is None else length
+        Range(1, whole=True).check("length", length)
+        labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
+        rows = self._complete(
+            np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned
+        ).tolist()
+        if self._run.layout == "lines":
+            rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
+        decode = self._run.vocabulary.decode
+        return [Drawn(decode(row), self._label_name(labels[index]), index) for index, row in enumerate(rows)]
+
+    def evaluate(
+        self, test: str | Path | None = None, *, samples: int = 1000, seed: int = 0, temperature: float = 1.0
+    ) -> dict[str, Any]:
+        """Measures quality and diversity, on the run's validation text or on the file `test`."""
+        _check(samples, seed, temperature)
+        require(samples >= 2, "Self-BLEU compares samples with each other, so ask for at least 2.")
+        run = self._run
+        split = (
+            run.valid
+            if test is None
+            else load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
+        )
+        report = measures.report(
+            self._model, run.model("lm"), split, run.settings, samples, seed, temperature
+        )
+        return {"stage": self.stage, "temperature": temperature} | report
+
+    def gradient_variance(self, baseline: str, *, draws: int = 32) -> float:
+        """The total variance of the policy gradient on validation batches, at the stage's last step."""
+        require(self.stage in ("warmup", "maskgan"), "Only the stages warmup and maskgan have a critic.")
+        require(baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
+        Range(2, whole=True).check("draws", draws)
+        stage = AdversarialStage(self.stage, self._run, self._run.valid)
+        gan = self._run.folder.checkpoints(self.stage).load("state", stage.fresh())
+        return gradient_variance(stage, gan, baseline, draws)
+
+    def _labels(self, label: str | None, samples: int) -> np.ndarray:
+        if label is None:
+            return np.arange(samples) % self.generator.sizes.labels
+        return np.full(samples, self._run.vocabulary.label_id(label))
+
+    def _label_name(self, index: int) -> str | None:
+        labels = self._run.vocabulary.labels
+        return labels[index] if labels else None
+
+    def _complete(
+        self,
+        tokens: np.ndarray,
+        blank: np.ndarray,
+        labels: np.ndarray,
+        index: int,
+        seed: int,
+        temperature: float,
+        banned: list[int],
+    ) -> np.ndarray:
+        is_banned = np.isin(np.arange(len(self.tokens)), banned)
+
+        def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
+            ids = np.array([(index, sample, start) for sample in range(len(labels))])
+            return self._model.fill(window_of(tokens, blank, labels), ids, seed, temperature, is_banned)
+
+        return fill_in_windows(
+            fill_window, tokens.astype(np.int32), blank, len(labels), self._run.settings.window
+        )
+
+
+def _check(samples: int, seed: int, temperature: float) -> None:
+    Range(1, whole=True).check("samples", samples)
+    Range(0, whole=True).check("seed", seed)
+    Range(_LOWEST_TEMPERATURE).check("temperature", temperature)
+
+
+def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:
+    """Opens the best generator of a stage: by default the furthest of `lm`, `maskmle` and `maskgan`."""
+    run = Run(folder)
+    begun = [name for name in run.begun_stages() if name in ("lm", "maskmle", "maskgan")]
+    return TrainedMaskGAN(run, stage or (begun[-1] if begun else "lm"))

@@ -1,0 +1,89 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import serialization, traverse_util
+from safetensors.numpy import save_file
+
+import jaxctrl
+from tests import helpers
+
+
+def as_bin(folder, weights):
+    helpers.save_legacy_state_dict(
+        folder / "pytorch_model.bin", {f"transformer.{name}": array for name, array in weights.items()}
+    )
+
+
+def as_msgpack(folder, weights):
+    flat = {}
+    for name, array in weights.items():
+        kind = "embedding" if name.startswith("w") else "scale" if "ln_" in name else "kernel"
+        flat["transformer." + name.replace("weight", kind)] = array.T if kind == "kernel" else array
+    (folder / "flax_model.msgpack").write_bytes(
+        serialization.to_bytes(traverse_util.unflatten_dict(flat, sep="."))
+    )
+
+
+def as_shards(folder, weights):
+    places = {name: f"part{index % 2}.safetensors" for index, name in enumerate(weights)}
+    for file in set(places.values()):
+        save_file({name: weights[name] for name in weights if places[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+
+
+@pytest.mark.parametrize("save", [as_bin, as_msgpack, as_shards])
+def test_every_format_gives_the_same_weights(tmp_path, model, save):
+    (helpers.save_model(tmp_path) / "model.safetensors").unlink()
+    save(tmp_path, helpers.random_state_dict())
+    jax.tree.map(np.testing.assert_array_equal, jaxctrl.load_model(tmp_path).model, model)
+
+
+def test_reads_bfloat16_safetensors(tmp_path, model):
+    helpers.save_model(
+        tmp_path, {name: array.astype(jnp.bfloat16) for name, array in helpers.random_state_dict().items()}
+    )
+    np.testing.assert_allclose(
+        jaxctrl.load_model(tmp_path).model.position_embedding, model.position_embedding, rtol=0.01
+    )
+
+
+def test_added_tokens_can_be_prompts_and_bag_words(tmp_path, pretrained):
+    helpers.save_model(tmp_path, helpers.random_state_dict(helpers.VOCAB + 1), vocab_size=helpers.VOCAB + 1)
+    tokenizer = jaxctrl.load_model(tmp_path).tokenizer
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.save_pretrained(tmp_path)
+    extended = jaxctrl.load_model(tmp_path)
+    assert extended.encode("<new>") == [helpers.END, helpers.VOCAB]
+    assert extended.word_token("<new>") == helpers.VOCAB
+    with pytest.raises(jaxctrl.JaxctrlError, match="Resize"):
+        jaxctrl.Pretrained(pretrained.model, tokenizer).encode("<new>")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("config.json", None, "Cannot read"),
+        ("config.json", "[", "not a JSON object"),
+        ("model.safetensors", None, "has no weights"),
+        ("model.safetensors", "cut", "damaged"),
+        ("vocab.json", None, "no tokenizer"),
+        ("vocab.json", "{", "Cannot read the tokenizer"),
+    ],
+)
+def test_a_broken_folder_is_explained(tmp_path, file, content, message):
+    (helpers.save_model(tmp_path) / file).unlink()
+    if content:
+        (tmp_path / file).write_text(content)
+    with pytest.raises(jaxctrl.JaxctrlError, match=message):
+        jaxctrl.load_model(tmp_path)
+
+
+@pytest.mark.download
+def test_every_word_of_our_topics_is_one_gpt2_token():
+    pretrained = jaxctrl.load_model("distilgpt2")
+    for name in jaxctrl.topic_names():
+        words = jaxctrl.read_word_list(name)
+        assert len({pretrained.word_token(word) for word in words} - {None}) == len(words)
