@@ -46,9 +46,7 @@ def measures(pretrained: jaxctrl.Pretrained, sample: dict[str, Any], words: list
     prompt = pretrained.encode(sample["prompt"])
     tokens, lengths = jaxctrl.Prompts.pad([prompt + sample["token_ids"]], multiple=64)
     positions = np.arange(tokens.shape[1])
-    surprise = mean_surprise(
-        pretrained.model, tokens[0], (positions >= len(prompt)) & (positions < lengths[0])
-    )
+    surprise = mean_surprise(pretrained.model, tokens[0], (positions >= len(prompt)) & (positions < lengths[0]))
     written = re.findall(r"\w+", sample["continuation"])
     found = [word for word in written if word in words]
     return [len(set(found)) >= 2, sample["dist"], np.exp(surprise), len(found) / max(len(written), 1)]
@@ -61,6 +59,7 @@ def main() -> None:
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--out", type=Path, default=Path("runs/topic_defaults"))
     arguments = parser.parse_args()
+    jaxctrl.configure_process()
     tuning = arguments.split == "tune"
     topics, prompts = (TUNING_TOPICS, TUNING_PROMPTS) if tuning else (jaxctrl.topic_names(), REPORT_PROMPTS)
     pretrained = jaxctrl.load_model(arguments.model)
@@ -68,15 +67,11 @@ def main() -> None:
     print("| Settings | Samples | Two bag words | Mean Dist | Median perplexity | Bag words in text |")
     print("|---|---|---|---|---|---|")
     for settings in arguments.settings:
-        name = hashlib.sha256(json.dumps([arguments.model, settings], sort_keys=True).encode()).hexdigest()[
-            :8
-        ]
+        name = hashlib.sha256(json.dumps([arguments.model, settings], sort_keys=True).encode()).hexdigest()[:8]
         rows = []
         for seed, topic in enumerate(topics):
             path = arguments.out / f"{name}-{Path(topic).stem}.jsonl"
-            jaxctrl.generate_to_file(
-                prompts, path, model=pretrained, topics=topic, **{"seed": seed} | settings
-            )
+            jaxctrl.generate_to_file(prompts, path, model=pretrained, topics=topic, **{"seed": seed} | settings)
             words = jaxctrl.read_word_list(topic)
             rows += [measures(pretrained, json.loads(line), words) for line in path.read_text().splitlines()]
         on_topic, dist, perplexity, share = np.array(rows).T

@@ -22,6 +22,7 @@ from .pipelines.maskgan.trained import load_maskgan as load_maskgan
 from .pipelines.maskgan.training import train_maskgan as train_maskgan
 from .pipelines.models import Pretrained as Pretrained
 from .pipelines.models import load_model as load_model
+from .pipelines.process import configure_process as configure_process
 from .pipelines.samples import Sample as Sample
 from .steering.contract import Method as Method
 from .steering.contract import Proposal as Proposal

@@ -57,10 +57,7 @@ def check_fields(settings: Any) -> None:
             # So that 1, 1.0 and NumPy's numbers compile, compare and serialise alike.
             object.__setattr__(settings, field.name, int(value) if allowed.whole else float(value))
         else:
-            require(
-                value in allowed,
-                f"{field.name} must be one of {', '.join(map(str, allowed))}, not {value!r}.",
-            )
+            require(value in allowed, f"{field.name} must be one of {', '.join(map(str, allowed))}, not {value!r}.")
 
 
 def check_names(given: Iterable[str], settings_type: Any) -> None:

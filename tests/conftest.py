@@ -15,6 +15,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    jaxctrl.configure_process()
 
 
 @pytest.fixture(scope="session")

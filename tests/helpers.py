@@ -24,11 +24,7 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 
 SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
-TOKENS = [
-    *sorted(ByteLevel.alphabet()),
-    *(SPACE + letter for letter in string.ascii_lowercase),
-    "<|endoftext|>",
-]
+TOKENS = [*sorted(ByteLevel.alphabet()), *(SPACE + letter for letter in string.ascii_lowercase), "<|endoftext|>"]
 VOCAB, END, WIDTH = len(TOKENS), len(TOKENS) - 1, 16
 CONFIG = {
     "model_type": "gpt2",
@@ -118,21 +114,10 @@ def save_legacy_state_dict(path, tensors):
     state = b"ccollections\nOrderedDict\n)R("
     for name, array in tensors.items():
         storage = (
-            b"("
-            + text("storage")
-            + b"ctorch\nFloatStorage\n"
-            + text(name)
-            + text("cpu")
-            + numbers(array.size)
-            + b"NtQ"
+            b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text(name) + text("cpu") + numbers(array.size) + b"NtQ"
         )
         layout = (
-            numbers(0)
-            + b"("
-            + numbers(*array.shape)
-            + b"t("
-            + numbers(*(step // 4 for step in array.strides))
-            + b"t"
+            numbers(0) + b"(" + numbers(*array.shape) + b"t(" + numbers(*(step // 4 for step in array.strides)) + b"t"
         )
         state += text(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + layout + b"\x89NtR"
     magic = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -161,9 +146,7 @@ def skip_without_flax_transformers():
 
 
 def python(*arguments, **options):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options
-    )
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options)
 
 
 @contextlib.contextmanager
@@ -175,3 +158,10 @@ def serving(folder):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def assert_true_float32(module_text):
+    products = [line for line in module_text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert "callback" not in module_text

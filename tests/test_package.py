@@ -12,9 +12,7 @@ def test_imports_run_one_way():
     for rank, layer in enumerate(LAYERS):
         for path in (helpers.ROOT / "jaxctrl" / layer).rglob("*.py"):
             modules = [
-                node.module
-                for node in ast.walk(ast.parse(path.read_text()))
-                if isinstance(node, ast.ImportFrom)
+                node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
             ]
             imported = {module.split(".")[1] for module in modules if module.startswith("jaxctrl.")}
             assert imported.isdisjoint(LAYERS[rank + 1 :]), path

@@ -29,9 +29,7 @@ class LinearHead(Attribute):
         total = jnp.sum(text.hidden, axis=1, where=text.present[..., None])
         return _RunningSum(total, jnp.zeros_like(total), text.present.sum(axis=1, dtype=jnp.float32))
 
-    def advance(
-        self, state: _RunningSum, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]
-    ) -> _RunningSum:
+    def advance(self, state: _RunningSum, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _RunningSum:
         return _RunningSum(state.earlier + state.latest, hidden, state.length + 1)
 
     def log_likelihood(self, state: _RunningSum, prediction: Prediction) -> Float[Array, "rows"]:

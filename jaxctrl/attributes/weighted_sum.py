@@ -32,6 +32,4 @@ class WeightedSum(Attribute):
         return self._total(attribute.score(text) for attribute in self.attributes)
 
     def _total(self, terms: Iterable[Float[Array, "rows"]]) -> Float[Array, "rows"]:
-        return jnp.stack([term * weight for term, weight in zip(terms, self.weights, strict=True)]).sum(
-            axis=0
-        )
+        return jnp.stack([term * weight for term, weight in zip(terms, self.weights, strict=True)]).sum(axis=0)

@@ -33,24 +33,16 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Join a cluster that JAX detects.", rich_help_panel=_HOSTS)
     ] = False,
     coordinator: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT", help="Or join one by hand: process 0's address.", rich_help_panel=_HOSTS
-        ),
+        typer.Option(metavar="HOST:PORT", help="Or join one by hand: process 0's address.", rich_help_panel=_HOSTS),
     ] = None,
-    processes: Annotated[
-        int | None, typer.Option(help="How many processes there are.", rich_help_panel=_HOSTS)
-    ] = None,
-    process_id: Annotated[
-        int | None, typer.Option(help="Which one this is, from 0.", rich_help_panel=_HOSTS)
-    ] = None,
+    processes: Annotated[int | None, typer.Option(help="How many processes there are.", rich_help_panel=_HOSTS)] = None,
+    process_id: Annotated[int | None, typer.Option(help="Which one this is, from 0.", rich_help_panel=_HOSTS)] = None,
 ) -> None:
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         runtime.join_hosts(coordinator, processes, process_id)
@@ -58,6 +50,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("USE_TORCH", "0")  # Where PyTorch is installed, transformers 4 takes seconds to import it.
     logger = logging.getLogger("jaxctrl")
     logger.handlers, logger.propagate = [terminal.LogHandler()], False
     logger.setLevel(logging.INFO)
@@ -66,9 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     except JaxctrlError as error:
         terminal.show_error(str(error))
     except OSError as error:
-        terminal.show_error(
-            f"{error}. Check the path, its permissions and the free space, then run the command again."
-        )
+        terminal.show_error(f"{error}. Check the path, its permissions and the free space, then run the command again.")
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -24,20 +24,14 @@ def _setting(name: str, description: str, panel: str | None = None, *flags: str)
     """An option that stays None unless it is given, so that a preset can fill it in."""
     default = getattr(Settings, name)
     shown = (
-        f"{default}"
-        if HEAD_DEFAULTS.get(name, default) == default
-        else f"{default}; {HEAD_DEFAULTS[name]} with a head"
+        f"{default}" if HEAD_DEFAULTS.get(name, default) == default else f"{default}; {HEAD_DEFAULTS[name]} with a head"
     )
-    return typer.Option(
-        *flags, help=description, show_default=default is not None and shown, rich_help_panel=panel
-    )
+    return typer.Option(*flags, help=description, show_default=default is not None and shown, rich_help_panel=panel)
 
 
 def command(
     prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="The text to continue.")] = None,
-    prompts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Prompts, one a line or as JSON Lines.")
-    ] = None,
+    prompts: Annotated[Path | None, typer.Option(metavar="FILE", help="Prompts, one a line or as JSON Lines.")] = None,
     model: Annotated[
         str | None, typer.Option(help="A GPT-2 on the Hugging Face hub, or a folder.", show_default="gpt2")
     ] = None,
@@ -49,9 +43,7 @@ def command(
     ] = None,
     heads: Annotated[
         list[str] | None,
-        typer.Option(
-            "--head", metavar="NAME|FILE:CLASS[@WEIGHT]", help="A classifier's class. Repeat for several."
-        ),
+        typer.Option("--head", metavar="NAME|FILE:CLASS[@WEIGHT]", help="A classifier's class. Repeat for several."),
     ] = None,
     method: Annotated[str | None, _setting("method", "pplm, or plain for no steering.")] = None,
     preset: Annotated[str | None, typer.Option(help=f"A published set-up: {', '.join(PRESETS)}.")] = None,
@@ -62,9 +54,7 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write JSON Lines here. The same command resumes.")
     ] = None,
-    keep: Annotated[
-        int | None, _setting("keep", "Keep each prompt's best samples by score.", _RANKING)
-    ] = None,
+    keep: Annotated[int | None, _setting("keep", "Keep each prompt's best samples by score.", _RANKING)] = None,
     min_dist: Annotated[
         float | None, _setting("min_dist", "Samples with a lower mean Dist rank last.", _RANKING)
     ] = None,
@@ -74,9 +64,7 @@ def command(
         float | None, _setting("norm_exponent", "Divide gradients by their norm to this power.", _PPLM)
     ] = None,
     kl_scale: Annotated[float | None, _setting("kl_scale", "The weight of the KL term.", _PPLM)] = None,
-    fusion: Annotated[
-        float | None, _setting("fusion", "The steered share of the geometric mean.", _PPLM)
-    ] = None,
+    fusion: Annotated[float | None, _setting("fusion", "The steered share of the geometric mean.", _PPLM)] = None,
     window: Annotated[int | None, _setting("window", "Positions to update; 0 for all.", _PPLM)] = None,
     window_side: Annotated[str | None, _setting("window_side", "newest or oldest.", _PPLM)] = None,
     decay: Annotated[bool | None, _setting("decay", "Ramp the gradient over the window.", _PPLM)] = None,
@@ -93,15 +81,9 @@ def command(
             "--count-repeated-words/--count-words-once",
         ),
     ] = None,
-    greedy: Annotated[
-        bool | None, _setting("greedy", "Take the likeliest token.", _SAMPLING, "--greedy")
-    ] = None,
-    temperature: Annotated[
-        float | None, _setting("temperature", "Divides the log-probabilities.", _SAMPLING)
-    ] = None,
-    top_k: Annotated[
-        int | None, _setting("top_k", "Draw from this many tokens; 0 for all.", _SAMPLING)
-    ] = None,
+    greedy: Annotated[bool | None, _setting("greedy", "Take the likeliest token.", _SAMPLING, "--greedy")] = None,
+    temperature: Annotated[float | None, _setting("temperature", "Divides the log-probabilities.", _SAMPLING)] = None,
+    top_k: Annotated[int | None, _setting("top_k", "Draw from this many tokens; 0 for all.", _SAMPLING)] = None,
     top_p: Annotated[
         float | None, _setting("top_p", "Then from those holding this much probability.", _SAMPLING)
     ] = None,
@@ -109,9 +91,7 @@ def command(
         float | None,
         _setting("repetition_penalty", "Multiplies the log-probability of used tokens.", _SAMPLING),
     ] = None,
-    stop_at_end: Annotated[
-        bool | None, _setting("stop_at_end", "Stop at the end-of-text token.", _SAMPLING)
-    ] = None,
+    stop_at_end: Annotated[bool | None, _setting("stop_at_end", "Stop at the end-of-text token.", _SAMPLING)] = None,
     length_includes_prompt: Annotated[
         bool | None,
         _setting(
@@ -172,6 +152,4 @@ def _formatted(sample: "Sample", job: "Job") -> Text:
     if len(job.prompts) == job.settings.samples == 1:
         return text
     score = "" if sample.score is None else f", score {sample.score:.2f}"
-    return Text.assemble(
-        (f"Prompt {sample.prompt_index}, sample {sample.sample_index}{score}\n", "cyan"), text, "\n"
-    )
+    return Text.assemble((f"Prompt {sample.prompt_index}, sample {sample.sample_index}{score}\n", "cyan"), text, "\n")

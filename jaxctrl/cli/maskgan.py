@@ -31,13 +31,9 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 @app.command()
 def train(
-    corpus: Annotated[
-        str, Argument(metavar="CORPUS", help="A text file, a label<TAB>text file, ptb or imdb.")
-    ],
+    corpus: Annotated[str, Argument(metavar="CORPUS", help="A text file, a label<TAB>text file, ptb or imdb.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it.")],
-    valid: Annotated[
-        Path | None, Option(metavar="FILE", help="Validation text.", show_default="held out")
-    ] = None,
+    valid: Annotated[Path | None, Option(metavar="FILE", help="Validation text.", show_default="held out")] = None,
     preset: Annotated[str, Option(help=f"{', '.join(PRESETS)}.")] = "cpu",
     config: Annotated[Path | None, Option(metavar="FILE", help="TOML that overrides any setting.")] = None,
     unit: Annotated[str | None, Option(help="word or char.", show_default="word")] = None,
@@ -147,14 +143,8 @@ def evaluate(
 ) -> None:
     """Measure quality and diversity."""
     runtime.start()
-    report = jaxctrl.load_maskgan(folder, stage).evaluate(
-        test, samples=samples, seed=seed, temperature=temperature
-    )
-    print(
-        json.dumps(report)
-        if as_json
-        else "\n".join(f"{name:22}{_number(value)}" for name, value in report.items())
-    )
+    report = jaxctrl.load_maskgan(folder, stage).evaluate(test, samples=samples, seed=seed, temperature=temperature)
+    print(json.dumps(report) if as_json else "\n".join(f"{name:22}{_number(value)}" for name, value in report.items()))
 
 
 def _number(value: Any) -> str:

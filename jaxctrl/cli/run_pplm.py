@@ -22,31 +22,19 @@ def command(
     cond_text: Annotated[str, Option("--cond_text", help="The prompt.")] = "The lake",
     uncond: Annotated[bool, Option("--uncond", help="Use no prompt.")] = False,
     num_samples: Annotated[int, Option("--num_samples", help="Steered samples.")] = 1,
-    bag_of_words: Annotated[
-        str | None, Option("--bag_of_words", "-B", help="Names or files, joined by ';'.")
-    ] = None,
-    discrim: Annotated[
-        str | None, Option("--discrim", "-D", help="sentiment, clickbait, toxicity or generic.")
-    ] = None,
-    discrim_weights: Annotated[
-        str | None, Option("--discrim_weights", help="A generic head's .pt file.")
-    ] = None,
+    bag_of_words: Annotated[str | None, Option("--bag_of_words", "-B", help="Names or files, joined by ';'.")] = None,
+    discrim: Annotated[str | None, Option("--discrim", "-D", help="sentiment, clickbait, toxicity or generic.")] = None,
+    discrim_weights: Annotated[str | None, Option("--discrim_weights", help="A generic head's .pt file.")] = None,
     discrim_meta: Annotated[str | None, Option("--discrim_meta", help="Its JSON file.")] = None,
     class_label: Annotated[str, Option("--class_label", help="The class, by number or name.")] = "-1",
     length: Annotated[int, Option(help="New tokens.")] = 100,
     stepsize: Annotated[float, Option(help="The strength of the steering.")] = 0.02,
     temperature: Annotated[float, Option(help="Of the steered distribution alone.")] = 1.0,
     top_k: Annotated[int, Option("--top_k", help="Draw from this many tokens.")] = 10,
-    sample: Annotated[
-        bool, Option("--sample", help="Sample, instead of taking the likeliest token.")
-    ] = False,
+    sample: Annotated[bool, Option("--sample", help="Sample, instead of taking the likeliest token.")] = False,
     num_iterations: Annotated[int, Option("--num_iterations", help="Updates for each token.")] = 3,
-    grad_length: Annotated[
-        int, Option("--grad_length", help="Stop updating after this many tokens.")
-    ] = 10000,
-    window_length: Annotated[
-        int, Option("--window_length", help="Update the oldest positions; 0 for all.")
-    ] = 0,
+    grad_length: Annotated[int, Option("--grad_length", help="Stop updating after this many tokens.")] = 10000,
+    window_length: Annotated[int, Option("--window_length", help="Update the oldest positions; 0 for all.")] = 0,
     horizon_length: Annotated[int, Option("--horizon_length", help="Positions that a head looks ahead.")] = 1,
     decay: Annotated[bool, Option("--decay", help="Ramp the gradient over the window.")] = False,
     gamma: Annotated[float, Option(help="The norm exponent.")] = 1.5,
@@ -65,9 +53,7 @@ def command(
 ) -> None:
     """Run a command line written for the PPLM authors' run_pplm.py."""
     flags = {
-        name: value
-        for name, value in locals().items()
-        if name not in ("no_cuda", "colorama", "verbosity", "as_json")
+        name: value for name, value in locals().items() if name not in ("no_cuda", "colorama", "verbosity", "as_json")
     }
     runtime.start(cpu_only=no_cuda)
     from jaxctrl.pipelines.authors_script import translate
@@ -109,6 +95,4 @@ def _show(title: str, sample: "Sample", job: "Job", colour: bool) -> None:
         words = [word for topic in job.topics for word in topic.words if colour]
         terminal.show(f"= {title} =")
         prompt = _start_token(job) + sample.prompt
-        terminal.show(
-            terminal.highlighted(prompt, f"{sample.continuation}\n", words, "red"), force_colour=colour
-        )
+        terminal.show(terminal.highlighted(prompt, f"{sample.continuation}\n", words, "red"), force_colour=colour)

@@ -1,4 +1,4 @@
-"""Process-wide JAX settings, which only a command may change."""
+"""Starts JAX for a command."""
 
 import os
 import sys
@@ -6,16 +6,13 @@ from pathlib import Path
 
 
 def start(cpu_only: bool = False) -> None:
-    """Keeps compiled code on disk, so that the next run of a command starts quickly."""
     import jax
 
-    from jaxctrl.files.downloads import cache_folder
+    from jaxctrl.pipelines.process import configure_process
 
+    configure_process()
     if cpu_only:
         jax.config.update("jax_platforms", "cpu")
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -24,6 +21,7 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
 
     from jaxctrl.errors import JaxctrlError, require
 
+    start()
     manual = (coordinator, processes, process_id)
     require(
         manual == (None, None, None) or (coordinator and process_id in range(processes or 0)),

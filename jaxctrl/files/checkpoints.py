@@ -35,10 +35,7 @@ class Checkpoints:
         return max((int(path.name) for path in self.folder.glob("*") if path.name.isdecimal()), default=None)
 
     def save(self, step: int, **parts: Any) -> None:
-        arrays = {
-            part: {name: np.asarray(leaf) for name, leaf in _named(tree).items()}
-            for part, tree in parts.items()
-        }
+        arrays = {part: {name: np.asarray(leaf) for name, leaf in _named(tree).items()} for part, tree in parts.items()}
         try:
             _orbax().save_checkpointables(self.folder / str(step), arrays)
         except ValueError as error:  # TensorStore's way to report a full disk.

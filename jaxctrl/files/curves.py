@@ -18,14 +18,10 @@ def plot_curves(records: list[dict[str, Any]], path: Path) -> None:
     for record in records:
         for name, value in record.items():
             if isinstance(value, float):
-                curves.setdefault(f"{record['stage']}: {name.replace('_', ' ')}", []).append(
-                    (record["step"], value)
-                )
+                curves.setdefault(f"{record['stage']}: {name.replace('_', ' ')}", []).append((record["step"], value))
     rows = max(math.ceil(len(curves) / _COLUMNS), 1)
     figure = Figure(figsize=(3.2 * _COLUMNS, 2.2 * rows))
-    figure.subplots_adjust(
-        left=0.05, right=0.98, bottom=0.25 / rows, top=1 - 0.15 / rows, hspace=0.6, wspace=0.3
-    )
+    figure.subplots_adjust(left=0.05, right=0.98, bottom=0.25 / rows, top=1 - 0.15 / rows, hspace=0.6, wspace=0.3)
     for panel, (title, points) in enumerate(curves.items(), start=1):
         axes = figure.add_subplot(rows, _COLUMNS, panel)
         steps, values = zip(*points, strict=True)

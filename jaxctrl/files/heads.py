@@ -38,9 +38,7 @@ class Head:
         """The attribute that steers towards a class, given by name or number."""
         index = self.class_index(label)
         if index is None:
-            raise JaxctrlError(
-                f"{self.source} has no class {label!r}. Choose from: {', '.join(self.classes)}."
-            )
+            raise JaxctrlError(f"{self.source} has no class {label!r}. Choose from: {', '.join(self.classes)}.")
         return LinearHead(jnp.asarray(self.weight), jnp.asarray(self.bias), jnp.asarray(np.int32(index)))
 
 

@@ -16,9 +16,7 @@ def exclusive(lock_file: Path, output: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise JaxctrlError(
-            f"Another run is writing to {output}. Wait for it, or choose another --out."
-        ) from None
+        raise JaxctrlError(f"Another run is writing to {output}. Wait for it, or choose another --out.") from None
     try:
         yield
     finally:

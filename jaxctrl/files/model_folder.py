@@ -78,9 +78,7 @@ def _weight_files(folder: Path) -> list[Path]:
 def _shards(weights: Path) -> list[Path]:
     if not weights.name.endswith(_INDEX):
         return [weights]
-    return [
-        weights.with_name(name) for name in sorted(set(_read_json(weights).get("weight_map", {}).values()))
-    ]
+    return [weights.with_name(name) for name in sorted(set(_read_json(weights).get("weight_map", {}).values()))]
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -103,9 +101,7 @@ def read_tokenizer(folder: Path) -> Any:
     try:
         return GPT2TokenizerFast.from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises plain Exception.
-        raise JaxctrlError(
-            f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}"
-        ) from None
+        raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
 
 
 def read_weights(folder: Path) -> Mapping[str, Any]:

@@ -9,9 +9,7 @@ PREFIX = "paper-"
 
 MODEL = "gpt2-medium"
 
-_SOURCE = (
-    "https://raw.githubusercontent.com/uber-research/PPLM/e236b8989322128360182d29a79944627957ad47/paper_code"
-)
+_SOURCE = "https://raw.githubusercontent.com/uber-research/PPLM/e236b8989322128360182d29a79944627957ad47/paper_code"
 
 _WORD_LIST_HASHES = {
     "computers": "561075e46636543068b0700e2cc35991458a89eaf8495bd1a48cea70600a08ba",
@@ -44,10 +42,7 @@ def _head(name: str, digest: str, *classes: str) -> PaperHead:
 
 HEADS = {
     "clickbait": _head(
-        "clickbait",
-        "57b67c44072ffd0fcd5d0468c1162dda56a945eb9a069470e4d0bcc4e71f76d5",
-        "non_clickbait",
-        "clickbait",
+        "clickbait", "57b67c44072ffd0fcd5d0468c1162dda56a945eb9a069470e4d0bcc4e71f76d5", "non_clickbait", "clickbait"
     ),
     "sentiment": _head(
         "sentiment",

@@ -31,9 +31,7 @@ class RunFolder:
         """Refuses a folder that holds anything but a run."""
         if self._manifest.exists():
             return True
-        require(
-            self.path.is_dir() or not self.path.exists(), f"{self.path} is a file. Give a folder as --out."
-        )
+        require(self.path.is_dir() or not self.path.exists(), f"{self.path} is a file. Give a folder as --out.")
         names = {path.name for path in self.path.glob("*")} - {self.lock.name, self._manifest.name + PARTIAL}
         require(not names, f"{self.path} holds other files. Give a new or empty folder as --out.")
         return False
@@ -44,10 +42,7 @@ class RunFolder:
         )
 
     def read_manifest(self) -> dict[str, Any]:
-        require(
-            self._manifest.exists(),
-            f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.",
-        )
+        require(self._manifest.exists(), f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.")
         text = read_text(self._manifest)
         try:
             manifest = json.loads(text)
@@ -89,9 +84,5 @@ class RunFolder:
         """Drops what was logged after each stage's latest checkpoint, since those steps will be run again."""
         records = self.read_metrics()
         saved = {stage: self.checkpoints(stage).latest() for stage in {record["stage"] for record in records}}
-        kept = [
-            record
-            for record in records
-            if (step := saved[record["stage"]]) is not None and record["step"] <= step
-        ]
+        kept = [record for record in records if (step := saved[record["stage"]]) is not None and record["step"] <= step]
         write_atomically(self._metrics, "".join(json.dumps(record) + "\n" for record in kept).encode())

@@ -56,16 +56,12 @@ class _Tensor:
 
     def view(self, storage: bytes | memoryview) -> np.ndarray:
         size = self.dtype.itemsize
-        if not all(
-            isinstance(number, int) and number >= 0 for number in (self.offset, *self.shape, *self.strides)
-        ):
+        if not all(isinstance(number, int) and number >= 0 for number in (self.offset, *self.shape, *self.strides)):
             raise ValueError("a tensor has an impossible shape")
         reach = self.offset + sum(
             (length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)
         )
-        array = np.ndarray(
-            self.shape, self.dtype, storage, self.offset * size, [step * size for step in self.strides]
-        )
+        array = np.ndarray(self.shape, self.dtype, storage, self.offset * size, [step * size for step in self.strides])
         if array.size and max((reach + 1) * size, array.nbytes) > len(storage):
             raise ValueError("a tensor is larger than its storage")
         return array
@@ -104,9 +100,7 @@ def _open_zip(data: bytes) -> _Opened:
         raise ValueError("it is compressed")
     if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
         raise ValueError("it is big-endian")
-    return _tensors(io.BytesIO(archive.read(members["data.pkl"]))), lambda key: archive.read(
-        members[f"data/{key}"]
-    )
+    return _tensors(io.BytesIO(archive.read(members["data.pkl"]))), lambda key: archive.read(members[f"data/{key}"])
 
 
 def _open_legacy(data: bytes) -> _Opened:

@@ -18,9 +18,7 @@ def read_word_list(source: str) -> list[str]:
     """Reads a named list or a file: one entry a line, or all on one line with commas."""
     path = _locate(source)
     lines = [line for _, line in read_lines(path)]
-    entries = [
-        entry.strip() for entry in (lines[0].split(",") if len(lines) == 1 else lines) if entry.strip()
-    ]
+    entries = [entry.strip() for entry in (lines[0].split(",") if len(lines) == 1 else lines) if entry.strip()]
     require(entries, f"{path} has no words. Write one on each line.")
     return entries
 

@@ -90,11 +90,7 @@ class Cache(struct.PyTreeNode):
         positions = self._delta_positions()
 
         def add(array: Array, delta: Array) -> Array:
-            return (
-                array + delta
-                if positions is None
-                else array.at[self._index(positions)].add(delta, mode="drop")
-            )
+            return array + delta if positions is None else array.at[self._index(positions)].add(delta, mode="drop")
 
         return self.replace(layers=jax.tree.map(add, self.layers, self.delta), delta=None, delta_start=None)
 
@@ -106,10 +102,7 @@ class Cache(struct.PyTreeNode):
         placement = None if positions is None else jax.nn.one_hot(positions, self.capacity)
         deltas = self.delta or (None,) * len(self.layers)
         visible = self.visible()
-        return [
-            LayerView(past, visible, delta, placement)
-            for past, delta in zip(self.layers, deltas, strict=True)
-        ]
+        return [LayerView(past, visible, delta, placement) for past, delta in zip(self.layers, deltas, strict=True)]
 
     def _delta_positions(self) -> Int[Array, "rows window"] | None:
         """None where there is nothing to place: no delta, or one as large as the cache."""

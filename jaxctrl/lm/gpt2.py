@@ -119,10 +119,7 @@ class GPT2(LanguageModel):
         return hidden[:, 0], entry
 
     def _run_blocks(
-        self,
-        inputs: Float[Array, "rows positions width"],
-        views: list[LayerView | None],
-        offset: Offset | None,
+        self, inputs: Float[Array, "rows positions width"], views: list[LayerView | None], offset: Offset | None
     ) -> tuple[Float[Array, "rows positions width"], Layers]:
         # A scan over stacked layers would copy each weight before using it, which doubles the time.
         config, shape = self.config, inputs.shape[:2]

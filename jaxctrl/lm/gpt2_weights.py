@@ -45,9 +45,7 @@ class GPT2Config:
         kind = fields.get("model_type", "gpt2")
         require(kind == "gpt2", f"This is a {kind!r} model. Choose a GPT-2 or a fine-tune of one.")
         require(not fields.get("add_cross_attention"), "Cross-attention is not supported: use a plain GPT-2.")
-        self = cls(
-            **{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields}
-        )
+        self = cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields})
         require(
             self.activation_function in ACTIVATIONS,
             f"The activation {self.activation_function!r} is not supported. Known: {', '.join(ACTIVATIONS)}.",
@@ -89,19 +87,13 @@ class GPT2Weights:
             "mlp.c_proj": (width, inner),
         }[name]
         path = f"h.{layer}.{name}"
-        return self._read(path, "kernel", shape, transposed=not self._is_flax), self._read(
-            path, "bias", shape[:1]
-        )
+        return self._read(path, "kernel", shape, transposed=not self._is_flax), self._read(path, "bias", shape[:1])
 
-    def _read(
-        self, module: str, flax_name: str, shape: tuple[int, ...], transposed: bool = False
-    ) -> np.ndarray:
+    def _read(self, module: str, flax_name: str, shape: tuple[int, ...], transposed: bool = False) -> np.ndarray:
         name = f"{module}.{flax_name if self._is_flax or flax_name == 'bias' else 'weight'}"
         remedy = "The weights and the config must come from the same GPT-2."
         require(name in self._names, f"The weights lack {name}. {remedy}")
         tensor = np.asarray(self._tensors[self._names[name]])
         tensor = tensor.T if transposed else tensor
-        require(
-            tensor.shape == shape, f"{name} has shape {tensor.shape}, but the config gives {shape}. {remedy}"
-        )
+        require(tensor.shape == shape, f"{name} has shape {tensor.shape}, but the config gives {shape}. {remedy}")
         return tensor

@@ -32,9 +32,7 @@ def to_columns(rows: Float[Array, "*rows features"]) -> Float[Array, "features c
     return jnp.pad(rows.reshape(count, -1), ((0, padded - count), (0, 0))).T
 
 
-def to_rows(
-    columns: Float[Array, "features columns"], shape: tuple[int, ...]
-) -> Float[Array, "*rows features"]:
+def to_rows(columns: Float[Array, "features columns"], shape: tuple[int, ...]) -> Float[Array, "*rows features"]:
     """Undoes `to_columns`, given the leading shape that went in."""
     return columns.T[: math.prod(shape)].reshape(*shape, -1)
 

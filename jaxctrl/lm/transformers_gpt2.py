@@ -70,10 +70,7 @@ class TransformersGPT2(LanguageModel):
                 for layer in range(config.n_layer)
             ],
         }
-        return cls(
-            config,
-            *jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (tree, weights.unembedding())),
-        )
+        return cls(config, *jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (tree, weights.unembedding())))
 
     @property
     def width(self) -> int:
@@ -94,9 +91,7 @@ class TransformersGPT2(LanguageModel):
         return einsum("bv,vd->bd", probs, self.params["wte"])
 
     def logits(self, hidden: Float[Array, "*rows width"]) -> Float[Array, "*rows vocab"]:
-        return einsum(
-            "...d,vd->...v", hidden, self.params["wte"] if self.unembedding is None else self.unembedding
-        )
+        return einsum("...d,vd->...v", hidden, self.params["wte"] if self.unembedding is None else self.unembedding)
 
     def prefill(
         self, tokens: Int[Array, "rows positions"], offset: Offset | None = None
@@ -132,17 +127,11 @@ class TransformersGPT2(LanguageModel):
         for layer, (params, layer_past) in enumerate(zip(self.params["h"], past, strict=True)):
             if offset is not None:
                 stream += offset[layer][:, None]
-            key, value = (
-                jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, positions), (0, 0), (0, 0))) for x in layer_past
-            )
+            key, value = (jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, positions), (0, 0), (0, 0))) for x in layer_past)
             cache = {"attn": {"cached_key": key, "cached_value": value, "cache_index": jnp.int32(capacity)}}
             with precision_scope(), jax.numpy_rank_promotion("allow"):
-                (stream,), written = block.apply(
-                    {"params": params, "cache": cache}, stream, mask, mutable=["cache"]
-                )
+                (stream,), written = block.apply({"params": params, "cache": cache}, stream, mask, mutable=["cache"])
             buffers = (written["cache"]["attn"][name] for name in ("cached_key", "cached_value"))
             entries.append(KeyValue(*(buffer[:, capacity:].swapaxes(1, 2) for buffer in buffers)))
-        hidden: Any = nn.LayerNorm(self.config.layer_norm_epsilon).apply(
-            {"params": self.params["ln_f"]}, stream
-        )
+        hidden: Any = nn.LayerNorm(self.config.layer_norm_epsilon).apply({"params": self.params["ln_f"]}, stream)
         return hidden, tuple(entries)

@@ -20,9 +20,7 @@ class _Dense(nn.Module):
     def __call__(self, inputs: Float[Array, "*rows inputs"]) -> Float[Array, "*rows features"]:
         kernel = self.param("kernel", nn.initializers.glorot_uniform(), (inputs.shape[-1], self.features))
         outputs = einsum("...i,io->...o", inputs, kernel)
-        return outputs + jnp.broadcast_to(
-            self.param("bias", nn.initializers.zeros, (self.features,)), outputs.shape
-        )
+        return outputs + jnp.broadcast_to(self.param("bias", nn.initializers.zeros, (self.features,)), outputs.shape)
 
 
 class Discriminator(nn.Module):
@@ -47,9 +45,7 @@ class Discriminator(nn.Module):
     def encode(self, window: Window, key: DropoutKey) -> Context:
         return self.trunk.encode(window, key)
 
-    def judge(
-        self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
-    ) -> Float[Array, "rows length"]:
+    def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         raise NotImplementedError
 
     def critic_features(
@@ -65,9 +61,7 @@ class Seq2SeqDiscriminator(Discriminator):
         self.trunk = Seq2Seq(self.sizes, self.dropout)
         self.head = _Dense(1)
 
-    def judge(
-        self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
-    ) -> Float[Array, "rows length"]:
+    def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         return self.head(self.trunk.decode(context, self.trunk.embeddings(text), key)[0])[..., 0]
 
 
@@ -84,9 +78,7 @@ class BidirectionalDiscriminator(Discriminator):
         self.trunk = _BothWays(self.sizes, self.dropout, reads_context=False)
         self.head = _Dense(1)
 
-    def judge(
-        self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
-    ) -> Float[Array, "rows length"]:
+    def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         inputs = self.trunk.embeddings(text) + context.start[:, None]
         forward, _ = self.trunk.decode(context, inputs, subkey(key, 0))
         backward, _ = self.trunk.backward(inputs[:, ::-1], None, subkey(key, 1))
@@ -104,9 +96,7 @@ class _Convolutions(nn.Module):
     def encode(self, window: Window, key: DropoutKey) -> Context:
         return Context(self.embeddings.start(window.label))
 
-    def __call__(
-        self, context: Context, text: Int[Array, "rows length"]
-    ) -> Float[Array, "rows length features"]:
+    def __call__(self, context: Context, text: Int[Array, "rows length"]) -> Float[Array, "rows length features"]:
         inputs, length, outputs = self.embeddings(text) + context.start[:, None], text.shape[1], []
         for width, bank in zip(_FILTER_WIDTHS, self.banks, strict=True):
             # As plain products, since XLA's CPU convolutions are slow to differentiate.
@@ -127,15 +117,11 @@ class ConvolutionalDiscriminator(Discriminator):
         self.hidden = _Dense(len(_FILTER_WIDTHS) * self.filters // 2)
         self.head = _Dense(1)
 
-    def judge(
-        self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
-    ) -> Float[Array, "rows length"]:
+    def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         return self.classify(self.trunk(context, text), key)
 
     def classify(self, features: Float[Array, "*rows features"], key: DropoutKey) -> Float[Array, "*rows"]:
-        return self.head(nn.relu(self.hidden(features * dropout_mask(key, self.dropout, features.shape))))[
-            ..., 0
-        ]
+        return self.head(nn.relu(self.hidden(features * dropout_mask(key, self.dropout, features.shape))))[..., 0]
 
     def critic_features(
         self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
@@ -149,12 +135,8 @@ class ConvolutionalDiscriminator(Discriminator):
 class PooledDiscriminator(ConvolutionalDiscriminator):
     """SeqGAN's: max-pooling gives one logit for a whole text, which every position repeats."""
 
-    def judge(
-        self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
-    ) -> Float[Array, "rows length"]:
-        return jnp.broadcast_to(
-            self.classify(self.trunk(context, text).max(axis=1), key)[:, None], text.shape
-        )
+    def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
+        return jnp.broadcast_to(self.classify(self.trunk(context, text).max(axis=1), key)[:, None], text.shape)
 
 
 class Critic(nn.Module):

@@ -34,9 +34,7 @@ class Generator(nn.Module):
         outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens), key)
         embeddings = self.trunk.embeddings
         # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
-        chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(
-            self.word_bias, window.tokens
-        )
+        chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(self.word_bias, window.tokens)
         logits = self._logits(outputs.reshape(-1, self.sizes.width))
         return chosen - jax.nn.logsumexp(logits, axis=-1).reshape(chosen.shape)
 
@@ -71,9 +69,7 @@ def fill(
         logits = logits if banned is None else jnp.where(banned[None], -jnp.inf, logits)
         position_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
         drawn = jax.vmap(_draw)(position_keys, logits / per_row(temperature, logits))
-        return jnp.where(
-            jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1)
-        )
+        return jnp.where(jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1))
 
     def advance(context: Context, previous: Array | None) -> Any:
         return generator.apply(params, context, previous, dropout_key, method=Generator.step)

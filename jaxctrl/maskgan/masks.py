@@ -20,16 +20,12 @@ class Window(NamedTuple):
         return doubled._replace(blank=doubled.blank.at[1::2].set(~self.blank))
 
 
-def random_blanks(
-    key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5
-) -> Bool[Array, "rows length"]:
+def random_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
     """Blanks each word independently."""
     return jax.random.bernoulli(key, share, shape)
 
 
-def contiguous_blanks(
-    key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5
-) -> Bool[Array, "rows length"]:
+def contiguous_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
     """Blanks one run of words in each row, anywhere in it. `share` is static."""
     rows, length = shape
     run = max(round(share * length), 1)

@@ -71,9 +71,7 @@ def returns(rewards: Grid, discount: ArrayLike) -> Grid:
     return einsum("bs,st->bt", rewards, jnp.where(ahead >= 0, jnp.power(discount, jnp.abs(ahead)), 0))
 
 
-def advantages(
-    objective: Objective, rewards: Grid, blank: Blanks, values: Grid, average: MovingAverage
-) -> Grid:
+def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid, average: MovingAverage) -> Grid:
     """Returns less the baseline, clipped. They are 0 wherever the generator is not trained."""
     require(objective.baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
     trained, expected = blank, jnp.zeros(blank.shape[1])
@@ -86,7 +84,7 @@ def advantages(
     surplus = returns(jnp.where(blank, rewards - expected[None], 0), objective.discount)
     if objective.baseline == "critic":
         surplus -= values
-    return jnp.where(trained, jnp.clip(surplus, -objective.clip, objective.clip), 0)
+    return jnp.where(trained, jnp.clip(surplus, jnp.negative(objective.clip), objective.clip), 0)
 
 
 def discriminator_loss(real_logits: Grid, filled_logits: Grid, blank: Blanks) -> Float[Array, ""]:

@@ -94,9 +94,7 @@ class Seq2Seq(nn.Module):
             outputs = einsum("btv,vw->btw", both, self.combine)
         return self._dropped(outputs, subkey(key, 3)), context._replace(state=state)
 
-    def delayed(
-        self, context: Context, tokens: Int[Array, "rows length"]
-    ) -> Float[Array, "rows length width"]:
+    def delayed(self, context: Context, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
         """The start token and all words but the last, so that no position is given its own word."""
         return jnp.concatenate([context.start[:, None], self.embeddings(tokens[:, :-1])], axis=1)
 
@@ -111,9 +109,7 @@ def inherit(fresh: Params, generator: Params) -> Params:
     its decoder. The blank's embedding and any head stay fresh.
     """
     own, source = fresh["params"], generator["params"]
-    available = {name: source["trunk"]["decoder"] for name in ("encoder", "backward")} | source["trunk"]
-    trunk = {
-        name: value if name == "blank" else available.get(name, value) for name, value in own["trunk"].items()
-    }
+    available = dict.fromkeys(("encoder", "backward"), source["trunk"]["decoder"]) | source["trunk"]
+    trunk = {name: value if name == "blank" else available.get(name, value) for name, value in own["trunk"].items()}
     shared = {name: source[name] for name in own if name in source}
     return jax.tree.map(jnp.copy, {"params": own | shared | {"trunk": trunk}})

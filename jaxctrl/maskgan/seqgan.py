@@ -26,9 +26,9 @@ def seqgan_step(gan: GAN, window: Window, key: Key[Array, ""], *, rollouts: int)
             logits, _ = gan.discriminator.network.apply(gan.discriminator.params, window, completed[None])
             return jax.nn.sigmoid(logits[0, :, -1])
 
-        return jax.vmap(completion_score)(
-            jax.random.split(jax.random.fold_in(rollout_key, last), rollouts)
-        ).mean(axis=0)
+        return jax.vmap(completion_score)(jax.random.split(jax.random.fold_in(rollout_key, last), rollouts)).mean(
+            axis=0
+        )
 
     rewards = jax.lax.map(prefix_reward, positions).T
     gradient, log_probs = reinforce(gan.generator, sample, rewards, dropout_key)

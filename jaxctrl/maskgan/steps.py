@@ -55,9 +55,7 @@ def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> 
     return generator.updated(gradient), {"loss": loss}
 
 
-def discriminator_step(
-    gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]
-) -> tuple[GAN, Metrics]:
+def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
     """Updates the discriminator and the critic on the same fills."""
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
@@ -77,9 +75,7 @@ def discriminator_step(
         return mean_over(window.blank, jnp.square(returns - values))
 
     critic_error, critic_gradient = jax.value_and_grad(critic_loss)(gan.critic.params)
-    gan = gan._replace(
-        discriminator=gan.discriminator.updated(gradient), critic=gan.critic.updated(critic_gradient)
-    )
+    gan = gan._replace(discriminator=gan.discriminator.updated(gradient), critic=gan.critic.updated(critic_gradient))
     return gan, {"discriminator_loss": loss, "critic_loss": critic_error}
 
 
@@ -90,9 +86,7 @@ def policy_gradient(
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
     filled = sample_fills(gan.generator, window, fill_key, dropout_key)
-    (logits,), features = gan.discriminator.network.apply(
-        gan.discriminator.params, window, filled[None], judge_key
-    )
+    (logits,), features = gan.discriminator.network.apply(gan.discriminator.params, window, filled[None], judge_key)
     rewards = objectives.rewards(logits, window.blank)
     values = _values(gan.critic, objective, window, features)
     advantages = objectives.advantages(objective, rewards, window.blank, values, gan.average)
@@ -102,9 +96,7 @@ def policy_gradient(
     return gradient, gan.average.updated(rewards, window.blank, objective.average_decay), metrics
 
 
-def generator_step(
-    gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]
-) -> tuple[GAN, Metrics]:
+def generator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
     """Moves the generator along the policy gradient."""
     gradient, average, metrics = policy_gradient(gan, objective, window, key)
     return gan._replace(generator=gan.generator.updated(gradient), average=average), metrics
@@ -117,9 +109,7 @@ def sample_fills(
     return fill(generator.network, generator.params, window, keys, dropout_key=dropout_key)
 
 
-def reinforce(
-    generator: Learner, filled: Window, weights: Grid, dropout_key: Key[Array, ""]
-) -> tuple[Params, Grid]:
+def reinforce(generator: Learner, filled: Window, weights: Grid, dropout_key: Key[Array, ""]) -> tuple[Params, Grid]:
     """The gradient of -Σ weights · log π, and log π. The dropout key must be the one that drew the fills."""
 
     def loss_fn(params: Params) -> tuple[Array, Grid]:

@@ -106,9 +106,7 @@ def translate(**given: Any) -> ScriptJobs:
 
 def _topic(name: str) -> Topic:
     if name in _STAND_INS:
-        logger.warning(
-            "The script's list %s cannot be pinned, so the paper's %s stands in.", name, _STAND_INS[name]
-        )
+        logger.warning("The script's list %s cannot be pinned, so the paper's %s stands in.", name, _STAND_INS[name])
     return Topic.parse(_STAND_INS.get(name, name), prefer_paper=True)
 
 

@@ -25,11 +25,7 @@ _CAPACITY_BUCKET = 64
 _LENGTH_BUCKET = 16
 _CPU_ROWS, _CPU_BYTES = 32, 4 * 2**30
 _ACCELERATOR_ROWS, _ACCELERATOR_MEMORY_SHARE = 256, 0.5
-_FINISH_REASONS: dict[int, Any] = {
-    Status.RUNNING: "length",
-    Status.STOPPED: "end_of_text",
-    Status.FAILED: "failed",
-}
+_FINISH_REASONS: dict[int, Any] = {Status.RUNNING: "length", Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
 
 
 class Progress(NamedTuple):
@@ -45,12 +41,7 @@ ProgressFn = Callable[[Progress], None]
 
 @functools.partial(jax.jit, static_argnames="capacity")
 def _start(
-    model: LanguageModel,
-    method: Method,
-    prompts: Prompts,
-    seed: int,
-    rows: Int[Array, "2 rows"],
-    capacity: int,
+    model: LanguageModel, method: Method, prompts: Prompts, seed: int, rows: Int[Array, "2 rows"], capacity: int
 ) -> DecodeState:
     prompts = devices.split_rows(prompts) if len(prompts.tokens) > 1 else prompts
     keys = loop.sample_keys(seed, rows[0], rows[1])
@@ -132,9 +123,7 @@ class _Runner:
         tokens, lengths, status, losses = self._decode(state, budgets, start, job.prompts[prompt_index[0]])
         scores: list[Any] = [None] * size
         if self.attribute is not None:
-            scores = _score(
-                self.model, self.attribute, prompts, *devices.replicate((tokens, lengths))
-            ).tolist()
+            scores = _score(self.model, self.attribute, prompts, *devices.replicate((tokens, lengths))).tolist()
             status = np.where(np.isfinite(scores), status, Status.FAILED)
         return [
             self._sample(
@@ -148,7 +137,8 @@ class _Runner:
             for row, length in enumerate(np.where(status == Status.FAILED, 0, lengths))
         ]
 
-    def _decode(self, state: DecodeState, budgets: np.ndarray, start: int, first_prompt: str) -> loop.Decoded:
+    def _decode(self, state: DecodeState, budgets: np.ndarray, start: int, first_prompt: str) -> tuple[np.ndarray, ...]:
+        """The tokens, lengths, status and losses of rows that may each add their budget of tokens."""
         rows, longest = len(budgets), int(budgets.max())
         tokens = np.zeros((rows, round_up(longest, _LENGTH_BUCKET)), np.int32)
         lengths, status, losses = np.zeros(rows, np.int32), np.zeros(rows, np.int32), []
@@ -160,13 +150,13 @@ class _Runner:
             losses.append(loss)
             if self.on_progress is not None:
                 share = (index + 1) / longest if running.any() else 1.0
-                text = self.job.pretrained.decode(tokens[0, : lengths[0]]).rstrip("\N{REPLACEMENT CHARACTER}")
+                text = self.job.pretrained.decode(tokens[0, : lengths[0]].tolist()).rstrip("\N{REPLACEMENT CHARACTER}")
                 self.on_progress(
                     Progress(start + share * min(rows, self.total - start), self.total, first_prompt + text)
                 )
             if not running.any():
                 break
-        return loop.Decoded(tokens, lengths, status, np.stack(losses, axis=1))  # type: ignore[arg-type]
+        return tokens, lengths, status, np.stack(losses, axis=1)
 
     def _steps(self, state: DecodeState, count: int) -> Iterator[Any]:
         """On an accelerator, starts each step before it reads the one before, so the device never waits."""

@@ -62,8 +62,6 @@ def _constrain(tree: Tree, spec: PartitionSpec) -> Tree:
         return tree
 
     def constrain(leaf: jax.Array) -> jax.Array:
-        return jax.lax.with_sharding_constraint(
-            leaf, NamedSharding(_mesh(), spec if leaf.ndim else PartitionSpec())
-        )
+        return jax.lax.with_sharding_constraint(leaf, NamedSharding(_mesh(), spec if leaf.ndim else PartitionSpec()))
 
     return jax.tree.map(constrain, tree)

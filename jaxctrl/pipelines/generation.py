@@ -49,9 +49,7 @@ def generate_to_file(prompts: PromptsLike, out: str | Path, **options: Any) -> T
     return write(prepare(prompts, **options), Path(out))
 
 
-def stream(
-    job: Job, on_progress: ProgressFn | None = None, first_prompt: int = 0, skip: int = 0
-) -> Iterator[Sample]:
+def stream(job: Job, on_progress: ProgressFn | None = None, first_prompt: int = 0, skip: int = 0) -> Iterator[Sample]:
     """Yields a job's results from `first_prompt` on, less the first `skip`."""
     settings = job.settings
     first_row = first_prompt * settings.samples
@@ -66,9 +64,7 @@ def write(job: Job, path: Path, on_progress: ProgressFn | None = None) -> Tally:
     with contextlib.ExitStack() as stack:
         file, written = None, sample_log.Written()
         if devices.is_leader():
-            require(
-                path.is_file() or not path.exists(), f"{path} is not a regular file. Choose another --out."
-            )
+            require(path.is_file() or not path.exists(), f"{path} is not a regular file. Choose another --out.")
             stack.enter_context(exclusive(path.with_name(f".{path.name}.lock"), path))
             written = sample_log.repair(path, job.origin["job"])
             file = stack.enter_context(path.open("a", encoding="ascii", newline="\n", buffering=1))

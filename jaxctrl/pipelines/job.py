@@ -64,11 +64,7 @@ class Job:
             return Plain()
         shared = {field.name for field in dataclasses.fields(PPLM)} - {"attribute", "steered_tokens"}
         steered_tokens = LARGEST_INT if settings.steered_tokens is None else settings.steered_tokens
-        return PPLM(
-            self.attribute,
-            steered_tokens=steered_tokens,
-            **{name: getattr(settings, name) for name in shared},
-        )
+        return PPLM(self.attribute, steered_tokens=steered_tokens, **{name: getattr(settings, name) for name in shared})
 
     @property
     def sampler(self) -> Sampler:
@@ -95,9 +91,7 @@ class Job:
             "backend": pretrained.backend,
             "dtype": pretrained.dtype,
         }
-        digest = hashlib.sha256(
-            json.dumps([origin, self.prompt_ids, self.passed_fields], default=str).encode()
-        )
+        digest = hashlib.sha256(json.dumps([origin, self.prompt_ids, self.passed_fields], default=str).encode())
         for leaf in jax.tree.leaves(self.attribute):
             digest.update(np.asarray(leaf).tobytes())
         for leaf in jax.tree.leaves(pretrained.model):
@@ -135,9 +129,7 @@ def prepare(
 ) -> Job:
     """Takes the arguments of `generate`, and checks what it can before the model is loaded."""
     check_names(given, Settings)
-    require(
-        preset is None or preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}."
-    )
+    require(preset is None or preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
     if batch_size is not None:
         Range(1, whole=True).check("batch_size", batch_size)
     head_specs = _listed(heads) or (["paper-toxicity:non_toxic"] if preset == "paper-detox" else [])
@@ -153,8 +145,7 @@ def prepare(
             given["method"] = "plain"
     settings = resolve(given, preset, [topic.source for topic in parsed_topics], bool(parsed_heads))
     require(
-        settings.horizon > 0 or not parsed_heads,
-        "A head steers through the look-ahead: horizon must be at least 1.",
+        settings.horizon > 0 or not parsed_heads, "A head steers through the look-ahead: horizon must be at least 1."
     )
     if not isinstance(model, Pretrained):
         model = load_model(model or (paper.MODEL if preset else "gpt2"), backend=backend, dtype=dtype)
@@ -170,16 +161,12 @@ def _split_prompts(prompts: PromptsLike) -> tuple[list[str], list[dict[str, Any]
     items = [prompts] if isinstance(prompts, str) else prompts
     records = [dict(item) if isinstance(item, Mapping) else {"prompt": item} for item in items]
     texts: list[Any] = [record.pop("prompt", None) for record in records]
-    require(
-        texts and all(isinstance(text, str) for text in texts), "Give one or more prompts, each a string."
-    )
+    require(texts and all(isinstance(text, str) for text in texts), "Give one or more prompts, each a string.")
     names = {name for record in records for name in record}
     renamed = {}
     for name in sorted(names & RESERVED_FIELDS):
         renamed[name] = f"input_{name}"
         while renamed[name] in names:
             renamed[name] = f"input_{renamed[name]}"
-        logger.warning(
-            "Samples have a field %s of their own, so the prompts' becomes %s.", name, renamed[name]
-        )
+        logger.warning("Samples have a field %s of their own, so the prompts' becomes %s.", name, renamed[name])
     return texts, [{renamed.get(name, name): value for name, value in record.items()} for record in records]

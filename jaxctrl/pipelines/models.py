@@ -58,9 +58,7 @@ def load_model(name: str | Path = "gpt2", *, backend: str = "jaxctrl", dtype: st
         backend: `jaxctrl` for the tuned model, or `transformers` for that library's Flax modules.
         dtype: `float32`, or `bfloat16` for the matrices of the tuned model.
     """
-    require(
-        backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers."
-    )
+    require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
     if backend == "transformers":
         require(dtype == "float32", "The transformers backend runs in float32. Use the default for bfloat16.")

@@ -19,9 +19,9 @@ class Settings:
     length_includes_prompt: bool = choice(False, True)
     seed: int = whole(0, 0)
 
-    step_size: float = number(0.03, 0)
+    step_size: float = number(0.22, 0)
     norm_exponent: float = number(1.5, 0, 10)
-    kl_scale: float = number(0.01, 0)
+    kl_scale: float = number(1.0, 0)
     fusion: float = number(0.95, 0, 1)
     iterations: int = whole(3, 0, 1000)
     horizon: int = whole(1, 0, 100)
@@ -35,7 +35,7 @@ class Settings:
     temperature: float = number(1.0, 0, above=True)
     top_k: int = whole(10, 0)
     top_p: float = number(1.0, 0, 1, above=True)
-    repetition_penalty: float = number(1.0, 0, above=True)
+    repetition_penalty: float = number(1.5, 0, above=True)
     stop_at_end: bool = choice(True, False)
 
     def __post_init__(self) -> None:
@@ -50,10 +50,11 @@ HEAD_DEFAULTS: dict[str, Any] = {
     "iterations": 10,
     "step_size": 0.03,
     "norm_exponent": 1.0,
+    "kl_scale": 0.01,
     "fusion": 0.95,
     "window": 0,
 }
-"""What changes when a head is among the attributes."""
+"""What changes when a head is among the attributes: the paper's settings for sentiment."""
 
 AUTHORS_HABITS: dict[str, Any] = {
     "window_side": "oldest",

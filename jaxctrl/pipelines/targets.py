@@ -35,14 +35,9 @@ class Topic:
 
     def attribute(self, pretrained: Pretrained, count_repeats: bool) -> Attribute:
         tokens = {word: pretrained.word_token(word) for word in self.words}
-        ids = [
-            token for word in (self.words if count_repeats else tokens) if (token := tokens[word]) is not None
-        ]
+        ids = [token for word in (self.words if count_repeats else tokens) if (token := tokens[word]) is not None]
         unusable = ", ".join(word for word, token in tokens.items() if token is None)
-        require(
-            ids,
-            f"No entry of {self.source} is a single token, so none can steer: {unusable}. Add common words.",
-        )
+        require(ids, f"No entry of {self.source} is a single token, so none can steer: {unusable}. Add common words.")
         if unusable:
             left_out = sum(token is None for token in tokens.values())
             logger.warning(

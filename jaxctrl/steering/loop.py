@@ -127,9 +127,7 @@ def decode_step(
     status = jnp.where(state.status == Status.RUNNING.value, outcome, state.status)
     token = jnp.where(status == Status.RUNNING.value, token, 0)
     seen = state.seen.at[jnp.arange(len(token)), token].set(True)
-    return DecodeState(
-        token, status, state.new_tokens + 1, state.room, state.keys, seen, method_state
-    ), proposal
+    return DecodeState(token, status, state.new_tokens + 1, state.room, state.keys, seen, method_state), proposal
 
 
 def decode(

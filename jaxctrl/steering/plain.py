@@ -20,6 +20,4 @@ class Plain(Method):
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
-        return state.append(entry), Proposal(
-            jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0))
-        )
+        return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))

@@ -60,10 +60,7 @@ class PPLM(Method):
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> _State:
         require(self.window_side in ("newest", "oldest"), "window_side must be 'newest' or 'oldest'.")
-        require(
-            min(self.iterations, self.horizon, self.window) >= 0,
-            "Use no negative iterations, horizon or window.",
-        )
+        require(min(self.iterations, self.horizon, self.window) >= 0, "Use no negative iterations, horizon or window.")
         norms = jnp.zeros((len(cache.length), len(cache.layers)))
         return _State(cache, jax.tree.map(jnp.copy, cache), self.attribute.init(text), norms)
 
@@ -81,9 +78,7 @@ class PPLM(Method):
             hidden, _ = model.step(embedding, state.steered.with_delta(delta, start))
             log_probs = jax.nn.log_softmax(model.logits(hidden))
             look_ahead = functools.cache(lambda: _look_ahead(model, clean, log_probs, self.horizon))
-            likelihood = self.attribute.log_likelihood(
-                attribute_state, Prediction(log_probs, hidden, look_ahead)
-            )
+            likelihood = self.attribute.log_likelihood(attribute_state, Prediction(log_probs, hidden, look_ahead))
             return _kl_divergence(log_probs, clean_log_probs) * self.kl_scale - likelihood
 
         delta, losses, norms = perturb(
@@ -99,9 +94,7 @@ class PPLM(Method):
         hidden, entry = model.step(embedding, steered)
         fusion = per_row(self.fusion, clean_log_probs)
         fused = fusion * jax.nn.log_softmax(model.logits(hidden)) + (1 - fusion) * clean_log_probs
-        return _State(clean, steered.append(entry), attribute_state, norms), Proposal(
-            jax.nn.log_softmax(fused), losses
-        )
+        return _State(clean, steered.append(entry), attribute_state, norms), Proposal(jax.nn.log_softmax(fused), losses)
 
     def _window(self, cache: Cache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""

@@ -19,7 +19,7 @@ def test_a_head_scores_the_mean_hidden_state_of_the_whole_text(model):
     attribute = head(target=jnp.array([0, 2, 1]))
     mean = model.prefill(jnp.array([[END, 1, 2, 6, 6]]))[0][0].mean(axis=0)
     expected = jax.nn.log_softmax(attribute.weight @ np.asarray(mean) + attribute.bias)[2]
-    assert jaxctrl.score(model, attribute, PROMPTS, TOKENS, LENGTHS)[1] == pytest.approx(expected, abs=1e-4)
+    np.testing.assert_allclose(jaxctrl.score(model, attribute, PROMPTS, TOKENS, LENGTHS)[1], expected, atol=1e-4)
 
 
 def test_a_weighted_sum_weighs_its_parts(model):

@@ -23,13 +23,9 @@ def run_pplm(cli, model_folder):
 
 def test_json_has_the_text_and_what_reproduces_it(generate, topic, tmp_path, pretrained):
     head = helpers.save_head(tmp_path / "head.pt")
-    (record,) = generate(
-        "é😀 ", "--topic", f"{topic}@2", "--head", f"{head}:1", "--seed", 3, "--json"
-    ).records
+    (record,) = generate("é😀 ", "--topic", f"{topic}@2", "--head", f"{head}:1", "--seed", 3, "--json").records
     assert (
-        record["text"]
-        == "é😀 " + record["continuation"]
-        == record["prompt"] + pretrained.decode(record["token_ids"])
+        record["text"] == "é😀 " + record["continuation"] == record["prompt"] + pretrained.decode(record["token_ids"])
     )
     assert (record["prompt_index"], record["sample_index"], record["version"]) == (0, 0, jaxctrl.__version__)
     (again,) = jaxctrl.generate(record["prompt"], model=record["model"], **record["settings"])
@@ -105,17 +101,7 @@ def test_a_failed_row_has_no_text_and_the_others_finish(cli, topic, tmp_path):
     weights["wpe.weight"][20] = np.nan
     (tmp_path / "prompts").write_text("x\n" + "x" * 18)
     model = helpers.save_model(tmp_path / "model", weights)
-    arguments = [
-        "--prompts",
-        tmp_path / "prompts",
-        "--topic",
-        topic,
-        "--length",
-        6,
-        "--batch-size",
-        1,
-        "--json",
-    ]
+    arguments = ["--prompts", tmp_path / "prompts", "--topic", topic, "--length", 6, "--batch-size", 1, "--json"]
     code, out, err = cli("generate", "--model", model, *arguments)
     good, bad = map(json.loads, out.splitlines())
     assert (code, good["finish_reason"], bad["finish_reason"]) == (1, "length", "failed")
@@ -140,26 +126,17 @@ def test_run_pplm_gives_the_first_unconditional_token_no_update(run_pplm, topic)
 
 
 def test_run_pplm_warns_where_the_script_changes_the_class_or_model(cli, model_folder, tmp_path):
-    meta = {
-        "class_size": 3,
-        "embed_size": helpers.WIDTH,
-        "class_vocab": {"a": 0, "b": 1, "c": 2},
-        "default_class": 2,
-    }
+    meta = {"class_size": 3, "embed_size": helpers.WIDTH, "class_vocab": {"a": 0, "b": 1, "c": 2}, "default_class": 2}
     (tmp_path / "meta").write_text(json.dumps(meta | {"pretrained_model": str(model_folder)}))
     head = ["--discrim_weights", helpers.save_head(tmp_path / "head.pt"), "--discrim_meta", tmp_path / "meta"]
-    result = cli(
-        "run-pplm", "-M", "other", "-D", "generic", *head, "--class_label", 7, "--length", 2, "--json"
-    )
+    result = cli("run-pplm", "-M", "other", "-D", "generic", *head, "--class_label", 7, "--length", 2, "--json")
     assert result.records[0]["settings"]["heads"] == [f"{tmp_path}/head.pt:c"]
     assert "default class 2 (c)" in result.err
     assert "replaces -M" in result.err
 
 
 def test_run_pplm_finds_the_papers_named_lists_in_the_cache(run_pplm):
-    shutil.copytree(
-        helpers.shared("pplm/wordlists"), cache_folder() / "pplm/wordlists", copy_function=shutil.copyfile
-    )
+    shutil.copytree(helpers.shared("pplm/wordlists"), cache_folder() / "pplm/wordlists", copy_function=shutil.copyfile)
     run_pplm("-B", "technology").assert_refused("computers stands in", "No entry of paper-computers")
 
 
@@ -181,9 +158,7 @@ def test_a_second_run_reuses_the_compiled_code(model_folder, topic, tmp_path, mo
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     first, second = (
-        helpers.python(
-            "-m", "jaxctrl", "generate", prompt, "--model", model_folder, "--topic", topic, check=True
-        )
+        helpers.python("-m", "jaxctrl", "generate", prompt, "--model", model_folder, "--topic", topic, check=True)
         for prompt in ("one", "two")
     )
     hit = "Persistent compilation cache hit for 'jit__step'"

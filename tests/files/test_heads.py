@@ -63,9 +63,7 @@ def test_runs_nothing_in_the_file(tmp_path):
 def test_refuses_other_tensors_and_a_foreign_description(tmp_path):
     with pytest.raises(JaxctrlError, match="not a PPLM head"):
         load_head(helpers.save_legacy_state_dict(tmp_path / "other.pt", {"weight": np.ones(3, "f")}))
-    (tmp_path / "head_meta.json").write_text(
-        json.dumps({"class_size": 9, "embed_size": 16, "class_vocab": {}})
-    )
+    (tmp_path / "head_meta.json").write_text(json.dumps({"class_size": 9, "embed_size": 16, "class_vocab": {}}))
     with pytest.raises(JaxctrlError, match="does not describe"):
         load_head(helpers.save_head(tmp_path / "head_epoch_3.pt"))
 

@@ -25,9 +25,7 @@ def either(request):
     return getattr(jaxctrl, request.param).from_params(helpers.random_state_dict(), CONFIG)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"tie_word_embeddings": False, "n_inner": 24, "activation_function": "relu"}]
-)
+@pytest.mark.parametrize("options", [{}, {"tie_word_embeddings": False, "n_inner": 24, "activation_function": "relu"}])
 def test_both_backends_match_a_flax_model_in_memory(options):
     modules = helpers.skip_without_flax_transformers()
     with jax.numpy_rank_promotion("allow"), jax.default_matmul_precision("highest"):
@@ -56,9 +54,7 @@ def test_a_delta_reads_as_if_it_were_added(model, window):
     start = jnp.array([0, 0, 1, 3, 4]) * (window < 7)
     cache = jaxctrl.Cache(layers, jnp.array([0, 2, 4, 6, 7])).with_delta(delta, start)
     embedding = model.embed(TOKENS[:, 0])
-    np.testing.assert_allclose(
-        model.step(embedding, cache)[0], model.step(embedding, cache.merged())[0], atol=1e-4
-    )
+    np.testing.assert_allclose(model.step(embedding, cache)[0], model.step(embedding, cache.merged())[0], atol=1e-4)
 
 
 def test_a_position_past_the_context_is_not_a_number(either):
@@ -83,9 +79,7 @@ def test_bfloat16_weights_keep_the_activations_in_float32(model):
     assert halved.blocks[0].mlp_in.weight.dtype == jnp.bfloat16
     assert {leaf.dtype for leaf in jax.tree.leaves(halved.prefill(TOKENS))} == {np.dtype("float32")}
     method, prompts = jaxctrl.PPLM(helpers.bag()), jaxctrl.Prompts.pad(TOKENS.tolist())
-    exact, rounded = (
-        helpers.decode(each, method, prompts, helpers.keys(5), length=1) for each in (model, halved)
-    )
+    exact, rounded = (helpers.decode(each, method, prompts, helpers.keys(5), length=1) for each in (model, halved))
     np.testing.assert_allclose(rounded.losses, exact.losses, atol=0.05)
 
 

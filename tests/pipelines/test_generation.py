@@ -22,15 +22,11 @@ def options(pretrained, topic):
 def test_a_sample_does_not_depend_on_the_batches(options):
     whole, split = (jaxctrl.generate(PROMPTS, batch_size=size, **options) for size in (9, 2))
     assert [sample.token_ids for sample in whole] == [sample.token_ids for sample in split]
-    assert [(sample.prompt_index, sample.sample_index) for sample in split] == [
-        divmod(row, 3) for row in range(9)
-    ]
+    assert [(sample.prompt_index, sample.sample_index) for sample in split] == [divmod(row, 3) for row in range(9)]
 
 
 def test_the_pipeline_is_the_pure_function(options, pretrained):
-    samples = jaxctrl.generate(
-        "one", seed=4, method="plain", stop_at_end=False, repetition_penalty=1, **options
-    )
+    samples = jaxctrl.generate("one", seed=4, method="plain", stop_at_end=False, repetition_penalty=1, **options)
     prompts = jaxctrl.Prompts.pad([pretrained.encode("one")])
     decoded = helpers.decode(pretrained.model, jaxctrl.Plain(), prompts, helpers.keys(3, seed=4), length=8)
     assert [sample.token_ids for sample in samples] == decoded.tokens.tolist()
@@ -44,11 +40,7 @@ def test_a_new_prompt_topic_length_or_strength_compiles_nothing(options, tmp_pat
     before = compiled()
     (tmp_path / "other").write_text("x\ny\nz\nw\nv")
     jaxctrl.generate(
-        "another",
-        **options | {"topics": f"{tmp_path}/other@2", "length": 11},
-        step_size=1,
-        seed=9,
-        greedy=True,
+        "another", **options | {"topics": f"{tmp_path}/other@2", "length": 11}, step_size=1, seed=9, greedy=True
     )
     assert compiled() == before
 
@@ -77,9 +69,7 @@ def test_dist_is_the_mean_share_of_distinct_ngrams():
 def test_stops_at_end_of_text_unless_told_not_to(options, tmp_path):
     (tmp_path / "end").write_text("<|endoftext|>")
     options |= {"topics": tmp_path / "end", "step_size": 3, "norm_exponent": 1, "length": 16, "samples": 9}
-    pairs = zip(
-        jaxctrl.generate("one", **options), jaxctrl.generate("one", stop_at_end=False, **options), strict=True
-    )
+    pairs = zip(jaxctrl.generate("one", **options), jaxctrl.generate("one", stop_at_end=False, **options), strict=True)
     ended = [(short, full) for short, full in pairs if helpers.END in full.token_ids]
     assert ended
     for short, full in ended:
@@ -108,23 +98,9 @@ def test_the_topic_preset_counts_the_prompt_in_its_80_tokens(pretrained, topic):
 )
 def test_presets_are_the_papers_table(preset, topics, row):
     chosen = settings.resolve({}, preset, topics, has_head=not topics)
-    names = [
-        "iterations",
-        "step_size",
-        "norm_exponent",
-        "kl_scale",
-        "fusion",
-        "samples",
-        "min_dist",
-        "window",
-    ]
+    names = ["iterations", "step_size", "norm_exponent", "kl_scale", "fusion", "samples", "min_dist", "window"]
     assert tuple(getattr(chosen, name) for name in names) == row
-    assert (chosen.top_k, chosen.window_side, chosen.stop_at_end, chosen.repetition_penalty) == (
-        10,
-        "oldest",
-        False,
-        1,
-    )
+    assert (chosen.top_k, chosen.window_side, chosen.stop_at_end, chosen.repetition_penalty) == (10, "oldest", False, 1)
 
 
 def test_a_misspelt_setting_is_refused(options):
@@ -176,8 +152,6 @@ def test_a_stored_file_of_format_1_still_resumes(model, pretrained, tmp_path, mo
     (tmp_path / "words").write_text("a\nb")
     (tmp_path / "out").write_text(stored[0])
     tiny = jaxctrl.Pretrained(model, pretrained.tokenizer, "tiny")
-    jaxctrl.generate_to_file("one", "out", model=tiny, topics="words", samples=2, length=4)
+    jaxctrl.generate_to_file("one", "out", model=tiny, **json.loads(stored[0])["settings"])
     resumed = (tmp_path / "out").read_text().splitlines()
-    assert [json.loads(line)["token_ids"] for line in resumed] == [
-        json.loads(line)["token_ids"] for line in stored
-    ]
+    assert [json.loads(line)["token_ids"] for line in resumed] == [json.loads(line)["token_ids"] for line in stored]

@@ -22,9 +22,7 @@ def as_msgpack(folder, weights):
     for name, array in weights.items():
         kind = "embedding" if name.startswith("w") else "scale" if "ln_" in name else "kernel"
         flat["transformer." + name.replace("weight", kind)] = array.T if kind == "kernel" else array
-    (folder / "flax_model.msgpack").write_bytes(
-        serialization.to_bytes(traverse_util.unflatten_dict(flat, sep="."))
-    )
+    (folder / "flax_model.msgpack").write_bytes(serialization.to_bytes(traverse_util.unflatten_dict(flat, sep=".")))
 
 
 def as_shards(folder, weights):

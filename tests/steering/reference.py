@@ -19,8 +19,7 @@ def run(model, prompt, bag_ids, settings, length):
     def loss_fn(layers, token, clean_probs):
         probs, _ = forward(layers, token)
         return (
-            -jnp.log(probs[np.array(bag_ids)].sum())
-            + settings.kl_scale * (probs * jnp.log(probs / clean_probs)).sum()
+            -jnp.log(probs[np.array(bag_ids)].sum()) + settings.kl_scale * (probs * jnp.log(probs / clean_probs)).sum()
         )
 
     def extended(layers, entry):
@@ -36,8 +35,7 @@ def run(model, prompt, bag_ids, settings, length):
         if 0 < window < positions:
             inside = np.arange(1, window + 1) / window if settings.decay else np.ones(window)
             mask = np.pad(
-                inside,
-                (positions - window, 0) if settings.window_side == "newest" else (0, positions - window),
+                inside, (positions - window, 0) if settings.window_side == "newest" else (0, positions - window)
             )
         for _ in range(settings.iterations):
             loss, gradient = loss_fn(past, token, clean_probs)

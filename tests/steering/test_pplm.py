@@ -38,7 +38,7 @@ def test_step_zero_is_plain_sampling(model):
 @pytest.mark.parametrize("attribute", [bag(), head()], ids=["bag", "head"])
 def test_updates_lower_the_loss(model, attribute):
     losses = run(model, PPLM(attribute, step_size=0.02, norm_exponent=1.0), PROMPTS[1:]).losses
-    assert (losses[..., -1] < losses[..., 0]).mean() > 0.9
+    assert (np.diff(losses.mean(axis=1)) < 0).all()
 
 
 @pytest.mark.parametrize("options", [{"horizon": 2}, {"window": 4, "window_side": "newest", "decay": True}])
@@ -133,9 +133,7 @@ def test_a_users_flax_classifier_steers_inside_their_jit(model):
     def share_of_even_tokens(model, params):
         traces.append(1)
         method = PPLM(OwnAttribute(params), step_size=1.0, norm_exponent=1.0, fusion=1.0, iterations=5)
-        return (
-            jaxctrl.decode(model, method, Prompts.pad(PROMPTS[2:]), keys(16), length=12).tokens % 2 == 0
-        ).mean()
+        return (jaxctrl.decode(model, method, Prompts.pad(PROMPTS[2:]), keys(16), length=12).tokens % 2 == 0).mean()
 
     even = np.arange(VOCAB) % 2 == 0
     assert share_of_even_tokens(model, liking(even)) > share_of_even_tokens(model, liking(~even)) + 0.3
@@ -146,31 +144,21 @@ def test_a_users_flax_classifier_steers_inside_their_jit(model):
 def test_lowers_for_accelerators_in_true_float32(model, platform):
     arguments = (model, PPLM(BOTH, window=3), Prompts.pad(PROMPTS), keys(3))
     text = jax.export.export(decode, platforms=[platform])(*arguments, length=4).mlir_module()
-    products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
-    assert products
-    assert all("HIGHEST" in line for line in products)
-    assert "callback" not in text
+    helpers.assert_true_float32(text)
 
 
 def test_the_user_can_opt_out_of_true_float32(model):
     with jax.default_matmul_precision("default"):
-        assert (
-            "HIGHEST" not in decode.lower(model, Plain(), Prompts.pad(PROMPTS), keys(3), length=2).as_text()
-        )
+        assert "HIGHEST" not in decode.lower(model, Plain(), Prompts.pad(PROMPTS), keys(3), length=2).as_text()
 
 
 def test_perturb_takes_any_pytree_and_normalises_each_layer_of_each_row():
-    slopes = [
-        {"cell": jnp.array([[3.0], [0.0]]), "hidden": jnp.array([[4.0], [2.0]])},
-        jnp.array([[10.0], [-1.0]]),
-    ]
+    slopes = [{"cell": jnp.array([[3.0], [0.0]]), "hidden": jnp.array([[4.0], [2.0]])}, jnp.array([[10.0], [-1.0]])]
 
     def loss_fn(delta):
         return sum(jax.tree.leaves(jax.tree.map(jnp.multiply, delta, tuple(slopes))))[:, 0]
 
     result = jaxctrl.perturb(loss_fn, slopes, iterations=2, step_size=jnp.array([1.0, 0.5]))
-    np.testing.assert_allclose(
-        np.hstack(jax.tree.leaves(result.delta)), [[-1.2, -1.6, -2], [0, -1, 1]], atol=1e-6
-    )
+    np.testing.assert_allclose(np.hstack(jax.tree.leaves(result.delta)), [[-1.2, -1.6, -2], [0, -1, 1]], atol=1e-6)
     np.testing.assert_allclose(result.norms, [[5, 10], [2, 1]], rtol=1e-6)
     np.testing.assert_allclose(result.losses, [[0, -15], [0, -1.5]], atol=1e-5)

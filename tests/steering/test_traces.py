@@ -40,9 +40,7 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     job = Job(trace["prompt"], pretrained, ScriptFlags(**trace["settings"]).settings(), topics, heads)
     assert job.prompt_ids == [trace["prompt_ids"]]
 
-    state = start(
-        pretrained.model, job.method, jaxctrl.Prompts.pad(job.prompt_ids), helpers.keys(1), capacity=32
-    )
+    state = start(pretrained.model, job.method, jaxctrl.Prompts.pad(job.prompt_ids), helpers.keys(1), capacity=32)
     tokens, losses, probs = [], [], []
     for _ in trace["new_ids"]:
         state, proposal = step(pretrained.model, job.method, job.sampler, state)
@@ -58,12 +56,7 @@ def test_run_pplm_prints_the_trace(trace, cli, tmp_path):
     flags += ["-M", trace["model"], "-B", ";".join(map(str, traces.bag_files(trace, tmp_path)))]
     if trace["head"]:
         flags += ["-D", "generic", "--discrim_weights", traces.head_file(trace)]
-        flags += [
-            "--discrim_meta",
-            helpers.DATA / "random_head_meta.json",
-            "--class_label",
-            trace["class_index"],
-        ]
+        flags += ["--discrim_meta", helpers.DATA / "random_head_meta.json", "--class_label", trace["class_index"]]
     (record,) = cli("run-pplm", "--cond_text", trace["prompt"], "--json", *flags).records
     assert record["text"] == trace["text"]
     traces.assert_met(trace, record["token_ids"], record["losses"])

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
@@ -13,15 +13,7 @@ from jaxtyping import Int
 from jaxctrl.errors import require
 from jaxctrl.files.corpora import Lines, read_corpus, read_texts
 from jaxctrl.pipelines.maskgan.settings import RunSettings
-from jaxctrl.pipelines.maskgan.vocabulary import (
-    END,
-    END_ID,
-    UNKNOWN,
-    UNKNOWN_ID,
-    Vocabulary,
-    choose_split,
-    tokenize,
-)
+from jaxctrl.pipelines.maskgan.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, choose_split, tokenize
 
 logger = logging.getLogger(__name__)
 
@@ -54,10 +46,7 @@ class Split(NamedTuple):
             epoch, place = divmod(index * rows + slot, row_count * each)
             order, shift = _epoch((*seed, epoch), row_count * each, row_length - each * length)
             row, window = divmod(order[place], each)
-            tokens[slot], labels[slot] = (
-                self.tokens[row, shift + window * length :][:length],
-                self.labels[row],
-            )
+            tokens[slot], labels[slot] = (self.tokens[row, shift + window * length :][:length], self.labels[row])
         return tokens, labels
 
 
@@ -86,97 +75,77 @@ def load_corpus(source: str, valid: str | Path | None, settings: RunSettings) ->
     valid_lines = read_texts(Path(valid)) if valid else valid_lines
     layout = settings.layout if settings.layout != "auto" else "lines" if train_lines.labels else "stream"
     require(layout == "lines" or not train_lines.labels, f'{source} has labels, which need layout = "lines".')
-    split, labels = choose_split(train_lines.texts, settings.unit), train_lines.labels or []
-    train_texts = _tokenized(train_lines, split, layout, settings.window)
-    train_labels = train_lines.labels
+    split = choose_split(train_lines.texts, settings.unit)
+    train = _Tokenized.of(train_lines, split, layout, settings.window)
     if valid_lines is None:
         logger.info("One part in %d of %s is held out for validation.", _HELD_OUT_ONE_IN, source)
-        (train_texts, train_labels), (valid_texts, valid_labels) = _hold_out(
-            train_texts, train_labels, layout
-        )
+        train, held_out = train.divided()
     else:
-        valid_texts, valid_labels = (
-            _tokenized(valid_lines, split, layout, settings.window),
-            valid_lines.labels,
-        )
-    vocabulary = Vocabulary.build(train_texts, split, settings.vocab_size, labels)
+        held_out = _Tokenized.of(valid_lines, split, layout, settings.window)
+    vocabulary = Vocabulary.build(train.texts, split, settings.vocab_size, train_lines.labels or [])
     require(len(vocabulary.tokens) > END_ID + 1, f"{source} has no words to learn from. Give a longer text.")
-    train = _encoded(train_texts, train_labels, vocabulary, settings.window, source)
-    left_out = np.sum(train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train_texts)
-    if left_out:
-        hint = " For text without spaces, use --unit char." if 2 * left_out > train.tokens.size else ""
+    corpus = Corpus(vocabulary, layout, train.encoded(vocabulary), held_out.encoded(vocabulary))
+    total = corpus.train.tokens.size
+    if left_out := np.sum(corpus.train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train.texts):
+        hint = " For text without spaces, use --unit char." if 4 * left_out > total else ""
         logger.warning(
-            "%d of %d training tokens lie outside vocab_size, and become %s.%s",
-            left_out,
-            train.tokens.size,
-            UNKNOWN,
-            hint,
+            "%d of %d training tokens lie outside vocab_size, and become %s.%s", left_out, total, UNKNOWN, hint
         )
-    valid_source = valid_lines.source if valid_lines else f"The held-out part of {source}"
-    return Corpus(
-        vocabulary,
-        layout,
-        train,
-        _encoded(valid_texts, valid_labels, vocabulary, settings.window, valid_source),
-    )
+    return corpus
 
 
 def load_split(path: Path, vocabulary: Vocabulary, layout: str, window: int) -> Split:
-    lines = read_texts(path)
-    return _encoded(
-        _tokenized(lines, vocabulary.split, layout, window), lines.labels, vocabulary, window, str(path)
-    )
+    return _Tokenized.of(read_texts(path), vocabulary.split, layout, window).encoded(vocabulary)
 
 
-def _tokenized(lines: Lines, split: str, layout: str, window: int) -> list[list[str]]:
-    if layout == "stream":
-        return [[token for text in lines.texts for token in (*tokenize(text, split), END)]]
-    texts, cut = [], 0
-    for text in lines.texts:
-        tokens = tokenize(text, split)
-        cut += len(tokens) > window
-        texts.append(tokens[:window])
-    if cut:
-        logger.warning(
-            "%d of the %d lines of %s are cut to the window of %d tokens.",
-            cut,
-            len(texts),
-            lines.source,
-            window,
+class _Tokenized(NamedTuple):
+    """A stream is a single text, with the end marker after each line."""
+
+    source: str
+    texts: list[list[str]]
+    labels: list[str] | None
+    is_stream: bool
+    window: int
+
+    @classmethod
+    def of(cls, lines: Lines, split: str, layout: str, window: int) -> Self:
+        if layout == "stream":
+            stream = [token for text in lines.texts for token in (*tokenize(text, split), END)]
+            return cls(lines.source, [stream], lines.labels, True, window)
+        texts = [tokenize(text, split)[: window + 1] for text in lines.texts]
+        if cut := sum(len(text) > window for text in texts):
+            logger.warning(
+                "%d of the %d lines of %s are cut to the window of %d tokens.", cut, len(texts), lines.source, window
+            )
+        return cls(lines.source, [text[:window] for text in texts], lines.labels, False, window)
+
+    def divided(self) -> tuple["_Tokenized", "_Tokenized"]:
+        """Holds out the end of a stream; or evenly spaced lines, since a file may be sorted by label."""
+
+        def part(held_out: bool) -> "_Tokenized":
+            if self.is_stream:
+                (stream,) = self.texts
+                boundary = len(stream) - len(stream) // _HELD_OUT_ONE_IN
+                return self._replace(texts=[stream[boundary:] if held_out else stream[:boundary]])
+            rows = [row for row in range(len(self.texts)) if ((row + 1) % _HELD_OUT_ONE_IN == 0) == held_out]
+            labels = self.labels and [self.labels[row] for row in rows]
+            return self._replace(texts=[self.texts[row] for row in rows], labels=labels)
+
+        return part(held_out=False), part(held_out=True)._replace(source=f"The held-out part of {self.source}")
+
+    def encoded(self, vocabulary: Vocabulary) -> Split:
+        length = len(self.texts[0]) if self.is_stream else self.window
+        require(
+            self.texts and length >= self.window,
+            f"{self.source} does not fill one window of {self.window} tokens. "
+            "Give more text, a --valid file or a smaller window.",
         )
-    return texts
-
-
-_Part = tuple[list[list[str]], list[str] | None]
-
-
-def _hold_out(texts: list[list[str]], labels: list[str] | None, layout: str) -> tuple[_Part, _Part]:
-    """The end of a stream; or evenly spaced lines, since a file may be sorted by label."""
-    if layout == "stream":
-        boundary = len(texts[0]) - len(texts[0]) // _HELD_OUT_ONE_IN
-        return ([texts[0][:boundary]], None), ([texts[0][boundary:]], None)
-
-    def part(held_out: bool) -> _Part:
-        rows = [row for row in range(len(texts)) if ((row + 1) % _HELD_OUT_ONE_IN == 0) == held_out]
-        return [texts[row] for row in rows], labels and [labels[row] for row in rows]
-
-    return part(held_out=False), part(held_out=True)
-
-
-def _encoded(
-    texts: list[list[str]], labels: list[str] | None, vocabulary: Vocabulary, window: int, source: str
-) -> Split:
-    longest = max(map(len, texts), default=0)
-    is_stream = len(texts) == 1 and texts[0][-1:] == [END]
-    require(
-        texts and (longest >= window or not is_stream),
-        f"{source} does not fill one window of {window} tokens. Give more text, a --valid file or a smaller window.",
-    )
-    require(
-        labels or not vocabulary.labels, f"{source} has no labels, but the model has. Write label<TAB>text."
-    )
-    tokens = np.full((len(texts), max(longest, window)), END_ID, np.int32)
-    for row, text in zip(tokens, texts, strict=True):
-        row[: len(text)] = vocabulary.encode(text)
-    label_ids = [vocabulary.label_id(label) for label in labels] if labels else [0] * len(texts)
-    return Split(tokens, np.array(label_ids, np.int32))
+        require(
+            self.labels or not vocabulary.labels,
+            f"{self.source} has no labels, but the model has. Write label<TAB>text.",
+        )
+        tokens = np.full((len(self.texts), length), END_ID, np.int32)
+        for row, text in zip(tokens, self.texts, strict=True):
+            row[: len(text)] = vocabulary.encode(text)
+        labels = [vocabulary.label_id(label) for label in self.labels] if self.labels else [0] * len(tokens)
+        return Split(tokens, np.array(labels, np.int32))

@@ -31,15 +31,11 @@ def text_perplexity(language_model: Model, split: Split, most_tokens: int | None
         return language_model.perplexity(window_of(tokens, True, labels))
     stream = split.tokens[0, :most_tokens]
     length = min(_LONG_ROW, len(stream))
-    tokens, scored = (
-        np.pad(array, (0, -len(stream) % length)).reshape(-1, length) for array in (stream, stream >= 0)
-    )
+    tokens, scored = (np.pad(array, (0, -len(stream) % length)).reshape(-1, length) for array in (stream, stream >= 0))
     return language_model.perplexity(window_of(tokens, scored, np.repeat(split.labels, len(tokens))))
 
 
-def unconditional_samples(
-    model: Model, count: int, length: int, seed: int, temperature: float = 1.0
-) -> Window:
+def unconditional_samples(model: Model, count: int, length: int, seed: int, temperature: float = 1.0) -> Window:
     """The model's own distribution, markers included. The labels take turns."""
     rows = np.arange(count)
     window = window_of(np.zeros((count, length)), True, rows % model.generator.sizes.labels)

@@ -22,18 +22,12 @@ _FEWEST_ROWS = 8
 def generator_of(stage: str, settings: RunSettings, vocabulary: Vocabulary) -> Generator:
     sizes = Sizes(len(vocabulary.tokens), settings.width, settings.layers, max(len(vocabulary.labels), 1))
     dropout = getattr(settings, "maskgan" if stage == "warmup" else stage).dropout
-    return Generator(
-        sizes, dropout, reads_context=settings.generator == "seq2seq" and stage not in ("lm", "seqgan")
-    )
+    return Generator(sizes, dropout, reads_context=settings.generator == "seq2seq" and stage not in ("lm", "seqgan"))
 
 
 def window_of(tokens: Any, blank: Any, labels: Any) -> Window:
     """A window of NumPy arrays, for the host to slice."""
-    arrays: Any = (
-        np.asarray(tokens, np.int32),
-        np.broadcast_to(blank, np.shape(tokens)),
-        np.asarray(labels, np.int32),
-    )
+    arrays: Any = (np.asarray(tokens, np.int32), np.broadcast_to(blank, np.shape(tokens)), np.asarray(labels, np.int32))
     return Window(*arrays)
 
 

@@ -29,7 +29,7 @@ class Likelihood(_Checked):
     learning_rate: float = number(4e-3, 0)
     schedule: str = choice("cosine", "constant")
     weight_decay: float = number(0.1, 0)
-    dropout: float = number(0.1, 0, 0.99)
+    dropout: float = number(0.15, 0, 0.99)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,7 @@ class LanguageModelStage(Likelihood):
 
 @dataclasses.dataclass(frozen=True)
 class MaskMLEStage(Likelihood):
+    steps: int = whole(5000, 0)
     batch_size: int = whole(64, 1)
     mask: str = choice("random", "contiguous")
     complement: bool = choice(False, True)
@@ -103,19 +104,17 @@ class RunSettings(_Checked):
     gradient_clip: float = number(10.0, 0, above=True)
     validation_windows: int = whole(1000, 1)
     validation_samples: int = whole(1000, 2)
-    lm: LanguageModelStage = LanguageModelStage()  # noqa: RUF009
-    maskmle: MaskMLEStage = MaskMLEStage()  # noqa: RUF009
-    warmup: WarmupStage = WarmupStage()  # noqa: RUF009
-    maskgan: MaskGANStage = MaskGANStage()  # noqa: RUF009
-    seqgan: SeqGANStage = SeqGANStage()  # noqa: RUF009
+    lm: LanguageModelStage = LanguageModelStage()
+    maskmle: MaskMLEStage = MaskMLEStage()
+    warmup: WarmupStage = WarmupStage()
+    maskgan: MaskGANStage = MaskGANStage()
+    seqgan: SeqGANStage = SeqGANStage()
 
     def overridden(self, values: Mapping[str, Any]) -> Self:
         check_names(values, RunSettings)
         changes = dict(values)
         for stage in set(STAGES) & set(values):
-            require(
-                isinstance(values[stage], Mapping), f"{stage} must be a table of settings: write [{stage}]."
-            )
+            require(isinstance(values[stage], Mapping), f"{stage} must be a table of settings: write [{stage}].")
             try:
                 check_names(values[stage], getattr(self, stage))
                 changes[stage] = dataclasses.replace(getattr(self, stage), **values[stage])
@@ -125,11 +124,7 @@ class RunSettings(_Checked):
 
     def differences(self, other: Self) -> list[str]:
         ours, theirs = (_flattened(dataclasses.asdict(each)) for each in (self, other))
-        return [
-            f"{name} = {value!r}, not {theirs[name]!r}"
-            for name, value in ours.items()
-            if value != theirs[name]
-        ]
+        return [f"{name} = {value!r}, not {theirs[name]!r}" for name, value in ours.items() if value != theirs[name]]
 
 
 def _flattened(values: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jaxctrl.maskgan import steps
 from jaxctrl.maskgan.discriminators import DISCRIMINATORS, Critic, Discriminator, PooledDiscriminator
 from jaxctrl.maskgan.masks import MASKS, Window, with_open_ends
 from jaxctrl.maskgan.objectives import MovingAverage, Objective
-from jaxctrl.maskgan.seq2seq import Params, inherit
+from jaxctrl.maskgan.seq2seq import inherit
 from jaxctrl.maskgan.seqgan import seqgan_step
 from jaxctrl.maskgan.steps import GAN, Learner, Metrics
 from jaxctrl.pipelines import devices
@@ -61,9 +61,7 @@ class Stage:
         """The checkpoint with the lowest rank is the stage's best. `first` was measured at step 0."""
         return (measured["validation_perplexity"],)
 
-    def window(
-        self, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]
-    ) -> Window:
+    def window(self, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]) -> Window:
         if not hasattr(self.own, "mask"):
             return devices.split_rows(Window(tokens, jnp.ones(tokens.shape, bool), labels))
         settings, (mask_key, ends_key) = self.settings, jax.random.split(key)
@@ -86,9 +84,7 @@ class Stage:
 
         seed = (self.settings.seed, STAGES.index(self.name), cursor)
         shape = self.own.batch_size, getattr(self.own, "window", self.settings.window)
-        return lambda state, index: on_device(
-            state, *devices.replicate(self.train.batch(seed, index, *shape)), index
-        )
+        return lambda state, index: on_device(state, *devices.replicate(self.train.batch(seed, index, *shape)), index)
 
     def _learner(self, network: Any, optimizer: optax.GradientTransformation, *example: Any) -> Learner:
         clipped = optax.chain(optax.clip_by_global_norm(self.settings.gradient_clip), optimizer)
@@ -105,9 +101,7 @@ class LikelihoodStage(Stage):
         super().__init__(name, run, train)
         self._step = self._compiled(self._likelihood_step, _GENERATOR)
 
-    def _likelihood_step(
-        self, learner: Learner, window: Window, key: Key[Array, ""]
-    ) -> tuple[Learner, Metrics]:
+    def _likelihood_step(self, learner: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
         return steps.likelihood_step(
             learner, window.with_complement() if getattr(self.own, "complement", False) else window, key
         )
@@ -172,15 +166,11 @@ class AdversarialStage(Stage):
             discriminator = self._learner(
                 network, optax.adam(own.discriminator_learning_rate), example, example.tokens[None]
             )
-            (logits,), features = discriminator.network.apply(
-                discriminator.params, example, example.tokens[None]
-            )
+            (logits,), features = discriminator.network.apply(discriminator.params, example, example.tokens[None])
             return GAN(
                 self._learner(self.generator, optax.adam(own.learning_rate), example),
                 discriminator,
-                self._learner(
-                    Critic(), optax.adam(self.settings.maskgan.critic_learning_rate), features, logits
-                ),
+                self._learner(Critic(), optax.adam(self.settings.maskgan.critic_learning_rate), features, logits),
                 MovingAverage.empty(self.settings.window),
             )
 
@@ -210,9 +200,7 @@ class AdversarialStage(Stage):
     def validate(self, model: Model) -> dict[str, float]:
         settings = self.settings
         # Far from the seeds that people give to `evaluate`, so that it does not score the draws that chose.
-        drawn = measures.unconditional_samples(
-            model, settings.validation_samples, settings.window, ~settings.seed
-        )
+        drawn = measures.unconditional_samples(model, settings.validation_samples, settings.window, ~settings.seed)
         return super().validate(model) | {
             "sample_perplexity": self._language_model.perplexity(drawn),
             "unique_4grams": unique_share(drawn.tokens.tolist(), 4) or 0.0,

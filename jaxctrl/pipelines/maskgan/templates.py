@@ -46,17 +46,11 @@ class Template(NamedTuple):
         return self.pieces[0] + "".join(fill + piece for fill, piece in zip(fills, pieces, strict=True))
 
 
-WindowFn = Callable[
-    [Int[np.ndarray, "rows window"], Bool[np.ndarray, "window"], int], Int[np.ndarray, "rows window"]
-]
+WindowFn = Callable[[Int[np.ndarray, "rows window"], Bool[np.ndarray, "window"], int], Int[np.ndarray, "rows window"]]
 
 
 def fill_in_windows(
-    fill_window: WindowFn,
-    tokens: Int[np.ndarray, "length"],
-    blank: Bool[np.ndarray, "length"],
-    rows: int,
-    window: int,
+    fill_window: WindowFn, tokens: Int[np.ndarray, "length"], blank: Bool[np.ndarray, "length"], rows: int, window: int
 ) -> Int[np.ndarray, "rows length"]:
     """Fills from left to right. Away from the text's ends, each fill sees a quarter window on both sides.
 
@@ -64,10 +58,7 @@ def fill_in_windows(
     """
     length, margin = len(tokens), window // 4
     padding = (0, max(window - length, 0))
-    filled, pending = (
-        np.tile(np.pad(tokens, padding), (rows, 1)),
-        np.pad(blank, padding, constant_values=True),
-    )
+    filled, pending = (np.tile(np.pad(tokens, padding), (rows, 1)), np.pad(blank, padding, constant_values=True))
     last_start = len(pending) - window
     while pending[:length].any():
         start = int(np.clip(pending.argmax() - window // 2, 0, last_start))

@@ -72,9 +72,7 @@ class TrainedMaskGAN:
         texts, vocabulary = [templates] if isinstance(templates, str) else templates, self._run.vocabulary
         parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
         if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
-            logger.warning(
-                "The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown)
-            )
+            logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
         banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
         for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
             rows = self._complete(template.tokens, template.blank, labels, index, seed, temperature, banned)
@@ -103,9 +101,7 @@ class TrainedMaskGAN:
         length = self._run.settings.window if length is None else length
         Range(1, whole=True).check("length", length)
         labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
-        rows = self._complete(
-            np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned
-        ).tolist()
+        rows = self._complete(np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned).tolist()
         if self._run.layout == "lines":
             rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
         decode = self._run.vocabulary.decode
@@ -118,14 +114,8 @@ class TrainedMaskGAN:
         _check(samples, seed, temperature)
         require(samples >= 2, "Self-BLEU compares samples with each other, so ask for at least 2.")
         run = self._run
-        split = (
-            run.valid
-            if test is None
-            else load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
-        )
-        report = measures.report(
-            self._model, run.model("lm"), split, run.settings, samples, seed, temperature
-        )
+        split = run.valid if test is None else load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
+        report = measures.report(self._model, run.model("lm"), split, run.settings, samples, seed, temperature)
         return {"stage": self.stage, "temperature": temperature} | report
 
     def gradient_variance(self, baseline: str, *, draws: int = 32) -> float:
@@ -162,9 +152,7 @@ class TrainedMaskGAN:
             ids = np.array([(index, sample, start) for sample in range(len(labels))])
             return self._model.fill(window_of(tokens, blank, labels), ids, seed, temperature, is_banned)
 
-        return fill_in_windows(
-            fill_window, tokens.astype(np.int32), blank, len(labels), self._run.settings.window
-        )
+        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(labels), self._run.settings.window)
 
 
 def _check(samples: int, seed: int, temperature: float) -> None:

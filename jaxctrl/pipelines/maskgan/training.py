@@ -80,18 +80,14 @@ def train_maskgan(
         devices.wait_for_all()
         run = Run(out)
         return {
-            name: _Trainer(make_stage(name, run, data.train), on_progress).finish()
-            for name in STAGES
-            if name in stages
+            name: _Trainer(make_stage(name, run, data.train), on_progress).finish() for name in STAGES if name in stages
         }
 
 
 def _require_predecessor(name: str, stages: Sequence[str], folder: RunFolder, settings: RunSettings) -> None:
     before = PREDECESSORS.get(name)
     require(
-        before is None
-        or before in stages
-        or folder.checkpoints(before).latest() == getattr(settings, before).steps,
+        before is None or before in stages or folder.checkpoints(before).latest() == getattr(settings, before).steps,
         f"The stage {name} starts from {before}, which {folder.path} has not finished. Add --stage {before}. "
         f"To start from untrained weights, also set steps = 0 under [{before}].",
     )
@@ -168,9 +164,7 @@ class _Trainer:
     def _checkpoint(self, state: Any, step: int, history: list[dict[str, Any]]) -> None:
         stage, model = self.stage, self.stage.model(state)
         names = {name: None for metrics in history for name in metrics}
-        trained = {
-            name: float(np.mean([metrics[name] for metrics in history if name in metrics])) for name in names
-        }
+        trained = {name: float(np.mean([metrics[name] for metrics in history if name in metrics])) for name in names}
         measured = stage.validate(model)
         largest = np.max([np.abs(leaf).max() for leaf in jax.device_get(jax.tree.leaves(state))])
         self._require_sound(trained | measured | {"largest weight": largest}, step)
@@ -178,9 +172,7 @@ class _Trainer:
         first = self.scores.setdefault("first", scored)
         if self.best is None or stage.rank(scored, first) <= stage.rank(self.scores["best"], first):
             self.best, self.scores["best"] = jax.tree.map(np.array, model.params), scored
-        shown = ", ".join(
-            f"{name.replace('_', ' ')} {value:.4g}" for name, value in (trained | measured).items()
-        )
+        shown = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in (trained | measured).items())
         example = f"\n  {self._example(model)}" if measured and step else ""
         # The metrics go first: a line without its checkpoint is cut on resuming, but a missing one is lost.
         if devices.is_leader() and shown:
@@ -203,7 +195,8 @@ class _Trainer:
         for name, value in values.items():
             if not math.isfinite(value) or (name == "validation_perplexity" and value > limit):
                 raise JaxctrlError(
-                    f"The stage {self.stage.name} diverged by step {step}: its {name.replace('_', ' ')} is {value:.4g}. "
+                    f"The stage {self.stage.name} diverged by step {step}: "
+                    f"its {name.replace('_', ' ')} is {value:.4g}. "
                     f"{self.folder.path} keeps step {self.checkpoints.latest()} and the best before it. "
                     "Lower the learning rate, and train into another folder."
                 )

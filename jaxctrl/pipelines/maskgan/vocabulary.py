@@ -27,9 +27,7 @@ def choose_split(texts: Sequence[str], unit: str) -> str:
     if unit == "char":
         return "characters"
     attached = sum(len(_ATTACHED_PUNCTUATION.findall(text)) for text in texts)
-    return (
-        "punctuation" if attached > _RAW_TEXT_RATE * sum(text.count(" ") + 1 for text in texts) else "spaces"
-    )
+    return "punctuation" if attached > _RAW_TEXT_RATE * sum(text.count(" ") + 1 for text in texts) else "spaces"
 
 
 def tokenize(text: str, split: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Speed and memory, beside PyTorch baselines. Run `python -m benchmarks --help`."""

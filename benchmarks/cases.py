@@ -1,0 +1,69 @@
+"""What is timed, and the least work that each case needs."""
+
+from typing import Any, NamedTuple
+
+from jaxctrl.lm.gpt2_weights import GPT2Config
+from jaxctrl.pipelines.settings import PRESETS
+
+MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
+PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
+VOCAB, WIDTH, LAYERS, WINDOW = 10_000, 650, 2, 20
+DISCRIMINATOR_STEPS = 2
+
+
+class Case(NamedTuple):
+    """`target` is in sweeps, and holds for a CPU."""
+
+    task: str
+    runner: str
+    rows: int
+    length: int = 50
+    target: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}/{self.runner}/{self.rows}" + (f"/{self.length}" if self.length != 50 else "")
+
+    @property
+    def is_training(self) -> bool:
+        return self.task in ("maskmle", "adversarial")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        paper = PRESETS["paper-sentiment" if self.task == "sentiment" else "paper-topic"]
+        size = {"samples": self.rows, "keep": None, "length": self.length, "length_includes_prompt": False}
+        return paper | size | {"method": "plain" if self.task == "plain" else "pplm"}
+
+    def least_work(self, config: GPT2Config) -> tuple[float, float]:
+        """The bytes of weights read and the floating-point operations in products, for one step of all rows."""
+        if self.is_training:
+            lstm, attention, words = LAYERS * 8 * WIDTH**2, 3 * WIDTH**2, VOCAB * WIDTH
+            generator, judge = 2 * lstm + attention + words, 3 * lstm + 5 * WIDTH**2
+            adversarial = DISCRIMINATOR_STEPS * (generator + 3 * judge + lstm) + 3 * generator + 3 * lstm + attention
+            return 4 * generator, 2 * self.rows * WINDOW * (3 * generator if self.task == "maskmle" else adversarial)
+        passes = {"plain": 1, "topic": 2 + 2 * 3, "sentiment": 2 + 4 * 10}[self.task]
+        weights = passes * (12 * config.n_layer * config.n_embd + config.vocab_size) * config.n_embd
+        return (2 if self.runner == "bfloat16" else 4) * weights, 2 * self.rows * weights
+
+
+CASES = [
+    Case("topic", "jaxctrl", 1, target=8.5),
+    Case("topic", "jaxctrl", 10, target=2.0),
+    Case("topic", "jaxctrl", 32, target=1.2),
+    Case("topic", "jaxctrl", 10, length=500),
+    Case("topic", "bfloat16", 10),
+    Case("topic", "transformers", 10),
+    Case("topic", "torch-authors", 1),
+    Case("topic", "torch-batched", 1),
+    Case("topic", "torch-batched", 10),
+    Case("topic", "torch-batched", 32),
+    Case("sentiment", "jaxctrl", 10, target=7.3),
+    Case("sentiment", "torch-authors", 1),
+    Case("sentiment", "torch-batched", 10),
+    Case("plain", "jaxctrl", 10),
+    Case("maskmle", "jaxctrl", 20, target=10),
+    Case("maskmle", "torch", 20),
+    Case("adversarial", "jaxctrl", 128, target=190),
+    Case("adversarial", "torch", 128),
+]
+ACCELERATOR_CASES = [Case("topic", "jaxctrl", 256), Case("topic", "bfloat16", 256), Case("topic", "torch-batched", 256)]

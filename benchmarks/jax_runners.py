@@ -1,0 +1,59 @@
+"""jaxctrl, as its commands run it. Each runner calls `tick` after every step, which raises once it has enough."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from benchmarks import cases
+from benchmarks.cases import Case
+from jaxctrl.files.heads import Head
+from jaxctrl.files.run_folder import RunFolder
+from jaxctrl.pipelines import devices
+from jaxctrl.pipelines.generation import stream
+from jaxctrl.pipelines.job import Job
+from jaxctrl.pipelines.maskgan.corpus import Split
+from jaxctrl.pipelines.maskgan.runs import Run
+from jaxctrl.pipelines.maskgan.settings import PRESETS
+from jaxctrl.pipelines.maskgan.stages import make_stage
+from jaxctrl.pipelines.models import load_model
+from jaxctrl.pipelines.settings import Settings
+from jaxctrl.pipelines.targets import HeadClass, Topic
+
+
+def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
+    pretrained = load_model(
+        folder,
+        backend="transformers" if case.runner == "transformers" else "jaxctrl",
+        dtype="bfloat16" if case.runner == "bfloat16" else "float32",
+    )
+    topics, heads = [], []
+    if case.task == "sentiment":
+        weight = np.random.default_rng(0).normal(0, 0.1, (cases.HEAD_CLASSES, pretrained.model.width)).astype("f")
+        heads.append(HeadClass(Head("random", weight, weight[:, 0], tuple("abcde")), "c"))
+    elif case.task == "topic":
+        spellings = (pretrained.decode([token]) for token in range(256, pretrained.model.vocab_size))
+        words = (word[1:] for word in spellings if word[0] == " " and word[1:].isalpha())
+        topics.append(Topic("first words", list(itertools.islice(words, cases.BAG_TOKENS))))
+    job = Job(" a" * (cases.PROMPT_TOKENS - 1), pretrained, Settings(**case.settings), topics, heads, case.rows)
+    tick()
+    list(stream(job, lambda progress: tick()))
+
+
+def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
+    vocabulary = {"split": "spaces", "tokens": list(map(str, range(cases.VOCAB))), "labels": []}
+    corpus = {"layout": "stream", "digest": ""}
+    RunFolder(scratch).write_manifest({"settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary})
+    text = Split(np.random.default_rng(0).integers(cases.VOCAB, size=(1, 100_000)), np.zeros(1, int))
+    stage = make_stage("maskmle" if case.task == "maskmle" else "maskgan", Run(scratch), text)
+    state = jax.block_until_ready(devices.replicate(stage.fresh()))
+    tick()
+    for step in itertools.count():
+        state, _ = jax.block_until_ready(stage.advance(state, step))
+        tick()
+
+
+def device_peak_bytes() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
