@@ -9,6 +9,8 @@ from jaxctrl.cli.app import main
 from tests import helpers
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+# Compiling takes most of the tests' time, and their models are too small to gain from optimised code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

@@ -109,6 +109,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_state(corpus, tmp_path):
 def test_the_options_train_on_labelled_characters(cli, tmp_path, generator, adversarial):
     (tmp_path / "corpus").write_text("up\tABAB\n" * 40 + "down\txyxyxy\n" * 40)
     config = runs.CONFIG | {"generator": generator, "maskgan": runs.SHORT | {"batch_size": 4} | adversarial}
+    config["maskmle"] = config["maskmle"] | {"steps": 300, "evaluate_every": 300, "learning_rate": 0.02}
     jaxctrl.train_maskgan(tmp_path / "corpus", tmp_path / "run", config=config, unit="char")
     records = cli("maskgan", "sample", tmp_path / "run", "--samples", 2, "--temperature", 0.01, "--json").records
     assert [(record["label"], record["text"]) for record in records] == [("down", "xyxyxy"), ("up", "ABAB")]

@@ -99,9 +99,6 @@ def test_refuses_what_it_cannot_compute(change, message):
 
 
 def test_without_flax_in_transformers_only_that_backend_is_refused(monkeypatch, model_folder):
-    import transformers.models.gpt2
-
     monkeypatch.setitem(sys.modules, "transformers.models.gpt2", object())
-    assert transformers
     with pytest.raises(jaxctrl.JaxctrlError, match="pip install 'transformers"):
         jaxctrl.load_model(model_folder, backend="transformers")

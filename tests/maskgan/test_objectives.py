@@ -9,7 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from jaxctrl import maskgan
-from jaxctrl.maskgan import MovingAverage, Objective
+from jaxctrl.maskgan import MovingAverage, Objective, steps
 from jaxctrl.maskgan.objectives import BASELINES, discriminator_loss
 from tests import helpers
 from tests.maskgan.networks import make_gan, window
@@ -17,7 +17,7 @@ from tests.maskgan.networks import make_gan, window
 BLANK = np.array([[1, 0, 1, 1], [1, 1, 0, 1]], bool)
 REWARDS = np.array([[-1.0, 0, -2, -4], [-3, -2, 0, -8]], "f")
 SIZES = maskgan.Sizes(vocab_size=3, width=4, layers=1)
-TOKENS, MASK, ROWS = [0, 2, 1, 1], [1, 0, 1, 1], 200_000
+TOKENS, MASK = [0, 2, 1, 1], [1, 0, 1, 1]
 
 
 def test_rewards_and_returns_match_a_worked_example():
@@ -79,15 +79,23 @@ def relative_error(gradient, rows, exact):
 
 
 @pytest.mark.parametrize(("baseline", "complement"), [*((baseline, False) for baseline in BASELINES), ("critic", True)])
-def test_the_policy_gradient_is_the_exact_one(baseline, complement):
-    gan = make_gan(window(TOKENS, MASK), SIZES)._replace(
-        average=MovingAverage(jnp.array([-1.0, -3, 0, -2]), jnp.ones(4))
-    )
+def test_the_expected_policy_gradient_is_the_exact_one(baseline, complement, monkeypatch):
+    average = MovingAverage(jnp.array([-1.0, -3, 0, -2]), jnp.ones(4))
+    gan = make_gan(window(TOKENS, MASK), SIZES)._replace(average=average)
     objective = Objective(discount=1.0, clip=np.inf, baseline=baseline, complement=complement)
-    gradient, _, _ = jax.jit(maskgan.policy_gradient)(gan, objective, window(TOKENS, MASK, ROWS), jax.random.key(0))
-    masks = [MASK, [1 - blank for blank in MASK]][: 1 + complement]
+    masks = [MASK, [1 - blank for blank in MASK] if complement else MASK]
+    batch = window(TOKENS, MASK, rows=1 if complement else 2)
+
+    def weighted_estimate(texts):
+        monkeypatch.setattr(steps, "sample_fills", lambda *_: texts)
+        fills = maskgan.Window(texts, np.array(masks, bool), np.zeros(2, int))
+        probability = jnp.exp(gan.generator.network.apply(gan.generator.params, fills).sum(where=fills.blank))
+        return probability * ravel_pytree(maskgan.policy_gradient(gan, objective, batch, jax.random.key(0))[0])[0]
+
+    every_batch = np.array(list(itertools.product(*(every_fill(mask).tokens for mask in masks))))
+    expected = jax.jit(jax.vmap(weighted_estimate))(every_batch).sum(axis=0)
     exact = np.mean([exact_gradient(gan, mask, log_rewards) for mask in masks], axis=0)
-    assert relative_error(gradient, ROWS // 2 if baseline == "half_batch" else ROWS, exact) < 0.05
+    assert relative_error(expected, 1 if complement or baseline == "half_batch" else 2, exact) < 1e-3
 
 
 def test_seqgans_gradient_is_the_exact_one():
@@ -118,7 +126,8 @@ def test_each_step_trains_its_own_networks():
         gan, metrics = judge(gan, objective, batch, key)
         history.append(metrics)
     assert history[-1]["discriminator_loss"] < 0.6 * history[0]["discriminator_loss"]
-    assert history[-1]["critic_loss"] < history[0]["critic_loss"]
+    _, unlearnt = judge(gan._replace(critic=start.critic), objective, batch, key)
+    assert history[-1]["critic_loss"] < 0.8 * unlearnt["critic_loss"]
     jax.tree.map(np.testing.assert_array_equal, gan.generator.params, start.generator.params)
     judged, improve, history = gan, jax.jit(maskgan.generator_step), []
     for key in jax.random.split(jax.random.key(1), 100):

@@ -25,14 +25,10 @@ def blanked(split: Split, settings: RunSettings, mask: str, most: int | None = N
 
 def text_perplexity(language_model: Model, split: Split, most_tokens: int | None = None) -> float:
     """Of every word. A stream is read in rows long enough that the few cold starts hardly count."""
-    if len(split.tokens) > 1:
-        length = split.tokens.shape[1]
-        tokens, labels = split.windows(length, most_tokens and max(most_tokens // length, 1))
-        return language_model.perplexity(window_of(tokens, True, labels))
-    stream = split.tokens[0, :most_tokens]
-    length = min(_LONG_ROW, len(stream))
-    tokens, scored = (np.pad(array, (0, -len(stream) % length)).reshape(-1, length) for array in (stream, stream >= 0))
-    return language_model.perplexity(window_of(tokens, scored, np.repeat(split.labels, len(tokens))))
+    length = min(_LONG_ROW, split.tokens.shape[1]) if len(split.tokens) == 1 else split.tokens.shape[1]
+    padding, most = ((0, 0), (0, -split.tokens.shape[1] % length)), most_tokens and max(most_tokens // length, 1)
+    tokens, labels = split._replace(tokens=np.pad(split.tokens, padding, constant_values=-1)).windows(length, most)
+    return language_model.perplexity(window_of(tokens.clip(min=0), tokens >= 0, labels))
 
 
 def unconditional_samples(model: Model, count: int, length: int, seed: int, temperature: float = 1.0) -> Window:

@@ -47,6 +47,10 @@ class Stage:
     def start(self) -> Any:
         raise NotImplementedError
 
+    def restored(self, stage: str) -> Any:
+        """The latest state of a stage whose networks are those of this one."""
+        return jax.device_put(self.run.folder.checkpoints(stage).load("state", jax.eval_shape(self.fresh)))
+
     def advance(self, state: Any, step: int) -> tuple[Any, Metrics]:
         raise NotImplementedError
 
@@ -177,7 +181,7 @@ class AdversarialStage(Stage):
         return jax.jit(build)()
 
     def start(self) -> GAN:
-        return self.run.folder.checkpoints("warmup").load("state", self.fresh())
+        return self.restored("warmup")
 
     def _start_from_generator(self) -> GAN:
         gan = self.fresh()

@@ -124,8 +124,7 @@ class TrainedMaskGAN:
         require(baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
         Range(2, whole=True).check("draws", draws)
         stage = AdversarialStage(self.stage, self._run, self._run.valid)
-        gan = self._run.folder.checkpoints(self.stage).load("state", stage.fresh())
-        return gradient_variance(stage, gan, baseline, draws)
+        return gradient_variance(stage, stage.restored(self.stage), baseline, draws)
 
     def _labels(self, label: str | None, samples: int) -> np.ndarray:
         if label is None:

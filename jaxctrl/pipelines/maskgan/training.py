@@ -140,11 +140,11 @@ class _Trainer:
             self.scores = jax.tree.map(float, self.checkpoints.load("scores"))
             if step < stage.steps:
                 logger.info("Resuming %s at step %d.", stage.name, step)
-                state = devices.replicate(self.checkpoints.load("state", stage.fresh()))
+                state = devices.replicate(stage.restored(stage.name))
                 self.best = self.checkpoints.load("best")
         while step < stage.steps:
             end = min(step + stage.evaluate_every, stage.steps)
-            state, history = self._train(jax.device_put(state), step, end)
+            state, history = self._train(state, step, end)
             self._checkpoint(state, step := end, history)
         return self.scores["best"] | {"step": int(self.scores["best"]["step"])}
 
