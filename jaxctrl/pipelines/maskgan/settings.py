@@ -49,19 +49,19 @@ class MaskMLEStage(Likelihood):
 class WarmupStage(_Checked):
     """Trains the discriminator and the critic, with the other settings of the `maskgan` stage."""
 
-    steps: int = whole(200, 0)
+    steps: int = whole(100, 0)
     evaluate_every: int = whole(100, 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Adversarial(_Checked):
-    steps: int = whole(600, 0)
+    steps: int = whole(200, 0)
     evaluate_every: int = whole(50, 1)
     batch_size: int = whole(64, 2)
     discriminator_steps: int = whole(1, 1, 100)
-    learning_rate: float = number(1e-4, 0)
+    learning_rate: float = number(3e-4, 0)
     discriminator_learning_rate: float = number(1e-3, 0)
-    dropout: float = number(0.0, 0, 0.99)
+    dropout: float = number(0.5, 0, 0.99)
     discriminator_dropout: float = number(0.1, 0, 0.99)
     diversity_floor: float = number(0.9, 0, 1)
 
@@ -73,16 +73,17 @@ class MaskGANStage(Adversarial):
     discriminator: str = choice("seq2seq", "bidirectional", "convolutional")
     baseline: str = choice("critic", "moving_average", "half_batch", "none")
     critic_learning_rate: float = number(3e-3, 0)
-    discount: float = number(0.89, 0, 1)
+    discount: float = number(0.5, 0, 1)
     advantage_clip: float = number(5.0, 0, above=True)
     average_decay: float = number(0.99, 0, 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class SeqGANStage(Adversarial):
-    steps: int = whole(100, 0)
+    steps: int = whole(60, 0)
     evaluate_every: int = whole(20, 1)
-    batch_size: int = whole(32, 2)
+    batch_size: int = whole(16, 2)
+    learning_rate: float = number(1e-4, 0)
     warmup_steps: int = whole(200, 0)
     rollouts: int = whole(4, 1, 1000)
     filters: int = whole(16, 1, 10_000)
