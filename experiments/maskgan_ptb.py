@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import jaxctrl
 
 NAMES = {"lm": "Language model", "maskmle": "MaskMLE", "maskgan": "MaskGAN", "seqgan": "SeqGAN"}
-TEMPERATURES = (1.1, 1.0, 0.9, 0.8, 0.7, 0.6, 0.5)
+TEMPERATURES = (1.2, 1.0, 0.9, 0.8, 0.7, 0.6)
 VARIANCE_DRAWS = 32
 
 # Fedus et al. 2018, for the language model, MaskMLE and MaskGAN.

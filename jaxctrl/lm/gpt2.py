@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
@@ -15,6 +17,8 @@ from jaxctrl.lm.contract import LanguageModel, Offset
 from jaxctrl.lm.gpt2_weights import ACTIVATIONS, GPT2Config, GPT2Weights
 from jaxctrl.lm.linear import Linear, to_columns, to_rows
 from jaxctrl.numerics import einsum
+
+_LOADING_THREADS = 2
 
 
 class _Norm(NamedTuple):
@@ -58,8 +62,11 @@ class GPT2(LanguageModel):
         config = GPT2Config.of(config)
         weights = GPT2Weights(params, config)
 
+        def float32(array: np.ndarray) -> Any:
+            return array.astype(np.float32)
+
         def norm(name: str) -> _Norm:
-            return _Norm(*(jnp.asarray(array, jnp.float32) for array in weights.norm(name)))
+            return _Norm(*map(float32, weights.norm(name)))
 
         def block(layer: int) -> _Block:
             def linear(name: str) -> Linear:
@@ -75,14 +82,17 @@ class GPT2(LanguageModel):
             )
 
         unembedding = weights.unembedding()
-        return cls(
-            config=config,
-            token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), dtype=dtype),
-            position_embedding=jnp.asarray(weights.embedding("wpe", config.n_positions), jnp.float32),
-            blocks=tuple(block(layer) for layer in range(config.n_layer)),
-            final_norm=norm("ln_f"),
-            unembedding=None if unembedding is None else Linear.create(unembedding, dtype=dtype),
-        )
+        with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+            blocks = pool.map(block, range(config.n_layer))
+            model = cls(
+                config=config,
+                token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), dtype=dtype),
+                position_embedding=float32(weights.embedding("wpe", config.n_positions)),
+                blocks=tuple(blocks),
+                final_norm=norm("ln_f"),
+                unembedding=None if unembedding is None else Linear.create(unembedding, dtype=dtype),
+            )
+        return jax.device_put(model, may_alias=True)
 
     @property
     def width(self) -> int:

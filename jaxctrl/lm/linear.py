@@ -6,7 +6,7 @@ activations as columns, and on the CPU alone a transposed copy of each weight se
 """
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from jaxctrl.numerics import einsum, round_up
 _REGISTER_FLOATS = 16
 _MOST_UNPADDED_COLUMNS = 4
 _TRANSPOSE_STRIP = 16
+_ALIGNMENT = 64
 
 
 def _on_cpu() -> bool:
@@ -49,10 +50,11 @@ class Linear(struct.PyTreeNode):
         bias: Float[np.ndarray, "outputs"] | None = None,
         dtype: DTypeLike = jnp.float32,
     ) -> Self:
+        """Lays the arrays out on the host, ready for `jax.device_put`."""
         return cls(
-            weight=jnp.asarray(_row_major(weight, dtype)),
-            transposed=jnp.asarray(_row_major(weight.T, dtype)) if _on_cpu() else None,
-            bias=None if bias is None else jnp.asarray(bias, jnp.float32),
+            weight=_row_major(weight, dtype),
+            transposed=_row_major(weight.T, dtype) if _on_cpu() else None,
+            bias=None if bias is None else _row_major(bias[None], jnp.float32)[0],
         )
 
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
@@ -69,13 +71,15 @@ class Linear(struct.PyTreeNode):
         return _cpu_product(self.transposed, self.weight, outputs)
 
 
-def _row_major(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    if matrix.flags.c_contiguous:
-        return matrix.astype(dtype, copy=False)
+def _row_major(matrix: np.ndarray, dtype: DTypeLike) -> Any:
+    """Copies to an aligned address, from where a CPU device takes the array over without a second copy."""
+    size = matrix.size * np.dtype(dtype).itemsize
+    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    result = buffer[-buffer.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(matrix.shape)
     # NumPy transposes several times faster in strips that fit the processor's cache.
-    result = np.empty(matrix.shape, dtype)
-    for start in range(0, matrix.shape[1], _TRANSPOSE_STRIP):
-        result[:, start : start + _TRANSPOSE_STRIP] = matrix[:, start : start + _TRANSPOSE_STRIP]
+    strip = matrix.shape[1] if matrix.flags.c_contiguous else _TRANSPOSE_STRIP
+    for start in range(0, matrix.shape[1], strip):
+        result[:, start : start + strip] = matrix[:, start : start + strip]
     return result
 
 

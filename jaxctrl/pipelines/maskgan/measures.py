@@ -38,7 +38,18 @@ def unconditional_samples(model: Model, count: int, length: int, seed: int, temp
     return window_of(model.fill(window, rows[:, None], seed, temperature), True, window.label)
 
 
-def report(
+def likelihoods(model: Model, language_model: Model, split: Split, settings: RunSettings) -> dict[str, Any]:
+    """Measures on real text. docs/maskgan.md defines each one."""
+    window = blanked(split, settings, "random")
+    return {
+        "lm_perplexity": text_perplexity(language_model, split),
+        "infill_perplexity": model.perplexity(window),
+        "lm_infill_perplexity": language_model.perplexity(window),
+        "blanked_words": int(window.blank.sum()),
+    }
+
+
+def sample_quality(
     model: Model,
     language_model: Model,
     split: Split,
@@ -47,23 +58,19 @@ def report(
     seed: int,
     temperature: float,
 ) -> dict[str, Any]:
-    """docs/maskgan.md defines each measure."""
-    random, spans = blanked(split, settings, "random"), blanked(split, settings, "contiguous", samples)
+    """Measures on what the model writes."""
+    spans = blanked(split, settings, "contiguous", samples)
     drawn = unconditional_samples(model, samples, settings.window, seed, temperature)
     texts, reference = drawn.tokens.tolist(), split.tokens.tolist()
     filled = model.fill(spans, np.arange(len(spans.tokens))[:, None], seed, temperature)
     fills = _blanked_words(filled, spans)
     return {
-        "lm_perplexity": text_perplexity(language_model, split),
-        "infill_perplexity": model.perplexity(random),
-        "lm_infill_perplexity": language_model.perplexity(random),
         "sample_perplexity": language_model.perplexity(drawn),
         "fill_perplexity": language_model.perplexity(window_of(filled, spans.blank, spans.label)),
         **{f"unique_{n}grams": diversity.unique_share(texts, n) for n in _ORDERS},
         **{f"overlap_{n}grams": diversity.overlap(fills, reference, n) for n in _ORDERS},
         "self_bleu": diversity.self_bleu(texts),
         "samples": samples,
-        "blanked_words": int(random.blank.sum()),
     }
 
 

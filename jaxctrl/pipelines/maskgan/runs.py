@@ -29,6 +29,11 @@ class Run:
     def valid(self) -> Split:
         return Split(*self.folder.read_validation())
 
+    @functools.cached_property
+    def language_model(self) -> Model:
+        """Judges the samples of every stage."""
+        return self.model("lm")
+
     def begun_stages(self) -> list[str]:
         return [stage for stage in STAGES if self.folder.checkpoints(stage).latest() is not None]
 

@@ -197,16 +197,12 @@ class AdversarialStage(Stage):
     def model(self, state: GAN) -> Model:
         return Model(self.generator, state.generator.params)
 
-    @functools.cached_property
-    def _language_model(self) -> Model:
-        return self.run.model("lm")
-
     def validate(self, model: Model) -> dict[str, float]:
         settings = self.settings
         # Far from the seeds that people give to `evaluate`, so that it does not score the draws that chose.
         drawn = measures.unconditional_samples(model, settings.validation_samples, settings.window, ~settings.seed)
         return super().validate(model) | {
-            "sample_perplexity": self._language_model.perplexity(drawn),
+            "sample_perplexity": self.run.language_model.perplexity(drawn),
             "unique_4grams": unique_share(drawn.tokens.tolist(), 4) or 0.0,
         }
 

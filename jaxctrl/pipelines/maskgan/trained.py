@@ -1,5 +1,6 @@
 """Using a trained MaskGAN."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -114,9 +115,20 @@ class TrainedMaskGAN:
         _check(samples, seed, temperature)
         require(samples >= 2, "Self-BLEU compares samples with each other, so ask for at least 2.")
         run = self._run
-        split = run.valid if test is None else load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
-        report = measures.report(self._model, run.model("lm"), split, run.settings, samples, seed, temperature)
-        return {"stage": self.stage, "temperature": temperature} | report
+        if test is None:
+            split, likelihoods = run.valid, self._validation_likelihoods
+        else:
+            split = load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
+            likelihoods = measures.likelihoods(self._model, run.language_model, split, run.settings)
+        quality = measures.sample_quality(
+            self._model, run.language_model, split, run.settings, samples, seed, temperature
+        )
+        return {"stage": self.stage, "temperature": temperature} | likelihoods | quality
+
+    @functools.cached_property
+    def _validation_likelihoods(self) -> dict[str, Any]:
+        """Kept, since a sweep over temperatures would only repeat them."""
+        return measures.likelihoods(self._model, self._run.language_model, self._run.valid, self._run.settings)
 
     def gradient_variance(self, baseline: str, *, draws: int = 32) -> float:
         """The total variance of the policy gradient on validation batches, at the stage's last step."""
