@@ -49,6 +49,8 @@ def run_case(case: Case, folder: Path, seconds: float, limits: dict[str, Any], s
         unit = statistics.mean([before, sweep.seconds()])
         sweeps = result["step_seconds"] / unit / (1 if case.is_training else case.rows)
         result |= {"sweep_seconds": unit, "sweeps": sweeps, "target": case.target}
+    if not case.is_exact:
+        return result
     read, operations = case.least_work(GPT2Config.of(model_folder.read_config(folder)))
     rate = limits["bfloat16_flops" if case.runner == "bfloat16" else "float32_flops"] * limits["devices"]
     return result | {
@@ -88,7 +90,7 @@ def table_row(result: dict[str, Any]) -> str:
         f"{result['sweeps']:.3g}" if "sweeps" in result else "",
         result.get("target") or "",
         f"{result['peak_bytes'] / 1e9:.2f}",
-        f"{result['share_of_limit']:.0%}",
+        f"{result['share_of_limit']:.0%}" if "share_of_limit" in result else "",
     ]
     return f"| {' | '.join(map(str, cells))} |"
 

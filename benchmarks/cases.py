@@ -32,7 +32,13 @@ class Case(NamedTuple):
     def settings(self) -> dict[str, Any]:
         paper = PRESETS["paper-sentiment" if self.task == "sentiment" else "paper-topic"]
         size = {"samples": self.rows, "keep": None, "length": self.length, "length_includes_prompt": False}
-        return paper | size | {"method": "plain" if self.task == "plain" else "pplm"}
+        method = "plain" if self.task == "plain" else self.runner if self.runner in ("vector", "weighted") else "pplm"
+        return paper | size | {"method": method}
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `least_work` is the work that it has to do."""
+        return self.runner not in ("fast", "vector", "weighted")
 
     def least_work(self, config: GPT2Config) -> tuple[float, float]:
         """The bytes of weights read and the floating-point operations in products, for one step of all rows."""
@@ -61,6 +67,9 @@ CASES = [
     Case("sentiment", "torch-authors", 1),
     Case("sentiment", "torch-batched", 10),
     Case("plain", "jaxctrl", 10),
+    Case("topic", "fast", 10, target=0.6),
+    Case("sentiment", "fast", 10, target=2.2),
+    Case("topic", "vector", 10),
     Case("maskmle", "jaxctrl", 20, target=10),
     Case("maskmle", "torch", 20),
     Case("adversarial", "jaxctrl", 128, target=190),

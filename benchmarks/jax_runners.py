@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.cases import Case
-from jaxctrl.files.heads import Head
+from jaxctrl.files.head_file import Head
 from jaxctrl.files.run_folder import RunFolder
 from jaxctrl.pipelines import devices
 from jaxctrl.pipelines.generation import stream
@@ -19,7 +19,7 @@ from jaxctrl.pipelines.maskgan.runs import Run
 from jaxctrl.pipelines.maskgan.settings import PRESETS
 from jaxctrl.pipelines.maskgan.stages import make_stage
 from jaxctrl.pipelines.models import load_model
-from jaxctrl.pipelines.settings import Settings
+from jaxctrl.pipelines.settings import Settings, resolve
 from jaxctrl.pipelines.targets import HeadClass, Topic
 
 
@@ -37,7 +37,11 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         spellings = (pretrained.decode([token]) for token in range(256, pretrained.model.vocab_size))
         words = (word[1:] for word in spellings if word[0] == " " and word[1:].isalpha())
         topics.append(Topic("first words", list(itertools.islice(words, cases.BAG_TOKENS))))
-    job = Job(" a" * (cases.PROMPT_TOKENS - 1), pretrained, Settings(**case.settings), topics, heads, case.rows)
+    settings = Settings(**case.settings)
+    if case.runner == "fast":
+        given = {"fast": True, "samples": case.rows, "length": case.length, "stop_at_end": False}
+        settings = resolve(given, None, [], bool(heads), depth=pretrained.model.depth)
+    job = Job(" a" * (cases.PROMPT_TOKENS - 1), pretrained, settings, topics, heads, case.rows)
     tick()
     list(stream(job, lambda progress: tick()))
 

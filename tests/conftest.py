@@ -9,6 +9,9 @@ from jaxctrl.cli.app import main
 from tests import helpers
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+os.environ.setdefault(
+    "USE_TORCH", "AUTO"
+)  # A command that runs in this process must not hide PyTorch from later tests.
 # Compiling takes most of the tests' time, and their models are too small to gain from optimised code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -40,6 +43,13 @@ def topic(tmp_path_factory):
     path = tmp_path_factory.mktemp("topics") / "letters.txt"
     path.write_text("a\nb\nc\n")
     return str(path)
+
+
+@pytest.fixture(scope="session")
+def head_file(tmp_path_factory, pretrained):
+    folder = tmp_path_factory.mktemp("head")
+    jaxctrl.train_head(helpers.save_labelled(folder / "data.tsv"), folder / "head", model=pretrained)
+    return folder / "head"
 
 
 @pytest.fixture

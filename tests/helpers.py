@@ -165,3 +165,65 @@ def assert_true_float32(module_text):
     assert products
     assert all("HIGHEST" in line for line in products)
     assert "callback" not in module_text
+
+
+LLAMA_CONFIG = {
+    "model_type": "llama",
+    "vocab_size": VOCAB,
+    "hidden_size": WIDTH,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 96,
+}
+
+
+def random_llama(**changes):
+    """The weights and config of a tiny Llama. NumPy's legacy generator never changes its numbers."""
+    config = LLAMA_CONFIG | changes
+    head_width = config.get("head_dim", WIDTH // 4)
+    queries, keys = 4 * head_width, config["num_key_value_heads"] * head_width
+    attention = {"q": (queries, WIDTH), "k": (keys, WIDTH), "v": (keys, WIDTH), "o": (WIDTH, queries)}
+    mlp = {"gate": (24, WIDTH), "up": (24, WIDTH), "down": (WIDTH, 24)}
+    biased = [*attention] * config.get("attention_bias", 0) + [*mlp] * config.get("mlp_bias", 0)
+    biased += [*"qkv"] * (config["model_type"] == "qwen2")
+    shapes = {"model.embed_tokens.weight": (VOCAB, WIDTH), "model.norm.weight": (WIDTH,)}
+    shapes |= {} if config.get("tie_word_embeddings") else {"lm_head.weight": (VOCAB, WIDTH)}
+    for layer in ("model.layers.0", "model.layers.1"):
+        shapes |= {f"{layer}.{name}_layernorm.weight": (WIDTH,) for name in ("input", "post_attention")}
+        for name, shape in (attention | mlp).items():
+            module = f"{layer}.{'mlp' if name in mlp else 'self_attn'}.{name}_proj"
+            shapes |= {f"{module}.weight": shape} | ({f"{module}.bias": shape[:1]} if name in biased else {})
+    rng = np.random.RandomState(0)
+    weights = {name: (0.3 * rng.normal(size=shape) + ("norm" in name)).astype("f") for name, shape in shapes.items()}
+    return weights, config
+
+
+def save_llama(folder):
+    weights, config = random_llama()
+    tokenizer = jaxctrl.load_model(save_model(folder)).tokenizer
+    tokenizer.chat_template = "[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}"
+    tokenizer.save_pretrained(folder)
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def labelled_rows(count=40):
+    """Two classes that use different letters."""
+    rng = np.random.default_rng(0)
+    letters = {"early": list("abcd"), "very_late": list("wxyz")}
+    return [
+        (label, " ".join(rng.choice(letters[label], rng.integers(4, 8)))) for label in letters for _ in range(count)
+    ]
+
+
+def save_labelled(path, rows=None):
+    path.write_text("".join(f"{label}\t{text}\n" for label, text in rows or labelled_rows()))
+    return path
+
+
+def save_json_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxctrl.attributes.contract import Attribute, Prediction, Text
+from jaxctrl.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.errors import require
+
+WEIGHTED_BOOST = 10.0
+"""The paper's weighted decoding multiplies a bag word's probability by one plus this."""
 
 
 class BagOfWords(Attribute):
@@ -27,13 +30,28 @@ class BagOfWords(Attribute):
         )
         return cls(jnp.asarray(np.bincount(token_ids, minlength=vocab_size).astype(np.float32)))
 
+    @property
+    def is_lexical(self) -> bool:
+        return True
+
     def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
-        return jax.nn.logsumexp(prediction.log_probs + jnp.log(self.counts)[None], axis=-1)
+        return jax.nn.logsumexp(prediction.log_probs + jnp.log(self._counts(state)), axis=-1)
+
+    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        counts = jnp.take_along_axis(self._counts(state), candidates.tokens, axis=-1)
+        return jnp.log1p(WEIGHTED_BOOST * jnp.minimum(counts, 1))
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         """The log of the smoothed share of the bag that follows the prompt. Repeating a word gains nothing."""
+        found, entries = self._found(text)
+        return jnp.log((1 + found) / (1 + entries))
+
+    def _counts(self, state: Any) -> Float[Array, "#rows vocab"]:
+        return self.counts[None]
+
+    def _found(self, text: Text) -> tuple[Float[Array, "rows"], Float[Array, ""]]:
+        """How many distinct entries each text has, and how many there are."""
         rows = jnp.arange(len(text.tokens))[:, None]
         used = jnp.zeros((len(rows), len(self.counts)), bool).at[rows, text.tokens].max(text.generated)
         in_bag = self.counts > 0
-        found = jnp.sum(used & in_bag[None], axis=-1, dtype=jnp.float32)
-        return jnp.log((1 + found) / (1 + in_bag.sum(dtype=jnp.float32)))
+        return jnp.sum(used & in_bag[None], axis=-1, dtype=jnp.float32), in_bag.sum(dtype=jnp.float32)

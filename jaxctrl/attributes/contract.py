@@ -38,6 +38,13 @@ class Prediction(NamedTuple):
     look_ahead: Callable[[], Float[Array, "rows horizon width"]]
 
 
+class Candidates(NamedTuple):
+    """The likeliest next tokens. `hidden` runs each through the model, and costs nothing unless it is called."""
+
+    tokens: Int[Array, "rows candidates"]
+    hidden: Callable[[], Float[Array, "candidates rows width"]]
+
+
 class Attribute(struct.PyTreeNode):
     """Something that a text can have more or less of.
 
@@ -45,6 +52,11 @@ class Attribute(struct.PyTreeNode):
     any pytree whose leaves have the rows as their first axis. Without a state, leave out `init` and
     `advance`. Rows must not affect each other.
     """
+
+    @property
+    def is_lexical(self) -> bool:
+        """Whether it looks at `log_probs` alone, and need not show in every token, as a topic need not."""
+        return False
 
     def init(self, text: Text) -> Any:
         """Returns the state for prompts less their last token, which comes through `advance`."""
@@ -61,3 +73,13 @@ class Attribute(struct.PyTreeNode):
     def score(self, text: Text) -> Float[Array, "rows"]:
         """Rates finished texts, higher for more of the attribute. Needed only for ranking."""
         raise NotImplementedError
+
+    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        """The log of the factor by which weighted decoding multiplies each candidate. Needed only for that."""
+        raise NotImplementedError
+
+    def amend(
+        self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[Any, Float[Array, "rows vocab"]]:
+        """Has the last word on the steered distribution, for example to finish a phrase."""
+        return state, log_probs

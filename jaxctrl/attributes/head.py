@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxctrl.attributes.contract import Attribute, Prediction, Text
+from jaxctrl.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.numerics import einsum, per_row
 
 
@@ -37,6 +37,12 @@ class LinearHead(Attribute):
         # As in the authors' code, the gradient flows through the look-ahead alone.
         total = state.earlier + jax.lax.stop_gradient(prediction.hidden) + future.sum(axis=1)
         return self._classify(total / (state.length[:, None] + future.shape[1]))
+
+    def token_weights(self, state: _RunningSum, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        def with_token(hidden: Float[Array, "rows width"]) -> Float[Array, "rows"]:
+            return self._classify((state.earlier + state.latest + hidden) / (state.length[:, None] + 1))
+
+        return jax.vmap(with_token, out_axes=1)(candidates.hidden())
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         return self._classify(jnp.mean(text.hidden, axis=1, where=text.present[..., None]))

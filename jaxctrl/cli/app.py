@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from jaxctrl.cli import generate, maskgan, run_pplm, runtime, terminal
+from jaxctrl.cli import evaluate, generate, head, maskgan, run_pplm, runtime, terminal, tune
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
 
@@ -19,10 +19,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("generate")(generate.command)
+app.command("tune")(tune.command)
+app.command("evaluate")(evaluate.command)
 app.command("run-pplm")(run_pplm.command)
+app.add_typer(head.app, name="head")
+app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")
 
 _HOSTS = "Several hosts"
+_INTERRUPTED = 130
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,12 +55,15 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("USE_TORCH", "0")  # Where PyTorch is installed, transformers 4 takes seconds to import it.
     logger = logging.getLogger("jaxctrl")
     logger.handlers, logger.propagate = [terminal.LogHandler()], False
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="jaxctrl")
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            terminal.show_error("Interrupted. What was saved is intact, and the same command goes on from there.")
+        raise
     except JaxctrlError as error:
         terminal.show_error(str(error))
     except OSError as error:

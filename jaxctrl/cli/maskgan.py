@@ -10,9 +10,10 @@ from rich.text import Text
 from typer import Argument, Option
 
 import jaxctrl
-from jaxctrl.cli import runtime, terminal
+from jaxctrl.cli import options, runtime, terminal
+from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
-from jaxctrl.files.text import read_lines
+from jaxctrl.files.text import harmless, read_lines
 from jaxctrl.pipelines.maskgan.settings import DEFAULT_STAGES, PRESETS, STAGES
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
@@ -26,7 +27,6 @@ Seed = Annotated[int, Option(help="Decides every draw.")]
 Temperature = Annotated[float, Option(help="Divides the logits.")]
 Label = Annotated[str | None, Option(help="The class to write in.", show_default="each in turn")]
 AllowMarkers = Annotated[bool, Option("--allow-markers", help="Let <unk> and <eos> be written.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -60,7 +60,7 @@ def train(
     for stage, measures in best.items():
         print(
             f"Best of {stage}:",
-            ", ".join(f"{name.replace('_', ' ')} {_number(value)}" for name, value in measures.items()),
+            ", ".join(f"{name.replace('_', ' ')} {cell(value)}" for name, value in measures.items()),
         )
 
 
@@ -71,6 +71,9 @@ def fill(
         str | None, Argument(metavar="TEMPLATE", help="A text with ___ for each token to fill.")
     ] = None,
     templates: Annotated[Path | None, Option(metavar="FILE", help="Templates, one a line.")] = None,
+    topics: options.Topics = None,
+    words: options.Words = None,
+    strength: Annotated[float, Option(help="Multiplies the steering towards the topics.")] = 1.0,
     samples: Samples = 1,
     seed: Seed = 0,
     temperature: Temperature = 1.0,
@@ -91,6 +94,9 @@ def fill(
     _show(
         model.fill(
             texts,
+            topics=topics or (),
+            words=words or (),
+            strength=strength,
             samples=samples,
             seed=seed,
             temperature=temperature,
@@ -144,11 +150,7 @@ def evaluate(
     """Measure quality and diversity."""
     runtime.start()
     report = jaxctrl.load_maskgan(folder, stage).evaluate(test, samples=samples, seed=seed, temperature=temperature)
-    print(json.dumps(report) if as_json else "\n".join(f"{name:22}{_number(value)}" for name, value in report.items()))
-
-
-def _number(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    print(json.dumps(report) if as_json else "\n".join(f"{name:22}{cell(value)}" for name, value in report.items()))
 
 
 def _show(results: Sequence[Any], as_json: bool) -> None:
@@ -156,5 +158,5 @@ def _show(results: Sequence[Any], as_json: bool) -> None:
         if as_json:
             print(json.dumps(result._asdict()))
         else:
-            label = "" if result.label is None else f"{terminal.harmless(result.label)}: "
-            terminal.show(Text.assemble((label, "cyan"), terminal.harmless(result.text)))
+            label = "" if result.label is None else f"{harmless(result.label)}: "
+            terminal.show(Text.assemble((label, "cyan"), harmless(result.text)))

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 
-def start(cpu_only: bool = False) -> None:
+def start(cpu_only: bool = False, with_torch: bool = False) -> None:
+    if not with_torch:  # Where PyTorch is installed, transformers 4 takes seconds to import it.
+        os.environ.setdefault("USE_TORCH", "0")
     import jax
 
     from jaxctrl.pipelines.process import configure_process
@@ -21,7 +23,7 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
 
     from jaxctrl.errors import JaxctrlError, require
 
-    start()
+    start(with_torch=True)
     manual = (coordinator, processes, process_id)
     require(
         manual == (None, None, None) or (coordinator and process_id in range(processes or 0)),

@@ -2,30 +2,29 @@
 
 import contextlib
 import logging
-import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
+import typer
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from jaxctrl.files.text import harmless
+from jaxctrl.files.word_lists import entry_pattern
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
 _PREVIEW_CHARACTERS = 600
 _SECONDS_BETWEEN_LINES = 30
 
 
-def harmless(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
 def highlighted(prompt: str, continuation: str, words: Iterable[str], style: str = "bold green") -> Text:
     tail = Text(harmless(continuation))
-    if pattern := "|".join(map(re.escape, sorted(set(words), key=len, reverse=True))):
-        tail.highlight_regex(rf"(?<!\w)(?:{pattern})(?!\w)", style)
+    tail.highlight_regex(entry_pattern(words), style)
     return Text.assemble((harmless(prompt), "dim"), tail)
 
 
@@ -33,6 +32,18 @@ def show(text: Text | str, force_colour: bool = False) -> None:
     console = Console(force_terminal=force_colour or None)
     console.print(Text(harmless(text)) if isinstance(text, str) else text, soft_wrap=True)
     sys.stdout.flush()
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Prints rows under their keys, in aligned columns that no width of terminal cuts."""
+    lines = [list(rows[0]), *([harmless(cell(value)) for value in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def cell(value: Any) -> str:
+    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def show_error(message: str) -> None:
@@ -76,3 +87,10 @@ def progress() -> Iterator[Callable[[str, float, float, str], None]]:
 
     with live if console.is_terminal else contextlib.nullcontext():
         yield report
+
+
+@contextlib.contextmanager
+def counter(label: str) -> Iterator[Callable[[float, float], None]]:
+    """Like `progress`, for work of one kind that has no preview."""
+    with progress() as report:
+        yield lambda done, total: report(label, done, total, "")

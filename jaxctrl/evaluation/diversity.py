@@ -24,6 +24,13 @@ def mean_dist(text: str) -> float:
     return sum(len(set(each)) / len(each) if each else 1.0 for each in grams) / len(grams)
 
 
+def distinct_shares(texts: Texts, n: int) -> list[float]:
+    """Each text's part of the number of distinct n-grams in all. One that occurs k times counts 1/k each time."""
+    grams = [ngrams(text, n) for text in texts]
+    counts = Counter(gram for own in grams for gram in own)
+    return [sum(1 / counts[gram] for gram in own) for own in grams]
+
+
 def unique_share(texts: Texts, n: int) -> float | None:
     """The share of all the texts' n-grams that are distinct, or None if there are none."""
     grams = [gram for text in texts for gram in ngrams(text, n)]

@@ -1,54 +1,42 @@
-"""Linear heads in the format of the PPLM authors."""
+"""Finding and reading heads: those that ship with jaxctrl, the user's, and those of the PPLM authors."""
 
 import dataclasses
 import hashlib
-import json
 import re
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxctrl.attributes.head import LinearHead
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import require
 from jaxctrl.files import paper
-from jaxctrl.files.text import read_bytes, read_text
+from jaxctrl.files.head_file import Head, is_safetensors, parse_head
+from jaxctrl.files.text import read_bytes, read_json
 from jaxctrl.files.torch_file import read_state_dict
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Head:
-    """A stored classifier. `model` and `default_class` are None where its files do not say."""
-
-    source: str
-    weight: np.ndarray
-    bias: np.ndarray
-    classes: tuple[str, ...]
-    model: str | None = None
-    default_class: int | None = None
-
-    def class_index(self, label: str | int) -> int | None:
-        """Finds a class by name, or else by number."""
-        for labels in (self.classes, [str(index) for index in range(len(self.classes))]):
-            if str(label) in labels:
-                return labels.index(str(label))
-        return None
-
-    def attribute(self, label: str | int) -> LinearHead:
-        """The attribute that steers towards a class, given by name or number."""
-        index = self.class_index(label)
-        if index is None:
-            raise JaxctrlError(f"{self.source} has no class {label!r}. Choose from: {', '.join(self.classes)}.")
-        return LinearHead(jnp.asarray(self.weight), jnp.asarray(self.bias), jnp.asarray(np.int32(index)))
+_FOLDER = Path(__file__).parent / "trained_heads"
 
 
-def load_head(source: str | Path, meta: str | Path | None = None) -> Head:
-    """Reads a `.pt` file, or fetches one of the paper's heads, such as `paper-sentiment`.
+def head_names() -> list[str]:
+    """The heads that ship with jaxctrl."""
+    return sorted({path.name.partition(".")[0] for path in _FOLDER.glob("*.safetensors")})
 
-    Class names come from the JSON file `meta`, by default the one that the authors' trainer writes beside
-    the weights. Without one, the classes are numbered.
+
+def load_head(source: str | Path, meta: str | Path | None = None, *, width: int | None = None) -> Head:
+    """Reads a head by name, such as `sentiment` or `paper-sentiment`, or from a file.
+
+    Args:
+        source: The name, a file from `jaxctrl head train`, or a `.pt` file of the PPLM authors.
+        meta: The JSON file that names a `.pt` file's classes: by default the one that the authors' trainer
+            writes beside it. Without one, the classes are numbered.
+        width: Chooses among the versions of a head that ships with jaxctrl. The default is that for `gpt2`.
     """
+    if source in head_names():
+        versions = [parse_head(str(source), read_bytes(path)) for path in _FOLDER.glob(f"{source}.*.safetensors")]
+        return min(versions, key=lambda head: (head.weight.shape[1] != width, head.weight.shape[1]))
     path = _locate(str(source))
+    data = read_bytes(path)
+    if is_safetensors(data):
+        return parse_head(str(source), data)
     tensors = read_state_dict(path)
     require(
         set(tensors) == {"mlp.weight", "mlp.bias"}
@@ -62,7 +50,7 @@ def load_head(source: str | Path, meta: str | Path | None = None) -> Head:
     beside = path.with_name(re.sub(r"_epoch_\d+$", "", path.stem) + "_meta.json")
     if meta is not None or beside.exists():
         return _described(head, Path(meta or beside))
-    digest = hashlib.sha256(read_bytes(path)).hexdigest()
+    digest = hashlib.sha256(data).hexdigest()
     for published in paper.HEADS.values():
         if published.download.digest == digest:
             return dataclasses.replace(head, classes=published.classes, model=paper.MODEL)
@@ -73,20 +61,20 @@ def _locate(source: str) -> Path:
     published = {paper.PREFIX + name: head.download for name, head in paper.HEADS.items()}
     if source in published:
         return published[source].fetch()
-    require(Path(source).exists(), f"{source!r} is neither a head nor a file. Heads: {', '.join(published)}.")
+    names = ", ".join([*head_names(), *published])
+    require(Path(source).exists(), f"{source!r} is neither a head nor a file. Heads: {names}.")
     return Path(source)
 
 
 def _described(head: Head, path: Path) -> Head:
-    text = read_text(path)
+    meta = read_json(path)
     try:
-        meta = json.loads(text)
         names = {index: name for name, index in meta["class_vocab"].items()}
         model, default = meta.get("pretrained_model"), meta.get("default_class")
         fits = (meta["class_size"], meta["embed_size"]) == head.weight.shape
         fits &= all(index in range(len(head.classes)) for index in (*names, default or 0))
         fits &= isinstance(model, str | None)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         fits = False
     require(
         fits,

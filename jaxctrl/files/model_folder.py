@@ -1,8 +1,7 @@
 """Models as transformers saves them, in a folder or on the Hugging Face hub."""
 
-import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,27 @@ from flax import serialization
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.files.text import read_bytes, read_text
+from jaxctrl.files.text import read_bytes, read_json
 from jaxctrl.files.torch_file import read_state_dict
 
 logger = logging.getLogger(__name__)
 
 _WEIGHTS = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
 _INDEX = ".index.json"
-_VOCABULARIES = ("tokenizer.json", "vocab.json")
-_SMALL_FILES = ["config.json", *_VOCABULARIES, "merges.txt", "tokenizer_config.json", "*_tokens*.json"]
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_SMALL_FILES = [
+    "config.json",
+    *_VOCABULARIES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "*_tokens*.json",
+    "*.jinja",
+    "sp*.model",
+]
 
 
-def locate(name: str) -> Path:
-    """The folder of a model, downloaded if need be. A cached model needs no network."""
+def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict) -> Path:
+    """The folder of a model, downloaded if need be once its config has passed. A cached model needs no network."""
     if Path(name).is_dir():
         return Path(name)
     unknown = f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2"
@@ -35,18 +42,19 @@ def locate(name: str) -> Path:
     if isinstance(cached, str) and _is_complete(Path(cached).parent):
         return Path(cached).parent
     try:
-        return _download(name)
+        return _download(name, check_config)
     except JaxctrlError:
         raise
     except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
         raise JaxctrlError(f"{unknown}, and check the network ({type(error).__name__}).") from None
 
 
-def _download(name: str) -> Path:
+def _download(name: str, check_config: Callable[[dict[str, Any]], Any]) -> Path:
     weights = _choose_weights(huggingface_hub.list_repo_files(name), name)
     logger.info("Downloading %s", name)
     # The weights come last, so that a folder which has them has everything.
     folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
+    check_config(read_config(folder))
     for path in _shards(folder / weights):
         huggingface_hub.hf_hub_download(name, path.name, revision=folder.name)
     return folder
@@ -82,26 +90,29 @@ def _shards(weights: Path) -> list[Path]:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError):
-        raise JaxctrlError(f"{path} is not a JSON object. Save or fetch the model again.") from None
+    value = read_json(path)
+    require(isinstance(value, dict), f"{path} is not a JSON object. Save or fetch the model again.")
+    return value
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     return _read_json(folder / "config.json")
 
 
-def read_tokenizer(folder: Path) -> Any:
-    from transformers import GPT2TokenizerFast
+def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:
+    # AutoTokenizer would take seconds to import.
+    from transformers import GPT2TokenizerFast, PreTrainedTokenizerFast
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
     try:
-        return GPT2TokenizerFast.from_pretrained(folder)
+        return (GPT2TokenizerFast if is_gpt2 else PreTrainedTokenizerFast).from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises plain Exception.
         raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
+
+
+def weight_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in _weight_files(folder) if path.exists())
 
 
 def read_weights(folder: Path) -> Mapping[str, Any]:
@@ -112,7 +123,7 @@ def read_weights(folder: Path) -> Mapping[str, Any]:
     if len(paths) > 1 and paths[0].suffix == ".msgpack":
         raise JaxctrlError(f"{folder} has sharded Flax weights. Save them as one file, or as safetensors.")
     if paths[0].suffix == ".msgpack":
-        data = read_bytes(paths[0])
+        data = read_bytes(paths[0], limit=None)
         try:
             return dict(serialization.msgpack_restore(data))
         except (ValueError, TypeError):

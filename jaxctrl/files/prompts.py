@@ -1,38 +1,42 @@
-"""Files of prompts: one a line, or JSON Lines."""
+"""Files of prompts: one a line, JSON Lines, or a table."""
 
-import json
+import re
 from pathlib import Path
 from typing import Any
 
 from jaxctrl.errors import require
-from jaxctrl.files.text import read_lines
+from jaxctrl.files.tables import is_json, parse_records
+from jaxctrl.files.text import numbered_lines, read_text, without_heading
+
+_TABLE_HEADER = re.compile(r'(?:[\w "]*[\t;,])* *"?prompt"? *(?:[\t;,][\w "]*)*', re.IGNORECASE)
+_MOST_HEADER_LENGTH, _MOST_TITLE_LINES = 200, 3
 
 
 def read_prompts(path: str | Path) -> list[dict[str, Any]]:
     """Returns a record with a `prompt` for each line that is not blank.
 
-    A file is JSON Lines if its name says so or its first line is a JSON object. Those prompts are taken
-    verbatim, and keep their other fields. A plain line loses the spaces around it.
+    Prompts in JSON Lines are taken verbatim. They, and those in a table with a `prompt` column, keep their
+    other fields. A plain line loses the spaces around it.
     """
     path = Path(path)
-    lines = read_lines(path)
-    require(lines, f"{path} has no prompts. Write one on each line.")
-    if path.suffix.lower() not in (".jsonl", ".ndjson", ".json") and _json_object(lines[0][1]) is None:
-        return [{"prompt": line.strip()} for _, line in lines]
-    records = []
-    for number, line in lines:
-        record = _json_object(line) or {}
+    text = read_text(path)
+    if not is_json(path, text):
+        lines = numbered_lines(path, text)
+        top = [line for _, line in lines[:_MOST_TITLE_LINES] if len(line) < _MOST_HEADER_LENGTH]
+        if not any(_TABLE_HEADER.fullmatch(line) and re.search("[\t;,]", line) for line in top):
+            prompts = [{"prompt": line.strip()} for _, line in without_heading(path, lines, ("prompt", "prompts"))]
+            require(prompts, f"{path} has no prompts. Write one on each line.")
+            return prompts
+    records = parse_records(path, text, "prompt")
+    require(records, f"{path} has no prompts. Write one on each line.")
+    for line, fields in records:
         require(
-            isinstance(record.get("prompt"), str),
-            f'{path}, line {number}: expected a JSON object with a text prompt, like {{"prompt": "The lake"}}.',
+            isinstance(fields.get("prompt"), str),
+            f'{path}, line {line}: expected a JSON object with a text prompt, like {{"prompt": "The lake"}}.',
         )
-        records.append(record)
-    return records
+    return [record.fields for record in records]
 
 
-def _json_object(line: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+def ordinary_sentences() -> list[str]:
+    """Model-written sentences on no topic, and with no sentiment."""
+    return read_text(Path(__file__).with_name("ordinary_text.txt")).splitlines()

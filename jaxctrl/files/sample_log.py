@@ -1,5 +1,6 @@
 """A JSON Lines file of samples that a killed run can pick up again."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,17 @@ class Written(NamedTuple):
 def line_of(record: dict[str, Any]) -> str:
     """One line of ASCII, so that generated text cannot reach a terminal as escape codes."""
     return json.dumps(record) + "\n"
+
+
+def append(file: io.FileIO, record: dict[str, Any]) -> None:
+    """Takes the line back if it cannot be written whole."""
+    size, rest = file.tell(), line_of(record).encode()
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except BaseException:
+        file.truncate(size)
+        raise
 
 
 def repair(path: Path, job: str) -> Written:

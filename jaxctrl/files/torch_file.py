@@ -69,7 +69,7 @@ class _Tensor:
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
     """Reads what `torch.save(module.state_dict(), path)` wrote, running nothing in the file."""
-    data = read_bytes(path)
+    data = read_bytes(path, limit=None)
     try:
         tensors, storage = _open_zip(data) if data.startswith(b"PK") else _open_legacy(data)
         storages = {key: storage(key) for key in {tensor.key for tensor in tensors.values()}}

@@ -1,11 +1,17 @@
 """Word lists: those that ship with jaxctrl, the paper's, and the user's."""
 
+import logging
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxctrl.errors import require
 from jaxctrl.files import paper
-from jaxctrl.files.text import read_lines
+from jaxctrl.files.text import read_lines, without_heading
 
+logger = logging.getLogger(__name__)
+
+MOST_ENTRIES = 10_000
 _FOLDER = Path(__file__).parent / "topics"
 
 
@@ -15,12 +21,27 @@ def topic_names() -> list[str]:
 
 
 def read_word_list(source: str) -> list[str]:
-    """Reads a named list or a file: one entry a line, or all on one line with commas."""
+    """Reads a named list or a file, whose entries are on lines of their own or have commas between them."""
     path = _locate(source)
-    lines = [line for _, line in read_lines(path)]
-    entries = [entry.strip() for entry in (lines[0].split(",") if len(lines) == 1 else lines) if entry.strip()]
+    lines = without_heading(path, read_lines(path), ("word", "words", "term", "terms", "keyword", "keywords"))
+    kept = [line for _, line in lines if not re.match(r"\s*# ", line) and not line.rstrip().endswith(":")]
+    if len(kept) < len(lines):
+        logger.info("%s: %d line(s) are comments or titles, and are skipped.", path, len(lines) - len(kept))
+    entries = [entry for line in kept for entry in split_words(line)]
     require(entries, f"{path} has no words. Write one on each line.")
+    require(len(entries) <= MOST_ENTRIES, f"{path} is over the limit of {MOST_ENTRIES:,} entries. Use a part of it.")
     return entries
+
+
+def split_words(line: str) -> list[str]:
+    entries = (" ".join(entry.split()) for entry in re.split(r"[,;\t]", line))
+    return [re.sub(r'^"(.+)"$', r"\1", entry) for entry in entries if entry.strip('"')]
+
+
+def entry_pattern(entries: Iterable[str]) -> re.Pattern[str]:
+    """Finds the entries as whole words, in their exact case."""
+    choices = "|".join(map(re.escape, sorted(set(entries), key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<!\w)(?:{choices})(?!\w)")
 
 
 def _locate(source: str) -> Path:

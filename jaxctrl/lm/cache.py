@@ -81,6 +81,10 @@ class Cache(struct.PyTreeNode):
         layers = jax.tree.map(lambda array, new: array.at[index].set(new, mode="drop"), self.layers, entry)
         return self.replace(layers=layers, length=self.length + 1)
 
+    def split(self, layer: int) -> tuple[Self, Self]:
+        """The caches of the layers below this one, and of the rest."""
+        return self.replace(layers=self.layers[:layer]), self.replace(layers=self.layers[layer:])
+
     def with_delta(self, delta: Layers, start: Int[Array, "rows"]) -> Self:
         return self.replace(delta=delta, delta_start=start)
 

@@ -1,54 +1,36 @@
-"""GPT-2, written for one-token steps that are differentiated with respect to the cache."""
+"""GPT-2, and the original GPT that the PPLM paper measures perplexity with."""
 
 import functools
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from jaxctrl.lm.cache import Cache, KeyValue, Layers, LayerView
-from jaxctrl.lm.contract import LanguageModel, Offset
-from jaxctrl.lm.gpt2_weights import ACTIVATIONS, GPT2Config, GPT2Weights
-from jaxctrl.lm.linear import Linear, to_columns, to_rows
-from jaxctrl.numerics import einsum
-
-_LOADING_THREADS = 2
-
-
-class _Norm(NamedTuple):
-    scale: Float[Array, "width"]
-    bias: Float[Array, "width"]
-
-    def apply(self, stream: Float[Array, "width columns"], epsilon: float) -> Float[Array, "width columns"]:
-        centred = stream - stream.mean(axis=0, keepdims=True)
-        normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=0, keepdims=True) + epsilon)
-        return normed * self.scale[:, None] + self.bias[:, None]
+from jaxctrl.lm.cache import KeyValue, LayerView
+from jaxctrl.lm.gpt2_weights import GPT2Config, GPT2Weights
+from jaxctrl.lm.linear import Linear
+from jaxctrl.lm.transformer import (
+    ACTIVATIONS,
+    Block,
+    Columns,
+    Norm,
+    Positions,
+    Transformer,
+    attend,
+    load_blocks,
+    split_heads,
+)
 
 
-class _Block(NamedTuple):
-    attention_norm: _Norm
-    attention_in: Linear
-    attention_out: Linear
-    mlp_norm: _Norm
-    mlp_in: Linear
-    mlp_out: Linear
-
-
-class GPT2(LanguageModel):
+class GPT2(Transformer):
     """The tuned GPT-2. Make one with `GPT2.from_params`, or with `jaxctrl.load_model`."""
 
-    config: GPT2Config = struct.field(pytree_node=False)
-    token_embedding: Linear
     position_embedding: Float[Array, "context width"]
-    blocks: tuple[_Block, ...]
-    final_norm: _Norm
-    unembedding: Linear | None
+    final_norm: Norm | None
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], config: Any, *, dtype: DTypeLike = jnp.float32) -> Self:
@@ -65,14 +47,14 @@ class GPT2(LanguageModel):
         def float32(array: np.ndarray) -> Any:
             return array.astype(np.float32)
 
-        def norm(name: str) -> _Norm:
-            return _Norm(*map(float32, weights.norm(name)))
+        def norm(name: str) -> Norm:
+            return Norm(*map(float32, weights.norm(name)))
 
-        def block(layer: int) -> _Block:
+        def block(layer: int) -> Block:
             def linear(name: str) -> Linear:
                 return Linear.create(*weights.linear(layer, name), dtype)
 
-            return _Block(
+            return Block(
                 attention_norm=norm(f"h.{layer}.ln_1"),
                 attention_in=linear("attn.c_attn"),
                 attention_out=linear("attn.c_proj"),
@@ -82,91 +64,49 @@ class GPT2(LanguageModel):
             )
 
         unembedding = weights.unembedding()
-        with ThreadPoolExecutor(_LOADING_THREADS) as pool:
-            blocks = pool.map(block, range(config.n_layer))
-            model = cls(
-                config=config,
-                token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), dtype=dtype),
-                position_embedding=float32(weights.embedding("wpe", config.n_positions)),
-                blocks=tuple(blocks),
-                final_norm=norm("ln_f"),
-                unembedding=None if unembedding is None else Linear.create(unembedding, dtype=dtype),
-            )
+        model = cls(
+            config=config,
+            token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), dtype=dtype),
+            position_embedding=float32(weights.embedding("wpe", config.n_positions)),
+            blocks=load_blocks(block, config.n_layer),
+            final_norm=None if config.norms_last else norm("ln_f"),
+            unembedding=None if unembedding is None else Linear.create(unembedding, dtype=dtype),
+        )
         return jax.device_put(model, may_alias=True)
-
-    @property
-    def width(self) -> int:
-        return self.config.n_embd
-
-    @property
-    def vocab_size(self) -> int:
-        return self.config.vocab_size
 
     @property
     def context(self) -> int:
         return self.config.n_positions
 
-    def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
-        return jnp.take(self.token_embedding.weight, tokens, axis=0).astype(jnp.float32)
+    def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
+        return embeddings + jnp.take(self.position_embedding, positions, axis=0, mode="fill")
 
-    def expected_embedding(self, probs: Float[Array, "rows vocab"]) -> Float[Array, "rows width"]:
-        return to_rows(self.token_embedding.backwards(to_columns(probs)), probs.shape[:-1])
+    def _run_block(
+        self, layer: int, stream: Columns, view: LayerView | None, positions: Positions
+    ) -> tuple[Columns, KeyValue]:
+        config = self.config
+        scale = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
+        scale /= layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
+        return _run_block(self.blocks[layer], stream, view, config, positions.shape, scale)
 
-    def logits(self, hidden: Float[Array, "*rows width"]) -> Float[Array, "*rows vocab"]:
-        return to_rows((self.unembedding or self.token_embedding)(to_columns(hidden)), hidden.shape[:-1])
-
-    def prefill(
-        self, tokens: Int[Array, "rows positions"], offset: Offset | None = None
-    ) -> tuple[Float[Array, "rows positions width"], Layers]:
-        stream = self.embed(tokens) + self.position_embedding[None, : tokens.shape[1]]
-        return self._run_blocks(stream, [None] * len(self.blocks), offset)
-
-    def step(
-        self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None
-    ) -> tuple[Float[Array, "rows width"], Layers]:
-        stream = embedding + jnp.take(self.position_embedding, cache.length, axis=0, mode="fill")
-        hidden, entry = self._run_blocks(stream[:, None], [*cache.views()], offset)
-        return hidden[:, 0], entry
-
-    def _run_blocks(
-        self, inputs: Float[Array, "rows positions width"], views: list[LayerView | None], offset: Offset | None
-    ) -> tuple[Float[Array, "rows positions width"], Layers]:
-        # A scan over stacked layers would copy each weight before using it, which doubles the time.
-        config, shape = self.config, inputs.shape[:2]
-        stream, entries = to_columns(inputs), []
-        for layer, (block, view) in enumerate(zip(self.blocks, views, strict=True)):
-            if offset is not None:
-                stream += to_columns(jnp.broadcast_to(offset[layer][:, None], inputs.shape))
-            scale = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
-            scale /= layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
-            stream, entry = _run_block(block, stream, view, config, shape, scale)
-            entries.append(entry)
-        return to_rows(self.final_norm.apply(stream, config.layer_norm_epsilon), shape), tuple(entries)
+    def _leave(self, stream: Columns) -> Columns:
+        return stream if self.final_norm is None else self.final_norm.apply(stream, self.config.layer_norm_epsilon)
 
 
 # The inner jit lets JAX trace and differentiate one block instead of all of them.
 @functools.partial(jax.jit, static_argnames=("config", "shape", "scale"))
 def _run_block(
-    block: _Block,
-    stream: Float[Array, "width columns"],
-    view: LayerView | None,
-    config: GPT2Config,
-    shape: tuple[int, ...],
-    scale: float,
-) -> tuple[Float[Array, "width columns"], KeyValue]:
-    projected = block.attention_in(block.attention_norm.apply(stream, config.layer_norm_epsilon))
-    query, key, value = (
-        part.reshape(*shape, config.n_head, -1).swapaxes(1, 2)
-        for part in jnp.split(to_rows(projected, shape), 3, axis=-1)
-    )
+    block: Block, stream: Columns, view: LayerView | None, config: GPT2Config, shape: tuple[int, ...], scale: float
+) -> tuple[Columns, KeyValue]:
+    def before(norm: Norm, stream: Columns) -> Columns:
+        return stream if config.norms_last else norm.apply(stream, config.layer_norm_epsilon)
+
+    def after(norm: Norm, stream: Columns) -> Columns:
+        return norm.apply(stream, config.layer_norm_epsilon) if config.norms_last else stream
+
+    projected = block.attention_in(before(block.attention_norm, stream))
+    query, key, value = jnp.split(split_heads(projected, shape, 3 * config.n_head), 3, axis=1)
     entry = KeyValue(key, value)
-    mixed = _attend_causally(query * scale, entry) if view is None else view.attend(query * scale, entry)
-    stream += block.attention_out(to_columns(mixed.swapaxes(1, 2).reshape(*shape, -1)))
-    inner = block.mlp_in(block.mlp_norm.apply(stream, config.layer_norm_epsilon))
-    return stream + block.mlp_out(ACTIVATIONS[config.activation_function](inner)), entry
-
-
-def _attend_causally(query: Float[Array, "rows heads positions head_width"], text: KeyValue) -> Array:
-    scores = einsum("bhqd,bhtd->bhqt", query, text.key)
-    earlier = jnp.tri(scores.shape[-1], dtype=bool)[None, None]
-    return einsum("bhqt,bhtd->bhqd", jax.nn.softmax(jnp.where(earlier, scores, -jnp.inf)), text.value)
+    stream = after(block.attention_norm, stream + block.attention_out(attend(query * scale, entry, view)))
+    inner = ACTIVATIONS[config.activation_function](block.mlp_in(before(block.mlp_norm, stream)))
+    return after(block.mlp_norm, stream + block.mlp_out(inner)), entry

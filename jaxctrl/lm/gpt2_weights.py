@@ -1,29 +1,24 @@
 """GPT-2's configuration and weights, read from any of the layouts that transformers has used."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import numpy as np
 from flax import traverse_util
 
 from jaxctrl.errors import require
+from jaxctrl.lm.checked_weights import CheckedWeights, check_activation, config_fields, known_fields
 
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "gelu_new": jax.nn.gelu,
-    "gelu_pytorch_tanh": jax.nn.gelu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-}
+GPT_TYPES = ("gpt2", "openai-gpt")
+_ORIGINAL_NAMES = {"wte": "tokens_embed", "wpe": "positions_embed"}
 
 
 @dataclasses.dataclass(frozen=True)
 class GPT2Config:
     """The fields of transformers' `GPT2Config` that shape the computation, with its names and defaults."""
 
+    model_type: str = "gpt2"
     vocab_size: int = 50257
     n_positions: int = 1024
     n_embd: int = 768
@@ -41,16 +36,19 @@ class GPT2Config:
         """Reads a transformers config, or the dictionary in a `config.json`."""
         if isinstance(config, cls):
             return config
-        fields = config if isinstance(config, Mapping) else config.to_dict()
-        kind = fields.get("model_type", "gpt2")
-        require(kind == "gpt2", f"This is a {kind!r} model. Choose a GPT-2 or a fine-tune of one.")
+        fields = config_fields(config)
+        self = cls(**known_fields(cls, fields))
+        require(self.model_type in GPT_TYPES, f"This is a {self.model_type!r} model, not a GPT-2.")
         require(not fields.get("add_cross_attention"), "Cross-attention is not supported: use a plain GPT-2.")
-        self = cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.name in fields})
-        require(
-            self.activation_function in ACTIVATIONS,
-            f"The activation {self.activation_function!r} is not supported. Known: {', '.join(ACTIVATIONS)}.",
-        )
+        if self.norms_last and fields.get("afn", "gelu") != "gelu":
+            self = dataclasses.replace(self, activation_function=fields["afn"])
+        check_activation(self.activation_function)
         return self
+
+    @property
+    def norms_last(self) -> bool:
+        """The original GPT normalises after each residual sum, and has no final norm."""
+        return self.model_type == "openai-gpt"
 
 
 class GPT2Weights:
@@ -58,11 +56,12 @@ class GPT2Weights:
 
     def __init__(self, params: Mapping[str, Any], config: GPT2Config) -> None:
         self._is_flax = not any("." in name for name in params)
-        self._tensors = traverse_util.flatten_dict(dict(params), sep=".") if self._is_flax else params
-        self._names = {name.removeprefix("transformer."): name for name in self._tensors}
+        flat = traverse_util.flatten_dict(dict(params), sep=".") if self._is_flax else params
+        self._weights = CheckedWeights(flat, "transformer.")
         self.config = config
 
     def embedding(self, name: str, entries: int) -> np.ndarray:
+        name = _ORIGINAL_NAMES[name] if self.config.norms_last else name
         return self._read(name, "embedding", (entries, self.config.n_embd))
 
     def unembedding(self) -> np.ndarray | None:
@@ -91,9 +90,4 @@ class GPT2Weights:
 
     def _read(self, module: str, flax_name: str, shape: tuple[int, ...], transposed: bool = False) -> np.ndarray:
         name = f"{module}.{flax_name if self._is_flax or flax_name == 'bias' else 'weight'}"
-        remedy = "The weights and the config must come from the same GPT-2."
-        require(name in self._names, f"The weights lack {name}. {remedy}")
-        tensor = np.asarray(self._tensors[self._names[name]])
-        tensor = tensor.T if transposed else tensor
-        require(tensor.shape == shape, f"{name} has shape {tensor.shape}, but the config gives {shape}. {remedy}")
-        return tensor
+        return self._weights.read(name, shape, transposed)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.lm.cache import Cache, KeyValue, Layers
-from jaxctrl.lm.contract import LanguageModel, Offset
+from jaxctrl.lm.contract import LanguageModel, Offset, Prefill
 from jaxctrl.lm.gpt2_weights import GPT2Config, GPT2Weights
 from jaxctrl.numerics import einsum, precision_scope
 
@@ -42,8 +42,8 @@ class TransformersGPT2(LanguageModel):
         flax_gpt2_module()
         config = GPT2Config.of(config)
         require(
-            config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx,
-            "transformers' Flax GPT-2 ignores this model's attention scaling. Use the default backend.",
+            config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx and not config.norms_last,
+            "transformers' Flax GPT-2 lacks this model's attention scaling or norms. Use the default backend.",
         )
         weights = GPT2Weights(params, config)
 
@@ -77,6 +77,10 @@ class TransformersGPT2(LanguageModel):
         return self.config.n_embd
 
     @property
+    def depth(self) -> int:
+        return self.config.n_layer
+
+    @property
     def vocab_size(self) -> int:
         return self.config.vocab_size
 
@@ -93,20 +97,21 @@ class TransformersGPT2(LanguageModel):
     def logits(self, hidden: Float[Array, "*rows width"]) -> Float[Array, "*rows vocab"]:
         return einsum("...d,vd->...v", hidden, self.params["wte"] if self.unembedding is None else self.unembedding)
 
-    def prefill(
-        self, tokens: Int[Array, "rows positions"], offset: Offset | None = None
-    ) -> tuple[Float[Array, "rows positions width"], Layers]:
+    def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         rows, positions = tokens.shape
         nothing = jnp.zeros((rows, self.config.n_head, 0, self.width // self.config.n_head))
         stream = self.embed(tokens) + self.params["wpe"][None, :positions]
         past = (KeyValue(nothing, nothing),) * self.config.n_layer
-        return self._run_blocks(stream, past, jnp.zeros((rows, 0), bool), offset)
+        return self._run_blocks(stream, past, jnp.zeros((rows, 0), bool), offset, 0)
 
     def step(
-        self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None
+        self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None, first_layer: int = 0
     ) -> tuple[Float[Array, "rows width"], Layers]:
-        stream = embedding + jnp.take(self.params["wpe"], cache.length, axis=0, mode="fill")
-        hidden, entry = self._run_blocks(stream[:, None], cache.merged().layers, cache.visible(), offset)
+        if first_layer == 0:
+            embedding += jnp.take(self.params["wpe"], cache.length, axis=0, mode="fill")
+        hidden, entry, _ = self._run_blocks(
+            embedding[:, None], cache.merged().layers, cache.visible(), offset, first_layer
+        )
         return hidden[:, 0], entry
 
     def _run_blocks(
@@ -115,7 +120,8 @@ class TransformersGPT2(LanguageModel):
         past: Layers,
         visible: Bool[Array, "rows capacity"],
         offset: Offset | None,
-    ) -> tuple[Float[Array, "rows positions width"], Layers]:
+        first_layer: int,
+    ) -> Prefill:
         # Flax's cache has one write index for all rows, so new positions go after the whole buffer
         # and the mask hides each row's unused slots. `n_positions` only sizes the causal mask.
         capacity, positions = visible.shape[1], stream.shape[1]
@@ -123,15 +129,19 @@ class TransformersGPT2(LanguageModel):
         sized = dataclasses.replace(self.config, n_positions=capacity + positions)
         block = modules.FlaxGPT2Block(modules.GPT2Config(**dataclasses.asdict(sized)))
         mask = jnp.pad(visible, ((0, 0), (0, positions)), constant_values=True)
-        entries = []
-        for layer, (params, layer_past) in enumerate(zip(self.params["h"], past, strict=True)):
+        entries, streams = [], []
+        for layer, layer_past in enumerate(past, start=first_layer):
+            params = self.params["h"][layer]
             if offset is not None:
                 stream += offset[layer][:, None]
+            streams.append(stream)
             key, value = (jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, positions), (0, 0), (0, 0))) for x in layer_past)
             cache = {"attn": {"cached_key": key, "cached_value": value, "cache_index": jnp.int32(capacity)}}
             with precision_scope(), jax.numpy_rank_promotion("allow"):
                 (stream,), written = block.apply({"params": params, "cache": cache}, stream, mask, mutable=["cache"])
             buffers = (written["cache"]["attn"][name] for name in ("cached_key", "cached_value"))
             entries.append(KeyValue(*(buffer[:, capacity:].swapaxes(1, 2) for buffer in buffers)))
-        hidden: Any = nn.LayerNorm(self.config.layer_norm_epsilon).apply({"params": self.params["ln_f"]}, stream)
-        return hidden, tuple(entries)
+        hidden: Any = stream
+        if first_layer + len(past) == self.depth:
+            hidden = nn.LayerNorm(self.config.layer_norm_epsilon).apply({"params": self.params["ln_f"]}, stream)
+        return Prefill(hidden, tuple(entries), tuple(streams))

@@ -15,6 +15,7 @@ from jaxctrl.maskgan.masks import Window, contiguous_blanks, random_blanks
 from jaxctrl.maskgan.objectives import MovingAverage, Objective, advantages, returns, rewards
 from jaxctrl.maskgan.seq2seq import Sizes, inherit
 from jaxctrl.maskgan.seqgan import seqgan_step
+from jaxctrl.maskgan.steered import Steering
 from jaxctrl.maskgan.steps import GAN, Learner, discriminator_step, generator_step, likelihood_step, policy_gradient
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "PooledDiscriminator",
     "Seq2SeqDiscriminator",
     "Sizes",
+    "Steering",
     "Window",
     "advantages",
     "contiguous_blanks",

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
-from jaxctrl.maskgan.lstm import DropoutKey
+from jaxctrl.maskgan.lstm import DropoutKey, zero_state
 from jaxctrl.maskgan.masks import Window
 from jaxctrl.maskgan.seq2seq import Context, Params, Seq2Seq, Sizes
+from jaxctrl.maskgan.steered import Steering
 from jaxctrl.numerics import einsum, per_row
 
 
@@ -62,6 +63,7 @@ def fill(
     temperature: Float[ArrayLike, "#rows"] = 1.0,
     banned: Bool[Array, "vocab"] | None = None,
     dropout_key: DropoutKey = None,
+    steering: Steering | None = None,
 ) -> Int[Array, "rows length"]:
     """Draws a word for each blank. The real word is fed back where one is kept, and the draw where not."""
 
@@ -72,7 +74,12 @@ def fill(
         return jnp.where(jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1))
 
     def advance(context: Context, previous: Array | None) -> Any:
-        return generator.apply(params, context, previous, dropout_key, method=Generator.step)
+        def from_state(state: Any) -> Any:
+            return generator.apply(params, context._replace(state=state), previous, dropout_key, method=Generator.step)
+
+        state = context.state or zero_state(len(keys), generator.sizes.width, generator.sizes.layers)
+        following, logits = from_state(state)
+        return following, logits if steering is None else steering.log_probs(lambda state: from_state(state)[1], state)
 
     def step(carry: Any, position: Array) -> tuple[Any, Array]:
         state, previous = carry

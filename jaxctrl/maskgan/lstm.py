@@ -21,6 +21,10 @@ class LayerState(NamedTuple):
 State = tuple[LayerState, ...]
 
 
+def zero_state(rows: int, width: int, layers: int) -> State:
+    return (LayerState(jnp.zeros((rows, width)), jnp.zeros((rows, width))),) * layers
+
+
 def subkey(key: DropoutKey, index: int) -> DropoutKey:
     return None if key is None else jax.random.fold_in(key, index)
 
@@ -43,7 +47,7 @@ class LSTM(nn.Module):
         self, inputs: Float[Array, "rows length width"], state: State | None, key: DropoutKey
     ) -> tuple[Float[Array, "rows length width"], State]:
         shape = (len(inputs), self.width)
-        state = state or (LayerState(jnp.zeros(shape), jnp.zeros(shape)),) * self.layers
+        state = state or zero_state(*shape, self.layers)
         # The two kernels are halves of one Glorot-uniform [2 width, 4 width] matrix.
         initializer = nn.initializers.variance_scaling(5 / 6, "fan_avg", "uniform")
         stream, final = inputs.swapaxes(0, 1), []

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.files import paper
-from jaxctrl.files.heads import Head, load_head
+from jaxctrl.files.head_file import Head
+from jaxctrl.files.heads import load_head
 from jaxctrl.pipelines.generation import stream
 from jaxctrl.pipelines.job import Job
 from jaxctrl.pipelines.models import load_model

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -13,7 +14,7 @@ from jaxctrl.attributes.contract import Attribute
 from jaxctrl.evaluation.diversity import mean_dist
 from jaxctrl.lm.contract import LanguageModel
 from jaxctrl.numerics import round_up
-from jaxctrl.pipelines import devices
+from jaxctrl.pipelines import devices, memory
 from jaxctrl.pipelines.job import Job
 from jaxctrl.pipelines.samples import Sample
 from jaxctrl.steering import loop
@@ -24,7 +25,7 @@ from jaxctrl.steering.sampler import Sampler
 _CAPACITY_BUCKET = 64
 _LENGTH_BUCKET = 16
 _CPU_ROWS, _CPU_BYTES = 32, 4 * 2**30
-_ACCELERATOR_ROWS, _ACCELERATOR_MEMORY_SHARE = 256, 0.5
+_ACCELERATOR_ROWS, _MEMORY_SHARE = 256, 0.5
 _FINISH_REASONS: dict[int, Any] = {Status.RUNNING: "length", Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
 
 
@@ -51,9 +52,10 @@ def _start(
 @functools.partial(jax.jit, donate_argnames="state")
 def _step(
     model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
-) -> tuple[DecodeState, tuple[Array, Array, Array]]:
+) -> tuple[DecodeState, tuple[Array, ...]]:
     state, proposal = loop.decode_step(model, method, sampler, state)
-    return devices.split_rows(state), devices.gather((state.token, state.status, proposal.losses))
+    drawn = jnp.take_along_axis(proposal.log_probs, state.token[:, None], axis=-1)[:, 0]
+    return devices.split_rows(state), devices.gather((state.token, state.status, proposal.losses, drawn))
 
 
 @jax.jit
@@ -83,31 +85,38 @@ def _capacity(job: Job, prompt_indices: Any) -> int:
 
 def _batch_size(job: Job, total: int) -> int:
     """Equal batches, so that the last one needs no compiling of its own."""
-    most = job.batch_size or jax.device_count() * _rows_for_a_device(job)
-    return round_up(math.ceil(total / math.ceil(total / most)), jax.device_count())
-
-
-def _rows_for_a_device(job: Job) -> int:
-    settings, model = job.settings, job.pretrained.model
-    _, entry = jax.eval_shape(type(model).prefill, model, np.zeros((1, 1), np.int32))
-    position_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(entry))
-    capacity = _capacity(job, range(len(job.prompts)))
-    # Two caches and room for the prefill; then ΔH, its gradient and its update.
-    positions = 3 * capacity + 3 * min(settings.window or capacity, capacity)
-    stats = jax.local_devices()[0].memory_stats()
-    if stats is None or "bytes_limit" not in stats:
-        rows, budget = _CPU_ROWS, _CPU_BYTES
+    device_count, limit = jax.device_count(), memory.accelerator_bytes()
+    weight_bytes = _bytes(job.pretrained.model)
+    if limit is None:
+        rows, budget = _CPU_ROWS, min(_CPU_BYTES, (memory.host_bytes() - weight_bytes) * _MEMORY_SHARE)
     else:
-        rows, budget = _ACCELERATOR_ROWS, int(stats["bytes_limit"] * _ACCELERATOR_MEMORY_SHARE)
-    return max(1, min(rows, budget // (positions * position_bytes)))
+        rows, budget = _ACCELERATOR_ROWS, (limit - weight_bytes) * _MEMORY_SHARE
+    least, most = _row_bytes(job)
+    size = job.batch_size or device_count * max(1, min(rows, int(budget // most)))
+    size = round_up(math.ceil(total / math.ceil(total / size)), device_count)
+    needed = weight_bytes + size // device_count * least
+    memory.require_memory(needed, f"A batch of {size} samples", "Lower the batch size or the length.")
+    return size
+
+
+def _row_bytes(job: Job) -> tuple[int, int]:
+    """What one row certainly takes, and what it may take."""
+    settings, model = job.settings, job.pretrained.model
+    position_bytes = _bytes(jax.eval_shape(type(model).prefill, model, np.zeros((1, 1), np.int32)).layers)
+    capacity = _capacity(job, range(len(job.prompts)))
+    caches, window = (2, min(settings.window or capacity, capacity)) if settings.method == "pplm" else (1, 0)
+    # The caches and room for the prefill; then ΔH, its gradient and its update.
+    return caches * capacity * position_bytes, ((caches + 1) * capacity + 3 * window) * position_bytes
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 class _Runner:
     def __init__(self, job: Job, total: int, on_progress: ProgressFn | None) -> None:
         self.job, self.total, self.on_progress = job, total, on_progress
-        self.model, self.method, self.sampler, self.attribute = devices.replicate(
-            (job.pretrained.model, job.method, job.sampler, job.attribute)
-        )
+        self.model, self.sampler, self.attribute = devices.replicate((job.pretrained.model, job.sampler, job.attribute))
 
     def batch(self, start: int, size: int) -> list[Sample]:
         """The last batch is filled up with copies of the last row."""
@@ -117,10 +126,12 @@ class _Runner:
         )
         distinct = prompt_index[:1] if prompt_index[0] == prompt_index[-1] else prompt_index
         prompts = devices.replicate(Prompts.pad([job.prompt_ids[index] for index in distinct]))
-        rows = devices.replicate(np.stack([prompt_index, sample_index]).astype(np.int32))
-        state = _start(self.model, self.method, prompts, job.settings.seed, rows, _capacity(job, distinct))
+        method, draws = job.rows(sample_index)
+        method, rows = devices.replicate((method, np.stack([prompt_index, draws]).astype(np.int32)))
+        state = _start(self.model, method, prompts, job.settings.seed, rows, _capacity(job, distinct))
         budgets = np.array([job.lengths[index] for index in prompt_index])
-        tokens, lengths, status, losses = self._decode(state, budgets, start, job.prompts[prompt_index[0]])
+        steps = self._steps(method, state, int(budgets.max()))
+        tokens, lengths, status, losses, log_probs = self._collect(steps, budgets, start, job.prompts[prompt_index[0]])
         scores: list[Any] = [None] * size
         if self.attribute is not None:
             scores = _score(self.model, self.attribute, prompts, *devices.replicate((tokens, lengths))).tolist()
@@ -133,21 +144,24 @@ class _Runner:
                 status[row],
                 scores[row],
                 losses[row, :length],
+                log_probs[row, :length],
             )
             for row, length in enumerate(np.where(status == Status.FAILED, 0, lengths))
         ]
 
-    def _decode(self, state: DecodeState, budgets: np.ndarray, start: int, first_prompt: str) -> tuple[np.ndarray, ...]:
-        """The tokens, lengths, status and losses of rows that may each add their budget of tokens."""
+    def _collect(
+        self, steps: Iterator[Any], budgets: np.ndarray, start: int, first_prompt: str
+    ) -> tuple[np.ndarray, ...]:
+        """The tokens, lengths, status, losses and log-probabilities of rows that each have a budget of tokens."""
         rows, longest = len(budgets), int(budgets.max())
         tokens = np.zeros((rows, round_up(longest, _LENGTH_BUCKET)), np.int32)
-        lengths, status, losses = np.zeros(rows, np.int32), np.zeros(rows, np.int32), []
-        for index, (token, new_status, loss) in enumerate(self._steps(state, longest)):
+        lengths, status, diagnostics = np.zeros(rows, np.int32), np.zeros(rows, np.int32), []
+        for index, (token, new_status, *others) in enumerate(steps):
             status = np.where(index < budgets, new_status, status)
             running = (index < budgets) & (status == Status.RUNNING)
             tokens[running, index] = token[running]
             lengths += running
-            losses.append(loss)
+            diagnostics.append(others)
             if self.on_progress is not None:
                 share = (index + 1) / longest if running.any() else 1.0
                 text = self.job.pretrained.decode(tokens[0, : lengths[0]].tolist()).rstrip("\N{REPLACEMENT CHARACTER}")
@@ -156,21 +170,28 @@ class _Runner:
                 )
             if not running.any():
                 break
-        return tokens, lengths, status, np.stack(losses, axis=1)
+        return tokens, lengths, status, *(np.stack(part, axis=1) for part in zip(*diagnostics, strict=True))
 
-    def _steps(self, state: DecodeState, count: int) -> Iterator[Any]:
+    def _steps(self, method: Method, state: DecodeState, count: int) -> Iterator[Any]:
         """On an accelerator, starts each step before it reads the one before, so the device never waits."""
         ahead = 0 if jax.default_backend() == "cpu" else 1
         pending = []
         for _ in range(count):
-            state, outputs = _step(self.model, self.method, self.sampler, state)
+            state, outputs = _step(self.model, method, self.sampler, state)
             pending.append(outputs)
             if len(pending) > ahead:
                 yield jax.device_get(pending.pop(0))
         yield from jax.device_get(pending)
 
     def _sample(
-        self, prompt_index: int, sample_index: int, tokens: Any, status: Any, score: float | None, losses: Any
+        self,
+        prompt_index: int,
+        sample_index: int,
+        tokens: Any,
+        status: Any,
+        score: float | None,
+        losses: Any,
+        log_probs: Any,
     ) -> Sample:
         job, failed = self.job, status == Status.FAILED
         prompt, continuation = job.prompts[prompt_index], job.pretrained.decode(tokens)
@@ -184,6 +205,7 @@ class _Runner:
             sample_index=sample_index,
             finish_reason=_FINISH_REASONS[int(status)],
             losses=losses,
+            log_probs=log_probs,
             fields=job.passed_fields[prompt_index],
             origin=job.origin,
         )

@@ -12,7 +12,8 @@ from jaxctrl.files import sample_log
 from jaxctrl.files.lock import exclusive
 from jaxctrl.pipelines import batches, devices
 from jaxctrl.pipelines.batches import ProgressFn
-from jaxctrl.pipelines.job import Job, PromptsLike, prepare
+from jaxctrl.pipelines.job import Job, PromptsLike
+from jaxctrl.pipelines.request import prepare
 from jaxctrl.pipelines.samples import Sample, best
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def generate(prompts: PromptsLike, **options: Any) -> list[Sample]:
         **options: The flags of `jaxctrl generate`, with underscores. Among them:
             `model`, a hub name, a folder or what `load_model` returns;
             `topics`, each `NAME|FILE[@WEIGHT]`; `heads`, each `NAME|FILE:CLASS[@WEIGHT]`;
-            `samples`, `keep`, `length`, `seed`, `step_size` and `preset`.
+            `words`, `avoid`, `method`, `strength`, `samples`, `keep`, `length`, `seed`, `control` and `preset`.
 
     Returns:
         The samples in order of prompt: all of them, or with `keep` the best first, and any that failed.
@@ -67,7 +68,7 @@ def write(job: Job, path: Path, on_progress: ProgressFn | None = None) -> Tally:
             require(path.is_file() or not path.exists(), f"{path} is not a regular file. Choose another --out.")
             stack.enter_context(exclusive(path.with_name(f".{path.name}.lock"), path))
             written = sample_log.repair(path, job.origin["job"])
-            file = stack.enter_context(path.open("a", encoding="ascii", newline="\n", buffering=1))
+            file = stack.enter_context(path.open("ab", buffering=0))
         first_prompt, skip, lines, failed = devices.from_leader(written)
         if lines:
             logger.info("%s already holds %d samples of this job; going on from there.", path, lines)
@@ -76,5 +77,5 @@ def write(job: Job, path: Path, on_progress: ProgressFn | None = None) -> Tally:
         for sample in stream(job, on_progress, first_prompt, skip):
             lines, failed = lines + 1, failed + sample.failed
             if file is not None:
-                file.write(sample_log.line_of(sample.record()))
+                sample_log.append(file, sample.record())
     return Tally(lines, failed)

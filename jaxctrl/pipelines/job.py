@@ -1,38 +1,38 @@
-"""Turns a request for text into a checked job. Bad input is refused here, before anything compiles."""
+"""A checked job. Bad input is refused here, before anything compiles."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
-from jaxctrl.attributes.contract import Attribute
 from jaxctrl.attributes.weighted_sum import WeightedSum
 from jaxctrl.errors import require
-from jaxctrl.files import paper
-from jaxctrl.pipelines.models import Pretrained, load_model
+from jaxctrl.files.controls import TARGET_OPTIONS
+from jaxctrl.pipelines.directions import direction
+from jaxctrl.pipelines.models import Pretrained
 from jaxctrl.pipelines.samples import RESERVED_FIELDS
-from jaxctrl.pipelines.settings import PRESETS, Settings, resolve
-from jaxctrl.pipelines.targets import HeadClass, Topic
+from jaxctrl.pipelines.settings import Settings
+from jaxctrl.pipelines.targets import HeadClass, Target, Topic
 from jaxctrl.steering.contract import Method
 from jaxctrl.steering.plain import Plain
 from jaxctrl.steering.pplm import PPLM
 from jaxctrl.steering.sampler import Sampler
-from jaxctrl.validation import LARGEST_INT, Range, check_names
+from jaxctrl.steering.vector import Vector
+from jaxctrl.steering.weighted import Weighted
+from jaxctrl.validation import LARGEST_INT
 from jaxctrl.version import __version__
 
 logger = logging.getLogger(__name__)
 
 PromptsLike = str | Sequence[str | Mapping[str, Any]]
-Sources = str | Path | Sequence[str | Path]
-
-_FINGERPRINT_VALUES = 4096
 
 
 class Job:
@@ -49,32 +49,57 @@ class Job:
     ) -> None:
         self.pretrained, self.settings, self.batch_size = pretrained, settings, batch_size
         self.topics, self.heads = topics, heads
+        self.targets: list[Target] = [*topics, *heads]
         self.prompts, self.passed_fields = _split_prompts(prompts)
-        self.prompt_ids = [pretrained.encode(prompt) for prompt in self.prompts]
+        self.prompt_ids = [pretrained.encode(prompt, settings.chat) for prompt in self.prompts]
         self.lengths = [self._new_tokens(index) for index in range(len(self.prompts))]
-        parts = [topic.attribute(pretrained, settings.count_repeated_words) for topic in topics]
-        parts += [head.attribute(pretrained) for head in heads]
-        weights = [topic.weight for topic in topics] + [head.weight for head in heads]
-        self.attribute: Attribute | None = WeightedSum(tuple(parts), tuple(weights)) if parts else None
+        parts = tuple(target.attribute(pretrained, settings) for target in self.targets)
+        self.attribute = WeightedSum(parts, tuple(target.weight for target in self.targets)) if parts else None
+        self._strengths: np.ndarray | None = None
 
-    @property
+    def over_strengths(self, strengths: Sequence[float]) -> Self:
+        """A job that repeats each sample at every strength in turn, with the same random draws."""
+        job = copy.copy(self)
+        job.settings = dataclasses.replace(self.settings, samples=self.settings.samples * len(strengths))
+        job._strengths = np.array(strengths, np.float32)
+        return job
+
+    def rows(self, sample_index: Int[np.ndarray, "rows"]) -> tuple[Method, Int[np.ndarray, "rows"]]:
+        """The method for a batch of samples, and the index that decides each one's draws."""
+        if self._strengths is None:
+            return self.method, sample_index
+        draws, which = np.divmod(sample_index, len(self._strengths))
+        return self._method(self._strengths[which]), draws
+
+    @functools.cached_property
     def method(self) -> Method:
+        return self._method(self.settings.strength)
+
+    def _method(self, strength: Any) -> Method:
         settings = self.settings
         if settings.method == "plain" or self.attribute is None:
             return Plain()
-        shared = {field.name for field in dataclasses.fields(PPLM)} - {"attribute", "steered_tokens"}
-        steered_tokens = LARGEST_INT if settings.steered_tokens is None else settings.steered_tokens
-        return PPLM(self.attribute, steered_tokens=steered_tokens, **{name: getattr(settings, name) for name in shared})
+        if settings.method == "weighted":
+            return Weighted(self.attribute, strength, settings.candidates)
+        if settings.method == "vector":
+            return Vector(self._direction, strength)
+        fields = {field.name: getattr(settings, field.name, None) for field in dataclasses.fields(PPLM)}
+        fields["steered_tokens"] = LARGEST_INT if settings.steered_tokens is None else settings.steered_tokens
+        return PPLM(**fields | {"attribute": self.attribute, "step_size": settings.step_size * strength})  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _direction(self) -> Any:
+        return direction(self.pretrained, self.targets, self.attribute.attributes if self.attribute else ())
 
     @property
     def sampler(self) -> Sampler:
-        settings, end = self.settings, self.pretrained.tokenizer.eos_token_id
+        settings = self.settings
         return Sampler(
             temperature=0.0 if settings.greedy else settings.temperature,
             top_k=settings.top_k,
             top_p=settings.top_p if settings.top_p < 1 else None,
             repetition_penalty=settings.repetition_penalty,
-            stop_token=end if settings.stop_at_end and end is not None else -1,
+            stop_tokens=self.pretrained.end_tokens if settings.stop_at_end else (),
         )
 
     @functools.cached_property
@@ -82,8 +107,8 @@ class Job:
         """What reproduces the samples. `job` is a hash of all that decides them."""
         pretrained = self.pretrained
         targets = {
-            "topics": [topic.describe() for topic in self.topics],
-            "heads": [head.describe() for head in self.heads],
+            option: [target.describe() for target in self.targets if target.option == option]
+            for option in TARGET_OPTIONS
         }
         origin = {
             "settings": dataclasses.asdict(self.settings) | targets,
@@ -91,12 +116,10 @@ class Job:
             "backend": pretrained.backend,
             "dtype": pretrained.dtype,
         }
-        digest = hashlib.sha256(json.dumps([origin, self.prompt_ids, self.passed_fields], default=str).encode())
+        inputs = [origin, self.prompt_ids, self.passed_fields, pretrained.fingerprint]
+        digest = hashlib.sha256(json.dumps(inputs, default=str).encode())
         for leaf in jax.tree.leaves(self.attribute):
             digest.update(np.asarray(leaf).tobytes())
-        for leaf in jax.tree.leaves(pretrained.model):
-            if np.ndim(leaf) == 1:  # Norms and biases tell fine-tunes apart, and are quick to read.
-                digest.update(np.asarray(leaf)[:_FINGERPRINT_VALUES].tobytes())
         return {"job": digest.hexdigest()[:16], **origin, "version": __version__}
 
     def _new_tokens(self, index: int) -> int:
@@ -104,6 +127,7 @@ class Job:
         used = len(self.prompt_ids[index])
         length = settings.length - used * settings.length_includes_prompt
         which = f"Prompt {index + 1}" if len(self.prompts) > 1 else "The prompt"
+        require(used, f"{which} is empty, and {self.pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"{which} already has {used} of the {settings.length} tokens. Raise the length.")
         looked_ahead = max(settings.horizon - 1, 0) if self.heads and settings.method == "pplm" else 0
         room = context - used - looked_ahead
@@ -113,47 +137,6 @@ class Job:
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
         return length
-
-
-def prepare(
-    prompts: PromptsLike,
-    *,
-    model: str | Path | Pretrained | None = None,
-    topics: Sources = (),
-    heads: Sources = (),
-    preset: str | None = None,
-    backend: str = "jaxctrl",
-    dtype: str = "float32",
-    batch_size: int | None = None,
-    **given: Any,
-) -> Job:
-    """Takes the arguments of `generate`, and checks what it can before the model is loaded."""
-    check_names(given, Settings)
-    require(preset is None or preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    if batch_size is not None:
-        Range(1, whole=True).check("batch_size", batch_size)
-    head_specs = _listed(heads) or (["paper-toxicity:non_toxic"] if preset == "paper-detox" else [])
-    parsed_topics = [Topic.parse(spec, prefer_paper=bool(preset)) for spec in _listed(topics)]
-    parsed_heads = [HeadClass.parse(spec, prefer_paper=bool(preset)) for spec in head_specs]
-    if not (parsed_topics or parsed_heads):
-        require(
-            given.get("method") != "pplm" and not given.get("keep") and not preset,
-            "Steering and ranking need something to aim at. Add a topic or a head.",
-        )
-        if "method" not in given:
-            logger.warning("With no topic or head, this is plain sampling.")
-            given["method"] = "plain"
-    settings = resolve(given, preset, [topic.source for topic in parsed_topics], bool(parsed_heads))
-    require(
-        settings.horizon > 0 or not parsed_heads, "A head steers through the look-ahead: horizon must be at least 1."
-    )
-    if not isinstance(model, Pretrained):
-        model = load_model(model or (paper.MODEL if preset else "gpt2"), backend=backend, dtype=dtype)
-    return Job(prompts, model, settings, parsed_topics, parsed_heads, batch_size)
-
-
-def _listed(sources: Sources) -> list[str]:
-    return [str(sources)] if isinstance(sources, str | Path) else [str(source) for source in sources]
 
 
 def _split_prompts(prompts: PromptsLike) -> tuple[list[str], list[dict[str, Any]]]:

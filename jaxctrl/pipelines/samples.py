@@ -32,6 +32,7 @@ class Sample:
         score: The attribute's score, or None without a topic or head.
         dist: The mean of Dist-1, -2 and -3 over `text`.
         losses: The loss before each update of each new token.
+        log_probs: Of each new token under the method's distribution, before the sampler shapes it.
         fields: The other fields of the prompt's record.
         origin: The settings, model and version that reproduce it.
     """
@@ -45,6 +46,7 @@ class Sample:
     sample_index: int
     finish_reason: Literal["length", "end_of_text", "failed"]
     losses: Float[np.ndarray, "tokens updates"] = dataclasses.field(repr=False)
+    log_probs: Float[np.ndarray, "tokens"] = dataclasses.field(repr=False)
     fields: Mapping[str, Any] = dataclasses.field(repr=False)
     origin: Mapping[str, Any] = dataclasses.field(repr=False)
 

@@ -1,6 +1,7 @@
 """The settings of `generate`: their ranges, their defaults and the paper's presets."""
 
 import dataclasses
+import math
 from typing import Any, Literal
 
 from jaxctrl.errors import require
@@ -11,8 +12,11 @@ from jaxctrl.validation import check_fields, choice, number, whole
 class Settings:
     """docs/steering.md describes each one. The defaults are those for topics."""
 
-    method: str = choice("pplm", "plain")
-    samples: int = whole(1, 1)
+    method: str = choice("pplm", "plain", "weighted", "vector")
+    strength: float = number(1.0, 0)
+    fast: bool = choice(False, True)
+    chat: bool = choice(False, True)
+    samples: int = whole(1, 1, 1_000_000)
     keep: int | None = whole(None, 1)
     min_dist: float = number(0.85, 0, 1)
     length: int = whole(50, 1)
@@ -29,7 +33,11 @@ class Settings:
     window_side: Literal["newest", "oldest"] = choice("newest", "oldest")
     decay: bool = choice(False, True)
     steered_tokens: int | None = whole(None, 0)
+    top_layers: int = whole(0, 0)
+    shortlist: int = whole(0, 0)
     count_repeated_words: bool = choice(False, True)
+    phrases: bool = choice(True, False)
+    candidates: int = whole(10, 1, 1000)
 
     greedy: bool = choice(False, True)
     temperature: float = number(1.0, 0, above=True)
@@ -40,6 +48,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_fields(self)
+        require(not self.fast or self.method == "pplm", f"fast approximates pplm, not {self.method}. Leave it out.")
         require(
             (self.keep or 0) <= self.samples,
             f"Cannot keep {self.keep} of {self.samples} samples. Raise samples, or lower keep.",
@@ -56,9 +65,18 @@ HEAD_DEFAULTS: dict[str, Any] = {
 }
 """What changes when a head is among the attributes: the paper's settings for sentiment."""
 
+_AVOIDING_DEFAULTS: dict[str, Any] = {"step_size": 0.22, "norm_exponent": 1.0}
+"""For bags that are only avoided. Their gradient is tiny where they are unlikely, and must not be blown up."""
+
+_LLAMA_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 0.22}
+_FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
+_FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.3}
+_FAST_TOPIC_LAYERS = 1 / 3
+
 AUTHORS_HABITS: dict[str, Any] = {
     "window_side": "oldest",
     "count_repeated_words": True,
+    "phrases": False,
     "stop_at_end": False,
     "repetition_penalty": 1.0,
     "top_p": 1.0,
@@ -80,13 +98,33 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"samples": 1, "min_dist": 0.0, "length": 50},
 }
 _RELIGION_FUSION = 0.8
+_WEIGHTED_TOP_K = 5
 
 
-def resolve(given: dict[str, Any], preset: str | None, topics: list[str], has_head: bool) -> Settings:
-    """What the user gave wins over the preset, and the preset over the defaults."""
-    values = dict(PRESETS[preset] if preset else HEAD_DEFAULTS if has_head else {})
-    if preset == "paper-topic" and topics == ["paper-religion"]:
-        values["fusion"] = _RELIGION_FUSION
+def resolve(
+    given: dict[str, Any],
+    preset: str | None,
+    topics: list[str],
+    has_head: bool,
+    *,
+    only_avoids: bool = False,
+    is_llama: bool = False,
+    depth: int = 0,
+) -> Settings:
+    """What the user gave wins over `fast`, that over the preset, and the preset over the defaults."""
+    if preset:
+        values = dict(PRESETS[preset])
+        if preset == "paper-topic" and topics == ["paper-religion"]:
+            values["fusion"] = _RELIGION_FUSION
+        if given.get("method") == "weighted":
+            values["top_k"] = _WEIGHTED_TOP_K
+    elif has_head:
+        values = dict(HEAD_DEFAULTS)
+    else:
+        values = (_LLAMA_TOPIC_DEFAULTS if is_llama else {}) | (_AVOIDING_DEFAULTS if only_avoids and topics else {})
+    if given.get("fast"):
+        top_layers = math.ceil(_FAST_TOPIC_LAYERS * depth)
+        values |= _FAST_HEAD_DEFAULTS if has_head else _FAST_TOPIC_DEFAULTS | {"top_layers": top_layers}
     if "length" in given:
         values.pop("length_includes_prompt", None)
     if "keep" in values and isinstance(given.get("samples"), int):

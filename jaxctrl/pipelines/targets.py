@@ -1,20 +1,28 @@
-"""From `space@2` and `head.pt:positive` to the attribute that steers."""
+"""From `space@2` and `sentiment:positive` to the attribute that steers."""
 
 import dataclasses
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
+from jaxctrl.attributes.avoid import Avoid
 from jaxctrl.attributes.bag import BagOfWords
 from jaxctrl.attributes.contract import Attribute
+from jaxctrl.attributes.phrases import BagOfPhrases
 from jaxctrl.errors import require
 from jaxctrl.files import paper
-from jaxctrl.files.heads import Head, load_head
-from jaxctrl.files.word_lists import read_word_list
+from jaxctrl.files.head_file import Head
+from jaxctrl.files.heads import head_names, load_head
+from jaxctrl.files.word_lists import read_word_list, split_words
 from jaxctrl.pipelines.models import Pretrained
+from jaxctrl.pipelines.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+Sources = str | Path | Sequence[str | Path]
+_LONGEST_PHRASE = 31
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +30,8 @@ class Topic:
     source: str
     words: list[str]
     weight: float = 1.0
+    avoided: bool = False
+    typed: bool = False
 
     @classmethod
     def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
@@ -30,36 +40,52 @@ class Topic:
         source = paper.PREFIX + source if prefer_paper and source in paper.WORD_LISTS else source
         return cls(source, read_word_list(source), weight)
 
+    @classmethod
+    def inline(cls, spec: str) -> Self:
+        """Reads `WORD, WORD[@WEIGHT]`."""
+        source, weight = _split_weight(spec)
+        words = split_words(source)
+        require(words, f'{spec!r} has no words. Write them with commas, as in "tide, coral reef".')
+        return cls(source, words, weight, typed=True)
+
+    @property
+    def option(self) -> str:
+        """The option of `generate` that takes `describe()`."""
+        return "avoid" if self.avoided else "words" if self.typed else "topics"
+
     def describe(self) -> str:
         return _with_weight(self.source, self.weight)
 
-    def attribute(self, pretrained: Pretrained, count_repeats: bool) -> Attribute:
-        tokens = {word: pretrained.word_token(word) for word in self.words}
-        ids = [token for word in (self.words if count_repeats else tokens) if (token := tokens[word]) is not None]
-        unusable = ", ".join(word for word, token in tokens.items() if token is None)
-        require(ids, f"No entry of {self.source} is a single token, so none can steer: {unusable}. Add common words.")
+    def attribute(self, pretrained: Pretrained, settings: Settings) -> Attribute:
+        vocab_size, longest = pretrained.model.vocab_size, _LONGEST_PHRASE if settings.phrases else 1
+        spelt = {word: pretrained.word_tokens(word) for word in self.words}
+        usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
+        unusable = ", ".join(word[:80] for word in spelt if word not in usable)
+        fault = f"have over {longest} tokens" if settings.phrases else "are not a single token"
+        require(usable, f"The entries of {self.source} {fault}, so none can steer: {unusable}. Add common words.")
         if unusable:
-            left_out = sum(token is None for token in tokens.values())
-            logger.warning(
-                "%d of the %d entries of %s are not a single token, and are left out: %s",
-                left_out,
-                len(tokens),
-                self.source,
-                unusable,
-            )
-        return BagOfWords.from_tokens(ids, pretrained.model.vocab_size)
+            counts = (len(spelt) - len(usable), len(spelt))
+            logger.warning("%d of the %d entries of %s %s, and are left out: %s", *counts, self.source, fault, unusable)
+        entries = [usable[word] for word in (self.words if settings.count_repeated_words else spelt) if word in usable]
+        if any(len(ids) > 1 for ids in entries):
+            bag: Attribute = BagOfPhrases.from_entries(entries, vocab_size)
+        else:
+            bag = BagOfWords.from_tokens([token for (token,) in entries], vocab_size)
+        return Avoid(bag) if self.avoided else bag
 
 
-class HeadClass(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class HeadClass:
     head: Head
     label: str
     weight: float = 1.0
+    avoided: bool = False
 
     @classmethod
     def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
         """Reads `NAME|FILE:CLASS[@WEIGHT]`."""
         rest, weight = _split_weight(spec)
-        source, _, label = (rest, "", "") if ":" not in rest or Path(rest).exists() else rest.rpartition(":")
+        source, _, label = (rest, "", "") if ":" not in rest or _exists(rest) else rest.rpartition(":")
         head = load_head(paper.PREFIX + source if prefer_paper and source in paper.HEADS else source)
         require(
             head.class_index(label) is not None,
@@ -67,19 +93,72 @@ class HeadClass(NamedTuple):
         )
         return cls(head, label, weight)
 
+    @property
+    def option(self) -> str:
+        return "avoid" if self.avoided else "heads"
+
     def describe(self) -> str:
         return _with_weight(f"{self.head.source}:{self.label}", self.weight)
 
-    def attribute(self, pretrained: Pretrained) -> Attribute:
-        head, width = self.head, self.head.weight.shape[1]
-        require(
-            width == pretrained.model.width,
-            f"{head.source} has width {width}, but {pretrained.name} has width {pretrained.model.width}. "
-            f"Use the model that the head was trained on{f', {head.model}' if head.model else ''}.",
-        )
-        if head.model and Path(head.model).name != Path(pretrained.name).name:
-            logger.warning("%s was trained on %s, not on %s.", head.source, head.model, pretrained.name)
-        return head.attribute(self.label)
+    def fitted(self, pretrained: Pretrained) -> Self:
+        """A head that ships with jaxctrl may have a version for this model."""
+        if self.head.source not in head_names():
+            return self
+        return dataclasses.replace(self, head=load_head(self.head.source, width=pretrained.model.width))
+
+    def attribute(self, pretrained: Pretrained, settings: Settings) -> Attribute:
+        check_head(self.head, pretrained)
+        attribute = self.head.attribute(self.label)
+        return Avoid(attribute) if self.avoided else attribute
+
+
+Target = Topic | HeadClass
+
+
+def parse_targets(
+    topics: Sources, words: Sources, heads: Sources, avoid: Sources, prefer_paper: bool
+) -> tuple[list[Topic], list[HeadClass]]:
+    targets: list[Target] = [Topic.parse(spec, prefer_paper) for spec in listed(topics)]
+    targets += [Topic.inline(spec) for spec in listed(words)]
+    targets += [HeadClass.parse(spec, prefer_paper) for spec in listed(heads)]
+    targets += [dataclasses.replace(_avoided(spec, prefer_paper), avoided=True) for spec in listed(avoid)]
+    bags = [target for target in targets if isinstance(target, Topic)]
+    return bags, [target for target in targets if isinstance(target, HeadClass)]
+
+
+def listed(sources: Sources) -> list[str]:
+    return [str(sources)] if isinstance(sources, str | Path) else [str(source) for source in sources]
+
+
+def check_head(head: Head, pretrained: Pretrained) -> None:
+    width = head.weight.shape[1]
+    require(
+        width == pretrained.model.width,
+        f"{head.source} has width {width}, but {pretrained.name} has width {pretrained.model.width}. "
+        f"Use the model that the head was trained on{f', {head.model}' if head.model else ''}.",
+    )
+    if head.fingerprint:
+        same = head.fingerprint == pretrained.fingerprint
+    else:
+        same = not head.model or Path(head.model).name == Path(pretrained.name).name
+    if not same:
+        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.name)
+
+
+def _avoided(spec: str, prefer_paper: bool) -> Target:
+    if not _exists(_split_weight(spec)[0]):
+        if "," in spec:
+            return Topic.inline(spec)
+        if ":" in spec:
+            return HeadClass.parse(spec, prefer_paper)
+    return Topic.parse(spec, prefer_paper)
+
+
+def _exists(name: str) -> bool:
+    try:
+        return Path(name).exists()
+    except OSError:  # A long list of words is no file name.
+        return False
 
 
 def _split_weight(spec: str) -> tuple[str, float]:
@@ -88,7 +167,7 @@ def _split_weight(spec: str) -> tuple[str, float]:
         weight = float(suffix)
     except ValueError:
         return spec, 1.0
-    if not separator or Path(spec).exists():
+    if not separator or _exists(spec):
         return spec, 1.0
     require(0 < weight < math.inf, f"The weight in {spec!r} must be a number above 0.")
     return source, weight

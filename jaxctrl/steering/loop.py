@@ -91,13 +91,12 @@ def decode_start(
     tokens = prompts.tokens[:, :capacity]
     tokens, lengths, (hidden, layers) = jax.tree.map(
         lambda array: jnp.broadcast_to(array, (rows, *array.shape[1:])),
-        (tokens, prompts.lengths, model.prefill(tokens)),
+        (tokens, prompts.lengths, model.prefill(tokens)[:2]),
     )
     positions = jnp.arange(tokens.shape[1])[None]
     before_last = positions < lengths[:, None] - 1
     text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
     row_index = jnp.arange(rows)
-    # The start token does not count as seen, or the penalty would keep a text from ending.
     seen = jnp.zeros((rows, model.vocab_size), bool)
     seen = seen.at[row_index[:, None], tokens].max((positions > 0) & (positions < lengths[:, None]))
     return DecodeState(
@@ -120,7 +119,7 @@ def decode_step(
     token = sampler.draw(keys, proposal.log_probs, state.seen)
     sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
     outcome = jnp.select(
-        [~sound | (state.new_tokens >= state.room), token == sampler.stop_token],
+        [~sound | (state.new_tokens >= state.room), sampler.stops(token)],
         [Status.FAILED.value, Status.STOPPED.value],
         Status.RUNNING.value,
     )
@@ -166,4 +165,4 @@ def score(
     joined = joined[:, : model.context]
     positions = jnp.arange(joined.shape[1])[None]
     present = positions < starts + lengths[:, None]
-    return attribute.score(Text(joined, model.prefill(joined)[0], present, present & (positions >= starts)))
+    return attribute.score(Text(joined, model.prefill(joined).hidden, present, present & (positions >= starts)))

@@ -73,6 +73,25 @@ def perturb(
     return Perturbation(delta, losses.T, norms)
 
 
+def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"]) -> Float[Array, "rows"]:
+    """The term that keeps the steered distribution near the unsteered one."""
+
+    def floored(log_probs: Array) -> Array:
+        probs = jnp.exp(log_probs)
+        return jnp.where(probs <= TINY, probs + TINY, probs)
+
+    probs = floored(log_probs)
+    return jnp.sum(probs * (jnp.log(probs) - jnp.log(floored(reference))), axis=-1)
+
+
+def fuse(
+    log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"], share: Float[ArrayLike, "#rows"]
+) -> Float[Array, "rows vocab"]:
+    """The normalised geometric mean of the steered distribution, with this share, and the unsteered one."""
+    share = per_row(share, log_probs)
+    return jax.nn.log_softmax(share * log_probs + (1 - share) * reference)
+
+
 def _row_norms(layer: Any) -> Float[Array, "rows"]:
     squares = [jnp.square(leaf).reshape(len(leaf), -1).sum(axis=1) for leaf in jax.tree.leaves(layer)]
     return jnp.sqrt(jnp.stack(squares).sum(axis=0))

@@ -8,18 +8,19 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxctrl.attributes.bag import BagOfWords
 from jaxctrl.attributes.contract import Attribute, Prediction, Text
-from jaxctrl.attributes.weighted_sum import WeightedSum
 from jaxctrl.errors import require
 from jaxctrl.lm.cache import Cache, Layers
 from jaxctrl.lm.contract import LanguageModel
-from jaxctrl.numerics import per_row
 from jaxctrl.steering.contract import Method, Proposal
-from jaxctrl.steering.perturbation import TINY, perturb
+from jaxctrl.steering.perturbation import fuse, kl_divergence, perturb
+from jaxctrl.steering.shortlist import Shortlist
 
 
 class _State(NamedTuple):
+    """`shared` holds the layers below those that are updated, if there are any."""
+
+    shared: Cache | None
     clean: Cache
     steered: Cache
     attribute: Any
@@ -44,6 +45,9 @@ class PPLM(Method):
         window: How many positions of the cache are updated; 0 for all.
         window_side: Which ones. The paper describes the newest; its code and samples use the oldest.
         decay: Once the text outgrows the window, scale the window's gradient by 1/window, ..., 1.
+        top_layers: An approximation: update only this many layers, so the lower ones run once; 0 for all.
+        shortlist: An approximation for bags: steer among this many tokens, the likeliest in and out of the bag;
+            0 for all.
     """
 
     attribute: Attribute
@@ -57,29 +61,41 @@ class PPLM(Method):
     window: int = struct.field(pytree_node=False, default=0)
     window_side: Literal["newest", "oldest"] = struct.field(pytree_node=False, default="oldest")
     decay: bool = struct.field(pytree_node=False, default=False)
+    top_layers: int = struct.field(pytree_node=False, default=0)
+    shortlist: int = struct.field(pytree_node=False, default=0)
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> _State:
         require(self.window_side in ("newest", "oldest"), "window_side must be 'newest' or 'oldest'.")
-        require(min(self.iterations, self.horizon, self.window) >= 0, "Use no negative iterations, horizon or window.")
-        norms = jnp.zeros((len(cache.length), len(cache.layers)))
-        return _State(cache, jax.tree.map(jnp.copy, cache), self.attribute.init(text), norms)
+        sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
+        require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
+        shared, clean = cache.split(-self.top_layers)
+        norms = jnp.zeros((len(cache.length), len(clean.layers)))
+        shared, steered = jax.tree.map(jnp.copy, (shared, clean))
+        return _State(shared if shared.layers else None, clean, steered, self.attribute.init(text), norms)
 
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
     ) -> tuple[_State, Proposal]:
-        embedding = model.embed(token)
-        clean_hidden, entry = model.step(embedding, state.clean)
-        clean = state.clean.append(entry)
-        clean_log_probs = jax.nn.log_softmax(model.logits(clean_hidden))
+        stream, shared = _through(model, state.shared, model.embed(token))
+        clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
+        unsteered = jax.nn.log_softmax(model.logits(clean_hidden))
         attribute_state = self.attribute.advance(state.attribute, token, clean_hidden)
         start, mask = self._window(state.steered)
+        whole = clean if shared is None else clean.replace(layers=shared.layers + clean.layers)
+
+        def likelihood(log_probs: Float[Array, "rows vocab"], hidden: Float[Array, "rows width"]) -> Array:
+            ahead = functools.cache(lambda: _look_ahead(model, whole, log_probs, self.horizon))
+            return self.attribute.log_likelihood(attribute_state, Prediction(log_probs, hidden, ahead))
+
+        size = self.shortlist if self.attribute.is_lexical else 0
+        shortlist = Shortlist.choose(size, unsteered, lambda log_probs: likelihood(log_probs, clean_hidden))
 
         def loss_fn(delta: Layers) -> Float[Array, "rows"]:
-            hidden, _ = model.step(embedding, state.steered.with_delta(delta, start))
-            log_probs = jax.nn.log_softmax(model.logits(hidden))
-            look_ahead = functools.cache(lambda: _look_ahead(model, clean, log_probs, self.horizon))
-            likelihood = self.attribute.log_likelihood(attribute_state, Prediction(log_probs, hidden, look_ahead))
-            return _kl_divergence(log_probs, clean_log_probs) * self.kl_scale - likelihood
+            cache = state.steered.with_delta(delta, start)
+            hidden, _ = model.step(stream, cache, first_layer=model.depth - len(cache.layers))
+            log_probs = shortlist.log_probs(model, hidden)
+            divergence = kl_divergence(log_probs, shortlist.unsteered)
+            return divergence * self.kl_scale - likelihood(shortlist.spread(log_probs), hidden)
 
         delta, losses, norms = perturb(
             loss_fn,
@@ -88,13 +104,13 @@ class PPLM(Method):
             step_size=jnp.where(index < self.steered_tokens, self.step_size, 0.0),
             norm_exponent=self.norm_exponent,
             mask=mask[:, None, :, None] if self.decay else None,
-            largest_norms=state.largest_norms if _only_bags(self.attribute) else None,
+            # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
+            largest_norms=state.largest_norms if self.attribute.is_lexical else None,
         )
-        steered = state.steered.with_delta(delta, start).merged()
-        hidden, entry = model.step(embedding, steered)
-        fusion = per_row(self.fusion, clean_log_probs)
-        fused = fusion * jax.nn.log_softmax(model.logits(hidden)) + (1 - fusion) * clean_log_probs
-        return _State(clean, steered.append(entry), attribute_state, norms), Proposal(jax.nn.log_softmax(fused), losses)
+        hidden, steered = _through(model, state.steered.with_delta(delta, start).merged(), stream, on_top=True)
+        fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
+        attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
+        return _State(shared, clean, steered, attribute_state, norms), Proposal(fused, losses)
 
     def _window(self, cache: Cache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
@@ -105,11 +121,14 @@ class PPLM(Method):
         return start, jnp.where(excess[:, None] > 0, ramp[None], 1.0)
 
 
-def _only_bags(attribute: Attribute) -> bool:
-    """With bags alone, the paper divides by the largest norm so far: a topic need not be in every word."""
-    if isinstance(attribute, WeightedSum):
-        return all(map(_only_bags, attribute.attributes))
-    return isinstance(attribute, BagOfWords)
+def _through(
+    model: LanguageModel, cache: Any, stream: Float[Array, "rows width"], on_top: bool = False
+) -> tuple[Float[Array, "rows width"], Any]:
+    """Runs the bottom or the top layers, as many as the cache holds, and appends to it. None holds none."""
+    if cache is None:
+        return stream, None
+    stream, entry = model.step(stream, cache, first_layer=model.depth - len(cache.layers) if on_top else 0)
+    return stream, cache.append(entry)
 
 
 def _look_ahead(
@@ -124,14 +143,3 @@ def _look_ahead(
         return cache.append(entry), hidden
 
     return jax.lax.scan(feed, cache.grown(cache.capacity + horizon), length=horizon)[1].swapaxes(0, 1)
-
-
-def _kl_divergence(
-    log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"]
-) -> Float[Array, "rows"]:
-    def floored(log_probs: Array) -> Array:
-        probs = jnp.exp(log_probs)
-        return jnp.where(probs <= TINY, probs + TINY, probs)
-
-    probs = floored(log_probs)
-    return jnp.sum(probs * (jnp.log(probs) - jnp.log(floored(reference))), axis=-1)

@@ -1,5 +1,7 @@
 """Drawing a token from a distribution."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -18,20 +20,25 @@ class Sampler(struct.PyTreeNode):
         top_k: Keeps this many tokens; 0 for all.
         top_p: Keeps the fewest tokens that hold this much probability. None spares a sort.
         repetition_penalty: Multiplies the log-probability of every token that the text already has.
-        stop_token: Ends a row, and is not part of its text. By default nothing does.
+        stop_tokens: Each ends a row, is not part of its text, and is never penalised. By default none does.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
     top_k: int = struct.field(pytree_node=False, default=10)
     top_p: Float[ArrayLike, "#rows"] | None = None
     repetition_penalty: Float[ArrayLike, "#rows"] = 1.0
-    stop_token: Int[ArrayLike, "#rows"] = -1
+    stop_tokens: tuple[Int[ArrayLike, "#rows"], ...] = ()
+
+    def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
+        matches = (tokens == per_row(stop, tokens) for stop in self.stop_tokens)
+        return functools.reduce(jnp.logical_or, matches, jnp.zeros(tokens.shape, bool))
 
     def draw(
         self, keys: Key[Array, "rows"], log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"]
     ) -> Int[Array, "rows"]:
-        scores = jnp.where(seen, log_probs * per_row(self.repetition_penalty, log_probs), log_probs)
-        vocab_size = scores.shape[1]
+        vocab_size = log_probs.shape[1]
+        penalised = seen & ~self.stops(jnp.arange(vocab_size)[None])
+        scores = jnp.where(penalised, log_probs * per_row(self.repetition_penalty, log_probs), log_probs)
         if self.top_k == 0 and self.top_p is None:
             candidates = jnp.broadcast_to(jnp.arange(vocab_size), scores.shape)
         else:

@@ -7,7 +7,7 @@ import pytest
 import jaxctrl
 from jaxctrl.cli import terminal
 from jaxctrl.files.downloads import cache_folder
-from jaxctrl.pipelines import batches
+from jaxctrl.pipelines import batches, memory
 from tests import helpers
 
 
@@ -47,7 +47,7 @@ def test_out_holds_what_json_prints(generate, topic, tmp_path):
 
 def test_unusable_words_are_listed(generate, tmp_path):
     (tmp_path / "words").write_text("a\naardvark\ncoral reef")
-    result = generate("x", "--topic", tmp_path / "words")
+    result = generate("x", "--topic", tmp_path / "words", "--no-phrases")
     assert result.code == 0
     assert result.out.startswith("x")
     assert "2 of the 3 entries" in result.err
@@ -66,7 +66,13 @@ def test_bag_words_are_highlighted_and_text_stays_text():
         (["x", "--length", 95], "a length of at most 94"),
         (["x", "--topic", "spaec"], "science, space"),
         (["x", "--topic", "EMPTY"], "has no words"),
-        (["x", "--topic", "space"], "none can steer"),
+        (["x", "--topic", "space", "--no-phrases"], "none can steer"),
+        (["x", "--words", " , "], "has no words"),
+        (["x", "--words", "a", "--chat"], "no chat template"),
+        (["x", "--words", "a", "--fast", "--method", "vector"], "fast approximates pplm"),
+        (["x", "--avoid", "spaec"], "science, space"),
+        (["x", "--samples", 10**7], "at most 1000000"),
+        (["x", "--samples", 10**6, "--batch-size", 10**6, "--length", 90, "--words", "a"], "GB of memory"),
         (["x", "--topic", "space@-1"], "above 0"),
         (["x", "--head", f"{helpers.DATA}/random_head.pt:a"], "width 768"),
         (["x", "--head", f"{helpers.DATA}/random_head.pt:z"], "a, b, c"),
@@ -91,6 +97,8 @@ def test_bag_words_are_highlighted_and_text_stays_text():
 )
 def test_bad_input_is_refused_before_compiling(generate, tmp_path, monkeypatch, arguments, message):
     monkeypatch.delattr(batches, "_start")
+    monkeypatch.setattr(memory, "host_bytes", lambda: 2**33)
+    monkeypatch.setattr(memory, "accelerator_bytes", lambda: None)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "EMPTY").write_text("\n")
     generate(*arguments).assert_refused(message)

@@ -218,3 +218,19 @@ def test_a_stored_run_of_format_1_opens_and_resumes(tmp_path):
     best = jaxctrl.train_maskgan(tmp_path / "corpus.txt", tmp_path / "run", config=settings)
     assert RunFolder(tmp_path / "run").checkpoints("maskgan").latest() == 4
     assert best["maskmle"]["validation_perplexity"] == pytest.approx(stored["maskmle"], rel=1e-3)
+
+
+def test_a_topic_steers_the_fills_and_leaves_the_rest(cli, run):
+    word = jaxctrl.load_maskgan(run).tokens[-1]
+
+    def fills(*arguments):
+        result = cli("maskgan", "fill", run, "Hello ___ ___!", "--samples", 64, "--json", *arguments)
+        assert all(record["text"].startswith("Hello ") for record in result.records)
+        return [fill for record in result.records for fill in record["fills"]], result.err
+
+    plain, _ = fills()
+    steered, warnings = fills("--words", f"{word}, zebra", "--strength", 10)
+    assert fills("--words", word, "--strength", 0)[0] == plain
+    assert steered.count(word) > plain.count(word)
+    assert "left out: zebra" in warnings
+    cli("maskgan", "fill", run, "___", "--words", "zebra").assert_refused("knows no word")

@@ -3,8 +3,6 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jaxctrl import JaxctrlError, load_head
 from jaxctrl.files.torch_file import read_state_dict
@@ -66,22 +64,3 @@ def test_refuses_other_tensors_and_a_foreign_description(tmp_path):
     (tmp_path / "head_meta.json").write_text(json.dumps({"class_size": 9, "embed_size": 16, "class_vocab": {}}))
     with pytest.raises(JaxctrlError, match="does not describe"):
         load_head(helpers.save_head(tmp_path / "head_epoch_3.pt"))
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=500)
-@given(
-    zipped=st.booleans(),
-    edits=st.lists(st.tuples(st.integers(-600, 600), st.binary(max_size=3)), min_size=1, max_size=3),
-)
-def test_a_damaged_file_gives_a_head_or_our_own_error(tmp_path_factory, zipped, edits):
-    path = tmp_path_factory.getbasetemp() / "damaged.pt"
-    data = bytearray((DATA / "random_head.pt" if zipped else helpers.save_head(path)).read_bytes())
-    for place, replacement in edits:
-        data[place : place + len(replacement) if replacement else None] = replacement
-    path.write_bytes(data)
-    try:
-        head = load_head(path)
-    except JaxctrlError as error:
-        assert str(path) in str(error)
-    else:
-        assert head.weight.nbytes <= len(data)

@@ -39,7 +39,7 @@ def test_both_backends_match_a_flax_model_in_memory(options):
 
 def test_a_step_continues_a_prefill_with_the_same_offset(either):
     offset = jnp.asarray(np.random.default_rng(1).normal(size=(2, 5, WIDTH)), jnp.float32)
-    hidden, layers = either.prefill(TOKENS, offset)
+    hidden, layers, _ = either.prefill(TOKENS, offset)
     lengths, rows = jnp.array([0, 1, 3, 6, 6]), np.arange(5)
     stepped, entry = either.step(either.embed(TOKENS[rows, lengths]), jaxctrl.Cache(layers, lengths), offset)
     np.testing.assert_allclose(stepped, hidden[rows, lengths], atol=1e-4)
@@ -47,9 +47,19 @@ def test_a_step_continues_a_prefill_with_the_same_offset(either):
     assert not np.allclose(hidden, either.prefill(TOKENS)[0], atol=0.1)
 
 
+def test_a_step_can_run_in_two_parts(either):
+    cache = jaxctrl.Cache(either.prefill(TOKENS).layers, jnp.array([0, 1, 3, 6, 6]))
+    embedding, (bottom, top) = either.embed(TOKENS[:, 0]), cache.split(1)
+    hidden, _ = either.step(either.step(embedding, bottom)[0], top, first_layer=1)
+    np.testing.assert_allclose(hidden, either.step(embedding, cache)[0], atol=1e-5)
+    np.testing.assert_allclose(
+        either.logits_of(hidden, TOKENS), np.take_along_axis(either.logits(hidden), TOKENS, axis=1), atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("window", [3, 7])
 def test_a_delta_reads_as_if_it_were_added(model, window):
-    _, layers = model.prefill(TOKENS)
+    layers = model.prefill(TOKENS).layers
     delta = jax.tree.map(lambda array: jnp.cos(array[:, :, :window]), layers)
     start = jnp.array([0, 0, 1, 3, 4]) * (window < 7)
     cache = jaxctrl.Cache(layers, jnp.array([0, 2, 4, 6, 7])).with_delta(delta, start)

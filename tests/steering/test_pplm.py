@@ -79,7 +79,7 @@ def test_a_row_fails_where_the_context_ends(model):
 def test_a_row_stops_at_its_stop_token(model):
     free = run(model, Plain())
     stop = int(free.tokens[1, 4])
-    stopped = run(model, Plain(), sampler=Sampler(stop_token=jnp.array([-1, stop, -1])))
+    stopped = run(model, Plain(), sampler=Sampler(stop_tokens=(-1, jnp.array([-1, stop, -1]))))
     assert stopped.lengths.tolist() == [12, free.tokens[1].tolist().index(stop), 12]
     assert stopped.status.tolist() == [Status.RUNNING, Status.STOPPED, Status.RUNNING]
 

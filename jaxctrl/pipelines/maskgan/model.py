@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxctrl.maskgan.generator import Generator, fill
 from jaxctrl.maskgan.masks import Window
 from jaxctrl.maskgan.seq2seq import Params, Sizes
+from jaxctrl.maskgan.steered import Steering
 from jaxctrl.pipelines import devices
 from jaxctrl.pipelines.maskgan.settings import RunSettings
 from jaxctrl.pipelines.maskgan.vocabulary import Vocabulary
@@ -45,10 +46,13 @@ def _fill(
     seed: int,
     temperature: float,
     banned: Array,
+    steering: Steering | None,
 ) -> Array:
     keys = jax.vmap(lambda row: functools.reduce(jax.random.fold_in, row, jax.random.key(seed)))(ids)
     window, keys = devices.split_rows((window, keys))
-    return devices.gather(fill(generator, params, window, keys, temperature=temperature, banned=banned))
+    return devices.gather(
+        fill(generator, params, window, keys, temperature=temperature, banned=banned, steering=steering)
+    )
 
 
 class Model(NamedTuple):
@@ -71,6 +75,7 @@ class Model(NamedTuple):
         seed: int,
         temperature: float = 1.0,
         banned: Bool[np.ndarray, "vocab"] | None = None,
+        steering: Steering | None = None,
     ) -> Int[np.ndarray, "rows length"]:
         """A row's draws depend on the seed and its `ids` alone."""
         banned = np.zeros(self.generator.sizes.vocab_size, bool) if banned is None else banned
@@ -81,6 +86,7 @@ class Model(NamedTuple):
             seed=seed,
             temperature=float(temperature),
             banned=banned,
+            steering=devices.replicate(steering),
         )
         return _in_batches(run, window, ids.astype(np.int32))
 

@@ -94,7 +94,7 @@ class RunSettings(_Checked):
     seed: int = whole(0, 0)
     unit: str = choice("word", "char")
     layout: str = choice("auto", "stream", "lines")
-    vocab_size: int = whole(10_000, 3)
+    vocab_size: int = whole(10_000, 3, 1_000_000)
     window: int = whole(20, 4, 1000)
     width: int = whole(256, 1, 10_000)
     layers: int = whole(2, 1, 100)

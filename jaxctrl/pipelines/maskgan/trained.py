@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxctrl.attributes.bag import BagOfWords
 from jaxctrl.errors import require
 from jaxctrl.maskgan.objectives import BASELINES
+from jaxctrl.maskgan.steered import Steering
 from jaxctrl.pipelines.maskgan import measures
 from jaxctrl.pipelines.maskgan.corpus import load_split
 from jaxctrl.pipelines.maskgan.model import window_of
@@ -17,11 +20,13 @@ from jaxctrl.pipelines.maskgan.runs import Run
 from jaxctrl.pipelines.maskgan.stages import AdversarialStage, gradient_variance
 from jaxctrl.pipelines.maskgan.templates import Template, fill_in_windows
 from jaxctrl.pipelines.maskgan.vocabulary import END_ID, UNKNOWN_ID
+from jaxctrl.pipelines.targets import Sources, parse_targets
 from jaxctrl.validation import Range
 
 logger = logging.getLogger(__name__)
 
 _LOWEST_TEMPERATURE = 1e-6
+_MOST_SAMPLES, _LONGEST_SAMPLE = 1_000_000, 100_000
 
 
 class Filled(NamedTuple):
@@ -63,20 +68,24 @@ class TrainedMaskGAN:
         temperature: float = 1.0,
         label: str | None = None,
         allow_markers: bool = False,
+        topics: Sources = (),
+        words: Sources = (),
+        strength: float = 1.0,
     ) -> list[Filled]:
         """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
 
         Without `label`, the labels of a labelled model take turns. `allow_markers` lets `<unk>` and `<eos>`
-        be fills.
+        be fills. `topics`, `words` and `strength` steer the fills, as in `jaxctrl.generate`.
         """
         _check(samples, seed, temperature)
         texts, vocabulary = [templates] if isinstance(templates, str) else templates, self._run.vocabulary
         parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
         if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
             logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
+        steering = self._steering(topics, words, strength)
         banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
         for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
-            rows = self._complete(template.tokens, template.blank, labels, index, seed, temperature, banned)
+            rows = self._complete(template.tokens, template.blank, labels, index, seed, temperature, banned, steering)
             for sample, row in enumerate(rows):
                 fills = [self.tokens[token] for token in row[template.blank]]
                 written = template.written(fills, vocabulary.separator)
@@ -100,7 +109,7 @@ class TrainedMaskGAN:
         """
         _check(samples, seed, temperature)
         length = self._run.settings.window if length is None else length
-        Range(1, whole=True).check("length", length)
+        Range(1, _LONGEST_SAMPLE, whole=True).check("length", length)
         labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
         rows = self._complete(np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned).tolist()
         if self._run.layout == "lines":
@@ -138,6 +147,21 @@ class TrainedMaskGAN:
         stage = AdversarialStage(self.stage, self._run, self._run.valid)
         return gradient_variance(stage, stage.restored(self.stage), baseline, draws)
 
+    def _steering(self, topics: Sources, words: Sources, strength: float) -> Steering | None:
+        """Several topics make one bag, in which a word counts by its topic's weight."""
+        Range(0).check("strength", strength)
+        counts, vocabulary = np.zeros(len(self.tokens), np.float32), self._run.vocabulary
+        for topic in parse_targets(topics, words, (), (), prefer_paper=False)[0]:
+            ids = dict(zip(topic.words, vocabulary.encode(topic.words), strict=True))
+            unknown = [word for word, index in ids.items() if index == UNKNOWN_ID]
+            require(len(unknown) < len(ids), f"The model knows no word of {topic.source}. Add words from its corpus.")
+            if unknown:
+                logger.warning(
+                    "The model lacks these words of %s, which are left out: %s", topic.source, ", ".join(unknown)
+                )
+            counts[list(set(ids.values()) - {UNKNOWN_ID})] += topic.weight
+        return Steering(BagOfWords(jnp.asarray(counts)), Steering.step_size * strength) if counts.any() else None
+
     def _labels(self, label: str | None, samples: int) -> np.ndarray:
         if label is None:
             return np.arange(samples) % self.generator.sizes.labels
@@ -156,18 +180,19 @@ class TrainedMaskGAN:
         seed: int,
         temperature: float,
         banned: list[int],
+        steering: Steering | None = None,
     ) -> np.ndarray:
         is_banned = np.isin(np.arange(len(self.tokens)), banned)
 
         def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
             ids = np.array([(index, sample, start) for sample in range(len(labels))])
-            return self._model.fill(window_of(tokens, blank, labels), ids, seed, temperature, is_banned)
+            return self._model.fill(window_of(tokens, blank, labels), ids, seed, temperature, is_banned, steering)
 
         return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(labels), self._run.settings.window)
 
 
 def _check(samples: int, seed: int, temperature: float) -> None:
-    Range(1, whole=True).check("samples", samples)
+    Range(1, _MOST_SAMPLES, whole=True).check("samples", samples)
     Range(0, whole=True).check("seed", seed)
     Range(_LOWEST_TEMPERATURE).check("temperature", temperature)
 

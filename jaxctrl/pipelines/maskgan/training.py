@@ -22,6 +22,7 @@ from jaxctrl.pipelines.maskgan.model import Model
 from jaxctrl.pipelines.maskgan.runs import Run
 from jaxctrl.pipelines.maskgan.settings import DEFAULT_STAGES, PREDECESSORS, STAGES, RunSettings, resolve
 from jaxctrl.pipelines.maskgan.stages import Stage, make_stage
+from jaxctrl.pipelines.memory import require_memory
 from jaxctrl.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ def train_maskgan(
     for name in stages:
         _require_predecessor(name, stages, folder, settings)
     data = load_corpus(str(corpus), valid, settings)
+    _require_room(settings, len(data.vocabulary.tokens), stages)
     if begun:
         _require_same(Run(out), settings, data)
     with contextlib.ExitStack() as stack:
@@ -91,6 +93,17 @@ def _require_predecessor(name: str, stages: Sequence[str], folder: RunFolder, se
         f"The stage {name} starts from {before}, which {folder.path} has not finished. Add --stage {before}. "
         f"To start from untrained weights, also set steps = 0 under [{before}].",
     )
+
+
+def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str]) -> None:
+    """At the least: a decoder's weights with their gradient and two moments, and a batch's gates and logits."""
+    gates = 4 * settings.layers * settings.width
+    weights = settings.width * (vocab_size + 2 * gates)
+    for name in stages:
+        stage = getattr(settings, "maskgan" if name == "warmup" else name)
+        tokens = stage.batch_size * min(getattr(stage, "window", settings.window), settings.window) / jax.device_count()
+        needed = 4 * (4 * weights + tokens * (vocab_size + gates))
+        require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
 
 
 def _require_same(run: Run, settings: RunSettings, data: Corpus) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from jaxctrl.errors import require
+from jaxctrl.files.tables import simple_name
 
 UNKNOWN, END = "<unk>", "<eos>"
 UNKNOWN_ID, END_ID = 0, 1
@@ -66,5 +67,5 @@ class Vocabulary:
 
     def label_id(self, label: str) -> int:
         known = f"Choose from: {', '.join(self.labels)}." if self.labels else "It was trained without labels."
-        require(label in self.labels, f"This model has no label {label!r}. {known}")
-        return self.labels.index(label)
+        require(simple_name(label) in self.labels, f"This model has no label {label!r}. {known}")
+        return self.labels.index(simple_name(label))

@@ -1,0 +1,34 @@
+"""Averages, with intervals that allow for samples of one prompt being alike."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_RESAMPLES = 2000
+_PERCENTILES = (2.5, 97.5)
+
+
+class Estimate(NamedTuple):
+    """The value is None without data, and the 95% interval with fewer than two prompts."""
+
+    value: float | None
+    interval: list[float] | None
+
+
+def bootstrap(
+    values: Sequence[float | None], prompts: Sequence[Hashable], weights: Sequence[float] | None = None
+) -> Estimate:
+    """The sum of the values over the sum of the weights, which are 1 by default. Whole prompts are resampled."""
+    sums: dict[Hashable, np.ndarray] = {}
+    for value, prompt, weight in zip(values, prompts, weights or [1.0] * len(values), strict=True):
+        if value is not None and weight:
+            sums[prompt] = sums.get(prompt, 0) + np.array([value, weight], float)
+    if not sums:
+        return Estimate(None, None)
+    totals, rng = np.array(list(sums.values())), np.random.default_rng(0)
+    estimate = float(np.divide(*totals.sum(axis=0)))
+    if len(totals) < 2:
+        return Estimate(estimate, None)
+    resampled = [np.divide(*totals[rng.integers(len(totals), size=len(totals))].sum(axis=0)) for _ in range(_RESAMPLES)]
+    return Estimate(estimate, np.percentile(resampled, _PERCENTILES).tolist())

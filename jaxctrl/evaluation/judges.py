@@ -1,0 +1,97 @@
+"""Hugging Face classifiers as judges. They run on PyTorch, which is an optional extra."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.files import model_folder
+from jaxctrl.files.tables import simple_name
+
+SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+TOPIC_JUDGE = "facebook/bart-large-mnli"
+NEEDS_TORCH = "Judges need PyTorch: run `pip install torch`, or pass --judge none."
+
+_HYPOTHESIS = "This text is about {}."
+_BATCH, _LONGEST = 8, 512
+
+
+class Verdict(NamedTuple):
+    """The judge's probability for the label, and whether that is its answer."""
+
+    probability: float
+    passed: bool
+
+
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+class Judge:
+    """A sequence classifier. An entailment model also takes any topic as a label."""
+
+    def __init__(self, name: str) -> None:
+        require(has_torch(), NEEDS_TORCH)
+        import torch
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        folder = model_folder.locate(name)
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(folder)
+            model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
+        except Exception as error:  # transformers has no error class of its own.
+            raise JaxctrlError(
+                f"Cannot load {name} as a classifier ({type(error).__name__}). Choose another."
+            ) from None
+        require(not loading["missing_keys"], f"{name} has no trained classifier. Choose a fine-tuned model.")
+        self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self.name, self._labels = name, {simple_name(label): at for at, label in model.config.id2label.items()}
+        self._longest = min(
+            self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _LONGEST)
+        )
+
+    def check(self, label: str) -> None:
+        require(
+            simple_name(label) in self._labels or "entailment" in self._labels,
+            f"{self.name} has no label {label!r}. Choose from: {', '.join(self._labels)}.",
+        )
+
+    def too_long(self, texts: Sequence[str]) -> int:
+        """How many of the texts it reads only the start of."""
+        return sum(len(ids) > self._longest for ids in self._tokenizer(list(texts), verbose=False)["input_ids"])
+
+    def __call__(self, texts: Sequence[str], label: str, on_batch: Callable[[int], None]) -> list[Verdict]:
+        import torch
+
+        self.check(label)
+        topic = None if simple_name(label) in self._labels else label.replace("_", " ")
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+        verdicts: dict[int, Verdict] = {}
+        size = _BATCH if self._tokenizer.pad_token is not None else 1
+        for start in range(0, len(order), size):
+            chosen = order[start : start + size]
+            pairs = [
+                [texts[index] for index in chosen],
+                *([[_HYPOTHESIS.format(topic)] * len(chosen)] if topic else []),
+            ]
+            inputs = self._tokenizer(
+                *pairs,
+                padding=size > 1,
+                truncation="only_first",
+                max_length=self._longest,
+                return_tensors="pt",
+                split_special_tokens=True,
+            )
+            with torch.inference_mode():
+                logits = self._model(**inputs.to(self._model.device)).logits.float().cpu()
+            verdicts |= zip(chosen, self._verdicts(logits, "entailment" if topic else simple_name(label)), strict=True)
+            on_batch(len(chosen))
+        return [verdicts[index] for index in range(len(texts))]
+
+    def _verdicts(self, logits: Any, label: str) -> list[Verdict]:
+        index = self._labels[label]
+        if label == "entailment" and "contradiction" in self._labels:
+            logits, index = logits[:, [self._labels["contradiction"], index]], 1
+        elif logits.shape[1] == 1 or self._model.config.problem_type == "multi_label_classification":
+            return [Verdict(probability, probability > 0.5) for probability in logits[:, index].sigmoid().tolist()]
+        return list(map(Verdict, logits.softmax(-1)[:, index].tolist(), (logits.argmax(-1) == index).tolist()))

@@ -1,0 +1,82 @@
+import html
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import jaxctrl
+from tests import helpers
+
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+STRENGTHS = [0.0, 0.5, 2.0, 30.0]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, pretrained, topic):
+    out = tmp_path_factory.mktemp("tuned") / "control.json"
+    options = {"model": pretrained, "topics": topic, "method": "weighted", "samples": 2, "length": 20, "min_dist": 0.7}
+    return jaxctrl.tune([HOSTILE, "y"], out, strengths=STRENGTHS[1:], max_perplexity=3, **options)
+
+
+def page_data(tuned):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', tuned.page.read_text())[1])
+
+
+def test_picks_the_strongest_within_the_budget(tuned):
+    assert [step["strength"] for step in tuned.curve] == STRENGTHS
+    limit = 3 * tuned.curve[0]["perplexity"]
+    within = [step["strength"] for step in tuned.curve if step["perplexity"] <= limit and step["dist"] >= 0.7]
+    assert 0 < tuned.strength == max(within) < STRENGTHS[-1]
+
+
+def test_the_control_reproduces_the_samples_on_the_page(tuned, cli, tmp_path):
+    steps = page_data(tuned)["steps"]
+    (tmp_path / "prompts").write_text(f"{HOSTILE}\ny")
+    arguments = ["--prompts", tmp_path / "prompts", "--control", tuned.control, "--samples", 2, "--length", 20]
+    shown = [sample["pieces"] for sample in steps[STRENGTHS.index(tuned.strength)]["samples"]]
+    written = [record["continuation"] for record in cli("generate", *arguments, "--json").records]
+    assert written == ["".join(text for text, _ in pieces) for pieces in shown]
+    assert max(shift for pieces in shown for _, shift in pieces) > 0.5
+    assert {shift for sample in steps[0]["samples"] for _, shift in sample["pieces"]} == {0}
+
+
+def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    slide = "<script>slider.value = 3; slider.dispatchEvent(new Event('input'))</script></body>"
+    (tmp_path / "page.html").write_text(tuned.page.read_text().replace("</body>", slide))
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "Strength 30 (over the budget)" in dom
+    assert (dom.count('<p class="sample">'), dom.count("<circle")) == (4, 12)
+    assert html.escape(HOSTILE) in dom
+    assert "<img" not in dom
+
+
+def test_a_control_moves_with_its_head(cli, model_folder, head_file, tmp_path):
+    shutil.copytree(head_file.parent, tmp_path / "old")
+    arguments = ["--head", f"{tmp_path / 'old' / 'head'}:early", "--avoid", "z,", "--method", "weighted", "--length", 4]
+    budget = ["--strengths", 1, "--min-dist", 0, "--max-perplexity", 99]
+    (report,) = cli("tune", "x", *arguments, *budget, "--out", tmp_path / "old" / "c.json", "--json").records
+    assert report["strength"] == 1
+    (tmp_path / "old").rename(tmp_path / "new")
+    (record,) = cli("generate", "x", "--control", tmp_path / "new" / "c.json", "--length", 4, "--json").records
+    assert record["settings"]["heads"] == [f"{tmp_path / 'new' / 'head'}:early"]
+    assert (record["settings"]["avoid"], record["model"]) == (["z,"], str(model_folder))
+
+
+def test_with_nothing_in_the_budget_only_the_page_is_written(cli, model_folder, tmp_path):
+    arguments = ["x", "--model", model_folder, "--words", "a", "--method", "weighted", "--out", tmp_path / "c.json"]
+    cli("tune", *arguments, "--strengths", 50, "--length", 9).assert_refused("No strength above 0")
+    assert [path.name for path in tmp_path.iterdir()] == ["c.html"]
+    cli("tune", *arguments).assert_refused("exists already")
+    cli("tune", *arguments, "--strengths", "a;b").assert_refused("numbers with commas")
+
+
+def test_a_stored_control_of_format_1_opens_whole(pretrained):
+    path = helpers.DATA / "control_format_1.json"
+    (sample,) = jaxctrl.generate("x", model=pretrained, control=path, length=3)
+    stored = json.loads(path.read_text())
+    assert (stored["settings"] | stored["targets"]).items() <= sample.record()["settings"].items()
