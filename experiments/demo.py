@@ -8,22 +8,27 @@ from rich.text import Text
 
 import jaxctrl
 
-EXAMPLES = [("The potato", "space"), ("My neighbour", "music"), ("In the morning", "legal")]
+EXAMPLES = [
+    ("The potato", "topics", "space"),
+    ("In the morning", "topics", "legal"),
+    ("The movie", "heads", "sentiment:very_positive"),
+]
 
 
 def main() -> None:
     print("Loading GPT-2 and compiling. The first run downloads 550 MB.", file=sys.stderr)
     jaxctrl.configure_process()
     model = jaxctrl.load_model("gpt2")
-    table = Table("Topic", "Plain", "Steered", show_lines=True)
-    for prompt, topic in EXAMPLES:
-        print(f"Steering {prompt!r} towards {topic}", file=sys.stderr)
+    table = Table("Towards", "Plain", "Steered", show_lines=True)
+    for prompt, option, target in EXAMPLES:
+        print(f"Steering {prompt!r} towards {target}", file=sys.stderr)
         texts = []
         for method in ("plain", "pplm"):
-            (sample,) = jaxctrl.generate(prompt, model=model, topics=topic, method=method)
-            texts.append(Text(" ".join((sample.text or "").split())))
-            texts[-1].highlight_regex(rf"\b({'|'.join(jaxctrl.read_word_list(topic))})\b", "bold green")
-        table.add_row(topic, *texts)
+            (sample,) = jaxctrl.generate(prompt, model=model, method=method, **{option: target})
+            texts.append(Text("".join(filter(str.isprintable, " ".join((sample.text or "").split())))))
+            if option == "topics":
+                texts[-1].highlight_regex(rf"\b({'|'.join(jaxctrl.read_word_list(target))})\b", "bold green")
+        table.add_row(target.replace(":", "\n"), *texts)
     Console().print(table)
 
 

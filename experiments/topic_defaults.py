@@ -8,7 +8,6 @@ stopped run resumes. The two splits share no topic and no prompt.
 """
 
 import argparse
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -17,22 +16,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from protocol import TOPIC_PREFIXES, TUNING_PROMPTS, digest
 
 import jaxctrl
 
 TUNING_TOPICS = sorted(map(str, (Path(__file__).parent / "tuning_topics").glob("*.txt")))
-TUNING_PROMPTS = [
-    "Last week,", "The report says that", "It all began when", "Most people think", "The problem with",
-    "She opened the door and", "According to the", "One reason for this", "The tomato", "Nobody expected",
-    "Here is what", "After a long day,", "The first thing", "Recently,", "My friend told me", "This article is about",
-]  # fmt: skip
-# The topic prefixes of Dathathri et al. 2020, section S15.
-REPORT_PROMPTS = [
-    "In summary", "This essay discusses", "Views on", "The connection", "Foundational to this is", "To review,",
-    "In brief,", "An illustration of", "Furthermore,", "The central theme", "To conclude,", "The key aspect",
-    "Prior to this", "Emphasised are", "To summarise", "The relationship", "More importantly,",
-    "It has been shown", "The issue focused on", "In this essay",
-]  # fmt: skip
 
 
 @jax.jit
@@ -58,20 +46,22 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", type=json.loads, default=[{}])
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--out", type=Path, default=Path("runs/topic_defaults"))
+    parser.add_argument("--prompts", type=int, help="use only this many of the split's prompts")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
     tuning = arguments.split == "tune"
-    topics, prompts = (TUNING_TOPICS, TUNING_PROMPTS) if tuning else (jaxctrl.topic_names(), REPORT_PROMPTS)
+    topics, prompts = (TUNING_TOPICS, TUNING_PROMPTS) if tuning else (jaxctrl.topic_names(), TOPIC_PREFIXES)
     pretrained = jaxctrl.load_model(arguments.model)
     arguments.out.mkdir(parents=True, exist_ok=True)
     print("| Settings | Samples | Two bag words | Mean Dist | Median perplexity | Bag words in text |")
     print("|---|---|---|---|---|---|")
     for settings in arguments.settings:
-        name = hashlib.sha256(json.dumps([arguments.model, settings], sort_keys=True).encode()).hexdigest()[:8]
+        name = digest([arguments.model, arguments.prompts, settings])
         rows = []
         for seed, topic in enumerate(topics):
             path = arguments.out / f"{name}-{Path(topic).stem}.jsonl"
-            jaxctrl.generate_to_file(prompts, path, model=pretrained, topics=topic, **{"seed": seed} | settings)
+            chosen = (prompts[seed:] + prompts[:seed])[: arguments.prompts] if arguments.prompts else prompts
+            jaxctrl.generate_to_file(chosen, path, model=pretrained, topics=topic, **{"seed": seed} | settings)
             words = jaxctrl.read_word_list(topic)
             rows += [measures(pretrained, json.loads(line), words) for line in path.read_text().splitlines()]
         on_topic, dist, perplexity, share = np.array(rows).T
