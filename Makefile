@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow lint benchmark
+.PHONY: demo test test-slow test-install lint benchmark
 
 demo: $(INSTALLED)
 	@$(BIN)/python experiments/demo.py
@@ -12,6 +12,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+test-install:
+	bash tests/install.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

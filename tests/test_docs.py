@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import jaxctrl
 from tests import helpers
 
 PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
@@ -23,3 +24,10 @@ def test_links_lead_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), (page.name, anchor)
+
+
+def test_the_api_page_has_every_public_name():
+    page = (helpers.ROOT / "docs" / "api.md").read_text()
+    assert [
+        name for name in [*jaxctrl.__all__, *jaxctrl.maskgan.__all__] if not re.search(rf"[`.]{name}\b", page)
+    ] == []

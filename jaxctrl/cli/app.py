@@ -1,5 +1,6 @@
 """The `jaxctrl` command."""
 
+import io
 import logging
 import os
 import sys
@@ -55,6 +56,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack some characters.
     logger = logging.getLogger("jaxctrl")
     logger.handlers, logger.propagate = [terminal.LogHandler()], False
     logger.setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """Sheets of paired texts for human raters, and the key that says which method wrote which."""
 
+import contextlib
 import csv
 import io
 import json
@@ -94,6 +95,7 @@ def read_ratings(path: Path, key: dict[str, Pair]) -> tuple[list[Rating], int]:
 def _fluency(cell: str, where: str) -> float | None:
     if not cell.strip():
         return None
-    number = re.fullmatch(r"[1-4]([.,][0-9]+)?|5([.,]0+)?", cell.strip())
-    require(number, f"{where}: the fluency is {cell[:40]!r}. Write a number from 1 to 5, or nothing.")
-    return float(cell.replace(",", "."))
+    with contextlib.suppress(ValueError):
+        if 1 <= (mark := float(cell.replace(",", "."))) <= 5:
+            return mark
+    raise JaxctrlError(f"{where}: the fluency is {cell[:40]!r}. Write a number from 1 to 5, or nothing.")

@@ -70,7 +70,7 @@ def _columns(path: Path, table: Table) -> tuple[int, int]:
         text = max(others, key=lambda index: (len(set(columns[index])) > MOST_LABELS, sum(map(len, columns[index]))))
     if label is None:
         others = [index for index in columns if index != text]
-        repeating = [index for index in others if 1 < len(set(columns[index])) < len(table.rows)]
+        repeating = [index for index in others if 1 < len(set(columns[index][1:]) - {""}) < len(table.rows) - 1]
         require(
             len(others) == 1 or len(repeating) == 1,
             f"{where}: any of {len(others)} columns could be the label. Add a header that names label and text.",

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxctrl.errors import require
 from jaxctrl.files.tables import is_json, parse_records
-from jaxctrl.files.text import numbered_lines, read_text, without_heading
+from jaxctrl.files.text import numbered_lines, read_text, trimmed, without_heading
 
 _TABLE_HEADER = re.compile(r'(?:[\w "]*[\t;,])* *"?prompt"? *(?:[\t;,][\w "]*)*', re.IGNORECASE)
 _MOST_HEADER_LENGTH, _MOST_TITLE_LINES = 200, 3
@@ -24,7 +24,7 @@ def read_prompts(path: str | Path) -> list[dict[str, Any]]:
         lines = numbered_lines(path, text)
         top = [line for _, line in lines[:_MOST_TITLE_LINES] if len(line) < _MOST_HEADER_LENGTH]
         if not any(_TABLE_HEADER.fullmatch(line) and re.search("[\t;,]", line) for line in top):
-            prompts = [{"prompt": line.strip()} for _, line in without_heading(path, lines, ("prompt", "prompts"))]
+            prompts = [{"prompt": trimmed(line)} for _, line in without_heading(path, lines, ("prompt", "prompts"))]
             require(prompts, f"{path} has no prompts. Write one on each line.")
             return prompts
     records = parse_records(path, text, "prompt")

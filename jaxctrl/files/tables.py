@@ -4,13 +4,14 @@ import csv
 import io
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.files.text import LONGEST_LINE, numbered_lines, parse_json
+from jaxctrl.files.text import LONGEST_LINE, numbered_lines, parse_json, trimmed
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Table(NamedTuple):
 
 def simple_name(name: str) -> str:
     """One spelling for a label or a column: `Very Positive` is `very_positive`."""
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".").split())
 
 
 def parse_table(path: Path, text: str, header_names: Collection[str]) -> Table:
@@ -125,7 +126,7 @@ def _rows(path: Path, text: str, delimiter: str, sniffing: bool = False) -> list
     rows, line = [], 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := [trimmed(cell) for cell in cells]):
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
             if sniffing and len(rows) == _SNIFFED_ROWS:

@@ -73,6 +73,11 @@ def parse_json(text: str) -> Any:
         return None
 
 
+def trimmed(text: str) -> str:
+    """Without stray spaces around it, and with ordinary ones for the no-break spaces of pasted text."""
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def harmless(text: str) -> str:
     """Spells out the characters that a terminal would obey."""
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -38,6 +38,16 @@ def to_rows(columns: Float[Array, "features columns"], shape: tuple[int, ...]) -
     return columns.T[: math.prod(shape)].reshape(*shape, -1)
 
 
+def as_matrix(queries: Float[Array, "rows heads group width"]) -> Float[Array, "rows heads padded width"]:
+    """On the CPU, XLA compiles a kernel for every product with a lone vector, but calls a library for two."""
+    return jnp.pad(queries, ((0, 0), (0, 0), (0, int(_on_cpu() and queries.shape[2] == 1)), (0, 0)))
+
+
+def settled(stream: Array) -> Array:
+    """Stops XLA's CPU backend from adding up the whole residual stream's gradient anew in every layer."""
+    return jax.lax.optimization_barrier(stream) if _on_cpu() else stream
+
+
 class Linear(struct.PyTreeNode):
     weight: Float[Array, "outputs inputs"]
     transposed: Float[Array, "inputs outputs"] | None

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.lm.cache import Cache, KeyValue, Layers, LayerView
 from jaxctrl.lm.contract import LanguageModel, Offset, Prefill
-from jaxctrl.lm.linear import Linear, to_columns, to_rows
+from jaxctrl.lm.linear import Linear, as_matrix, settled, to_columns, to_rows
 from jaxctrl.numerics import einsum
 
 Columns = Float[Array, "width columns"]
@@ -128,7 +128,7 @@ class Transformer(LanguageModel):
                 stream += to_columns(jnp.broadcast_to(offset[layer][:, None], inputs.shape))
             if view is None:
                 streams.append(to_rows(stream, positions.shape))
-            stream, entry = self._run_block(layer, stream, view, positions)
+            stream, entry = self._run_block(layer, settled(stream), view, positions)
             entries.append(entry)
         stream = self._leave(stream) if first_layer + len(views) == self.depth else stream
         return Prefill(to_rows(stream, positions.shape), tuple(entries), tuple(streams))
@@ -147,5 +147,5 @@ def attend(query: Float[Array, "rows heads positions head_width"], own: KeyValue
         scores = jnp.where(earlier, einsum("bhqd,bhtd->bhqt", grouped, own.key), -jnp.inf)
         mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(scores), own.value)
     else:
-        mixed = view.attend(grouped, own)
+        mixed = view.attend(as_matrix(grouped), own)[:, :, : grouped.shape[2]]
     return to_columns(mixed.reshape(query.shape).swapaxes(1, 2).reshape(rows, positions, -1))

@@ -107,3 +107,9 @@ def test_odd_prompts_work_and_streaming_shows_whole_characters(pretrained, promp
     assert sample.text.startswith(prompt)
     assert len(set(shown)) < len(shown) == 12
     assert all(sample.text.startswith(text) and not text.endswith("\N{REPLACEMENT CHARACTER}") for text in shown)
+
+
+def test_a_terminal_without_unicode_gets_escapes(model_folder):
+    arguments = ["generate", "é", "--model", model_folder, "--method", "plain", "--length", 1]
+    result = helpers.python("-m", "jaxctrl", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, result.stdout[:4]) == (0, "\\xe9")

@@ -40,6 +40,7 @@ FORMS = {
     "title": "My reviews\n\n" + RAW,
     "title with a comma": "Reviews, 2026\n" + saved([("class", "sentence"), *ROWS], ","),
     "other letter case": RAW.replace("very_good", "Very Good", 1).replace("bad", "BAD", 1),
+    "pasted": RAW.replace(" ", "\xa0").replace("bad", "bad.", 1),
     "numbered": saved([(number, *row, "") for number, row in enumerate(ROWS)], "\t"),
     "json lines": "".join(json.dumps({"text": sentence, "label": label}) + "\n" for label, sentence in ROWS),
     "json list": json.dumps([{"label": label, "text": sentence} for label, sentence in ROWS], indent=1),
@@ -68,7 +69,9 @@ def test_only_cr_and_lf_end_a_row(tmp_path):
 
 def test_no_headline_changes_under_our_reader():
     path = helpers.shared("clickbait.tsv")
-    expected = [line.partition("\t")[2].strip() for line in path.read_text().rstrip("\n").split("\n")]
+    expected = [
+        line.partition("\t")[2].replace("\xa0", " ").strip() for line in path.read_text().rstrip("\n").split("\n")
+    ]
     assert read_labelled(path).texts == expected
 
 
