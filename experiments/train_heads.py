@@ -15,15 +15,14 @@ import jaxctrl
 
 SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "files" / "trained_heads"
 HEADS = [("sentiment", "gpt2"), ("sentiment", "gpt2-medium"), ("clickbait", "gpt2")]
-CLICKBAIT_ONE_IN = 4
+# A linear head gains little from more texts, and reading them is what takes the time.
+SOURCES = {"sentiment": ("sst5_train.tsv", 3), "clickbait": ("clickbait.tsv", 8)}
 
 
 def training_file(name: str, data: Path, scratch: Path) -> Path:
-    if name == "sentiment":
-        return data / "sst5_train.tsv"
-    lines = (data / "clickbait.tsv").read_bytes().splitlines(keepends=True)
-    (scratch / "clickbait.tsv").write_bytes(b"".join(lines[::CLICKBAIT_ONE_IN]))
-    return scratch / "clickbait.tsv"
+    file, one_in = SOURCES[name]
+    (scratch / file).write_bytes(b"".join((data / file).read_bytes().splitlines(keepends=True)[::one_in]))
+    return scratch / file
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.numerics import einsum
 
@@ -16,18 +16,14 @@ _SMALLEST_SPREAD = 1e-6
 Layer = tuple[Float[Array, "classes width"], Float[Array, "classes"]]
 
 
-def head_logits(layer: Layer, features: Float[Array, "texts width"]) -> Float[Array, "texts classes"]:
-    return einsum("td,cd->tc", features, layer[0]) + layer[1][None]
-
-
 def fit_head(
     features: Float[Array, "texts width"],
     labels: Int[Array, "texts"],
-    used: Float[Array, "texts"],
+    used: Bool[Array, "texts"],
     penalty: Float[Array, ""],
     classes: int,
 ) -> Layer:
-    """Logistic regression on the texts where `used` is 1, with an L2 penalty on standardised features."""
+    """Logistic regression on the texts that are `used`, with an L2 penalty on standardised features."""
     shares = used / used.sum()
     centre = einsum("t,td->d", shares, features)
     spread = jnp.sqrt(einsum("t,td->d", shares, jnp.square(features - centre[None]))) + _SMALLEST_SPREAD
@@ -35,7 +31,8 @@ def fit_head(
     optimizer = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS))
 
     def loss_fn(layer: Layer) -> Array:
-        losses = optax.softmax_cross_entropy_with_integer_labels(head_logits(layer, standard), labels)
+        logits = einsum("td,cd->tc", standard, layer[0]) + layer[1][None]
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
         return jnp.sum(shares * losses) + penalty / 2 * jnp.square(layer[0]).sum()
 
     def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:

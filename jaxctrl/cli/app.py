@@ -65,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="jaxctrl")
     except SystemExit as stop:
         if stop.code == _INTERRUPTED:
-            terminal.show_error("Interrupted. What was saved is intact, and the same command goes on from there.")
+            terminal.show_error("Interrupted. Whatever was saved is intact. Run the command again to finish.")
         raise
     except JaxctrlError as error:
         terminal.show_error(str(error))

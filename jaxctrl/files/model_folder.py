@@ -105,10 +105,15 @@ def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
+    # transformers warns that the general class is not the one that saved the files, though it reads them alike.
+    theirs = logging.getLogger("transformers.tokenization_utils_base")
+    was_disabled, theirs.disabled = theirs.disabled, True
     try:
         return (GPT2TokenizerFast if is_gpt2 else PreTrainedTokenizerFast).from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises plain Exception.
         raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
+    finally:
+        theirs.disabled = was_disabled
 
 
 def weight_bytes(folder: Path) -> int:

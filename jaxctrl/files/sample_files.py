@@ -49,7 +49,8 @@ def _sample(fields: dict[str, Any], where: str) -> StoredSample:
     require(isinstance(text, str), f'{where}: expected a text, like {{"text": "The lake was calm."}}.')
     prompt = next((fields[name] for name in ("prompt", "prefix") if isinstance(fields.get(name), str)), None)
     settings = fields["settings"] if isinstance(fields.get("settings"), dict) else {}
-    names = {"task": fields.get("task", _task(settings)), "method": fields.get("method", settings.get("method"))}
+    own_method = "pplm-fast" if settings.get("fast") else settings.get("method")
+    names = {"task": fields.get("task", _task(settings)), "method": fields.get("method", own_method)}
     task, method = (None if name in (None, "") else str(name).strip() for name in names.values())
     named = {"task": task and simple_name(task), "method": method}
     return StoredSample(text, prompt, text.removeprefix(prompt or ""), fields | named)

@@ -16,7 +16,7 @@ from jaxctrl.steering.vector import gradient_direction
 _PROBE_POSITIONS, _PROBE_ROWS = 12, 32
 
 # From and to which share of the model's depth a direction is added, and its share of the stream's length in all.
-_FROM_TEXT = (0.25, 0.75, 0.3)
+_FROM_TEXT = (0.25, 0.75, 0.42)
 _FROM_GRADIENT = (0.25, 0.75, 0.3)
 
 _gradient_direction = jax.jit(gradient_direction)

@@ -1,5 +1,6 @@
 """Training and testing a linear head on labelled text."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,10 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxctrl.attributes.head_fitting import fit_head, head_logits
+from jaxctrl.attributes.head_fitting import Layer, fit_head
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.files.atomic import require_new
 from jaxctrl.files.head_file import Head, write_head
@@ -27,12 +27,10 @@ from jaxctrl.pipelines.targets import check_head
 from jaxctrl.steering.perturbation import TINY
 from jaxctrl.validation import Range
 
-_HELD_OUT_ONE_IN = 10
-_PENALTIES = (1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)
+_HELD_OUT_ONE_IN, _VALIDATION_PARTS = 10, 3
+_PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.01, 0.001)
 _FEWEST_OF_A_CLASS = 2
 _FEATURE_COPIES = 4
-
-_fit = jax.jit(fit_head, static_argnames="classes")
 
 
 class _Features(NamedTuple):
@@ -132,7 +130,7 @@ def _read(
 
 
 def _folds(labels: Int[np.ndarray, "texts"], seed: int) -> Int[np.ndarray, "texts"]:
-    """Deals each class into folds. Fold 0 is held out, and fold 2 chooses the penalty."""
+    """Deals each class into folds. Fold 0 is held out."""
     fold, rng = np.zeros_like(labels), np.random.default_rng(seed)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
@@ -140,17 +138,26 @@ def _folds(labels: Int[np.ndarray, "texts"], seed: int) -> Int[np.ndarray, "text
     return fold
 
 
+@functools.partial(jax.jit, static_argnames="classes")
+def _fit(features: Array, labels: Array, used: Bool[Array, "texts"], classes: int) -> Layer:
+    """One head for each penalty."""
+    return jax.vmap(lambda penalty: fit_head(features, labels, used, penalty, classes))(jnp.array(_PENALTIES))
+
+
 def _best_fit(features: Any, labels: np.ndarray, fold: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    features, choosing = jnp.asarray(features), fold == 2
+    """Takes the largest penalty whose cross-validated accuracy is within a standard error of the best.
 
-    def fit(used: np.ndarray, penalty: float) -> Any:
-        return _fit(features, labels, used.astype(np.float32), penalty, classes)
-
-    def loss(penalty: float) -> float:
-        logits = head_logits(fit((fold > 0) & ~choosing, penalty), features[choosing])
-        return float(optax.softmax_cross_entropy_with_integer_labels(logits, labels[choosing]).sum())
-
-    return jax.device_get(fit(fold > 0, min(_PENALTIES, key=loss) if choosing.any() else _PENALTIES[-1]))
+    A heavily penalised head leans on the broad directions of the features, and steers far better.
+    """
+    training, right = fold > 0, np.zeros(len(_PENALTIES))
+    features, labels, parts = jnp.asarray(features[training]), labels[training], fold[training] % _VALIDATION_PARTS
+    for part in np.unique(parts) if parts.min() < parts.max() else ():
+        weights, biases = jax.device_get(_fit(features, labels, parts != part, classes))
+        logits = np.asarray(features)[parts == part] @ weights.swapaxes(1, 2) + biases[:, None]
+        right += np.sum(logits.argmax(axis=-1) == labels[parts == part], axis=1)
+    chosen = np.argmax(right >= right.max() - np.sqrt(right.max() * (1 - right.max() / len(labels))))
+    weights, biases = jax.device_get(_fit(features, labels, np.ones(len(labels), bool), classes))
+    return weights[chosen], biases[chosen]
 
 
 def _directions(features: _Features, labels: np.ndarray) -> Float[np.ndarray, "classes layers width"]:

@@ -7,7 +7,6 @@ from typing import Any
 from jaxctrl.errors import require
 from jaxctrl.files import paper
 from jaxctrl.files.controls import TARGET_OPTIONS, read_control
-from jaxctrl.lm.llama import Llama
 from jaxctrl.pipelines.job import Job, PromptsLike
 from jaxctrl.pipelines.models import ModelLike, as_pretrained
 from jaxctrl.pipelines.settings import PRESETS, Settings, resolve
@@ -51,10 +50,10 @@ def prepare(
             logger.warning("With no topic or head, this is plain sampling.")
         given["method"] = method
 
-    def settings(is_llama: bool = False, depth: int = 0) -> Settings:
+    def settings(depth: int = 0) -> Settings:
         only_avoids = all(topic.avoided for topic in topics)
         sources = [topic.source for topic in topics]
-        return resolve(given, preset, sources, bool(heads), only_avoids=only_avoids, is_llama=is_llama, depth=depth)
+        return resolve(given, preset, sources, bool(heads), only_avoids=only_avoids, depth=depth)
 
     require(settings().horizon > 0 or not heads, "A head steers through the look-ahead: horizon must be at least 1.")
     default_model = paper.MODEL if preset else next((head.head.model for head in heads if head.head.model), "gpt2")
@@ -62,5 +61,5 @@ def prepare(
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
     fitted = [head.fitted(pretrained) for head in heads]
-    resolved = settings(isinstance(pretrained.model, Llama), pretrained.model.depth)
+    resolved = settings(pretrained.model.depth)
     return Job(prompts, pretrained, resolved, topics, fitted, batch_size)

@@ -68,7 +68,6 @@ HEAD_DEFAULTS: dict[str, Any] = {
 _AVOIDING_DEFAULTS: dict[str, Any] = {"step_size": 0.22, "norm_exponent": 1.0}
 """For bags that are only avoided. Their gradient is tiny where they are unlikely, and must not be blown up."""
 
-_LLAMA_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 0.22}
 _FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
 _FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.3}
 _FAST_TOPIC_LAYERS = 1 / 3
@@ -108,7 +107,6 @@ def resolve(
     has_head: bool,
     *,
     only_avoids: bool = False,
-    is_llama: bool = False,
     depth: int = 0,
 ) -> Settings:
     """What the user gave wins over `fast`, that over the preset, and the preset over the defaults."""
@@ -121,7 +119,7 @@ def resolve(
     elif has_head:
         values = dict(HEAD_DEFAULTS)
     else:
-        values = (_LLAMA_TOPIC_DEFAULTS if is_llama else {}) | (_AVOIDING_DEFAULTS if only_avoids and topics else {})
+        values = dict(_AVOIDING_DEFAULTS if only_avoids and topics else {})
     if given.get("fast"):
         top_layers = math.ceil(_FAST_TOPIC_LAYERS * depth)
         values |= _FAST_HEAD_DEFAULTS if has_head else _FAST_TOPIC_DEFAULTS | {"top_layers": top_layers}

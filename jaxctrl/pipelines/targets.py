@@ -61,11 +61,13 @@ class Topic:
         spelt = {word: pretrained.word_tokens(word) for word in self.words}
         usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
         unusable = ", ".join(word[:80] for word in spelt if word not in usable)
-        fault = f"have over {longest} tokens" if settings.phrases else "are not a single token"
-        require(usable, f"The entries of {self.source} {fault}, so none can steer: {unusable}. Add common words.")
+        fit = f"within {longest} tokens" if settings.phrases else "a single token"
+        require(usable, f"No entry of {self.source} is {fit}, so none can steer: {unusable}. Add common words.")
         if unusable:
             counts = (len(spelt) - len(usable), len(spelt))
-            logger.warning("%d of the %d entries of %s %s, and are left out: %s", *counts, self.source, fault, unusable)
+            logger.warning(
+                "%d of the %d entries of %s are not %s, and are left out: %s", *counts, self.source, fit, unusable
+            )
         entries = [usable[word] for word in (self.words if settings.count_repeated_words else spelt) if word in usable]
         if any(len(ids) > 1 for ids in entries):
             bag: Attribute = BagOfPhrases.from_entries(entries, vocab_size)

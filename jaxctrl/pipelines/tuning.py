@@ -73,8 +73,9 @@ def tune(
     require(len(tried) > 1, "Give at least one strength above 0.")
     require(options.get("method") != "plain", "Plain sampling has no strength. Choose another method.")
     openings = [" ".join(sentence.split()[:_PROMPT_WORDS]) for sentence in ordinary_sentences()[:_DEFAULT_PROMPTS]]
+    if "control" not in options:
+        options.setdefault("method", "pplm")
     job = prepare(openings if prompts is None else prompts, **options)
-    require(job.targets, "Tuning needs something to aim at. Add a topic or a head.")
     control, min_dist = _control(job), job.settings.min_dist
     rows = _described(job, list(batches.run(job.over_strengths(tried), on_progress=on_progress)))
     steps = [_step(strength, rows[index :: len(tried)]) for index, strength in enumerate(tried)]
