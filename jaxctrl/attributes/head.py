@@ -34,8 +34,9 @@ class LinearHead(Attribute):
 
     def log_likelihood(self, state: _RunningSum, prediction: Prediction) -> Float[Array, "rows"]:
         future = prediction.look_ahead()
-        # As in the authors' code, the gradient flows through the look-ahead alone.
-        total = state.earlier + jax.lax.stop_gradient(prediction.hidden) + future.sum(axis=1)
+        # As in the authors' code, the gradient flows through the look-ahead alone, if there is one.
+        current = jax.lax.stop_gradient(prediction.hidden) if future.shape[1] else prediction.hidden
+        total = state.earlier + current + future.sum(axis=1)
         return self._classify(total / (state.length[:, None] + future.shape[1]))
 
     def token_weights(self, state: _RunningSum, candidates: Candidates) -> Float[Array, "rows candidates"]:

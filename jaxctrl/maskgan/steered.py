@@ -17,7 +17,7 @@ class Steering(struct.PyTreeNode):
     """The fields are those of `jaxctrl.PPLM`. A perturbation shapes one word's draw, and is then dropped."""
 
     bag: BagOfWords
-    step_size: Float[ArrayLike, "#rows"] = 0.5
+    step_size: Float[ArrayLike, "#rows"] = 1.0
     kl_scale: Float[ArrayLike, "#rows"] = 1.0
     fusion: Float[ArrayLike, "#rows"] = 0.95
     iterations: int = struct.field(pytree_node=False, default=3)
@@ -35,4 +35,7 @@ class Steering(struct.PyTreeNode):
 
         unsteered = jax.nn.log_softmax(logits_fn(state))
         delta = perturb(loss_fn, state, iterations=self.iterations, step_size=self.step_size).delta
-        return fuse(perturbed(delta), unsteered, self.fusion)
+        steered, others = fuse(perturbed(delta), unsteered, self.fusion), (self.bag.counts == 0)[None]
+        # So small a state cannot raise the bag without raising other rare words. Those keep their own proportions.
+        before, after = (jax.nn.logsumexp(each, -1, keepdims=True, where=others) for each in (unsteered, steered))
+        return jnp.where(others, unsteered - before + after, steered)

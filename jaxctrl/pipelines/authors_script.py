@@ -95,6 +95,8 @@ def translate(**given: Any) -> ScriptJobs:
     require(flags.bag_of_words or flags.discrim, "Give a bag of words with -B, or a discriminator with -D.")
     topics = [_topic(name) for name in flags.bag_of_words.split(";")] if flags.bag_of_words else []
     heads = [_head_class(flags)] if flags.discrim else []
+    if heads and flags.horizon_length == 0:
+        logger.warning("With no horizon the script's head has no effect. Here it steers the current hidden state.")
     name = (heads[0].head.model if heads else None) or flags.pretrained_model or paper.MODEL
     if flags.pretrained_model not in (None, name):
         logger.warning("As in the authors' script, -D replaces -M with the head's own model, %s.", name)

@@ -55,7 +55,7 @@ def prepare(
         sources = [topic.source for topic in topics]
         return resolve(given, preset, sources, bool(heads), only_avoids=only_avoids, depth=depth)
 
-    require(settings().horizon > 0 or not heads, "A head steers through the look-ahead: horizon must be at least 1.")
+    settings()  # Refuses a bad setting before the model is loaded.
     default_model = paper.MODEL if preset else next((head.head.model for head in heads if head.head.model), "gpt2")
     pretrained = as_pretrained(model or default_model, backend=backend, dtype=dtype)
     if stored and stored.fingerprint != pretrained.fingerprint:

@@ -55,21 +55,14 @@ class Settings:
         )
 
 
-HEAD_DEFAULTS: dict[str, Any] = {
-    "iterations": 10,
-    "step_size": 0.03,
-    "norm_exponent": 1.0,
-    "kl_scale": 0.01,
-    "fusion": 0.95,
-    "window": 0,
-}
-"""What changes when a head is among the attributes: the paper's settings for sentiment."""
+HEAD_DEFAULTS: dict[str, Any] = {"step_size": 0.022, "norm_exponent": 1.0, "kl_scale": 0.0, "window": 0, "horizon": 0}
+"""What changes when a head is among the attributes."""
 
-_AVOIDING_DEFAULTS: dict[str, Any] = {"step_size": 0.22, "norm_exponent": 1.0}
-"""For bags that are only avoided. Their gradient is tiny where they are unlikely, and must not be blown up."""
+_AVOIDING_DEFAULTS: dict[str, Any] = {"norm_exponent": 1.0, "kl_scale": 0.0}
+"""For bags that are only avoided. Their gradient is so small that the KL term would undo every step."""
 
 _FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
-_FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.3}
+_FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.066}
 _FAST_TOPIC_LAYERS = 1 / 3
 
 AUTHORS_HABITS: dict[str, Any] = {

@@ -41,7 +41,7 @@ class PPLM(Method):
         fusion: The steered distribution's share in its geometric mean with the unsteered one.
         steered_tokens: From this many new tokens on, the step size is 0.
         iterations: Updates for each token.
-        horizon: How many positions an attribute's look-ahead covers.
+        horizon: How many positions an attribute's look-ahead covers. With none, a head steers the current hidden state.
         window: How many positions of the cache are updated; 0 for all.
         window_side: Which ones. The paper describes the newest; its code and samples use the oldest.
         decay: Once the text outgrows the window, scale the window's gradient by 1/window, ..., 1.
@@ -134,6 +134,8 @@ def _through(
 def _look_ahead(
     model: LanguageModel, cache: Cache, log_probs: Float[Array, "rows vocab"], horizon: int
 ) -> Float[Array, "rows horizon width"]:
+    if horizon == 0:
+        return jnp.zeros((len(log_probs), 0, model.width))
     embedding = model.expected_embedding(jnp.exp(log_probs))
     if horizon == 1:
         return model.step(embedding, cache)[0][:, None]

@@ -87,3 +87,13 @@ def test_fast_mode_is_recorded_as_the_settings_that_it_stands_for(pretrained):
     settings = sample.record()["settings"]
     assert (settings["iterations"], settings["top_layers"], sample.losses.shape[1]) == (1, 1, 1)
     assert jaxctrl.generate("x", model=pretrained, **settings | {"fast": False})[0].text == sample.text
+
+
+def test_without_a_horizon_a_head_steers_the_current_hidden_state(model):
+    method = PPLM(helpers.head(), step_size=0.05, norm_exponent=1.0, kl_scale=0.0, horizon=0)
+    prompts, nothing = jaxctrl.Prompts.pad([TEXT]), np.zeros((1, 1), np.int32)
+    (losses,) = helpers.decode(model, method, prompts, helpers.keys(1), length=1).losses[0]
+    np.testing.assert_allclose(
+        -losses[0], jaxctrl.score(model, helpers.head(), prompts, nothing, nothing[0]), atol=1e-4
+    )
+    assert losses[2] < losses[1] < losses[0]
