@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[torch]'
-	$(BIN)/pytest -q tests/benchmarks
+	$(BIN)/pytest -q -m '' tests/benchmarks
 	$(BIN)/python -m benchmarks
 
 $(INSTALLED): pyproject.toml constraints.txt

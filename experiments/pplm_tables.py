@@ -79,7 +79,7 @@ def our_rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
             records += [record | {"task": task} for record in run.records]
             timings += [run.token_seconds] if run.token_seconds else []
         variants = {name: (records, 1.0)}
-        if name in RANKED:
+        if name in RANKED and arguments.batch > KEPT[arguments.table][0]:
             keep, min_dist = KEPT[arguments.table]
             variants[RANKED[name]] = best(records, arguments.batch, keep, min_dist), arguments.batch / keep
         for variant, (chosen, cost) in variants.items():

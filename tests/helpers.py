@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import json
+import os
 import string
 import struct
 import subprocess
@@ -143,6 +144,11 @@ def shared(name):
 
 def skip_without_flax_transformers():
     return pytest.importorskip("transformers.models.gpt2.modeling_flax_gpt2", reason="needs transformers 4")
+
+
+def with_optimised_code():
+    """The environment for a process whose arithmetic outweighs its compiling."""
+    return os.environ | {"XLA_FLAGS": "", "USE_TORCH": "0"}
 
 
 def python(*arguments, **options):

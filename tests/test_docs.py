@@ -13,7 +13,11 @@ PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
 def test_the_python_examples_run(page):
-    result = helpers.python("-c", "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+    result = helpers.python(
+        "-c",
+        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)),
+        env=helpers.with_optimised_code(),
+    )
     assert result.returncode == 0, result.stderr
     assert len(result.stdout.split()) > 20
 

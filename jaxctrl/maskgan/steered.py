@@ -17,7 +17,7 @@ class Steering(struct.PyTreeNode):
     """The fields are those of `jaxctrl.PPLM`. A perturbation shapes one word's draw, and is then dropped."""
 
     bag: BagOfWords
-    step_size: Float[ArrayLike, "#rows"] = 1.0
+    step_size: Float[ArrayLike, "#rows"] = 2.0
     kl_scale: Float[ArrayLike, "#rows"] = 1.0
     fusion: Float[ArrayLike, "#rows"] = 0.95
     iterations: int = struct.field(pytree_node=False, default=3)

@@ -15,6 +15,7 @@ from tests import helpers, traces
 NEEDS_TORCH = "needs the torch extra"
 
 
+@pytest.mark.slow
 @pytest.mark.download
 @pytest.mark.parametrize("as_authors", [True, False], ids=["authors", "batched"])
 @pytest.mark.parametrize("trace", traces.load("distilgpt2.jsonl"), ids=lambda trace: trace["name"])
@@ -63,7 +64,15 @@ def test_the_pytorch_generator_is_ours():
 def test_the_benchmark_runs_and_writes_its_report(tmp_path):
     model = save_random_model(tmp_path / "model", GPT2Config(vocab_size=400, n_embd=8, n_layer=1, n_head=1))
     result = helpers.python(
-        "-m", "benchmarks", "--model", model, "--only", "topic/jaxctrl/10", "--json", tmp_path / "out"
+        "-m",
+        "benchmarks",
+        "--model",
+        model,
+        "--only",
+        "topic/jaxctrl/10",
+        "--json",
+        tmp_path / "out",
+        env=helpers.with_optimised_code(),
     )
     assert result.returncode == 0, result.stderr
     (case,) = json.loads((tmp_path / "out").read_text())["cases"]

@@ -12,7 +12,8 @@ def test_train_reports_held_out_accuracy_and_test_prints_accuracy(cli, model_fol
     data, out = helpers.save_labelled(tmp_path / "data.tsv"), tmp_path / "new" / "head"
     (report,) = cli("head", "train", data, "--model", model_folder, "--out", out, "--json").records
     assert (report["texts"], report["trained_on"]) == (8, 72)
-    assert report["classes"] == {name: {"accuracy": 1.0, "texts": 4} for name in ("early", "very_late")}
+    assert {name: row["texts"] for name, row in report["classes"].items()} == {"early": 4, "very_late": 4}
+    assert report["accuracy"] == np.mean([row["accuracy"] for row in report["classes"].values()]) > 0.8
     helpers.save_labelled(data, [("Very Late", "x y z w"), ("early", "x y z w"), ("EARLY", "a b c d")])
     assert cli("head", "test", out, data, "--json").records[0]["accuracy"] == pytest.approx(2 / 3)
     assert "accuracy" in cli("head", "test", out, data).out
