@@ -37,7 +37,10 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 def measure(model: jaxctrl.Pretrained, arguments: argparse.Namespace, options: dict[str, Any]) -> Record:
     topics, samples = (protocol.TOPICS, 3) if arguments.full else (["politics", "science"], 2)
     prefixes = protocol.TOPIC_PREFIXES[: None if arguments.full else 8]
-    runs = [protocol.run(arguments.out, model, prefixes, samples, topics=topic, **options) for topic in topics]
+    runs = [
+        protocol.run(arguments.out, model, prefixes, samples, index, topics=topic, **options)
+        for index, topic in enumerate(topics)
+    ]
     return protocol.evaluated(arguments.out, [record for run in runs for record in run.records], judge="none")
 
 

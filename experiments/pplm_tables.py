@@ -74,8 +74,10 @@ def our_rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     head = jaxctrl.load_head("sentiment", width=model.model.width)
     for name in arguments.methods:
         records, timings = [], []
-        for task, prefixes, options in tasks(arguments):
-            run = protocol.run(arguments.out, model, prefixes, batches * arguments.batch, **options | METHODS[name])
+        for index, (task, prefixes, options) in enumerate(tasks(arguments)):
+            run = protocol.run(
+                arguments.out, model, prefixes, batches * arguments.batch, index, **options | METHODS[name]
+            )
             records += [record | {"task": task} for record in run.records]
             timings += [run.token_seconds] if run.token_seconds else []
         variants = {name: (records, 1.0)}

@@ -47,12 +47,18 @@ def parser(description: str | None, model: str) -> argparse.ArgumentParser:
     return made
 
 
-def run(out: Path, model: jaxctrl.Pretrained, prefixes: Sequence[str], samples: int, **options: Any) -> Run:
-    """Generates in pieces of one batch. A piece that is on disk is not made again."""
+def run(
+    out: Path, model: jaxctrl.Pretrained, prefixes: Sequence[str], samples: int, task: int = 0, **options: Any
+) -> Run:
+    """Generates in pieces of one batch. A piece that is on disk is not made again. Each task has its own draws."""
     out.mkdir(parents=True, exist_ok=True)
     records, timings, size = [], [], max(_ROWS_IN_A_PIECE // samples, 1)
     for start in range(0, len(prefixes), size):
-        piece: dict[str, Any] = {"prompts": prefixes[start : start + size], "samples": samples, "seed": start} | options
+        piece: dict[str, Any] = {
+            "prompts": prefixes[start : start + size],
+            "samples": samples,
+            "seed": 1000 * task + start,
+        } | options
         path = out / f"{digest([model.name, piece])}.jsonl"
         timing, is_new, began = path.with_suffix(".seconds"), not path.exists(), time.perf_counter()
         jaxctrl.generate_to_file(out=path, model=model, **piece)

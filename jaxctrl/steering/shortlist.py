@@ -39,5 +39,5 @@ class Shortlist(NamedTuple):
         if self.tokens is None:
             return log_probs
         rows = jnp.arange(len(log_probs))[:, None]
-        nothing = jnp.full((len(rows), self.vocab_size), _IMPOSSIBLE)
+        nothing = jnp.full((len(rows), self.vocab_size), _IMPOSSIBLE, jnp.float32)
         return nothing.at[rows, self.tokens].set(log_probs, unique_indices=True)

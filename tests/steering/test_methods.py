@@ -97,3 +97,18 @@ def test_without_a_horizon_a_head_steers_the_current_hidden_state(model):
         -losses[0], jaxctrl.score(model, helpers.head(), prompts, nothing, nothing[0]), atol=1e-4
     )
     assert losses[2] < losses[1] < losses[0]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        PPLM(helpers.bag(), top_layers=1, shortlist=20),
+        PPLM(jaxctrl.BagOfPhrases.from_entries([[5, 6]], VOCAB)),
+        Weighted(helpers.head()),
+        Vector(np.zeros((2, WIDTH), "f")),
+    ],
+)
+def test_a_step_keeps_the_types_of_the_state_so_that_it_compiles_once(model, method):
+    prompts, keys = jaxctrl.Prompts.pad([TEXT]), helpers.keys(2)
+    state = jax.eval_shape(lambda: jaxctrl.decode_start(model, method, prompts, keys, capacity=16))
+    assert jax.eval_shape(jaxctrl.decode_step, model, method, jaxctrl.Sampler(), state)[0] == state
