@@ -9,7 +9,7 @@ from rich.text import Text
 import jaxctrl
 
 EXAMPLES = [
-    ("The potato", "topics", "space"),
+    ("In the morning", "topics", "music"),
     ("In the morning", "topics", "legal"),
     ("The movie", "heads", "sentiment:very_positive"),
 ]
