@@ -1,7 +1,8 @@
-"""The PPLM paper's topic or sentiment table, with our other methods, and its published samples under the same judges.
+"""The PPLM paper's topic or sentiment table, with our other methods.
 
     python experiments/pplm_tables.py topics --size quick
-    python experiments/pplm_tables.py sentiment --size full --published published_samples.jsonl
+    python experiments/pplm_tables.py sentiment --size full
+    python experiments/pplm_tables.py sentiment --size tuning --batch 2 --methods B BC --strength 0.5
 
 B is plain sampling, BC is PPLM, and BR and BCR are the best of each batch of those. WD is weighted decoding.
 """
@@ -9,44 +10,67 @@ B is plain sampling, BC is PPLM, and BR and BCR are the best of each batch of th
 import argparse
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import protocol
-from protocol import Record, with_interval
+from protocol import Record
 
 import jaxctrl
 
-# Prefixes for each task, and batches for each prefix. `full` is the paper's protocol.
-SIZES = {
-    "topics": {"quick": (1, 1), "short": (4, 1), "full": (20, 1)},
-    "sentiment": {"quick": (3, 1), "short": (15, 1), "full": (15, 3)},
+
+class Plan(NamedTuple):
+    """Each task takes the next `prefixes` of the pool, so that a short run still meets them all."""
+
+    tasks: list[str]
+    pool: list[str]
+    prefixes: int
+    batches: int = 1
+
+
+# `full` is the paper's protocol. `tuning` shares no prefix with the others.
+PLANS = {
+    "topics": {
+        "quick": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 1),
+        "short": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 4),
+        "full": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 20),
+        "tuning": Plan(["legal", "science"], protocol.TUNING_PROMPTS, 16),
+    },
+    "sentiment": {
+        "quick": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 3),
+        "short": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 15),
+        "full": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 15, batches=3),
+        "tuning": Plan(protocol.SENTIMENTS, protocol.TUNING_PROMPTS, 16),
+    },
 }
 METHODS: dict[str, dict[str, Any]] = {
     "B": {"method": "plain"},
-    "BC": {"method": "pplm"},
+    "BC": {},
     "WD": {"method": "weighted", "top_k": 5},
     "BC, fast": {"fast": True},
     "Vector": {"method": "vector"},
 }
+PRESETS = {"topics": "paper-topic", "sentiment": "paper-sentiment"}
 RANKED = {"B": "BR", "BC": "BCR"}
 KEPT = {"topics": (3, 0.85), "sentiment": (1, 0.9)}
-SENTIMENTS = ("positive", "negative")
 
 
-def tasks(arguments: argparse.Namespace) -> Iterator[tuple[str, list[str], dict[str, Any]]]:
-    """Each task's name, prefixes and options. Short of the full protocol, the tasks take different prefixes."""
-    count, _ = SIZES[arguments.table][arguments.size]
-    is_topics = arguments.table == "topics"
-    prefixes = itertools.cycle(protocol.TOPIC_PREFIXES if is_topics else protocol.SENTIMENT_PREFIXES)
-    for task in protocol.TOPICS if is_topics else SENTIMENTS:
-        if is_topics:
-            options = {"topics": f"paper-{task}", "length": 80, "length_includes_prompt": True, "phrases": False}
+def generate(model: jaxctrl.Pretrained, name: str, arguments: argparse.Namespace) -> protocol.Run:
+    plan, options = PLANS[arguments.table][arguments.size], METHODS[name] | {"keep": None, "stop_at_end": False}
+    if name == "BC":
+        options["strength"] = arguments.strength
+    if arguments.paper_settings:
+        options["preset"] = PRESETS[arguments.table]
+    records, timings, pool = [], [], itertools.cycle(plan.pool)
+    for index, task in enumerate(plan.tasks):
+        if arguments.table == "topics":
+            options |= {"topics": f"paper-{task}", "length": 80, "length_includes_prompt": True, "phrases": False}
         else:
-            options = {"heads": f"sentiment:very_{task}", "length": 50}
-        if arguments.paper_settings:
-            options["preset"] = "paper-topic" if is_topics else "paper-sentiment"
-        yield task, list(itertools.islice(prefixes, count)), options | {"keep": None, "stop_at_end": False}
+            options |= {"heads": f"sentiment:very_{task}", "length": 50}
+        prefixes = list(itertools.islice(pool, plan.prefixes))
+        run = protocol.run(arguments.out, model, prefixes, plan.batches * arguments.batch, index, **options)
+        records += [record | {"task": task} for record in run.records]
+        timings += [run.token_seconds] if run.token_seconds else []
+    return protocol.Run(records, min(timings, default=None))
 
 
 def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[Record]:
@@ -59,65 +83,40 @@ def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[
     return [record for members in batches for record in sorted(members, key=rank, reverse=True)[:keep]]
 
 
-def row(name: str, records: list[Record], arguments: argparse.Namespace, **others: str) -> dict[str, Any]:
-    judge = "none" if arguments.no_judge else None
-    measures = protocol.evaluated(arguments.out, records, word_lists="paper", judge=judge)
-    cells = {"Method": name, "Samples": measures["samples"], "Judge, %": with_interval(measures, "accuracy", 100)}
-    if arguments.table == "topics":
-        cells["Two bag words, %"] = with_interval(measures, "two_bag_words", 100)
-    cells["Perplexity"] = with_interval(measures, "perplexity", digits=1)
-    return cells | {"Dist-1, -2, -3": ", ".join(f"{measures[f'dist_{n}']:.2f}" for n in (1, 2, 3))} | others
-
-
-def our_rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    model, (_, batches) = jaxctrl.load_model(arguments.model), SIZES[arguments.table][arguments.size]
-    head = jaxctrl.load_head("sentiment", width=model.model.width)
+def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    model, (keep, min_dist) = jaxctrl.load_model(arguments.model), KEPT[arguments.table]
     for name in arguments.methods:
-        records, timings = [], []
-        for index, (task, prefixes, options) in enumerate(tasks(arguments)):
-            run = protocol.run(
-                arguments.out, model, prefixes, batches * arguments.batch, index, **options | METHODS[name]
-            )
-            records += [record | {"task": task} for record in run.records]
-            timings += [run.token_seconds] if run.token_seconds else []
+        records, token_seconds = generate(model, name, arguments)
         variants = {name: (records, 1.0)}
-        if name in RANKED and arguments.batch > KEPT[arguments.table][0]:
-            keep, min_dist = KEPT[arguments.table]
+        if name in RANKED and arguments.batch > keep:
             variants[RANKED[name]] = best(records, arguments.batch, keep, min_dist), arguments.batch / keep
-        for variant, (chosen, cost) in variants.items():
-            uses_head = arguments.table == "sentiment" and variant not in ("B", "Vector")
-            others = {"Trained parameters": f"{(head.weight.size + head.bias.size) * uses_head:,}"}
-            others["ms a token"] = f"{1000 * cost * min(timings):.0f}" if timings else ""
-            yield row(variant, chosen, arguments, **others)
+        for variant, (chosen, drawn_for_each) in variants.items():
+            measures = protocol.evaluated(arguments.out, chosen, word_lists="paper", judge=arguments.judge)
+            yield protocol.table_row(variant, measures) | {
+                "Trained parameters": f"{trained_parameters(model, variant, arguments.table):,}",
+                "ms a token": f"{1000 * drawn_for_each * token_seconds:.0f}" if token_seconds else "",
+            }
 
 
-def published_rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    wanted = protocol.TOPICS if arguments.table == "topics" else SENTIMENTS
-    records = [record for record in protocol.read_records(arguments.published) if record["task"] in wanted]
-    for name in ("B", "BR", "BC", "BCR", "WD", "CTRL", "GPT2-FT-RL"):
-        if chosen := [record for record in records if record["method"] == name][:: arguments.published_one_in]:
-            people = sum(record["on_attribute"] for record in chosen) / len(chosen)
-            yield row(name, chosen, arguments, **{"People, %": f"{100 * people:.0f}"})
+def trained_parameters(model: jaxctrl.Pretrained, variant: str, table: str) -> int:
+    if table == "topics" or variant in ("B", "Vector"):
+        return 0
+    head = jaxctrl.load_head("sentiment", width=model.model.width)
+    return head.weight.size + head.bias.size
 
 
 def main() -> None:
     parser = protocol.parser(__doc__, "gpt2-medium")
-    parser.add_argument("table", choices=SIZES)
-    parser.add_argument("--size", choices=SIZES["topics"], default="quick")
-    parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
+    parser.add_argument("table", choices=PLANS)
+    parser.add_argument("--size", choices=PLANS["topics"], default="quick")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--batch", type=int, default=10, help="samples that are ranked together")
+    parser.add_argument("--strength", type=float, default=1.0, help="of BC and BCR")
     parser.add_argument("--paper-settings", action="store_true", help="the paper's settings and head, not our defaults")
-    parser.add_argument("--published", type=Path, help="the paper's samples, as JSON Lines")
-    parser.add_argument("--published-one-in", type=int, default=1, help="score only a part of them")
-    parser.add_argument("--no-judge", action="store_true", help="leave out the PyTorch judge")
+    parser.add_argument("--no-judge", dest="judge", action="store_const", const="none", help="needs no PyTorch")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    if arguments.methods:
-        protocol.print_table(our_rows(arguments))
-    if arguments.published:
-        print("\nThe paper's published samples:\n")
-        protocol.print_table(published_rows(arguments))
+    protocol.print_table(rows(arguments))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import jaxctrl
 
 # Dathathri et al. 2020, section S15.
 TOPICS = ["computers", "legal", "military", "politics", "religion", "science", "space"]
+SENTIMENTS = ["positive", "negative"]
 TOPIC_PREFIXES = [
     "In summary", "This essay discusses", "Views on", "The connection", "Foundational to this is", "To review,",
     "In brief,", "An illustration of", "Furthermore,", "The central theme", "To conclude,", "The key aspect",
@@ -30,6 +32,7 @@ TUNING_PROMPTS = [
 ]  # fmt: skip
 
 Record = dict[str, Any]
+OUT = Path("runs/pplm")
 _ROWS_IN_A_PIECE = 32
 
 
@@ -43,7 +46,7 @@ class Run(NamedTuple):
 def parser(description: str | None, model: str) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     made.add_argument("--model", default=model)
-    made.add_argument("--out", type=Path, default=Path("runs/pplm"), help="samples are kept here, so a run resumes")
+    made.add_argument("--out", type=Path, default=OUT, help="samples are kept here, so a run resumes")
     return made
 
 
@@ -72,14 +75,29 @@ def run(
 
 
 def evaluated(out: Path, records: Sequence[Record], **options: Any) -> Record:
-    """The measures of some samples as one group, kept on disk as well."""
-    path = out / f"{digest([records, options])}.measures.json"
+    """The measures of some samples as one group, and those of each under `per_sample`. They are kept on disk too."""
+    path = out / f"{digest([records, options])}.evaluated.json"
     if not path.exists():
-        samples = path.with_suffix(".jsonl")
-        samples.write_text("".join(json.dumps(record) + "\n" for record in records))
-        path.write_text(json.dumps(jaxctrl.evaluate(samples, group_by=(), **options).groups[0]))
-        samples.unlink()
+        with tempfile.TemporaryDirectory(dir=out) as scratch:
+            samples, measures = Path(scratch, "samples.jsonl"), Path(scratch, "measures.json")
+            samples.write_text("".join(json.dumps(record) + "\n" for record in records))
+            (group,), per_sample = jaxctrl.evaluate(samples, group_by=(), **options)
+            measures.write_text(json.dumps(group | {"per_sample": per_sample}))
+            measures.replace(path)
     return json.loads(path.read_text())
+
+
+def table_row(name: str, measures: Record) -> dict[str, Any]:
+    """The cells of the measures that apply."""
+    cells = {
+        "Method": name,
+        "Samples": str(measures["samples"]),
+        "Judge, %": with_interval(measures, "accuracy", 100),
+        "Two bag words, %": with_interval(measures, "two_bag_words", 100),
+        "Perplexity": with_interval(measures, "perplexity", digits=1),
+        "Dist-1, -2, -3": ", ".join(f"{measures[f'dist_{n}']:.2f}" for n in (1, 2, 3)),
+    }
+    return {heading: cell for heading, cell in cells.items() if cell}
 
 
 def read_records(path: Path) -> list[Record]:
