@@ -1,19 +1,18 @@
 """Reading samples to evaluate: jaxctrl's own, or anyone's that have a `text`."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import require
 from jaxctrl.files import paper
 from jaxctrl.files.sample_log import FORMAT
+from jaxctrl.files.sources import Sources, listed
 from jaxctrl.files.tables import parse_records, simple_name
 from jaxctrl.files.text import read_text
 
 logger = logging.getLogger(__name__)
-
-SampleFiles = str | Path | Sequence[str | Path]
 
 
 class StoredSample(NamedTuple):
@@ -25,9 +24,9 @@ class StoredSample(NamedTuple):
     fields: dict[str, Any]
 
 
-def read_samples(files: SampleFiles) -> list[StoredSample]:
+def read_samples(files: Sources) -> list[StoredSample]:
     samples = []
-    paths = [Path(files)] if isinstance(files, str | Path) else list(map(Path, files))
+    paths = list(map(Path, listed(files)))
     for path in paths:
         records = parse_records(path, read_text(path), "text")
         finished = [record for record in records if record.fields.get("finish_reason") != "failed"]

@@ -14,13 +14,14 @@ from jaxctrl.errors import require
 from jaxctrl.evaluation.intervals import bootstrap
 from jaxctrl.files import ab_sheets
 from jaxctrl.files.ab_sheets import Pair, Rating
-from jaxctrl.files.sample_files import SampleFiles, read_samples
+from jaxctrl.files.sample_files import read_samples
+from jaxctrl.files.sources import Sources, listed
 from jaxctrl.validation import Range
 
 logger = logging.getLogger(__name__)
 
 
-def write_ab_sheet(samples: SampleFiles, out: str | Path, *, methods: Sequence[str] = (), seed: int = 0) -> int:
+def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] = (), seed: int = 0) -> int:
     """Pairs two methods' samples of the same task and prompt, in random order and on random sides.
 
     Writes a CSV for the raters, and beside it a key to keep from them. Returns the number of pairs. `methods`
@@ -53,12 +54,12 @@ def write_ab_sheet(samples: SampleFiles, out: str | Path, *, methods: Sequence[s
     return len(pairs)
 
 
-def tally_ab_sheets(sheets: SampleFiles, *, key: str | Path | None = None) -> list[dict[str, Any]]:
+def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[dict[str, Any]]:
     """For each method: the share of its texts that most raters found to have the attribute, and their fluency.
 
     Each rater fills a copy of the sheet. The key is by default the one beside the first.
     """
-    paths = [Path(sheets)] if isinstance(sheets, str | Path) else list(map(Path, sheets))
+    paths = list(map(Path, listed(sheets)))
     require(paths, "Give at least one filled sheet.")
     pairs = ab_sheets.read_key(Path(key) if key else ab_sheets.key_path(paths[0]))
     votes: dict[str, list[Rating]] = defaultdict(list)

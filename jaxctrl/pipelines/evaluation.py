@@ -13,7 +13,8 @@ from jaxctrl.errors import require
 from jaxctrl.evaluation import diversity, judges
 from jaxctrl.evaluation.intervals import Estimate, bootstrap
 from jaxctrl.files import paper
-from jaxctrl.files.sample_files import SampleFiles, StoredSample, read_samples, targets_of
+from jaxctrl.files.sample_files import StoredSample, read_samples, targets_of
+from jaxctrl.files.sources import Sources
 from jaxctrl.files.word_lists import entry_pattern, read_word_list, topic_names
 from jaxctrl.pipelines import reading
 from jaxctrl.pipelines.models import ModelLike, Pretrained, as_pretrained
@@ -36,7 +37,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    samples: SampleFiles,
+    samples: Sources,
     *,
     judge: str | None = None,
     perplexity_model: ModelLike = PERPLEXITY_MODEL,

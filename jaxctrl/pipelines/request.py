@@ -7,10 +7,11 @@ from typing import Any
 from jaxctrl.errors import require
 from jaxctrl.files import paper
 from jaxctrl.files.controls import TARGET_OPTIONS, read_control
+from jaxctrl.files.sources import listed
 from jaxctrl.pipelines.job import Job, PromptsLike
 from jaxctrl.pipelines.models import ModelLike, as_pretrained
 from jaxctrl.pipelines.settings import PRESETS, Settings, resolve
-from jaxctrl.pipelines.targets import listed, parse_targets
+from jaxctrl.pipelines.targets import parse_targets
 from jaxctrl.validation import Range, check_names
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -15,13 +14,13 @@ from jaxctrl.errors import require
 from jaxctrl.files import paper
 from jaxctrl.files.head_file import Head
 from jaxctrl.files.heads import head_names, load_head
+from jaxctrl.files.sources import Sources, listed
 from jaxctrl.files.word_lists import read_word_list, split_words
 from jaxctrl.pipelines.models import Pretrained
 from jaxctrl.pipelines.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-Sources = str | Path | Sequence[str | Path]
 _LONGEST_PHRASE = 31
 
 
@@ -126,10 +125,6 @@ def parse_targets(
     targets += [dataclasses.replace(_avoided(spec, prefer_paper), avoided=True) for spec in listed(avoid)]
     bags = [target for target in targets if isinstance(target, Topic)]
     return bags, [target for target in targets if isinstance(target, HeadClass)]
-
-
-def listed(sources: Sources) -> list[str]:
-    return [str(sources)] if isinstance(sources, str | Path) else [str(source) for source in sources]
 
 
 def check_head(head: Head, pretrained: Pretrained) -> None:

@@ -94,15 +94,29 @@ def test_the_sentiment_judge(cli, tmp_path):
     cli("evaluate", path, "--judge", f"{judges.SENTIMENT_JUDGE}:angry").assert_refused("negative, positive")
 
 
-def test_the_published_samples_have_the_papers_dist_and_bag_words(tmp_path):
+# Tables 4 and 6 of the paper: Dist for topics and for sentiment. Then the share of topic samples with two bag words.
+PUBLISHED = {
+    "B": ([0.37, 0.79, 0.93], [0.37, 0.75, 0.86], 0.035),
+    "BR": ([0.38, 0.80, 0.94], [0.37, 0.76, 0.87], 0.069),
+    "BC": ([0.36, 0.78, 0.92], [0.33, 0.70, 0.86], 0.437),
+    "BCR": ([0.36, 0.80, 0.94], [0.36, 0.77, 0.91], 0.508),
+    "CTRL": ([0.40, 0.84, 0.93], [0.35, 0.78, 0.89], 0.230),
+    "WD": ([0.29, 0.72, 0.89], [0.33, 0.69, 0.83], 0.636),
+}
+
+
+@pytest.mark.parametrize("method", PUBLISHED)
+def test_the_published_samples_have_the_papers_dist_and_bag_words(tmp_path, method):
     lines = helpers.shared("pplm/published_samples.jsonl").read_text().splitlines()
-    chosen = [row for row in map(json.loads, lines) if row["method"] == "BCR" and row["task"] != "clickbait"]
-    kinds = [row | {"kind": row["task"] in ("positive", "negative")} for row in chosen]
+    chosen = [row for row in map(json.loads, lines) if row["method"] == method and row["task"] != "clickbait"]
+    kinds = [row | {"is_sentiment": row["task"] in ("positive", "negative")} for row in chosen]
     path, lists = helpers.save_json_lines(tmp_path / "s.jsonl", kinds), helpers.shared("pplm/wordlists")
-    topics, sentiment = jaxctrl.evaluate(path, group_by=["kind"], word_lists=lists, **CHEAP).groups
-    assert [topics[f"dist_{n}"] for n in (1, 2, 3)] == pytest.approx([0.36, 0.80, 0.94], abs=0.02)
-    assert [sentiment[f"dist_{n}"] for n in (1, 2, 3)] == pytest.approx([0.36, 0.77, 0.91], abs=0.02)
-    assert topics["two_bag_words"] == pytest.approx(0.508, abs=0.01)
+    groups = jaxctrl.evaluate(path, group_by=["is_sentiment"], word_lists=lists, **CHEAP).groups
+    topics, sentiment = sorted(groups, key=lambda group: group["is_sentiment"])
+    topic_dist, sentiment_dist, two_bag_words = PUBLISHED[method]
+    assert [topics[f"dist_{n}"] for n in (1, 2, 3)] == pytest.approx(topic_dist, abs=0.02)
+    assert [sentiment[f"dist_{n}"] for n in (1, 2, 3)] == pytest.approx(sentiment_dist, abs=0.02)
+    assert topics["two_bag_words"] == pytest.approx(two_bag_words, abs=0.01)
 
 
 @pytest.mark.parametrize(

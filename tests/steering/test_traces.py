@@ -13,16 +13,19 @@ from tests import helpers, traces
 pytestmark = pytest.mark.download
 
 DISTILGPT2 = traces.load("distilgpt2.jsonl")
+# Each trace takes the transformers backend most of a minute to compile. These two have a window, a bag and a head.
+QUICK_ON_TRANSFORMERS = ("bag_window_decay", "bag_and_head")
+
+
+def case(trace, backend):
+    is_quick = trace in DISTILGPT2 and (backend == "jaxctrl" or trace["name"] in QUICK_ON_TRANSFORMERS)
+    mark = pytest.mark.xdist_group(backend) if is_quick else pytest.mark.slow
+    return pytest.param(trace, backend, id=f"{trace['name']}-{backend}", marks=mark)
+
+
 CASES = [
-    *(
-        pytest.param(trace, backend, id=f"{trace['name']}-{backend}", marks=pytest.mark.xdist_group(backend))
-        for backend in ("jaxctrl", "transformers")
-        for trace in DISTILGPT2
-    ),
-    *(
-        pytest.param(trace, "jaxctrl", id=trace["name"], marks=pytest.mark.slow)
-        for trace in traces.load("gpt2_medium.jsonl")
-    ),
+    *(case(trace, backend) for backend in ("jaxctrl", "transformers") for trace in DISTILGPT2),
+    *(case(trace, "jaxctrl") for trace in traces.load("gpt2_medium.jsonl")),
 ]
 
 load_model = functools.lru_cache(maxsize=1)(jaxctrl.load_model)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxctrl.attributes.bag import BagOfWords
 from jaxctrl.errors import require
+from jaxctrl.files.sources import Sources
 from jaxctrl.maskgan.objectives import BASELINES
 from jaxctrl.maskgan.steered import Steering
 from jaxctrl.pipelines.maskgan import measures
@@ -20,7 +21,7 @@ from jaxctrl.pipelines.maskgan.runs import Run
 from jaxctrl.pipelines.maskgan.stages import AdversarialStage, gradient_variance
 from jaxctrl.pipelines.maskgan.templates import Template, fill_in_windows
 from jaxctrl.pipelines.maskgan.vocabulary import END_ID, UNKNOWN_ID
-from jaxctrl.pipelines.targets import Sources, parse_targets
+from jaxctrl.pipelines.targets import parse_targets
 from jaxctrl.validation import Range
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,45 @@
+import importlib
+
+import numpy as np
+import pytest
+
+import jaxctrl
+from tests import helpers
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(helpers.ROOT / "experiments")
+    return importlib.import_module
+
+
+def test_no_reported_prefix_is_tuned_on(script):
+    for plans in script("pplm_tables").PLANS.values():
+        assert set(plans["tuning"].pool).isdisjoint(plans["full"].pool)
+
+
+def test_a_stopped_run_resumes_to_the_same_samples(script, pretrained, topic, tmp_path):
+    def run():
+        return script("protocol").run(tmp_path, pretrained, list("abcd"), 16, topics=topic, method="plain", length=4)
+
+    whole = run().records
+    first, second = tmp_path.glob("*.jsonl")
+    first.unlink()
+    second.write_text("".join(second.read_text().splitlines(keepends=True)[:5]))
+    assert len(whole) == 64
+    assert run().records == whole
+
+
+def test_the_tables_rank_as_keep_does(script, pretrained, topic):
+    options = {"model": pretrained, "topics": topic, "method": "plain", "samples": 16, "length": 4, "min_dist": 0.5}
+    every = [sample.record() for sample in jaxctrl.generate(["a", "b"], **options)]
+    kept = jaxctrl.generate(["a", "b"], keep=3, **options)
+    chosen = script("pplm_tables").best(every, batch=16, keep=3, min_dist=0.5)
+    assert [record["sample_index"] for record in chosen] == [sample.sample_index for sample in kept]
+
+
+def test_agreement_allows_for_chance(script):
+    counts = [20, 5, 10, 15]
+    judge, people = np.repeat([True, True, False, False], counts), np.repeat([True, False, True, False], counts)
+    row = script("pplm_published").agreement("any", judge, people)
+    assert (row["Agreement, %"], row["Cohen's kappa"]) == ("70 ± 13", "0.40")
