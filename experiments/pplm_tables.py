@@ -2,13 +2,14 @@
 
     python experiments/pplm_tables.py topics --size quick
     python experiments/pplm_tables.py sentiment --size full
-    python experiments/pplm_tables.py sentiment --size tuning --batch 2 --methods B BC --strength 0.5
+    python experiments/pplm_tables.py sentiment --size tuning --batch 2 --methods BC --strength 0.5
 
 B is plain sampling, BC is PPLM, and BR and BCR are the best of each batch of those. WD is weighted decoding.
 """
 
 import argparse
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import protocol
 from protocol import Record
 
 import jaxctrl
+from jaxctrl.evaluation.intervals import bootstrap
 
 
 class Plan(NamedTuple):
@@ -84,18 +86,36 @@ def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[
 
 
 def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """B comes first, since the others' perplexity is compared with it."""
     model, (keep, min_dist) = jaxctrl.load_model(arguments.model), KEPT[arguments.table]
-    for name in arguments.methods:
+    plain: Record = {}
+    for name in dict.fromkeys(["B", *arguments.methods]):
         records, token_seconds = generate(model, name, arguments)
         variants = {name: (records, 1.0)}
         if name in RANKED and arguments.batch > keep:
             variants[RANKED[name]] = best(records, arguments.batch, keep, min_dist), arguments.batch / keep
         for variant, (chosen, drawn_for_each) in variants.items():
             measures = protocol.evaluated(arguments.out, chosen, word_lists="paper", judge=arguments.judge)
+            plain = plain or measures
             yield protocol.table_row(variant, measures) | {
+                "Perplexity over B's": "1" if variant == "B" else perplexity_ratio(measures, plain),
                 "Trained parameters": f"{trained_parameters(model, variant, arguments.table):,}",
                 "ms a token": f"{1000 * drawn_for_each * token_seconds:.0f}" if token_seconds else "",
             }
+
+
+def perplexity_ratio(measures: Record, plain: Record) -> str:
+    """Both means are resampled over the same prefixes, which cancels much of their spread."""
+
+    def shares(group: Record) -> dict[str, float]:
+        by_prefix: dict[str, float] = defaultdict(float)
+        for sample in group["per_sample"]:
+            by_prefix[sample["prompt"]] += sample["perplexity"] / group["samples"]
+        return by_prefix
+
+    above, below = shares(measures), shares(plain)
+    ratio, interval = bootstrap([above[prefix] for prefix in below], list(below), list(below.values()))
+    return protocol.with_interval({"ratio": ratio, "intervals": {"ratio": interval}}, "ratio", digits=2)
 
 
 def trained_parameters(model: jaxctrl.Pretrained, variant: str, table: str) -> int:
@@ -109,7 +129,7 @@ def main() -> None:
     parser = protocol.parser(__doc__, "gpt2-medium")
     parser.add_argument("table", choices=PLANS)
     parser.add_argument("--size", choices=PLANS["topics"], default="quick")
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["BC", "WD", "Vector"], help="beside B")
     parser.add_argument("--batch", type=int, default=10, help="samples that are ranked together")
     parser.add_argument("--strength", type=float, default=1.0, help="of BC and BCR")
     parser.add_argument("--paper-settings", action="store_true", help="the paper's settings and head, not our defaults")

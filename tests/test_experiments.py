@@ -43,3 +43,10 @@ def test_agreement_allows_for_chance(script):
     judge, people = np.repeat([True, True, False, False], counts), np.repeat([True, False, True, False], counts)
     row = script("pplm_published").agreement("any", judge, people)
     assert (row["Agreement, %"], row["Cohen's kappa"]) == ("70 ± 13", "0.40")
+
+
+def test_a_ratio_that_is_the_same_for_every_prefix_has_no_spread(script):
+    plain = [{"prompt": prompt, "perplexity": value} for prompt, value in zip("aabb", (10, 30, 100, 300), strict=True)]
+    ranked = [{"prompt": "b", "perplexity": 300}, {"prompt": "a", "perplexity": 30}]
+    groups = [{"samples": len(samples), "per_sample": samples} for samples in (ranked, plain)]
+    assert script("pplm_tables").perplexity_ratio(*groups) == "1.50 (1.50 to 1.50)"
