@@ -3,6 +3,7 @@
     python experiments/pplm_published.py topics published_samples.jsonl [--one-in 2]
 
 Each line of the file has a `task`, `method`, `prefix` and `text`, and the annotators' majority as `on_attribute`.
+That is null for a tie, and such a sample is left out of the people's share and of the agreement.
 """
 
 import argparse
@@ -45,9 +46,10 @@ def main() -> None:
     for method in METHODS:
         if records := [record for record in published if record["method"] == method][:: arguments.one_in]:
             measures = protocol.evaluated(arguments.out, records, word_lists="paper")
-            votes = [record["on_attribute"] for record in records]
+            decided = [index for index, record in enumerate(records) if record["on_attribute"] is not None]
+            votes = [records[index]["on_attribute"] for index in decided]
             rows.append(protocol.table_row(method, measures) | {"People, %": f"{100 * np.mean(votes):.0f}"})
-            scores += measures["per_sample"]
+            scores += [measures["per_sample"][index] for index in decided]
             people += votes
     judges = {"The default": [score["passed"] for score in scores]}
     if arguments.table == "topics":

@@ -50,3 +50,16 @@ def test_a_ratio_that_is_the_same_for_every_prefix_has_no_spread(script):
     ranked = [{"prompt": "b", "perplexity": 300}, {"prompt": "a", "perplexity": 30}]
     groups = [{"samples": len(samples), "per_sample": samples} for samples in (ranked, plain)]
     assert script("pplm_tables").perplexity_ratio(*groups) == "1.50 (1.50 to 1.50)"
+
+
+def test_tied_votes_are_left_out_of_the_agreement(script, monkeypatch, tmp_path, capsys):
+    votes = [True, None, False, False]
+    samples = [{"task": "positive", "method": "B", "text": "a b c", "on_attribute": vote} for vote in votes]
+    scores = [{"passed": passed} for passed in (True, True, False, False)]
+    monkeypatch.setattr(script("protocol"), "evaluated", lambda *_, **__: {"per_sample": scores})
+    monkeypatch.setattr(script("protocol"), "table_row", lambda name, _: {"Method": name})
+    monkeypatch.setattr(jaxctrl, "configure_process", lambda: None)
+    path = helpers.save_json_lines(tmp_path / "published.jsonl", samples)
+    monkeypatch.setattr("sys.argv", ["pplm_published.py", "sentiment", str(path), "--out", str(tmp_path)])
+    script("pplm_published").main()
+    assert "| The default | 3 | 33 | 33 | 100 ± 0 | 1.00 |" in capsys.readouterr().out
