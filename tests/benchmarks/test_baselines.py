@@ -61,6 +61,7 @@ def test_the_pytorch_generator_is_ours():
     np.testing.assert_allclose(ours, theirs.log_probs(torch.tensor(tokens), torch.tensor(blank)).detach(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_writes_its_report(tmp_path):
     model = save_random_model(tmp_path / "model", GPT2Config(vocab_size=400, n_embd=8, n_layer=1, n_head=1))
     result = helpers.python(

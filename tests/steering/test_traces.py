@@ -13,12 +13,12 @@ from tests import helpers, traces
 pytestmark = pytest.mark.download
 
 DISTILGPT2 = traces.load("distilgpt2.jsonl")
-# Each trace takes the transformers backend most of a minute to compile. These two have a window, a bag and a head.
-QUICK_ON_TRANSFORMERS = ("bag_window_decay", "bag_and_head")
+# Each trace takes the transformers backend most of a minute to compile. This one has both kinds of loss.
+QUICK_ON_TRANSFORMERS = "bag_and_head"
 
 
 def case(trace, backend):
-    is_quick = trace in DISTILGPT2 and (backend == "jaxctrl" or trace["name"] in QUICK_ON_TRANSFORMERS)
+    is_quick = trace in DISTILGPT2 and (backend == "jaxctrl" or trace["name"] == QUICK_ON_TRANSFORMERS)
     mark = pytest.mark.xdist_group(backend) if is_quick else pytest.mark.slow
     return pytest.param(trace, backend, id=f"{trace['name']}-{backend}", marks=mark)
 
