@@ -82,7 +82,8 @@ def on_one_device(tmp_path_factory):
     return train, folder / "run"
 
 
-@pytest.mark.parametrize("launch", [four_devices, pytest.param(two_hosts, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launch", [four_devices, two_hosts])
 def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, tmp_path):
     train, expected = on_one_device
     launch(*train, tmp_path, "--stage", "lm", "--stage", "maskmle")
