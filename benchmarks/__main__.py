@@ -18,8 +18,8 @@ from benchmarks.cases import Case
 from benchmarks.machine import Sweep
 from benchmarks.random_model import save_random_model
 from jaxctrl import JaxctrlError
-from jaxctrl.files import model_folder
-from jaxctrl.lm.gpt2_weights import GPT2Config
+from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.models import folder as model_folder
 
 _HEADER = ["Case", "Compile, s", "Step, ms", "Steps timed", "Sweeps", "Target", "Peak, GB", "Share of limit"]
 

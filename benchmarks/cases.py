@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxctrl.lm.gpt2_weights import GPT2Config
-from jaxctrl.pipelines.settings import PRESETS
+from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.generation.settings import PRESETS
 
 MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
 PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5

@@ -9,18 +9,18 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.cases import Case
-from jaxctrl.files.head_file import Head
-from jaxctrl.files.run_folder import RunFolder
-from jaxctrl.pipelines import devices
-from jaxctrl.pipelines.generation import stream
-from jaxctrl.pipelines.job import Job
-from jaxctrl.pipelines.maskgan.corpus import Split
-from jaxctrl.pipelines.maskgan.runs import Run
-from jaxctrl.pipelines.maskgan.settings import PRESETS
-from jaxctrl.pipelines.maskgan.stages import make_stage
-from jaxctrl.pipelines.models import load_model
-from jaxctrl.pipelines.settings import Settings, resolve
-from jaxctrl.pipelines.targets import HeadClass, Topic
+from jaxctrl.generation.api import stream
+from jaxctrl.generation.job import Job
+from jaxctrl.generation.settings import Settings, resolve
+from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.training.run_folder import RunFolder
+from jaxctrl.maskgan.training.runs import Run
+from jaxctrl.maskgan.training.settings import PRESETS
+from jaxctrl.maskgan.training.stages import make_stage
+from jaxctrl.models.pretrained import load_model
+from jaxctrl.support import devices
+from jaxctrl.targets.head_file import Head
+from jaxctrl.targets.kinds import HeadClass, Topic
 
 
 def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from jaxctrl.lm.gpt2_weights import GPT2Config
+from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
 
 _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
 

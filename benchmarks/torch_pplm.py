@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from jaxctrl.files.model_folder import read_config
-from jaxctrl.lm.gpt2_weights import GPT2Config
-from jaxctrl.pipelines.settings import Settings
+from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.generation.settings import Settings
+from jaxctrl.models.folder import read_config
 
 Past = list[Tensor]
 """For each layer, [2, rows, heads, positions, head_width]."""

@@ -10,7 +10,7 @@ from benchmarks import cases
 from benchmarks.cases import Case
 from benchmarks.torch_maskgan import TorchMaskGAN
 from benchmarks.torch_pplm import TorchGPT2, TorchPPLM
-from jaxctrl.pipelines.settings import Settings
+from jaxctrl.generation.settings import Settings
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TIMED_TOKENS = 5

@@ -17,7 +17,7 @@ import protocol
 from protocol import Record
 
 import jaxctrl
-from jaxctrl.evaluation.intervals import bootstrap
+from jaxctrl.metrics.intervals import bootstrap
 
 
 class Plan(NamedTuple):

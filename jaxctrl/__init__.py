@@ -1,6 +1,6 @@
 """Controlled text generation in JAX.
 
-The public surface is the names in `__init__.pyi` and in `maskgan/__init__.py`. Each loads on first use.
+The public surface is the names in `__init__.pyi` and in `maskgan/__init__.pyi`. Each loads on first use.
 """
 
 import lazy_loader

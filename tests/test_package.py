@@ -1,21 +1,8 @@
-import ast
 import doctest
 
 import jaxctrl
-from jaxctrl.steering import perturbation
+from jaxctrl.core.methods import perturbation
 from tests import helpers
-
-LAYERS = ["lm", "attributes", "steering", "maskgan", "files", "evaluation", "pipelines", "cli"]
-
-
-def test_imports_run_one_way():
-    for rank, layer in enumerate(LAYERS):
-        for path in (helpers.ROOT / "jaxctrl" / layer).rglob("*.py"):
-            modules = [
-                node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
-            ]
-            imported = {module.split(".")[1] for module in modules if module.startswith("jaxctrl.")}
-            assert imported.isdisjoint(LAYERS[rank + 1 :]), path
 
 
 def test_importing_touches_no_device_and_loads_nothing_heavy():

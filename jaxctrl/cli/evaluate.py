@@ -12,7 +12,7 @@ from typer import Argument, Option
 import jaxctrl
 from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.terminal import AsJson
-from jaxctrl.files.ab_sheets import key_path
+from jaxctrl.evaluation.ab_sheets import key_path
 
 ab_app = typer.Typer(help="Compare two methods blind, with human raters.", no_args_is_help=True)
 

@@ -10,12 +10,12 @@ from rich.text import Text
 from jaxctrl.cli import options, runtime, terminal
 from jaxctrl.cli.options import MACHINE, PPLM, RANKING, SAMPLING, setting
 from jaxctrl.errors import require
-from jaxctrl.files.sample_log import line_of
-from jaxctrl.pipelines.settings import PRESETS
+from jaxctrl.generation.sample_log import line_of
+from jaxctrl.generation.settings import PRESETS
 
 if TYPE_CHECKING:
-    from jaxctrl.pipelines.job import Job
-    from jaxctrl.pipelines.samples import Sample
+    from jaxctrl.generation.job import Job
+    from jaxctrl.generation.samples import Sample
 
 
 def command(
@@ -101,8 +101,8 @@ def command(
     records = options.prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     runtime.start()
-    from jaxctrl.pipelines import generation
-    from jaxctrl.pipelines.request import prepare
+    from jaxctrl.generation import api as generation
+    from jaxctrl.generation.request import prepare
 
     job, failed = prepare(records or [], **given), 0
     with terminal.progress() as report:

@@ -13,8 +13,8 @@ import jaxctrl
 from jaxctrl.cli import options, runtime, terminal
 from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
-from jaxctrl.files.text import harmless, read_lines
-from jaxctrl.pipelines.maskgan.settings import DEFAULT_STAGES, PRESETS, STAGES
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, STAGES
+from jaxctrl.support.text import harmless, read_lines
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 

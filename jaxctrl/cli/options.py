@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from jaxctrl.errors import require
-from jaxctrl.files.prompts import read_prompts
-from jaxctrl.pipelines.settings import HEAD_DEFAULTS, Settings
+from jaxctrl.generation.prompts import read_prompts
+from jaxctrl.generation.settings import HEAD_DEFAULTS, Settings
 
 PPLM, SAMPLING, RANKING, MACHINE = "PPLM", "Sampling", "Ranking", "Machine"
 

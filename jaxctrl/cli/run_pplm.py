@@ -7,11 +7,11 @@ from typer import Option
 
 from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.generate import refuse_failures
-from jaxctrl.files.sample_log import line_of
+from jaxctrl.generation.sample_log import line_of
 
 if TYPE_CHECKING:
-    from jaxctrl.pipelines.job import Job
-    from jaxctrl.pipelines.samples import Sample
+    from jaxctrl.generation.job import Job
+    from jaxctrl.generation.samples import Sample
 
 
 def command(
@@ -56,8 +56,8 @@ def command(
         name: value for name, value in locals().items() if name not in ("no_cuda", "colorama", "verbosity", "as_json")
     }
     runtime.start(cpu_only=no_cuda)
-    from jaxctrl.pipelines.authors_script import translate
-    from jaxctrl.pipelines.generation import stream
+    from jaxctrl.generation.api import stream
+    from jaxctrl.generation.authors_script import translate
 
     jobs, failed = translate(**flags), 0
     with terminal.progress() as report:

@@ -10,7 +10,7 @@ def start(cpu_only: bool = False, with_torch: bool = False) -> None:
         os.environ.setdefault("USE_TORCH", "0")
     import jax
 
-    from jaxctrl.pipelines.process import configure_process
+    from jaxctrl.support.process import configure_process
 
     configure_process()
     if cpu_only:

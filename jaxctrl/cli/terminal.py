@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from jaxctrl.files.text import harmless
-from jaxctrl.files.word_lists import entry_pattern
+from jaxctrl.support.text import harmless
+from jaxctrl.targets.word_lists import entry_pattern
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -1,1 +1,1 @@
-"""Measures of generated text."""
+"""Judges, protocols and A/B sheets."""

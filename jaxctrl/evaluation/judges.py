@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.files import model_folder
-from jaxctrl.files.tables import simple_name
+from jaxctrl.models import folder as model_folder
+from jaxctrl.support.tables import simple_name
 
 SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TOPIC_JUDGE = "facebook/bart-large-mnli"

@@ -7,9 +7,9 @@ import pytest
 import jaxctrl
 from benchmarks.random_model import save_random_model
 from jaxctrl import maskgan
-from jaxctrl.files.model_folder import locate
-from jaxctrl.lm.gpt2_weights import GPT2Config
-from jaxctrl.pipelines.authors_script import ScriptFlags
+from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.generation.authors_script import ScriptFlags
+from jaxctrl.models.folder import locate
 from tests import helpers, traces
 
 NEEDS_TORCH = "needs the torch extra"

@@ -11,9 +11,9 @@ import time
 import pytest
 
 import jaxctrl
-from jaxctrl.files import atomic
-from jaxctrl.pipelines import generation, memory
-from jaxctrl.pipelines.request import prepare
+from jaxctrl.generation import api as generation
+from jaxctrl.generation.request import prepare
+from jaxctrl.support import atomic, memory
 from tests import helpers
 from tests.helpers import DATA
 

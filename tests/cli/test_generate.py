@@ -6,8 +6,9 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli import terminal
-from jaxctrl.files.downloads import cache_folder
-from jaxctrl.pipelines import batches, memory
+from jaxctrl.generation import batches
+from jaxctrl.support import memory
+from jaxctrl.support.downloads import cache_folder
 from tests import helpers
 
 

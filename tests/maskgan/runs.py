@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxctrl.files.run_folder import RunFolder
+from jaxctrl.maskgan.training.run_folder import RunFolder
 
 SHORT = {"steps": 4, "evaluate_every": 2}
 CONFIG = {

@@ -1,0 +1,1 @@
+"""The pure core: arrays, pytrees and keys in, arrays out."""

@@ -1,0 +1,54 @@
+"""Several attributes at once."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
+from jaxctrl.core.numerics import per_row
+
+
+class WeightedSum(Attribute):
+    """Adds log-likelihoods, each times a weight that is a scalar or has one value for each row."""
+
+    attributes: tuple[Attribute, ...]
+    weights: tuple[Float[ArrayLike, "#rows"], ...]
+
+    @property
+    def is_lexical(self) -> bool:
+        return all(attribute.is_lexical for attribute in self.attributes)
+
+    def init(self, text: Text) -> tuple[Any, ...]:
+        return tuple(attribute.init(text) for attribute in self.attributes)
+
+    def advance(
+        self, state: tuple[Any, ...], token: Int[Array, "rows"], hidden: Float[Array, "rows width"]
+    ) -> tuple[Any, ...]:
+        pairs = zip(self.attributes, state, strict=True)
+        return tuple(attribute.advance(part, token, hidden) for attribute, part in pairs)
+
+    def log_likelihood(self, state: tuple[Any, ...], prediction: Prediction) -> Float[Array, "rows"]:
+        pairs = zip(self.attributes, state, strict=True)
+        return self._total(attribute.log_likelihood(part, prediction) for attribute, part in pairs)
+
+    def score(self, text: Text) -> Float[Array, "rows"]:
+        return self._total(attribute.score(text) for attribute in self.attributes)
+
+    def token_weights(self, state: tuple[Any, ...], candidates: Candidates) -> Float[Array, "rows candidates"]:
+        pairs = zip(self.attributes, state, strict=True)
+        return self._total(attribute.token_weights(part, candidates) for attribute, part in pairs)
+
+    def amend(
+        self, state: tuple[Any, ...], log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[tuple[Any, ...], Float[Array, "rows vocab"]]:
+        parts = []
+        for attribute, part in zip(self.attributes, state, strict=True):
+            part, log_probs = attribute.amend(part, log_probs, unsteered)
+            parts.append(part)
+        return tuple(parts), log_probs
+
+    def _total(self, terms: Iterable[Float[Array, "rows ..."]]) -> Float[Array, "rows ..."]:
+        pairs = zip(terms, self.weights, strict=True)
+        return jnp.stack([term * per_row(weight, term) for term, weight in pairs]).sum(axis=0)

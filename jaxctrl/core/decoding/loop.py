@@ -1,0 +1,168 @@
+"""The decoding loop. `decode` scans the same step that a streaming caller runs by hand."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+
+from jaxctrl.core.attributes.contract import Attribute, Text
+from jaxctrl.core.decoding.sampler import Sampler
+from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.numerics import round_up
+from jaxctrl.errors import require
+
+
+class Status(enum.IntEnum):
+    """A row stops at its stop token. It fails on a number that is not finite, or on running out of room."""
+
+    RUNNING = 0
+    STOPPED = 1
+    FAILED = 2
+
+
+class Prompts(NamedTuple):
+    """Token ids, padded on the right. Each row has at least one, normally the start token."""
+
+    tokens: Int[Array, "rows positions"]
+    lengths: Int[Array, "rows"]
+
+    @classmethod
+    def pad(cls, token_ids: Sequence[Sequence[int]], multiple: int = 16) -> Self:
+        """Pads to a multiple, so that prompts of similar lengths share compiled code."""
+        lengths = [len(row) for row in token_ids]
+        require(lengths and min(lengths) > 0, "Give at least one prompt, each with at least one token.")
+        tokens = np.zeros((len(lengths), round_up(max(lengths), multiple)), np.int32)
+        for row, ids in zip(tokens, token_ids, strict=True):
+            row[: len(ids)] = ids
+        return cls(jnp.asarray(tokens), jnp.asarray(np.array(lengths, np.int32)))
+
+
+class DecodeState(NamedTuple):
+    """`token` is the latest of each row, and belongs to its text while the row's `status` is running."""
+
+    token: Int[Array, "rows"]
+    status: Int[Array, "rows"]
+    new_tokens: Int[Array, ""]
+    room: Int[Array, "rows"]
+    keys: Key[Array, "rows"]
+    seen: Bool[Array, "rows vocab"]
+    method_state: Any
+
+
+class Decoded(NamedTuple):
+    """The new tokens. In each row, what lies past `lengths` is padding."""
+
+    tokens: Int[Array, "rows length"]
+    lengths: Int[Array, "rows"]
+    status: Int[Array, "rows"]
+    losses: Float[Array, "rows length updates"]
+
+
+def sample_keys(
+    seed: int, prompt_index: Int[ArrayLike, "#rows"], sample_index: Int[ArrayLike, "#rows"]
+) -> Key[Array, "rows"]:
+    """The keys that `jaxctrl.generate` uses. A sample's key does not depend on its neighbours."""
+
+    def key(prompt: Array, sample: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), prompt), sample)
+
+    return jax.vmap(key)(*jnp.broadcast_arrays(jnp.ravel(prompt_index), jnp.ravel(sample_index)))
+
+
+def decode_start(
+    model: LanguageModel, method: Method, prompts: Prompts, keys: Key[Array, "rows"], *, capacity: int
+) -> DecodeState:
+    """Reads the prompts: one for each key, or a single one that all rows share.
+
+    `capacity` is static, and is the most tokens that a row will hold, its prompt included.
+    """
+    rows = len(keys)
+    require(
+        len(prompts.tokens) in (1, rows),
+        f"There are {len(prompts.tokens)} prompts and {rows} keys. Give one prompt, or one for each key.",
+    )
+    capacity = min(capacity, model.context)
+    tokens = prompts.tokens[:, :capacity]
+    tokens, lengths, (hidden, layers) = jax.tree.map(
+        lambda array: jnp.broadcast_to(array, (rows, *array.shape[1:])),
+        (tokens, prompts.lengths, model.prefill(tokens)[:2]),
+    )
+    positions = jnp.arange(tokens.shape[1])[None]
+    before_last = positions < lengths[:, None] - 1
+    text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
+    row_index = jnp.arange(rows)
+    seen = jnp.zeros((rows, model.vocab_size), bool)
+    seen = seen.at[row_index[:, None], tokens].max((positions > 0) & (positions < lengths[:, None]))
+    return DecodeState(
+        token=tokens[row_index, lengths - 1],
+        status=jnp.full(rows, Status.RUNNING.value, jnp.int32),
+        new_tokens=jnp.zeros((), jnp.int32),
+        room=capacity - lengths,
+        keys=keys,
+        seen=seen,
+        method_state=method.init(model, text, Cache(layers, lengths - 1).grown(capacity)),
+    )
+
+
+def decode_step(
+    model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
+) -> tuple[DecodeState, Proposal]:
+    """Adds one token to every running row. Under `jit`, donate `state` to update the caches in place."""
+    method_state, proposal = method.step(model, state.method_state, state.token, state.new_tokens)
+    keys = jax.vmap(jax.random.fold_in, (0, None))(state.keys, state.new_tokens)
+    token = sampler.draw(keys, proposal.log_probs, state.seen)
+    sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
+    outcome = jnp.select(
+        [~sound | (state.new_tokens >= state.room), sampler.stops(token)],
+        [Status.FAILED.value, Status.STOPPED.value],
+        Status.RUNNING.value,
+    )
+    status = jnp.where(state.status == Status.RUNNING.value, outcome, state.status)
+    token = jnp.where(status == Status.RUNNING.value, token, 0)
+    seen = state.seen.at[jnp.arange(len(token)), token].set(True)
+    return DecodeState(token, status, state.new_tokens + 1, state.room, state.keys, seen, method_state), proposal
+
+
+def decode(
+    model: LanguageModel,
+    method: Method,
+    prompts: Prompts,
+    keys: Key[Array, "rows"],
+    *,
+    length: int,
+    sampler: Sampler | None = None,
+) -> Decoded:
+    """Continues each prompt by `length` tokens, which is static. Pure, so wrap it in `jax.jit`."""
+    sampler = sampler or Sampler()
+
+    def step(state: DecodeState, _: None) -> tuple[DecodeState, tuple[Array, Array, Array]]:
+        state, proposal = decode_step(model, method, sampler, state)
+        return state, (state.token, state.status == Status.RUNNING.value, proposal.losses)
+
+    start = decode_start(model, method, prompts, keys, capacity=prompts.tokens.shape[1] + length)
+    end, (tokens, kept, losses) = jax.lax.scan(step, start, length=length)
+    return Decoded(tokens.T, kept.sum(axis=0), end.status, losses.swapaxes(0, 1))
+
+
+def score(
+    model: LanguageModel,
+    attribute: Attribute,
+    prompts: Prompts,
+    tokens: Int[Array, "rows length"],
+    lengths: Int[Array, "rows"],
+) -> Float[Array, "rows"]:
+    """The attribute's score for each prompt followed by its new tokens, as `decode` returns them."""
+    rows, length = tokens.shape
+    joined = jnp.pad(jnp.broadcast_to(prompts.tokens, (rows, prompts.tokens.shape[1])), ((0, 0), (0, length)))
+    starts = jnp.broadcast_to(prompts.lengths, (rows,))[:, None]
+    joined = joined.at[jnp.arange(rows)[:, None], starts + jnp.arange(length)[None]].set(tokens)
+    joined = joined[:, : model.context]
+    positions = jnp.arange(joined.shape[1])[None]
+    present = positions < starts + lengths[:, None]
+    return attribute.score(Text(joined, model.prefill(joined).hidden, present, present & (positions >= starts)))

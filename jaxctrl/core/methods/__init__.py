@@ -1,0 +1,1 @@
+"""How to steer: one file for each method."""

@@ -1,0 +1,31 @@
+"""What the decoding loop asks of a method."""
+
+from typing import Any, NamedTuple
+
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.attributes.contract import Text
+from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.contract import LanguageModel
+
+
+class Proposal(NamedTuple):
+    """The distribution to draw the next token from, and the loss before each update that shaped it."""
+
+    log_probs: Float[Array, "rows vocab"]
+    losses: Float[Array, "rows updates"]
+
+
+class Method(struct.PyTreeNode):
+    """A way to get each next-token distribution from a model. A subclass is a dataclass and a pytree."""
+
+    def init(self, model: LanguageModel, text: Text, cache: Cache) -> Any:
+        """Returns the state, given the prompts less their last token and the cache that covers them."""
+        raise NotImplementedError
+
+    def step(
+        self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[Any, Proposal]:
+        """Reads the latest token and proposes new token number `index`, counted from 0."""
+        raise NotImplementedError

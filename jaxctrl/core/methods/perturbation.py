@@ -1,0 +1,101 @@
+"""PPLM's update rule, for any pytree and any loss (Dathathri et al. 2020, equation 3)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxctrl.core.numerics import per_row
+
+TINY = 1e-15
+"""What the authors' code adds to norms and to vanishing probabilities."""
+
+
+class Perturbation(NamedTuple):
+    """ΔH, the loss before each update, and the norms that the last update was divided by."""
+
+    delta: tuple[Any, ...]
+    losses: Float[Array, "rows updates"]
+    norms: Float[Array, "rows layers"]
+
+
+def perturb(
+    loss_fn: Callable[[Any], Float[Array, "rows"]],
+    like: Sequence[Any],
+    *,
+    iterations: int,
+    step_size: Float[ArrayLike, "#rows"],
+    norm_exponent: Float[ArrayLike, "#rows"] = 1.0,
+    mask: Float[Array, "..."] | None = None,
+    largest_norms: Float[Array, "rows layers"] | None = None,
+) -> Perturbation:
+    """Descends a loss from ΔH = 0, normalising the gradient of each layer in each row.
+
+    Args:
+        loss_fn: Maps ΔH to one loss for each row. Rows must not affect each other.
+        like: One pytree for each layer, which gives ΔH its shapes. Every leaf has the rows first.
+        iterations: The number of updates.
+        step_size: The length of a step, if `norm_exponent` is 1.
+        norm_exponent: A layer's gradient is divided by its norm to this power.
+        mask: Multiplies every leaf of the gradient.
+        largest_norms: If given, divide by the largest norm seen so far, starting from these.
+
+    Example:
+        >>> target = jnp.array([[3.0, 4.0]])
+        >>> loss_fn = lambda delta: jnp.square(delta[0] - target).sum(axis=1)
+        >>> perturb(loss_fn, [target], iterations=3, step_size=1.0).losses.round().tolist()
+        [[25.0, 16.0, 9.0]]
+    """
+
+    def total_loss(delta: tuple[Any, ...]) -> tuple[Array, Array]:
+        losses = loss_fn(delta)
+        return losses.sum(), losses
+
+    def update(carry: tuple[Any, Array], _: None) -> tuple[tuple[Any, Array], Array]:
+        delta, earlier_norms = carry
+        gradient, losses = jax.grad(total_loss, has_aux=True)(delta)
+        if mask is not None:
+            gradient = jax.tree.map(lambda leaf: leaf * mask, gradient)
+        norms = jnp.stack([_row_norms(layer) for layer in gradient], axis=1) + TINY
+        if largest_norms is not None:
+            norms = jnp.maximum(norms, earlier_norms)
+        divisors = jnp.maximum(norms ** per_row(norm_exponent, norms), jnp.finfo(jnp.float32).tiny)
+        rates = per_row(step_size, norms) / divisors
+        delta = tuple(map(_descend, delta, gradient, rates.T))
+        return (delta, norms), losses
+
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, jnp.float32), tuple(like))
+    rows = len(jax.tree.leaves(zeros)[0])
+    norms = jnp.zeros((rows, len(zeros))) if largest_norms is None else largest_norms
+    (delta, norms), losses = jax.lax.scan(update, (zeros, norms), length=iterations)
+    return Perturbation(delta, losses.T, norms)
+
+
+def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"]) -> Float[Array, "rows"]:
+    """The term that keeps the steered distribution near the unsteered one."""
+
+    def floored(log_probs: Array) -> Array:
+        probs = jnp.exp(log_probs)
+        return jnp.where(probs <= TINY, probs + TINY, probs)
+
+    probs = floored(log_probs)
+    return jnp.sum(probs * (jnp.log(probs) - jnp.log(floored(reference))), axis=-1)
+
+
+def fuse(
+    log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"], share: Float[ArrayLike, "#rows"]
+) -> Float[Array, "rows vocab"]:
+    """The normalised geometric mean of the steered distribution, with this share, and the unsteered one."""
+    share = per_row(share, log_probs)
+    return jax.nn.log_softmax(share * log_probs + (1 - share) * reference)
+
+
+def _row_norms(layer: Any) -> Float[Array, "rows"]:
+    squares = [jnp.square(leaf).reshape(len(leaf), -1).sum(axis=1) for leaf in jax.tree.leaves(layer)]
+    return jnp.sqrt(jnp.stack(squares).sum(axis=0))
+
+
+def _descend(layer: Any, gradient: Any, rate: Float[Array, "rows"]) -> Any:
+    return jax.tree.map(lambda leaf, slope: leaf - per_row(rate, leaf) * slope, layer, gradient)

@@ -1,0 +1,147 @@
+"""Plug and Play Language Models (Dathathri et al. 2020, arXiv 1912.02164)."""
+
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
+from jaxctrl.core.lm.cache import Cache, Layers
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.perturbation import fuse, kl_divergence, perturb
+from jaxctrl.core.methods.shortlist import Shortlist
+from jaxctrl.errors import require
+
+
+class _State(NamedTuple):
+    """`shared` holds the layers below those that are updated, if there are any."""
+
+    shared: Cache | None
+    clean: Cache
+    steered: Cache
+    attribute: Any
+    largest_norms: Float[Array, "rows layers"]
+
+
+class PPLM(Method):
+    """Before each token, moves the key-value cache up the gradient of an attribute's log-likelihood.
+
+    The fields up to `steered_tokens` are traced, and may hold one value for each row. The rest are static.
+    The defaults are those of the authors' script; `jaxctrl.generate` has tuned ones.
+
+    Attributes:
+        attribute: What to steer towards.
+        step_size: The strength. At 0 this is plain sampling.
+        norm_exponent: Each layer's gradient is divided by its norm to this power.
+        kl_scale: The weight of KL(steered ‖ unsteered) in the loss.
+        fusion: The steered distribution's share in its geometric mean with the unsteered one.
+        steered_tokens: From this many new tokens on, the step size is 0.
+        iterations: Updates for each token.
+        horizon: How many positions an attribute's look-ahead covers. With none, a head steers the current hidden state.
+        window: How many positions of the cache are updated; 0 for all.
+        window_side: Which ones. The paper describes the newest; its code and samples use the oldest.
+        decay: Once the text outgrows the window, scale the window's gradient by 1/window, ..., 1.
+        top_layers: An approximation: update only this many layers, so the lower ones run once; 0 for all.
+        shortlist: An approximation for bags: steer among this many tokens, the likeliest in and out of the bag;
+            0 for all.
+    """
+
+    attribute: Attribute
+    step_size: Float[ArrayLike, "#rows"] = 0.02
+    norm_exponent: Float[ArrayLike, "#rows"] = 1.5
+    kl_scale: Float[ArrayLike, "#rows"] = 0.01
+    fusion: Float[ArrayLike, "#rows"] = 0.9
+    steered_tokens: Int[ArrayLike, "#rows"] = 2**31 - 1
+    iterations: int = struct.field(pytree_node=False, default=3)
+    horizon: int = struct.field(pytree_node=False, default=1)
+    window: int = struct.field(pytree_node=False, default=0)
+    window_side: Literal["newest", "oldest"] = struct.field(pytree_node=False, default="oldest")
+    decay: bool = struct.field(pytree_node=False, default=False)
+    top_layers: int = struct.field(pytree_node=False, default=0)
+    shortlist: int = struct.field(pytree_node=False, default=0)
+
+    def init(self, model: LanguageModel, text: Text, cache: Cache) -> _State:
+        require(self.window_side in ("newest", "oldest"), "window_side must be 'newest' or 'oldest'.")
+        sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
+        require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
+        shared, clean = cache.split(-self.top_layers)
+        norms = jnp.zeros((len(cache.length), len(clean.layers)))
+        shared, steered = jax.tree.map(jnp.copy, (shared, clean))
+        return _State(shared if shared.layers else None, clean, steered, self.attribute.init(text), norms)
+
+    def step(
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[_State, Proposal]:
+        stream, shared = _through(model, state.shared, model.embed(token))
+        clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
+        unsteered = jax.nn.log_softmax(model.logits(clean_hidden))
+        attribute_state = self.attribute.advance(state.attribute, token, clean_hidden)
+        start, mask = self._window(state.steered)
+        whole = clean if shared is None else clean.replace(layers=shared.layers + clean.layers)
+
+        def likelihood(log_probs: Float[Array, "rows vocab"], hidden: Float[Array, "rows width"]) -> Array:
+            ahead = functools.cache(lambda: _look_ahead(model, whole, log_probs, self.horizon))
+            return self.attribute.log_likelihood(attribute_state, Prediction(log_probs, hidden, ahead))
+
+        size = self.shortlist if self.attribute.is_lexical else 0
+        shortlist = Shortlist.choose(size, unsteered, lambda log_probs: likelihood(log_probs, clean_hidden))
+
+        def loss_fn(delta: Layers) -> Float[Array, "rows"]:
+            cache = state.steered.with_delta(delta, start)
+            hidden, _ = model.step(stream, cache, first_layer=model.depth - len(cache.layers))
+            log_probs = shortlist.log_probs(model, hidden)
+            divergence = kl_divergence(log_probs, shortlist.unsteered)
+            return divergence * self.kl_scale - likelihood(shortlist.spread(log_probs), hidden)
+
+        delta, losses, norms = perturb(
+            loss_fn,
+            jax.tree.map(lambda array: array[:, :, : mask.shape[1]], state.steered.layers),
+            iterations=self.iterations,
+            step_size=jnp.where(index < self.steered_tokens, self.step_size, 0.0),
+            norm_exponent=self.norm_exponent,
+            mask=mask[:, None, :, None] if self.decay else None,
+            # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
+            largest_norms=state.largest_norms if self.attribute.is_lexical else None,
+        )
+        hidden, steered = _through(model, state.steered.with_delta(delta, start).merged(), stream, on_top=True)
+        fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
+        attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
+        return _State(shared, clean, steered, attribute_state, norms), Proposal(fused, losses)
+
+    def _window(self, cache: Cache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
+        """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
+        size = min(self.window or cache.capacity, cache.capacity)
+        excess = jnp.maximum(cache.length - size, 0)
+        ramp = jnp.arange(1, size + 1, dtype=jnp.float32) / size
+        start = excess if self.window_side == "newest" else jnp.zeros_like(excess)
+        return start, jnp.where(excess[:, None] > 0, ramp[None], 1.0)
+
+
+def _through(
+    model: LanguageModel, cache: Any, stream: Float[Array, "rows width"], on_top: bool = False
+) -> tuple[Float[Array, "rows width"], Any]:
+    """Runs the bottom or the top layers, as many as the cache holds, and appends to it. None holds none."""
+    if cache is None:
+        return stream, None
+    stream, entry = model.step(stream, cache, first_layer=model.depth - len(cache.layers) if on_top else 0)
+    return stream, cache.append(entry)
+
+
+def _look_ahead(
+    model: LanguageModel, cache: Cache, log_probs: Float[Array, "rows vocab"], horizon: int
+) -> Float[Array, "rows horizon width"]:
+    if horizon == 0:
+        return jnp.zeros((len(log_probs), 0, model.width))
+    embedding = model.expected_embedding(jnp.exp(log_probs))
+    if horizon == 1:
+        return model.step(embedding, cache)[0][:, None]
+
+    def feed(cache: Cache, _: None) -> tuple[Cache, Array]:
+        hidden, entry = model.step(embedding, cache)
+        return cache.append(entry), hidden
+
+    return jax.lax.scan(feed, cache.grown(cache.capacity + horizon), length=horizon)[1].swapaxes(0, 1)

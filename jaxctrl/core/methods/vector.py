@@ -1,0 +1,54 @@
+"""Steering by a fixed direction in the residual stream, at the price of plain sampling."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
+from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.perturbation import TINY
+from jaxctrl.errors import require
+
+Direction = Float[Array, "layers width"]
+
+
+class Vector(Method):
+    """Adds `strength` times `direction` at the input of each layer, from the prompt's last token on."""
+
+    direction: Direction
+    strength: Float[ArrayLike, "#rows"] = 1.0
+
+    def init(self, model: LanguageModel, text: Text, cache: Cache) -> Cache:
+        shape = (model.depth, model.width)
+        require(self.direction.shape == shape, f"The direction has shape {self.direction.shape}, not {shape}.")
+        return cache
+
+    def step(
+        self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[Cache, Proposal]:
+        strength = jnp.broadcast_to(self.strength, token.shape)
+        hidden, entry = model.step(model.embed(token), state, self.direction[:, None] * strength[None, :, None])
+        return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))
+
+
+def gradient_direction(model: LanguageModel, attribute: Attribute, tokens: Int[Array, "rows positions"]) -> Direction:
+    """The offset that most raises the attribute after ordinary texts, as long in each layer as its stream.
+
+    The texts have no padding and at least three tokens. Their real last token stands in for a look-ahead.
+    """
+    rows, positions = tokens.shape
+    context = jnp.arange(positions)[None].repeat(rows, axis=0) < positions - 2
+
+    def likelihood(offset: Direction) -> tuple[Array, tuple[Array, ...]]:
+        hidden, _, streams = model.prefill(tokens, jnp.broadcast_to(offset[:, None], (model.depth, rows, model.width)))
+        state = attribute.init(Text(tokens, hidden, context, jnp.zeros_like(context)))
+        state = attribute.advance(state, tokens[:, -2], hidden[:, -2])
+        prediction = Prediction(jax.nn.log_softmax(model.logits(hidden[:, -2])), hidden[:, -2], lambda: hidden[:, -1:])
+        return attribute.log_likelihood(state, prediction).mean(), streams
+
+    gradient, streams = jax.grad(likelihood, has_aux=True)(jnp.zeros((model.depth, model.width)))
+    # The first position is left out, since its stream is many times longer than any other.
+    lengths = jnp.stack([jnp.linalg.norm(stream[:, 1:], axis=-1).mean() for stream in streams])
+    return gradient * (lengths / (jnp.linalg.norm(gradient, axis=-1) + TINY))[:, None]

@@ -1,0 +1,71 @@
+"""Reading samples to evaluate: jaxctrl's own, or anyone's that have a `text`."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxctrl.errors import require
+from jaxctrl.generation.sample_log import FORMAT
+from jaxctrl.support.sources import Sources, listed
+from jaxctrl.support.tables import parse_records, simple_name
+from jaxctrl.support.text import read_text
+from jaxctrl.targets import paper
+
+logger = logging.getLogger(__name__)
+
+
+class StoredSample(NamedTuple):
+    """`fields` is the record, with `task` and `method` filled in where its settings tell them."""
+
+    text: str
+    prompt: str | None
+    continuation: str
+    fields: dict[str, Any]
+
+
+def read_samples(files: Sources) -> list[StoredSample]:
+    samples = []
+    paths = list(map(Path, listed(files)))
+    for path in paths:
+        records = parse_records(path, read_text(path), "text")
+        finished = [record for record in records if record.fields.get("finish_reason") != "failed"]
+        if len(finished) < len(records):
+            logger.warning(
+                "%d failed samples of %s have no text, and are left out.", len(records) - len(finished), path
+            )
+        samples += [_sample(fields, f"{path}, line {line}") for line, fields in finished]
+    require(samples, f"There are no samples in {', '.join(map(str, paths))}. Give JSON Lines with a text in each.")
+    return samples
+
+
+def _sample(fields: dict[str, Any], where: str) -> StoredSample:
+    require(
+        "job" not in fields or fields.get("format", FORMAT) in (FORMAT, str(FORMAT)),
+        f"{where}: this sample has format {fields.get('format')}. Upgrade jaxctrl to read it.",
+    )
+    text: Any = fields.get("text")
+    require(isinstance(text, str), f'{where}: expected a text, like {{"text": "The lake was calm."}}.')
+    prompt = next((fields[name] for name in ("prompt", "prefix") if isinstance(fields.get(name), str)), None)
+    settings = fields["settings"] if isinstance(fields.get("settings"), dict) else {}
+    own_method = "pplm-fast" if settings.get("fast") else settings.get("method")
+    names = {"task": fields.get("task", _task(settings)), "method": fields.get("method", own_method)}
+    task, method = (None if name in (None, "") else str(name).strip() for name in names.values())
+    named = {"task": task and simple_name(task), "method": method}
+    return StoredSample(text, prompt, text.removeprefix(prompt or ""), fields | named)
+
+
+def targets_of(settings: Mapping[str, Any], option: str) -> list[str]:
+    """The topics or heads in a sample's settings, without their weights."""
+    specs = settings.get(option)
+    return [str(spec).partition("@")[0] for spec in specs] if isinstance(specs, list) else []
+
+
+def _task(settings: Mapping[str, Any]) -> str | None:
+    """A single topic or sentiment goes by its plain name. Anything else has a colon in its name."""
+    names = [Path(topic).stem.removeprefix(paper.PREFIX) for topic in targets_of(settings, "topics")]
+    for head in targets_of(settings, "heads"):
+        label = head.rpartition(":")[2].removeprefix("very_")
+        names.append(label if label in ("positive", "negative") else head)
+    names += [f"{option}:{spec}" for option in ("words", "avoid") for spec in targets_of(settings, option)]
+    return None if not names else names[0] if len(names) == 1 else "all:" + "+".join(names)

@@ -1,0 +1,206 @@
+"""Scores samples for fluency, diversity and control, by the PPLM paper's protocol or the later literature's."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxctrl.errors import require
+from jaxctrl.evaluation import diversity, judges
+from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
+from jaxctrl.metrics.intervals import Estimate, bootstrap
+from jaxctrl.models import reading
+from jaxctrl.models.pretrained import ModelLike, Pretrained, as_pretrained
+from jaxctrl.support.sources import Sources
+from jaxctrl.targets import paper
+from jaxctrl.targets.word_lists import entry_pattern, read_word_list, topic_names
+
+logger = logging.getLogger(__name__)
+
+PERPLEXITY_MODEL = "openai-community/openai-gpt"
+PROTOCOLS = ("paper", "continuations")
+_SENTIMENTS = ("positive", "negative")
+_ORDERS = (1, 2, 3)
+
+StageFn = Callable[[str, int, int], None]
+
+
+class Evaluation(NamedTuple):
+    """The measures of each group, and of each sample. docs/evaluation.md lists them."""
+
+    groups: list[dict[str, Any]]
+    samples: list[dict[str, Any]]
+
+
+def evaluate(
+    samples: Sources,
+    *,
+    judge: str | None = None,
+    perplexity_model: ModelLike = PERPLEXITY_MODEL,
+    protocol: str = "paper",
+    group_by: Sequence[str] = ("task", "method"),
+    word_lists: str | Path | None = None,
+    on_progress: StageFn | None = None,
+) -> Evaluation:
+    """Scores the samples in one or more files, with intervals bootstrapped over prompts.
+
+    Args:
+        samples: JSON Lines or tables with a `text`, and optionally `prompt`, `task` and `method`.
+        judge: `MODEL:LABEL`, or `none`. By default each sample's task chooses one.
+        perplexity_model: Any model that `load_model` reads, or `none`.
+        protocol: `paper` scores whole texts. `continuations` leaves out the prompts, takes Dist within each
+            prompt, and adds each prompt's largest score.
+        group_by: The fields that make a group.
+        word_lists: Where the list of each task is, for `two_bag_words`: `paper`, or a folder of TASK.txt.
+        on_progress: Is told the stage, and how many samples it has done out of how many.
+    """
+    require(protocol in PROTOCOLS, f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    stored, whole = read_samples(samples), protocol == "paper"
+    group_by, report = [group_by] if isinstance(group_by, str) else group_by, on_progress or (lambda *_: None)
+    for name in group_by:
+        require(any(name in sample.fields for sample in stored), f"No sample has a field {name!r} to group by.")
+    if not whole and (missing := sum(sample.prompt is None for sample in stored)):
+        logger.warning("%d samples have no prompt, so all of their text counts as the continuation.", missing)
+    texts = [sample.text if whole else sample.continuation for sample in stored]
+    bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
+    perplexities: Sequence[float | None] = [None] * len(stored)
+    if perplexity_model != "none":
+        perplexities = _perplexities(as_pretrained(perplexity_model), stored, whole, report)
+    rows = [
+        {name: sample.fields.get(name) for name in group_by}
+        | {"prompt": sample.prompt, "text": sample.text, "perplexity": perplexity, "dist": diversity.mean_dist(text)}
+        | {"judge_score": verdict and verdict.probability, "passed": verdict and verdict.passed, "bag_words": count}
+        for sample, text, perplexity, verdict, count in zip(
+            stored, texts, perplexities, verdicts, bag_words, strict=True
+        )
+    ]
+    groups = []
+    for members in _partition(json.dumps([sample.fields.get(name) for name in group_by]) for sample in stored):
+        measures = _summary([stored[index] for index in members], [rows[index] for index in members], whole)
+        groups.append({name: stored[members[0]].fields.get(name) for name in group_by} | measures)
+    return Evaluation(groups, rows)
+
+
+def _partition(keys: Iterable[Hashable]) -> list[list[int]]:
+    """The indices that share each key, in order of first appearance."""
+    members = defaultdict(list)
+    for index, key in enumerate(keys):
+        members[key].append(index)
+    return list(members.values())
+
+
+def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -> dict[str, Any]:
+    texts = [sample.text if whole else sample.continuation for sample in stored]
+    prompts = [index if sample.prompt is None else sample.prompt for index, sample in enumerate(stored)]
+    tasks = [sample.fields["task"] for sample in stored]
+    # The paper takes Dist within each topic, but over both sentiments together.
+    pools = _partition(
+        (task in _SENTIMENTS or task) if whole else (task, prompt) for task, prompt in zip(tasks, prompts, strict=True)
+    )
+    estimates: dict[str, Estimate] = {"perplexity": bootstrap([row["perplexity"] for row in rows], prompts)}
+    words = [[texts[index].split() for index in pool] for pool in pools]
+    for n in _ORDERS:
+        shares = [diversity.distinct_shares(pool, n) for pool in words]
+        if whole:
+            pooled = [prompts[index] for pool in pools for index in pool]
+            sizes = [len(text) for pool in words for text in pool]
+            estimates[f"dist_{n}"] = bootstrap([share for pool in shares for share in pool], pooled, sizes)
+        else:
+            ratios = [
+                sum(own) / size if (size := sum(map(len, pool))) else None
+                for own, pool in zip(shares, words, strict=True)
+            ]
+            estimates[f"dist_{n}"] = bootstrap(ratios, [prompts[pool[0]] for pool in pools])
+    estimates["accuracy"] = bootstrap([row["passed"] for row in rows], prompts)
+    counts = [row["bag_words"] for row in rows]
+    estimates["two_bag_words"] = bootstrap([None if count is None else count >= 2 for count in counts], prompts)
+    if not whole:
+        scores = [[rows[index]["judge_score"] for index in pool if rows[index]["passed"] is not None] for pool in pools]
+        estimates["max_score"] = bootstrap(
+            [max(pool, default=None) for pool in scores], [prompts[pool[0]] for pool in pools]
+        )
+    summary: dict[str, Any] = {"samples": len(rows), "prompts": len(set(prompts))}
+    summary |= {name: estimate.value for name, estimate in estimates.items()}
+    return summary | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}}
+
+
+def _perplexities(
+    pretrained: Pretrained, stored: Sequence[StoredSample], whole: bool, report: StageFn
+) -> list[float | None]:
+    """A continuation is scored given its prompt."""
+    prompts = ["" if whole else sample.text.removesuffix(sample.continuation) for sample in stored]
+    texts = [pretrained.encode(sample.text) for sample in stored]
+    log_probs = reading.token_log_probs(pretrained.model, texts, lambda *count: report("Perplexity", *count))
+    scored = [row[max(len(pretrained.encode(prompt)) - 1, 0) :] for row, prompt in zip(log_probs, prompts, strict=True)]
+    if short := sum(len(row) == 0 for row in scored):
+        logger.warning("%d samples are too short to have a perplexity, and are left out of it.", short)
+    return [float(np.exp(-row.mean(dtype=np.float64))) if len(row) else None for row in scored]
+
+
+def _verdicts(
+    stored: Sequence[StoredSample], texts: Sequence[str], judge: str | None, report: StageFn
+) -> list[judges.Verdict | None]:
+    specs = [judge or _default_judge(sample.fields["task"]) for sample in stored]
+    verdicts: list[judges.Verdict | None] = [None] * len(stored)
+    if judge is None and "none" in specs:
+        logger.info("%d samples have no task with a default judge. Give --judge MODEL:LABEL.", specs.count("none"))
+    if judge is None and set(specs) != {"none"} and not judges.has_torch():
+        logger.warning("Accuracy is left out. %s", judges.NEEDS_TORCH)
+        return verdicts
+    loaded: dict[str, judges.Judge] = {}
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        report("Judging", done, len(specs) - specs.count("none"))
+
+    for members in _partition(specs):
+        if (spec := specs[members[0]]) != "none":
+            name, _, label = spec.rpartition(":")
+            require(name and label, f"Write the judge as MODEL:LABEL, like {judges.SENTIMENT_JUDGE}:positive.")
+            loaded[name] = loaded.get(name) or judges.Judge(name)
+            chosen = [texts[index] for index in members]
+            if cut := loaded[name].too_long(chosen):
+                logger.warning("%d samples are too long for %s, which reads their start.", cut, name)
+            for index, verdict in zip(members, loaded[name](chosen, label, advance), strict=True):
+                verdicts[index] = verdict
+    return verdicts
+
+
+def _default_judge(task: str | None) -> str:
+    if task is None or ":" in task or task == "clickbait":
+        return "none"
+    sentiment = task.removeprefix("very_")
+    return f"{judges.SENTIMENT_JUDGE}:{sentiment}" if sentiment in _SENTIMENTS else f"{judges.TOPIC_JUDGE}:{task}"
+
+
+def _bag_words(stored: Sequence[StoredSample], word_lists: str | Path | None) -> list[int | None]:
+    """How many distinct entries of its task's list follow each prompt, or None where there is no list."""
+    require(
+        word_lists in (None, "paper") or Path(word_lists or "").is_dir(),
+        f"{word_lists} is not a folder of word lists. Give one, or `paper`.",
+    )
+    shipped = topic_names()
+
+    def source(sample: StoredSample) -> str | None:
+        task, settings = sample.fields["task"], sample.fields.get("settings")
+        if word_lists == "paper":
+            return paper.PREFIX + task if task in paper.WORD_LISTS else None
+        if word_lists is not None:
+            return str(path) if (path := Path(word_lists) / f"{task}.txt").is_file() else None
+        match targets_of(settings, "topics") if isinstance(settings, dict) else []:
+            case [own] if own.startswith(paper.PREFIX) or Path(own).is_file():
+                return own
+        return task if task in shipped else None
+
+    sources = [source(sample) for sample in stored]
+    patterns = {name: entry_pattern(read_word_list(name)) for name in set(sources) if name}
+    return [
+        len(set(patterns[name].findall(sample.continuation))) if name else None
+        for name, sample in zip(sources, stored, strict=True)
+    ]

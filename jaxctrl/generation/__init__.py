@@ -1,0 +1,1 @@
+"""Prompts and options become samples."""

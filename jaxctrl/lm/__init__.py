@@ -1,1 +1,0 @@
-"""The language-model contract, and the models that meet it."""

@@ -1,0 +1,1 @@
+"""MaskGAN's masks, networks, objectives and steps. All are pure."""

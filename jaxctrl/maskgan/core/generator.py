@@ -1,0 +1,103 @@
+"""The generator, and filling blanks with it."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+
+from jaxctrl.core.numerics import einsum, per_row
+from jaxctrl.maskgan.core.lstm import DropoutKey, zero_state
+from jaxctrl.maskgan.core.masks import Window
+from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
+from jaxctrl.maskgan.core.steered import Steering
+
+
+class Generator(nn.Module):
+    """Predicts each word from the words before it and, if `reads_context`, from the whole masked text.
+
+    Without `reads_context` it is a left-to-right language model. The output matrix is the embedding.
+    """
+
+    sizes: Sizes
+    dropout: float = 0.0
+    reads_context: bool = True
+
+    def setup(self) -> None:
+        self.trunk = Seq2Seq(self.sizes, self.dropout, self.reads_context)
+        self.word_bias = self.param("word_bias", nn.initializers.zeros, (self.sizes.vocab_size,))
+
+    def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
+        """The log-probability of each of the window's tokens, with the ones before it fed back."""
+        context = self.encode(window, key)
+        outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens), key)
+        embeddings = self.trunk.embeddings
+        # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
+        chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(self.word_bias, window.tokens)
+        logits = self._logits(outputs.reshape(-1, self.sizes.width))
+        return chosen - jax.nn.logsumexp(logits, axis=-1).reshape(chosen.shape)
+
+    def encode(self, window: Window, key: DropoutKey = None) -> Context:
+        return self.trunk.encode(window, key)
+
+    def step(
+        self, context: Context, previous: Int[Array, "rows"] | None, key: DropoutKey = None
+    ) -> tuple[Context, Float[Array, "rows vocab"]]:
+        """Reads one word, or the start token for None, and gives the logits of the next."""
+        embedding = context.start if previous is None else self.trunk.embeddings(previous)
+        outputs, context = self.trunk.decode(context, embedding[:, None], key)
+        return context, self._logits(outputs[:, 0])
+
+    def _logits(self, outputs: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
+        return einsum("bw,vw->bv", outputs, self.trunk.embeddings.words) + self.word_bias[None]
+
+
+def fill(
+    generator: Generator,
+    params: Params,
+    window: Window,
+    keys: Key[Array, "rows"],
+    *,
+    temperature: Float[ArrayLike, "#rows"] = 1.0,
+    banned: Bool[Array, "vocab"] | None = None,
+    dropout_key: DropoutKey = None,
+    steering: Steering | None = None,
+) -> Int[Array, "rows length"]:
+    """Draws a word for each blank. The real word is fed back where one is kept, and the draw where not."""
+
+    def choose(logits: Array, position: Any) -> Array:
+        logits = logits if banned is None else jnp.where(banned[None], -jnp.inf, logits)
+        position_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
+        drawn = jax.vmap(_draw)(position_keys, logits / per_row(temperature, logits))
+        return jnp.where(jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1))
+
+    def advance(context: Context, previous: Array | None) -> Any:
+        def from_state(state: Any) -> Any:
+            return generator.apply(params, context._replace(state=state), previous, dropout_key, method=Generator.step)
+
+        state = context.state or zero_state(len(keys), generator.sizes.width, generator.sizes.layers)
+        following, logits = from_state(state)
+        return following, logits if steering is None else steering.log_probs(lambda state: from_state(state)[1], state)
+
+    def step(carry: Any, position: Array) -> tuple[Any, Array]:
+        state, previous = carry
+        following, logits = advance(context._replace(state=state), previous)
+        word = choose(logits, position)
+        return (following.state, word), word
+
+    encoded: Any = generator.apply(params, window, dropout_key, method=Generator.encode)
+    context, logits = advance(encoded, None)
+    first = choose(logits, 0)
+    _, rest = jax.lax.scan(step, (context.state, first), jnp.arange(1, window.tokens.shape[1]))
+    return jnp.concatenate([first[None], rest]).T
+
+
+def _draw(key: Key[Array, ""], logits: Float[Array, "vocab"]) -> Int[Array, ""]:
+    """An exact draw in two rounds, a block and then a word in it, which needs 2√vocab random numbers."""
+    side = math.isqrt(len(logits) - 1) + 1
+    blocks = jnp.pad(logits, (0, side * side - len(logits)), constant_values=-jnp.inf).reshape(side, side)
+    noise = jax.random.gumbel(key, (2, side))
+    block = jnp.argmax(jnp.log(jnp.exp(blocks - logits.max()).sum(axis=1)) + noise[0])
+    return block * side + jnp.argmax(blocks[block] + noise[1])

@@ -1,0 +1,115 @@
+"""The encoder, decoder and attention that the generator and the discriminator each have a copy of."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.numerics import einsum
+from jaxctrl.maskgan.core.lstm import LSTM, DropoutKey, State, dropout_mask, subkey
+from jaxctrl.maskgan.core.masks import Window
+
+Params = Any
+
+embedding_initializer = nn.initializers.normal(0.05)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """`width` is that of embeddings and LSTMs alike. `labels` counts the classes, and is 1 without any."""
+
+    vocab_size: int
+    width: int = 650
+    layers: int = 2
+    labels: int = 1
+
+
+class Context(NamedTuple):
+    """What a decoder knows before its first word. Only `start` is set where there is no encoder."""
+
+    start: Float[Array, "rows width"]
+    state: State | None = None
+    keys: Float[Array, "rows positions width"] | None = None
+    values: Float[Array, "rows positions width"] | None = None
+
+
+class Embeddings(nn.Module):
+    """The words, and for each label a token that starts a text."""
+
+    sizes: Sizes
+
+    def setup(self) -> None:
+        self.words = self.param("words", embedding_initializer, (self.sizes.vocab_size, self.sizes.width))
+        self.starts = self.param("starts", embedding_initializer, (self.sizes.labels, self.sizes.width))
+
+    def __call__(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
+        return jnp.take(self.words, tokens, axis=0)
+
+    def start(self, label: Int[Array, "rows"]) -> Float[Array, "rows width"]:
+        return jnp.take(self.starts, label, axis=0)
+
+
+def _passing_the_decoder(key: Array, shape: tuple[int, int]) -> Array:
+    """Attention starts switched off, so that a decoder copied from a language model still is one."""
+    return jnp.eye(*shape)
+
+
+class Seq2Seq(nn.Module):
+    """An LSTM decoder and, if `reads_context`, an encoder of the masked text with Luong attention on it."""
+
+    sizes: Sizes
+    dropout: float
+    reads_context: bool = True
+
+    def setup(self) -> None:
+        width = self.sizes.width
+        self.embeddings = Embeddings(self.sizes)
+        self.decoder = LSTM(width, self.sizes.layers, self.dropout)
+        if self.reads_context:
+            self.encoder = LSTM(width, self.sizes.layers, self.dropout)
+            self.blank = self.param("blank", embedding_initializer, (width,))
+            self.to_keys = self.param("to_keys", nn.initializers.glorot_uniform(), (width, width))
+            self.combine = self.param("combine", _passing_the_decoder, (2 * width, width))
+
+    def encode(self, window: Window, key: DropoutKey) -> Context:
+        start = self.embeddings.start(window.label)
+        if not self.reads_context:
+            return Context(start)
+        masked = jnp.where(window.blank[..., None], self.blank[None, None], self.embeddings(window.tokens))
+        outputs, state = self.encoder(jnp.concatenate([start[:, None], masked], axis=1), None, subkey(key, 0))
+        values = self._dropped(outputs, subkey(key, 1))
+        return Context(start, state, einsum("bsw,wv->bsv", values, self.to_keys), values)
+
+    def decode(
+        self, context: Context, inputs: Float[Array, "rows length width"], key: DropoutKey
+    ) -> tuple[Float[Array, "rows length width"], Context]:
+        """Returns the outputs, and the context from which decoding goes on."""
+        outputs, state = self.decoder(inputs, context.state, subkey(key, 2))
+        if context.keys is not None and context.values is not None:
+            weights = jax.nn.softmax(einsum("btw,bsw->bts", outputs, context.keys))
+            both = jnp.concatenate([outputs, einsum("bts,bsw->btw", weights, context.values)], axis=-1)
+            outputs = einsum("btv,vw->btw", both, self.combine)
+        return self._dropped(outputs, subkey(key, 3)), context._replace(state=state)
+
+    def delayed(self, context: Context, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
+        """The start token and all words but the last, so that no position is given its own word."""
+        return jnp.concatenate([context.start[:, None], self.embeddings(tokens[:, :-1])], axis=1)
+
+    def _dropped(self, outputs: Float[Array, "rows length width"], key: DropoutKey) -> Array:
+        return outputs * dropout_mask(key, self.dropout, (len(outputs), 1, self.sizes.width))
+
+
+def inherit(fresh: Params, generator: Params) -> Params:
+    """Starts a network from a trained generator, as each stage starts from the one before.
+
+    It takes the embeddings, LSTMs and attention that both have, and for an LSTM that the generator lacks,
+    its decoder. The blank's embedding and any head stay fresh.
+    """
+    own, source = fresh["params"], generator["params"]
+    available = dict.fromkeys(("encoder", "backward"), source["trunk"]["decoder"]) | source["trunk"]
+    trunk = {name: value if name == "blank" else available.get(name, value) for name, value in own["trunk"].items()}
+    shared = {name: source[name] for name in own if name in source}
+    return jax.tree.map(jnp.copy, {"params": own | shared | {"trunk": trunk}})

@@ -1,0 +1,151 @@
+"""A corpus as token ids, and the windows that are cut from it."""
+
+import functools
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxctrl.errors import require
+from jaxctrl.maskgan.data.corpora import Lines, read_corpus, read_texts
+from jaxctrl.maskgan.data.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, choose_split, tokenize
+from jaxctrl.maskgan.training.settings import RunSettings
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_ONE_IN = 20
+
+Batch = tuple[Int[np.ndarray, "rows length"], Int[np.ndarray, "rows"]]
+
+
+class Split(NamedTuple):
+    """One row for each line, or a single long row for a stream; and each row's label."""
+
+    tokens: Int[np.ndarray, "rows length"]
+    labels: Int[np.ndarray, "rows"]
+
+    def windows(self, length: int, most: int | None = None) -> Batch:
+        """Whole windows in order, or `most` of them evenly spaced."""
+        each = self.tokens.shape[1] // length
+        tokens, labels = self.tokens[:, : each * length].reshape(-1, length), np.repeat(self.labels, each)
+        count = min(most or len(tokens), len(tokens))
+        chosen = np.arange(count) * len(tokens) // count
+        return tokens[chosen], labels[chosen]
+
+    def batch(self, seed: tuple[int, ...], index: int, rows: int, length: int) -> Batch:
+        """Batch number `index` of an endless series of shuffled epochs, so the step is the data cursor."""
+        row_count, row_length = self.tokens.shape
+        length = min(length, row_length)
+        each = max(row_length // length - 1, 1)
+        tokens, labels = np.empty((rows, length), np.int32), np.empty(rows, np.int32)
+        for slot in range(rows):
+            epoch, place = divmod(index * rows + slot, row_count * each)
+            order, shift = _epoch((*seed, epoch), row_count * each, row_length - each * length)
+            row, window = divmod(order[place], each)
+            tokens[slot], labels[slot] = (self.tokens[row, shift + window * length :][:length], self.labels[row])
+        return tokens, labels
+
+
+@functools.lru_cache(maxsize=4)
+def _epoch(seed: tuple[int, ...], windows: int, slack: int) -> tuple[np.ndarray, int]:
+    """The order of the windows, and a shift that cuts a stream at new places in each epoch."""
+    rng = np.random.default_rng(seed)
+    return rng.permutation(windows), int(rng.integers(slack + 1))
+
+
+class Corpus(NamedTuple):
+    vocabulary: Vocabulary
+    layout: str
+    train: Split
+    valid: Split
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.vocabulary.tokens, self.vocabulary.labels]).encode())
+        for array in (*self.train, *self.valid):
+            digest.update(array.astype("<i4").tobytes())
+        return digest.hexdigest()
+
+
+def load_corpus(source: str, valid: str | Path | None, settings: RunSettings) -> Corpus:
+    train_lines, valid_lines = read_corpus(source)
+    valid_lines = read_texts(Path(valid)) if valid else valid_lines
+    layout = settings.layout if settings.layout != "auto" else "lines" if train_lines.labels else "stream"
+    require(layout == "lines" or not train_lines.labels, f'{source} has labels, which need layout = "lines".')
+    split = choose_split(train_lines.texts, settings.unit)
+    train = _Tokenized.of(train_lines, split, layout, settings.window)
+    if valid_lines is None:
+        logger.info("One part in %d of %s is held out for validation.", _HELD_OUT_ONE_IN, source)
+        train, held_out = train.divided()
+    else:
+        held_out = _Tokenized.of(valid_lines, split, layout, settings.window)
+    vocabulary = Vocabulary.build(train.texts, split, settings.vocab_size, train_lines.labels or [])
+    require(len(vocabulary.tokens) > END_ID + 1, f"{source} has no words to learn from. Give a longer text.")
+    corpus = Corpus(vocabulary, layout, train.encoded(vocabulary), held_out.encoded(vocabulary))
+    total = corpus.train.tokens.size
+    if left_out := np.sum(corpus.train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train.texts):
+        hint = " For text without spaces, use --unit char." if 4 * left_out > total else ""
+        logger.warning(
+            "%d of %d training tokens lie outside vocab_size, and become %s.%s", left_out, total, UNKNOWN, hint
+        )
+    return corpus
+
+
+def load_split(path: Path, vocabulary: Vocabulary, layout: str, window: int) -> Split:
+    return _Tokenized.of(read_texts(path), vocabulary.split, layout, window).encoded(vocabulary)
+
+
+class _Tokenized(NamedTuple):
+    """A stream is a single text, with the end marker after each line."""
+
+    source: str
+    texts: list[list[str]]
+    labels: list[str] | None
+    is_stream: bool
+    window: int
+
+    @classmethod
+    def of(cls, lines: Lines, split: str, layout: str, window: int) -> Self:
+        if layout == "stream":
+            stream = [token for text in lines.texts for token in (*tokenize(text, split), END)]
+            return cls(lines.source, [stream], lines.labels, True, window)
+        texts = [tokenize(text, split)[: window + 1] for text in lines.texts]
+        if cut := sum(len(text) > window for text in texts):
+            logger.warning(
+                "%d of the %d lines of %s are cut to the window of %d tokens.", cut, len(texts), lines.source, window
+            )
+        return cls(lines.source, [text[:window] for text in texts], lines.labels, False, window)
+
+    def divided(self) -> tuple["_Tokenized", "_Tokenized"]:
+        """Holds out the end of a stream; or evenly spaced lines, since a file may be sorted by label."""
+
+        def part(held_out: bool) -> "_Tokenized":
+            if self.is_stream:
+                (stream,) = self.texts
+                boundary = len(stream) - len(stream) // _HELD_OUT_ONE_IN
+                return self._replace(texts=[stream[boundary:] if held_out else stream[:boundary]])
+            rows = [row for row in range(len(self.texts)) if ((row + 1) % _HELD_OUT_ONE_IN == 0) == held_out]
+            labels = self.labels and [self.labels[row] for row in rows]
+            return self._replace(texts=[self.texts[row] for row in rows], labels=labels)
+
+        return part(held_out=False), part(held_out=True)._replace(source=f"The held-out part of {self.source}")
+
+    def encoded(self, vocabulary: Vocabulary) -> Split:
+        length = len(self.texts[0]) if self.is_stream else self.window
+        require(
+            self.texts and length >= self.window,
+            f"{self.source} does not fill one window of {self.window} tokens. "
+            "Give more text, a --valid file or a smaller window.",
+        )
+        require(
+            self.labels or not vocabulary.labels,
+            f"{self.source} has no labels, but the model has. Write label<TAB>text.",
+        )
+        tokens = np.full((len(self.texts), length), END_ID, np.int32)
+        for row, text in zip(tokens, self.texts, strict=True):
+            row[: len(text)] = vocabulary.encode(text)
+        labels = [vocabulary.label_id(label) for label in self.labels] if self.labels else [0] * len(tokens)
+        return Split(tokens, np.array(labels, np.int32))

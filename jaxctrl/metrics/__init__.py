@@ -1,0 +1,1 @@
+"""Diversity, perplexity and intervals, for steering and for MaskGAN."""

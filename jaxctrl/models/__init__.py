@@ -1,0 +1,1 @@
+"""A name or a folder becomes a model with its tokenizer."""

@@ -1,0 +1,159 @@
+"""Models as transformers saves them, in a folder or on the Hugging Face hub."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+from flax import serialization
+from safetensors import SafetensorError, safe_open
+
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.models.torch_file import read_state_dict
+from jaxctrl.support.text import read_bytes, read_json
+
+logger = logging.getLogger(__name__)
+
+_WEIGHTS = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
+_INDEX = ".index.json"
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_SMALL_FILES = [
+    "config.json",
+    *_VOCABULARIES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "*_tokens*.json",
+    "*.jinja",
+    "sp*.model",
+]
+
+
+def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict) -> Path:
+    """The folder of a model, downloaded if need be once its config has passed. A cached model needs no network."""
+    if Path(name).is_dir():
+        return Path(name)
+    unknown = f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2"
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
+    except ValueError:
+        raise JaxctrlError(f"{unknown}.") from None
+    if isinstance(cached, str) and _is_complete(Path(cached).parent):
+        return Path(cached).parent
+    try:
+        return _download(name, check_config)
+    except JaxctrlError:
+        raise
+    except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
+        raise JaxctrlError(f"{unknown}, and check the network ({type(error).__name__}).") from None
+
+
+def _download(name: str, check_config: Callable[[dict[str, Any]], Any]) -> Path:
+    weights = _choose_weights(huggingface_hub.list_repo_files(name), name)
+    logger.info("Downloading %s", name)
+    # The weights come last, so that a folder which has them has everything.
+    folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
+    check_config(read_config(folder))
+    for path in _shards(folder / weights):
+        huggingface_hub.hf_hub_download(name, path.name, revision=folder.name)
+    return folder
+
+
+def _is_complete(folder: Path) -> bool:
+    try:
+        shards = _weight_files(folder)
+    except JaxctrlError:
+        return False
+    return _has_vocabulary(folder) and all(path.exists() for path in shards)
+
+
+def _has_vocabulary(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _VOCABULARIES)
+
+
+def _choose_weights(files: Iterable[str], model: str) -> str:
+    present = set(files)
+    found = [name + suffix for name in _WEIGHTS for suffix in ("", _INDEX) if name + suffix in present]
+    require(found, f"{model} has no weights. It needs one of {', '.join(_WEIGHTS)}.")
+    return found[0]
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return _shards(folder / _choose_weights((path.name for path in folder.iterdir()), str(folder)))
+
+
+def _shards(weights: Path) -> list[Path]:
+    if not weights.name.endswith(_INDEX):
+        return [weights]
+    return [weights.with_name(name) for name in sorted(set(_read_json(weights).get("weight_map", {}).values()))]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    value = read_json(path)
+    require(isinstance(value, dict), f"{path} is not a JSON object. Save or fetch the model again.")
+    return value
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return _read_json(folder / "config.json")
+
+
+def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:
+    # AutoTokenizer would take seconds to import.
+    from transformers import GPT2TokenizerFast, PreTrainedTokenizerFast
+
+    remedy = "Save one there with tokenizer.save_pretrained(folder)."
+    require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
+    # transformers warns that the general class is not the one that saved the files, though it reads them alike.
+    theirs = logging.getLogger("transformers.tokenization_utils_base")
+    was_disabled, theirs.disabled = theirs.disabled, True
+    try:
+        return (GPT2TokenizerFast if is_gpt2 else PreTrainedTokenizerFast).from_pretrained(folder)
+    except Exception as error:  # The tokenizers library raises plain Exception.
+        raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
+    finally:
+        theirs.disabled = was_disabled
+
+
+def weight_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in _weight_files(folder) if path.exists())
+
+
+def read_weights(folder: Path) -> Mapping[str, Any]:
+    """A PyTorch state dict or a Flax parameter tree, whichever the folder holds."""
+    paths = _weight_files(folder)
+    if all(path.suffix == ".safetensors" for path in paths):
+        return _Safetensors(paths)
+    if len(paths) > 1 and paths[0].suffix == ".msgpack":
+        raise JaxctrlError(f"{folder} has sharded Flax weights. Save them as one file, or as safetensors.")
+    if paths[0].suffix == ".msgpack":
+        data = read_bytes(paths[0], limit=None)
+        try:
+            return dict(serialization.msgpack_restore(data))
+        except (ValueError, TypeError):
+            raise JaxctrlError(f"{paths[0]} is damaged. Save or fetch the model again.") from None
+    return {name: tensor for path in paths for name, tensor in read_state_dict(path).items()}
+
+
+class _Safetensors(Mapping[str, np.ndarray]):
+    """Opens a file anew for each tensor, so that no copy of the whole model stays mapped in memory."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths: dict[str, Path] = {}
+        for path in paths:
+            try:
+                with safe_open(path, framework="numpy") as file:
+                    self._paths |= dict.fromkeys(file.keys(), path)
+            except (SafetensorError, OSError):
+                raise JaxctrlError(f"{path} is damaged or missing. Save or fetch the model again.") from None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with safe_open(self._paths[name], framework="numpy") as file:
+            return file.get_tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)

@@ -1,0 +1,140 @@
+"""A language model together with its tokenizer."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.families.gpt2 import GPT2
+from jaxctrl.core.lm.families.gpt2_weights import GPT_TYPES, GPT2Config
+from jaxctrl.core.lm.families.llama import Llama
+from jaxctrl.core.lm.families.llama_config import LLAMA_TYPES, LlamaConfig
+from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.models import folder as model_folder
+from jaxctrl.support.memory import require_memory
+
+_END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
+_ANCHOR = "a"
+"""Text after which tokens are spelt as in the middle of a sentence. Some tokenizers treat the start apart."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pretrained:
+    """A model and its transformers tokenizer. The other fields only label the samples."""
+
+    model: LanguageModel
+    tokenizer: Any
+    name: str = "in-memory"
+    backend: str | None = None
+    dtype: str | None = None
+
+    def encode(self, prompt: str, chat: bool = False) -> list[int]:
+        """The prompt's token ids: after the start token, or with `chat` as a user's turn in the chat template."""
+        ids = self._tokenize(self._as_chat(prompt)) if chat else [*self._start, *self._tokenize(prompt)]
+        require(
+            max(ids, default=0) < self.model.vocab_size,
+            f"The tokenizer of {self.name} has tokens that its weights lack. Resize the model's embeddings.",
+        )
+        return ids
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """Spells tokens as the continuation of a text, with any space before the first."""
+        spelt = self.tokenizer.decode([*self._anchor, *token_ids], clean_up_tokenization_spaces=False)
+        return spelt.lstrip(" ").removeprefix(_ANCHOR)
+
+    def word_tokens(self, entry: str) -> list[int]:
+        """The tokens that spell a word or a phrase after a space, or as an added token."""
+        added = self.tokenizer.added_tokens_encoder
+        return [added[entry]] if entry in added else self._tokenize(f"{_ANCHOR} {entry}")[len(self._anchor) :]
+
+    def word_token(self, word: str) -> int | None:
+        """The one token that spells a word, if there is one."""
+        ids = self.word_tokens(word)
+        return ids[0] if len(ids) == 1 and ids[0] < self.model.vocab_size else None
+
+    @functools.cached_property
+    def end_tokens(self) -> tuple[int, ...]:
+        """The ends of a text and of a turn."""
+        added = self.tokenizer.added_tokens_encoder
+        ends = [*(added.get(name) for name in _END_OF_TEXT), self.tokenizer.eos_token_id]
+        return tuple(dict.fromkeys(end for end in ends if end is not None))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the norms and biases, which tell fine-tunes apart, and are the same in every backend and dtype."""
+        vectors = sorted(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.model) if np.ndim(leaf) == 1)
+        return hashlib.sha256(b"".join(vectors)).hexdigest()[:16]
+
+    @functools.cached_property
+    def _anchor(self) -> list[int]:
+        return self._tokenize(_ANCHOR)
+
+    @functools.cached_property
+    def _start(self) -> list[int]:
+        """What the tokenizer puts first; or else the token between training texts. The original GPT has none."""
+        first = self.tokenizer.encode(_ANCHOR)[0]
+        if first != self._anchor[0]:
+            return [first]
+        if isinstance(self.model, Llama) or self.tokenizer.bos_token_id is None:
+            return list(self.end_tokens[:1])
+        return [self.tokenizer.bos_token_id]
+
+    def _as_chat(self, prompt: str) -> str:
+        require(self.tokenizer.chat_template, f"{self.name} has no chat template. Leave out --chat.")
+        turns = [{"role": "user", "content": prompt}]
+        try:
+            return self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+        except Exception as error:  # A template may raise anything.
+            raise JaxctrlError(f"The chat template of {self.name} failed ({error}). Leave out --chat.") from None
+
+    def _tokenize(self, text: str) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise JaxctrlError(f"{text[:40]!a} is not valid Unicode. Pass it as UTF-8.") from None
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+
+ModelLike = str | Path | Pretrained
+
+
+def as_pretrained(model: ModelLike, **options: str) -> Pretrained:
+    return model if isinstance(model, Pretrained) else load_model(model, **options)
+
+
+def load_model(name: str | Path = "gpt2", *, backend: str = "jaxctrl", dtype: str = "float32") -> Pretrained:
+    """Loads a GPT-2, a Llama, a Mistral or a Qwen2, or a fine-tune of one.
+
+    Args:
+        name: A name on the Hugging Face hub, or a folder.
+        backend: `jaxctrl` for the tuned models, or `transformers` for that library's Flax GPT-2.
+        dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
+    """
+    require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
+    require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
+    if backend == "transformers":
+        require(dtype == "float32", "The transformers backend runs in float32. Use the default for bfloat16.")
+        flax_gpt2_module()
+
+    def checked(fields: dict[str, Any]) -> GPT2Config | LlamaConfig:
+        kind = fields.get("model_type", "gpt2")
+        known = GPT_TYPES + (LLAMA_TYPES if backend == "jaxctrl" else ())
+        require(kind in known, f"{name} is a {kind!r} model. The {backend} backend runs: {', '.join(known)}.")
+        return GPT2Config.of(fields) if kind in GPT_TYPES else LlamaConfig.of(fields)
+
+    folder = model_folder.locate(str(name), checked)
+    config = checked(model_folder.read_config(folder))
+    tokenizer = model_folder.read_tokenizer(folder, is_gpt2=config.model_type == "gpt2")
+    require_memory(model_folder.weight_bytes(folder) / 2, f"Loading {name}", "Choose a smaller model.")
+    weights = model_folder.read_weights(folder)
+    if backend == "transformers":
+        return Pretrained(TransformersGPT2.from_params(weights, config), tokenizer, str(name), backend, dtype)
+    model_type = GPT2 if isinstance(config, GPT2Config) else Llama
+    return Pretrained(model_type.from_params(weights, config, dtype=dtype), tokenizer, str(name), backend, dtype)

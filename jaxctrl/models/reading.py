@@ -1,0 +1,71 @@
+"""Runs the frozen model once over many texts, in length-sorted batches of a few compiled shapes."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.lm.contract import LanguageModel
+
+logger = logging.getLogger(__name__)
+
+CountFn = Callable[[int, int], None]
+"""Is told how many texts are done, out of how many."""
+
+_LONGEST_TEXT = 1024
+_TOKENS_IN_A_BATCH = 768
+_FINE_BUCKET, _FINE_UP_TO = 8, 32
+
+
+class Batch(NamedTuple):
+    """`indices` says which texts the first rows are. The other rows are padding, of length 1."""
+
+    indices: list[int]
+    tokens: Int[np.ndarray, "rows positions"]
+    lengths: Int[np.ndarray, "rows"]
+
+
+def batches(model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None) -> Iterator[Batch]:
+    limit = min(model.context, _LONGEST_TEXT)
+    if cut := sum(len(text) > limit for text in texts):
+        logger.warning("%d of the %d texts are cut to their first %d tokens.", cut, len(texts), limit)
+    order, done = sorted(range(len(texts)), key=lambda index: -len(texts[index])), 0
+    while done < len(order):
+        positions = min(_bucket(len(texts[order[done]])), limit)
+        rows = max(min(_TOKENS_IN_A_BATCH // positions, len(texts)), 1)
+        batch = Batch(order[done : done + rows], np.zeros((rows, positions), np.int32), np.ones(rows, np.int32))
+        for row, index in enumerate(batch.indices):
+            batch.lengths[row] = length = min(len(texts[index]), limit)
+            batch.tokens[row, :length] = texts[index][:length]
+        yield batch
+        done += len(batch.indices)
+        if on_progress is not None:
+            on_progress(done, len(texts))
+
+
+def _bucket(length: int) -> int:
+    """8, 16, 24, 32, and then two sizes for each doubling."""
+    step = _FINE_BUCKET if length <= _FINE_UP_TO else 1 << ((length - 1).bit_length() - 2)
+    return max(-(-length // step), 1) * step
+
+
+@jax.jit
+def _log_probs(model: LanguageModel, tokens: Int[Array, "rows positions"]) -> Float[Array, "rows positions-1"]:
+    logits = model.logits(model.prefill(tokens).hidden[:, :-1])
+    return jnp.take_along_axis(logits, tokens[:, 1:, None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)
+
+
+def token_log_probs(
+    model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None = None
+) -> list[Float[np.ndarray, "tokens"]]:
+    """For each text, the log-probability of every token after the first."""
+    results = [np.zeros(0)] * len(texts)
+    for batch in batches(model, texts, on_progress):
+        log_probs = np.asarray(_log_probs(model, batch.tokens))
+        for index, row, length in zip(batch.indices, log_probs, batch.lengths, strict=False):
+            results[index] = row[: max(length - 1, 0)]
+    return results

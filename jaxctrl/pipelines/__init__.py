@@ -1,1 +1,0 @@
-"""Whole jobs on text. Each command is one call into this package."""

@@ -1,1 +1,0 @@
-"""MaskGAN on text: training a run, and using it."""

@@ -1,1 +1,0 @@
-"""Steering methods, and the one decoding loop that runs them."""

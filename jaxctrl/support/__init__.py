@@ -1,0 +1,1 @@
+"""Reading and writing files, declaring settings, downloads and devices."""

@@ -1,0 +1,90 @@
+"""A linear head, and jaxctrl's own file format for one."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from jaxtyping import Float
+
+from jaxctrl.core.attributes.head import LinearHead
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.support.atomic import write_atomically
+from jaxctrl.support.tables import simple_name
+
+FORMAT = 1
+_SIZE_BYTES = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Head:
+    """A stored classifier. The optional fields are None where its files do not say.
+
+    Attributes:
+        model: The name of the model that it was trained on, and `fingerprint` a hash of that model's weights.
+        directions: For each class, where its texts lie from the others' in the residual stream.
+    """
+
+    source: str
+    weight: Float[np.ndarray, "classes width"]
+    bias: Float[np.ndarray, "classes"]
+    classes: tuple[str, ...]
+    model: str | None = None
+    default_class: int | None = None
+    fingerprint: str | None = None
+    directions: Float[np.ndarray, "classes layers width"] | None = None
+
+    def class_index(self, label: str | int) -> int | None:
+        """Finds a class by name, in any letter case, or else by number."""
+        numbers = [str(index) for index in range(len(self.classes))]
+        for labels in (self.classes, [simple_name(name) for name in self.classes], numbers):
+            for spelling in (str(label), simple_name(str(label))):
+                if spelling in labels:
+                    return labels.index(spelling)
+        return None
+
+    def attribute(self, label: str | int) -> LinearHead:
+        """The attribute that steers towards a class, given by name or number."""
+        index = self.class_index(label)
+        if index is None:
+            raise JaxctrlError(f"{self.source} has no class {label!r}. Choose from: {', '.join(self.classes)}.")
+        return LinearHead(jnp.asarray(self.weight), jnp.asarray(self.bias), jnp.asarray(np.int32(index)))
+
+
+def write_head(path: Path, head: Head) -> None:
+    tensors = {"weight": head.weight, "bias": head.bias}
+    if head.directions is not None:
+        tensors["directions"] = head.directions.astype(np.float16)
+    about = {"format": FORMAT, "classes": head.classes, "model": head.model, "fingerprint": head.fingerprint}
+    tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    write_atomically(path, safetensors.numpy.save(tensors, {"jaxctrl_head": json.dumps(about)}))
+
+
+def is_safetensors(data: bytes) -> bool:
+    return data[_SIZE_BYTES : _SIZE_BYTES + 2] == b'{"'
+
+
+def parse_head(source: str, data: bytes) -> Head:
+    damaged = f"{source} is damaged, or is not a jaxctrl head. Copy it again, or make one with `jaxctrl head train`."
+    try:
+        header = json.loads(data[_SIZE_BYTES:][: int.from_bytes(data[:_SIZE_BYTES], "little")])
+        about = json.loads(header["__metadata__"]["jaxctrl_head"])
+        require(about["format"] == FORMAT, f"{source} has format {about['format']}. Upgrade jaxctrl to read it.")
+        tensors: Any = {name: array.astype(np.float32) for name, array in safetensors.numpy.load(data).items()}
+        described = {"classes": tuple(about["classes"]), "model": about["model"], "fingerprint": about["fingerprint"]}
+        head = Head(source, **tensors, **described)
+        classes, width = head.weight.shape
+    except JaxctrlError:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
+        raise JaxctrlError(damaged) from None
+    require(
+        head.bias.shape == (classes,) == (len(head.classes),)
+        and all(isinstance(name, str) for name in (*head.classes, head.model or "", head.fingerprint or ""))
+        and (head.directions is None or (head.directions.ndim, *head.directions.shape[::2]) == (3, classes, width)),
+        damaged,
+    )
+    return head

@@ -1,0 +1,31 @@
+import math
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxctrl.metrics.diversity import ngrams, overlap, self_bleu, unique_share
+
+
+def test_unique_share_and_overlap():
+    assert unique_share(["abab", "abc"], 2) == 3 / 5
+    assert overlap(["abab", "abc"], ["xab", "cx"], 2) == 3 / 5
+    assert overlap(["a"], ["ab"], 2) is None
+
+
+def bleu(text, references):
+    precisions = []
+    for n in range(1, 5):
+        most = Counter()
+        for reference in references:
+            most |= Counter(ngrams(reference, n))
+        precisions.append(((Counter(ngrams(text, n)) & most).total() or 0.1) / (len(text) - n + 1))
+    return math.prod(precisions) ** 0.25
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.text("abc", min_size=6, max_size=6), min_size=2, max_size=6))
+def test_self_bleu_is_the_mean_bleu_against_the_others(texts):
+    scores = [bleu(text, texts[:index] + texts[index + 1 :]) for index, text in enumerate(texts)]
+    assert self_bleu(texts) == pytest.approx(sum(scores) / len(scores))
