@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-install lint benchmark
+.PHONY: demo test test-slow test-install lint docs benchmark
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
 
 test: $(INSTALLED)
@@ -20,14 +21,21 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: $(INSTALLED)
+	$(BIN)/python -m jaxctrl.cli.reference > docs/settings.md
 
 benchmark: $(INSTALLED)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[torch]'
 	$(BIN)/pytest -q -m '' tests/benchmarks
 	$(BIN)/python -m benchmarks
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxctrl needs Python 3.11 or later: run make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(INSTALLED): $(RUNNABLE)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,torch]'
 	@touch $@

@@ -1,9 +1,10 @@
 """What is timed, and the least work that each case needs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.settings import PRESETS
+from jaxctrl.generation.options import Settings
+from jaxctrl.generation.presets import PRESETS, resolve
 
 MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
 PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
@@ -29,11 +30,11 @@ class Case(NamedTuple):
         return self.task in ("maskmle", "adversarial")
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         paper = PRESETS["paper-sentiment" if self.task == "sentiment" else "paper-topic"]
         size = {"samples": self.rows, "keep": None, "length": self.length, "length_includes_prompt": False}
         method = "plain" if self.task == "plain" else self.runner if self.runner in ("vector", "weighted") else "pplm"
-        return paper | size | {"method": method}
+        return resolve(paper | size | {"method": method})
 
     @property
     def is_exact(self) -> bool:

@@ -9,18 +9,20 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.cases import Case
-from jaxctrl.generation.api import stream
+from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.job import Job
-from jaxctrl.generation.settings import Settings, resolve
+from jaxctrl.generation.presets import resolve
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.maskgan.training.stages import make_stage
-from jaxctrl.models.pretrained import load_model
+from jaxctrl.models.loading import load_model
 from jaxctrl.support import devices
+from jaxctrl.targets.contract import Target
+from jaxctrl.targets.head_class import HeadClass
 from jaxctrl.targets.head_file import Head
-from jaxctrl.targets.kinds import HeadClass, Topic
+from jaxctrl.targets.topic import Topic
 
 
 def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
@@ -29,21 +31,21 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         backend="transformers" if case.runner == "transformers" else "jaxctrl",
         dtype="bfloat16" if case.runner == "bfloat16" else "float32",
     )
-    topics, heads = [], []
+    targets: list[Target] = []
     if case.task == "sentiment":
         weight = np.random.default_rng(0).normal(0, 0.1, (cases.HEAD_CLASSES, pretrained.model.width)).astype("f")
-        heads.append(HeadClass(Head("random", weight, weight[:, 0], tuple("abcde")), "c"))
+        targets.append(HeadClass.of(Head("random", weight, weight[:, 0], tuple("abcde")), "c"))
     elif case.task == "topic":
         spellings = (pretrained.decode([token]) for token in range(256, pretrained.model.vocab_size))
         words = (word[1:] for word in spellings if word[0] == " " and word[1:].isalpha())
-        topics.append(Topic("first words", list(itertools.islice(words, cases.BAG_TOKENS))))
-    settings = Settings(**case.settings)
+        targets.append(Topic("first words", list(itertools.islice(words, cases.BAG_TOKENS)), option="words"))
+    settings = case.settings
     if case.runner == "fast":
         given = {"fast": True, "samples": case.rows, "length": case.length, "stop_at_end": False}
-        settings = resolve(given, None, [], bool(heads), depth=pretrained.model.depth)
-    job = Job(" a" * (cases.PROMPT_TOKENS - 1), pretrained, settings, topics, heads, case.rows)
+        settings = resolve(given, None, targets, depth=pretrained.model.depth)
+    job = Job.create(" a" * (cases.PROMPT_TOKENS - 1), pretrained, settings, targets, batch_size=case.rows)
     tick()
-    list(stream(job, lambda progress: tick()))
+    list(samples_of(job, lambda progress: tick()))
 
 
 def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:

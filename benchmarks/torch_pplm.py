@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.settings import Settings
+from jaxctrl.generation.options import Settings
 from jaxctrl.models.folder import read_config
 
 Past = list[Tensor]
@@ -76,18 +76,20 @@ class TorchPPLM:
         hidden, past = model(model.embedding[text[:, :-1]])
         clean, earlier = past, hidden.sum(dim=1)
         largest = torch.zeros(len(past), len(text), device=text.device)
-        for index in range(settings.length):
+        for index in range(settings["length"]):
             last = model.embedding[text[:, -1:]]
             hidden, clean = model(model.embedding[text]) if self.as_authors else model(last, clean)
             clean_probs = model.logits(hidden)[:, -1].softmax(dim=-1)
-            steering = settings.steered_tokens is None or index < settings.steered_tokens
+            steering = settings["steered_tokens"] is None or index < settings["steered_tokens"]
             past, losses, largest = self._perturbed(
-                past, last, clean, clean_probs, earlier, largest, settings.step_size * steering
+                past, last, clean, clean_probs, earlier, largest, settings["step_size"] * steering
             )
             steered, past = model(last, past)
             probs = model.logits(steered[:, 0]).softmax(dim=-1)
-            fused = (probs**settings.fusion * clean_probs ** (1 - settings.fusion)) ** (1 / settings.temperature)
-            weights, candidates = fused.topk(1 if settings.greedy else settings.top_k)
+            fused = (probs ** settings["fusion"] * clean_probs ** (1 - settings["fusion"])) ** (
+                1 / settings["temperature"]
+            )
+            weights, candidates = fused.topk(1 if settings["greedy"] else settings["top_k"])
             token = candidates.gather(1, torch.multinomial(weights, 1))
             text, earlier = torch.cat([text, token], dim=1), earlier + hidden[:, -1]
             yield token[:, 0], losses
@@ -96,10 +98,10 @@ class TorchPPLM:
         self, past: Past, last: Tensor, clean: Past, clean_probs: Tensor, earlier: Tensor, largest: Tensor, step: float
     ) -> tuple[Past, Tensor, Tensor]:
         settings, positions = self.settings, past[0].shape[3]
-        window = min(settings.window or positions, positions)
+        window = min(settings["window"] or positions, positions)
         span = positions if self.as_authors else window
         mask = torch.arange(1, span + 1, device=last.device)[:, None] / window
-        mask = (mask <= 1) * (mask if settings.decay and window < positions else 1.0)
+        mask = (mask <= 1) * (mask if settings["decay"] and window < positions else 1.0)
         deltas, losses = [torch.zeros_like(layer[:, :, :, :span]) for layer in past], []
 
         def shifted() -> Past:
@@ -110,17 +112,17 @@ class TorchPPLM:
                 for layer, delta in zip(past, deltas, strict=True)
             ]
 
-        for _ in range(settings.iterations):
+        for _ in range(settings["iterations"]):
             deltas = [delta.requires_grad_() for delta in deltas]
             loss = self._loss(self.model(last, shifted())[0][:, 0], clean, clean_probs, earlier)
             gradients = list(torch.autograd.grad(loss.sum(), deltas))
-            if self.as_authors or settings.decay:
+            if self.as_authors or settings["decay"]:
                 gradients = [gradient * mask for gradient in gradients]
             norms = (
                 torch.stack([torch.linalg.vector_norm(gradient, dim=(0, 2, 3, 4)) for gradient in gradients]) + _TINY
             )
             largest = norms if self.head else torch.maximum(largest, norms)
-            rates = (-step / largest**settings.norm_exponent)[:, None, :, None, None, None]
+            rates = (-step / largest ** settings["norm_exponent"])[:, None, :, None, None, None]
             deltas = [
                 delta.detach().addcmul_(gradient, rate)
                 for delta, gradient, rate in zip(deltas, gradients, rates, strict=True)
@@ -131,13 +133,13 @@ class TorchPPLM:
     def _loss(self, hidden: Tensor, clean: Past, clean_probs: Tensor, earlier: Tensor) -> Tensor:
         probs = self.model.logits(hidden).softmax(dim=-1)
         steered, unsteered = (each + _TINY * (each <= _TINY) for each in (probs, clean_probs))
-        loss = self.settings.kl_scale * (steered * (steered / unsteered).log()).sum(dim=-1)
+        loss = self.settings["kl_scale"] * (steered * (steered / unsteered).log()).sum(dim=-1)
         for bag in self.bags:
             loss = loss - probs[:, bag].sum(dim=-1).log()
         if self.head:
             weight, bias, target = self.head
             total, expected = earlier + hidden.detach(), (probs @ self.model.embedding)[:, None]
-            for _ in range(self.settings.horizon):
+            for _ in range(self.settings["horizon"]):
                 future, clean = self.model(expected, clean)
                 total = total + future[:, 0]
             loss = loss - functional.linear(total / clean[0].shape[3], weight, bias).log_softmax(dim=-1)[:, target]

@@ -1,6 +1,7 @@
 """Plain and steered text from GPT-2, side by side. Both columns use the same random draws."""
 
 import sys
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -24,7 +25,8 @@ def main() -> None:
         print(f"Steering {prompt!r} towards {target}", file=sys.stderr)
         texts = []
         for method in ("plain", "pplm"):
-            (sample,) = jaxctrl.generate(prompt, model=model, method=method, **{option: target})
+            aim: dict[str, Any] = {option: target}
+            (sample,) = jaxctrl.generate(prompt, model=model, method=method, **aim)
             texts.append(Text("".join(filter(str.isprintable, " ".join((sample.text or "").split())))))
             if option == "topics":
                 texts[-1].highlight_regex(rf"\b({'|'.join(jaxctrl.read_word_list(target))})\b", "bold green")

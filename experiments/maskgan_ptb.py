@@ -9,7 +9,6 @@ import argparse
 import logging
 import sys
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -30,7 +29,7 @@ ROWS = [
     ("Self-BLEU", "self_bleu", "{:.3f}", ""),
 ]
 
-Report = dict[str, Any]
+Report = jaxctrl.MaskGANMeasures
 
 
 def print_table(split: str, reports: dict[str, Report]) -> None:

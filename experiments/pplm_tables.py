@@ -17,6 +17,7 @@ import protocol
 from protocol import Record
 
 import jaxctrl
+from jaxctrl.generation.samples import rank
 from jaxctrl.metrics.intervals import bootstrap
 
 
@@ -77,12 +78,9 @@ def generate(model: jaxctrl.Pretrained, name: str, arguments: argparse.Namespace
 
 def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[Record]:
     """Ranks each batch as `--keep` does."""
-
-    def rank(record: Record) -> tuple[float, float]:
-        return min(record["dist"] or 0, min_dist), record["score"] or 0
-
     batches = (records[start : start + batch] for start in range(0, len(records), batch))
-    return [record for members in batches for record in sorted(members, key=rank, reverse=True)[:keep]]
+    ranked = (sorted(each, key=lambda row: rank(row["dist"], row["score"], min_dist), reverse=True) for each in batches)
+    return [record for members in ranked for record in members[:keep]]
 
 
 def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:

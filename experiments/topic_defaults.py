@@ -13,31 +13,21 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from protocol import TOPIC_PREFIXES, TUNING_PROMPTS, digest
 
 import jaxctrl
+from jaxctrl.metrics.perplexity import perplexity
 
 TUNING_TOPICS = sorted(map(str, (Path(__file__).parent / "tuning_topics").glob("*.txt")))
 
 
-@jax.jit
-def mean_surprise(model: jaxctrl.LanguageModel, tokens: jax.Array, scored: jax.Array) -> jax.Array:
-    log_probs = jax.nn.log_softmax(model.logits(model.prefill(tokens[None])[0])[0, :-1])
-    return -jnp.mean(jnp.take_along_axis(log_probs, tokens[1:, None], axis=1)[:, 0], where=scored[1:])
-
-
-def measures(pretrained: jaxctrl.Pretrained, sample: dict[str, Any], words: list[str]) -> list[float]:
+def measures(sample: dict[str, Any], words: list[str]) -> list[float]:
     """Whether it has two bag words, its Dist, its perplexity when unsteered, and its share of bag words."""
-    prompt = pretrained.encode(sample["prompt"])
-    tokens, lengths = jaxctrl.Prompts.pad([prompt + sample["token_ids"]], multiple=64)
-    positions = np.arange(tokens.shape[1])
-    surprise = mean_surprise(pretrained.model, tokens[0], (positions >= len(prompt)) & (positions < lengths[0]))
     written = re.findall(r"\w+", sample["continuation"])
     found = [word for word in written if word in words]
-    return [len(set(found)) >= 2, sample["dist"], np.exp(surprise), len(found) / max(len(written), 1)]
+    surprise = perplexity(np.array(sample["plain_log_probs"])) or np.nan
+    return [len(set(found)) >= 2, sample["dist"], surprise, len(found) / max(len(written), 1)]
 
 
 def main() -> None:
@@ -56,14 +46,16 @@ def main() -> None:
     print("| Settings | Samples | Two bag words | Mean Dist | Median perplexity | Bag words in text |")
     print("|---|---|---|---|---|---|")
     for settings in arguments.settings:
-        name = digest([arguments.model, arguments.prompts, settings])
+        name = digest([arguments.model, arguments.prompts, settings, "log_probs"])
         rows = []
         for seed, topic in enumerate(topics):
             path = arguments.out / f"{name}-{Path(topic).stem}.jsonl"
             chosen = (prompts[seed:] + prompts[:seed])[: arguments.prompts] if arguments.prompts else prompts
-            jaxctrl.generate_to_file(chosen, path, model=pretrained, topics=topic, **{"seed": seed} | settings)
+            jaxctrl.generate_to_file(
+                chosen, path, model=pretrained, topics=topic, **{"seed": seed, "log_probs": True} | settings
+            )
             words = jaxctrl.read_word_list(topic)
-            rows += [measures(pretrained, json.loads(line), words) for line in path.read_text().splitlines()]
+            rows += [measures(json.loads(line), words) for line in path.read_text().splitlines()]
         on_topic, dist, perplexity, share = np.array(rows).T
         margin = 1.96 * on_topic.std() / len(rows) ** 0.5
         print(

@@ -53,6 +53,12 @@ def head_file(tmp_path_factory, pretrained):
 
 
 @pytest.fixture
+def accelerator_layout(monkeypatch):
+    """Models that are made and traced from here on take the path of a GPU or a TPU."""
+    monkeypatch.setattr("jaxctrl.core.lm.linear._on_cpu", lambda: False)
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command in this process, and returns its exit code, stdout and stderr."""
     logger = logging.getLogger("jaxctrl")

@@ -151,8 +151,8 @@ def with_optimised_code():
     return os.environ | {"XLA_FLAGS": "", "USE_TORCH": "0"}
 
 
-def python(*arguments, **options):
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options)
+def python(*arguments, cwd=ROOT, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, **options)
 
 
 @contextlib.contextmanager

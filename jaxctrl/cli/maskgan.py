@@ -10,7 +10,8 @@ from rich.text import Text
 from typer import Argument, Option
 
 import jaxctrl
-from jaxctrl.cli import options, runtime, terminal
+from jaxctrl.cli import runtime, terminal
+from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
 from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, STAGES
@@ -65,14 +66,13 @@ def train(
 
 
 @app.command()
+@with_flags({name: OPTIONS[name] for name in ("topics", "words")})
 def fill(
     folder: Folder,
     template: Annotated[
         str | None, Argument(metavar="TEMPLATE", help="A text with ___ for each token to fill.")
     ] = None,
     templates: Annotated[Path | None, Option(metavar="FILE", help="Templates, one a line.")] = None,
-    topics: options.Topics = None,
-    words: options.Words = None,
     strength: Annotated[float, Option(help="Multiplies the steering towards the topics.")] = 1.0,
     samples: Samples = 1,
     seed: Seed = 0,
@@ -81,6 +81,7 @@ def fill(
     label: Label = None,
     allow_markers: AllowMarkers = False,
     as_json: AsJson = False,
+    **targets: Any,
 ) -> None:
     """Fill in blanks."""
     require(
@@ -94,8 +95,7 @@ def fill(
     _show(
         model.fill(
             texts,
-            topics=topics or (),
-            words=words or (),
+            **targets,
             strength=strength,
             samples=samples,
             seed=seed,

@@ -34,6 +34,33 @@ def show(text: Text | str, force_colour: bool = False) -> None:
     sys.stdout.flush()
 
 
+@contextlib.contextmanager
+def growing(prompt: str, words: Sequence[str]) -> Iterator[Callable[[str], None]]:
+    """Yields `extend(text)`, which prints more of a continuation. What may yet become one of the words waits."""
+    console, written, printed = Console(), "", 0
+    beginnings = {word[:end] for word in words for end in range(1, len(word) + 1)}
+    longest = max(map(len, words), default=0)
+
+    def show_up_to(end: int) -> None:
+        nonlocal printed
+        text = highlighted(prompt, written, words)
+        settled = len(harmless(prompt + written[:end]))
+        console.print(text[printed:settled], end="", soft_wrap=True)
+        printed = max(printed, settled)
+
+    def extend(text: str) -> None:
+        nonlocal written
+        written += text
+        starts = range(max(len(written) - longest, 0), len(written))
+        show_up_to(next((start for start in starts if written[start:] in beginnings), len(written)))
+
+    try:
+        yield extend
+    finally:
+        show_up_to(len(written))
+        console.print()
+
+
 def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Prints rows under their keys, in aligned columns that no width of terminal cuts."""
     lines = [list(rows[0]), *([harmless(cell(value)) for value in row.values()] for row in rows)]

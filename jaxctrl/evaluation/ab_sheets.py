@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import json
 import re
@@ -11,8 +12,9 @@ from typing import NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.support.atomic import require_new, write_atomically
+from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.tables import parse_records
-from jaxctrl.support.text import harmless, read_json, read_text
+from jaxctrl.support.text import harmless, read_text
 
 FORMAT = 1
 _COLUMNS = ("pair", "attribute", "text_a", "text_b", "choice", "fluency_a", "fluency_b")
@@ -39,6 +41,11 @@ class Rating(NamedTuple):
     fluency: tuple[float | None, ...]
 
 
+@dataclasses.dataclass
+class _Key:
+    pairs: list[tuple[str, str, str, tuple[str, str]]]
+
+
 def key_path(sheet: Path) -> Path:
     return sheet.with_suffix(".key.json")
 
@@ -62,24 +69,15 @@ def write_sheet(path: Path, pairs: Sequence[Pair]) -> None:
 
 
 def read_key(path: Path) -> dict[str, Pair]:
-    key = read_json(path)
-    try:
-        version = key["jaxctrl_ab_key"]
-        require(version == FORMAT, f"{path} has format {version}. Upgrade jaxctrl to read it.")
-        pairs = [
-            Pair(str(name), str(task), str(prompt), (str(a), str(b))) for name, task, prompt, (a, b) in key["pairs"]
-        ]
-    except JaxctrlError:
-        raise
-    except (ValueError, LookupError, TypeError):
-        raise JaxctrlError(f"{path} is damaged, or is not the key of a sheet. Give the key with --key.") from None
-    return {pair.name: pair for pair in pairs}
+    damaged = f"{path} is damaged, or is not the key of a sheet. Give the key with --key."
+    key = parse_versioned(_Key, read_text(path), damaged, source=path, field="jaxctrl_ab_key", newest=FORMAT)
+    return {pair[0]: Pair(*pair) for pair in key.pairs}
 
 
 def read_ratings(path: Path, key: dict[str, Pair]) -> tuple[list[Rating], int]:
     """One rater's answers, and the number of rows that have none."""
     ratings: dict[str, Rating] = {}
-    records = parse_records(path, read_text(path), "choice")
+    records = parse_records(path, read_text(path), ["choice"])
     for line, fields in records:
         where = f"{path}, line {line}"
         name, choice = (str(fields.get(column) or "").strip().casefold() for column in ("pair", "choice"))

@@ -6,7 +6,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,11 +13,22 @@ from jaxctrl.errors import require
 from jaxctrl.evaluation import ab_sheets
 from jaxctrl.evaluation.ab_sheets import Pair, Rating
 from jaxctrl.evaluation.sample_files import read_samples
-from jaxctrl.metrics.intervals import bootstrap
+from jaxctrl.metrics.intervals import bootstrap, with_intervals
+from jaxctrl.support.results import Result
+from jaxctrl.support.settings import check
 from jaxctrl.support.sources import Sources, listed
-from jaxctrl.validation import Range
 
 logger = logging.getLogger(__name__)
+
+
+class RatedMethod(Result):
+    """The share of a method's texts that most raters passed, their mean fluency, and 95% intervals of both."""
+
+    method: str
+    pairs: int
+    accuracy: float
+    fluency: float | None
+    intervals: dict[str, list[float] | None]
 
 
 def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] = (), seed: int = 0) -> int:
@@ -27,7 +37,7 @@ def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] 
     Writes a CSV for the raters, and beside it a key to keep from them. Returns the number of pairs. `methods`
     may be left out if the samples have just two.
     """
-    Range(0, whole=True).check("seed", seed)
+    check("seed", seed, int, ge=0)
     stored = read_samples(samples)
     present = list(dict.fromkeys(sample.fields["method"] for sample in stored if sample.fields["method"]))
     methods = list(methods) or present
@@ -54,7 +64,7 @@ def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] 
     return len(pairs)
 
 
-def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[dict[str, Any]]:
+def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[RatedMethod]:
     """For each method: the share of its texts that most raters found to have the attribute, and their fluency.
 
     Each rater fills a copy of the sheet. The key is by default the one beside the first.
@@ -80,7 +90,5 @@ def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[d
             marks = [mark for rating in votes[name] if (mark := rating.fluency[side]) is not None]
             fluency.append(statistics.fmean(marks) if marks else None)
         estimates = {"accuracy": bootstrap(passed, prompts), "fluency": bootstrap(fluency, prompts)}
-        result: dict[str, Any] = {"method": method, "pairs": len(rated)}
-        result |= {name: estimate.value for name, estimate in estimates.items()}
-        results.append(result | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}})
+        results.append(RatedMethod(method=method, pairs=len(rated), **with_intervals(estimates)))
     return results

@@ -28,7 +28,7 @@ def read_samples(files: Sources) -> list[StoredSample]:
     samples = []
     paths = list(map(Path, listed(files)))
     for path in paths:
-        records = parse_records(path, read_text(path), "text")
+        records = parse_records(path, read_text(path), ["text"])
         finished = [record for record in records if record.fields.get("finish_reason") != "failed"]
         if len(finished) < len(records):
             logger.warning(

@@ -7,15 +7,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxctrl.errors import require
-from jaxctrl.evaluation import diversity, judges
+from jaxctrl.evaluation import judges
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
-from jaxctrl.metrics.intervals import Estimate, bootstrap
+from jaxctrl.metrics import diversity
+from jaxctrl.metrics.intervals import Estimate, bootstrap, with_intervals
+from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.models import reading
-from jaxctrl.models.pretrained import ModelLike, Pretrained, as_pretrained
-from jaxctrl.support.sources import Sources
+from jaxctrl.models.loading import ModelLike, as_pretrained
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.results import Result
+from jaxctrl.support.sources import Sources, listed
 from jaxctrl.targets import paper
 from jaxctrl.targets.word_lists import entry_pattern, read_word_list, topic_names
 
@@ -29,11 +31,38 @@ _ORDERS = (1, 2, 3)
 StageFn = Callable[[str, int, int], None]
 
 
+class GroupMeasures(Result):
+    """docs/evaluation.md defines them. The fields that make the group are among its keys too."""
+
+    samples: int
+    prompts: int
+    perplexity: float | None
+    dist_1: float | None
+    dist_2: float | None
+    dist_3: float | None
+    accuracy: float | None
+    two_bag_words: float | None
+    max_score: float | None = None
+    intervals: dict[str, list[float] | None]
+
+
+class SampleMeasures(Result):
+    """One sample's measures. The fields that make its group are among its keys too."""
+
+    prompt: str | None
+    text: str
+    perplexity: float | None
+    dist: float
+    judge_score: float | None
+    passed: bool | None
+    bag_words: int | None
+
+
 class Evaluation(NamedTuple):
     """The measures of each group, and of each sample. docs/evaluation.md lists them."""
 
-    groups: list[dict[str, Any]]
-    samples: list[dict[str, Any]]
+    groups: list[GroupMeasures]
+    samples: list[SampleMeasures]
 
 
 def evaluate(
@@ -60,7 +89,7 @@ def evaluate(
     """
     require(protocol in PROTOCOLS, f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
     stored, whole = read_samples(samples), protocol == "paper"
-    group_by, report = [group_by] if isinstance(group_by, str) else group_by, on_progress or (lambda *_: None)
+    group_by, report = listed(group_by), on_progress or (lambda *_: None)
     for name in group_by:
         require(any(name in sample.fields for sample in stored), f"No sample has a field {name!r} to group by.")
     if not whole and (missing := sum(sample.prompt is None for sample in stored)):
@@ -70,18 +99,21 @@ def evaluate(
     perplexities: Sequence[float | None] = [None] * len(stored)
     if perplexity_model != "none":
         perplexities = _perplexities(as_pretrained(perplexity_model), stored, whole, report)
-    rows = [
-        {name: sample.fields.get(name) for name in group_by}
-        | {"prompt": sample.prompt, "text": sample.text, "perplexity": perplexity, "dist": diversity.mean_dist(text)}
-        | {"judge_score": verdict and verdict.probability, "passed": verdict and verdict.passed, "bag_words": count}
-        for sample, text, perplexity, verdict, count in zip(
-            stored, texts, perplexities, verdicts, bag_words, strict=True
-        )
-    ]
+    rows = []
+    for sample, text, surprise, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
+        row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
+        row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": surprise, "dist": diversity.mean_dist(text)}
+        row |= {
+            "judge_score": verdict and verdict.probability,
+            "passed": verdict and verdict.passed,
+            "bag_words": count,
+        }
+        rows.append(SampleMeasures(**row))
     groups = []
     for members in _partition(json.dumps([sample.fields.get(name) for name in group_by]) for sample in stored):
         measures = _summary([stored[index] for index in members], [rows[index] for index in members], whole)
-        groups.append({name: stored[members[0]].fields.get(name) for name in group_by} | measures)
+        shared: dict[str, Any] = {name: stored[members[0]].fields.get(name) for name in group_by}
+        groups.append(GroupMeasures(**shared | measures))
     return Evaluation(groups, rows)
 
 
@@ -123,9 +155,7 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
         estimates["max_score"] = bootstrap(
             [max(pool, default=None) for pool in scores], [prompts[pool[0]] for pool in pools]
         )
-    summary: dict[str, Any] = {"samples": len(rows), "prompts": len(set(prompts))}
-    summary |= {name: estimate.value for name, estimate in estimates.items()}
-    return summary | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}}
+    return {"samples": len(rows), "prompts": len(set(prompts))} | with_intervals(estimates)
 
 
 def _perplexities(
@@ -138,7 +168,7 @@ def _perplexities(
     scored = [row[max(len(pretrained.encode(prompt)) - 1, 0) :] for row, prompt in zip(log_probs, prompts, strict=True)]
     if short := sum(len(row) == 0 for row in scored):
         logger.warning("%d samples are too short to have a perplexity, and are left out of it.", short)
-    return [float(np.exp(-row.mean(dtype=np.float64))) if len(row) else None for row in scored]
+    return list(map(perplexity, scored))
 
 
 def _verdicts(

@@ -1,32 +1,29 @@
-"""Runs a job's rows through the decoding loop, in batches that fit in memory."""
+"""Runs a job's rows through the decoding loop, a batch at a time."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding import loop
-from jaxctrl.core.decoding.loop import DecodeState, Prompts, Status
+from jaxctrl.core.decoding.loop import DecodeState, Prompts, Status, Steps
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.core.numerics import round_up
+from jaxctrl.generation.batch_size import batch_size, capacity
 from jaxctrl.generation.job import Job
-from jaxctrl.generation.samples import Sample
+from jaxctrl.generation.samples import Piece, Sample
 from jaxctrl.metrics.diversity import mean_dist
-from jaxctrl.support import devices, memory
+from jaxctrl.models import reading, spelling
+from jaxctrl.support import devices
 
-_CAPACITY_BUCKET = 64
 _LENGTH_BUCKET = 16
-_CPU_ROWS, _CPU_BYTES = 32, 4 * 2**30
-_ACCELERATOR_ROWS, _MEMORY_SHARE = 256, 0.5
-_FINISH_REASONS: dict[int, Any] = {Status.RUNNING: "length", Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
+_FINISH_REASONS: dict[int, Any] = {Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
 
 
 class Progress(NamedTuple):
@@ -50,12 +47,9 @@ def _start(
 
 
 @functools.partial(jax.jit, donate_argnames="state")
-def _step(
-    model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
-) -> tuple[DecodeState, tuple[Array, ...]]:
-    state, proposal = loop.decode_step(model, method, sampler, state)
-    drawn = jnp.take_along_axis(proposal.log_probs, state.token[:, None], axis=-1)[:, 0]
-    return devices.split_rows(state), devices.gather((state.token, state.status, proposal.losses, drawn))
+def _step(model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState) -> tuple[DecodeState, Steps]:
+    state, steps = loop.decode_steps(model, method, sampler, state, count=1)
+    return devices.split_rows(state), devices.gather(steps)
 
 
 @jax.jit
@@ -65,147 +59,120 @@ def _score(
     return devices.gather(loop.score(model, attribute, prompts, *devices.split_rows((tokens, lengths))))
 
 
-def run(job: Job, first_row: int = 0, on_progress: ProgressFn | None = None) -> Iterator[Sample]:
-    """Yields the samples from `first_row` on, in order of prompt and sample.
+def run(
+    job: Job, first_row: int = 0, on_progress: ProgressFn | None = None, as_written: bool = False
+) -> Iterator[Piece]:
+    """Yields each sample from `first_row` on as one piece, in order; or `as_written`, in many.
 
     The batches do not depend on `first_row`, so a resumed run repeats an unbroken one to the last bit.
     """
-    total = len(job.prompts) * job.settings.samples
-    size = _batch_size(job, total)
-    runner = _Runner(job, total, on_progress)
-    for start in range(first_row - first_row % size, total, size):
-        samples = runner.batch(start, size)
-        yield from samples[max(first_row - start, 0) : total - start]
+    size = batch_size(job)
+    model, scorer = devices.replicate((job.pretrained.model, job.scorer()))
+
+    def pieces() -> Iterator[Piece]:
+        for start in range(first_row - first_row % size, job.rows, size):
+            batch = _Batch(job, model, start, size)
+            for share in batch.advance():
+                if on_progress is not None:
+                    text = batch.prompts[0].text + spelling.settled(job.pretrained, batch.tokens[0])
+                    on_progress(Progress(start + share * len(batch.tokens), job.rows, text))
+                if as_written:
+                    yield from batch.new_pieces()
+            yield from batch.last_pieces(scorer)[max(first_row - start, 0) :]
+
+    return pieces()
 
 
-def _capacity(job: Job, prompt_indices: Any) -> int:
-    needed = max(len(job.prompt_ids[index]) + job.lengths[index] for index in prompt_indices)
-    return round_up(needed, _CAPACITY_BUCKET)
+class _Batch:
+    """The last batch is filled up with copies of the last row, which have no `tokens`."""
 
+    def __init__(self, job: Job, model: LanguageModel, start: int, size: int) -> None:
+        self.job, self.model = job, model
+        rows = np.arange(start, start + size).clip(max=job.rows - 1)
+        self.prompt_index, self.sample_index = np.divmod(rows, job.rows_of_a_prompt)
+        self.prompts = [job.prompts[index] for index in self.prompt_index]
+        distinct = self.prompts[:1] if self.prompts[0] is self.prompts[-1] else self.prompts
+        self.padded = devices.replicate(Prompts.pad([prompt.token_ids for prompt in distinct]))
+        self.steps: list[Steps] = []
+        self.tokens: list[list[int]] = [[] for _ in range(min(size, job.rows - start))]
+        self.shown = [0] * len(self.tokens)
 
-def _batch_size(job: Job, total: int) -> int:
-    """Equal batches, so that the last one needs no compiling of its own."""
-    device_count, limit = jax.device_count(), memory.accelerator_bytes()
-    weight_bytes = _bytes(job.pretrained.model)
-    if limit is None:
-        rows, budget = _CPU_ROWS, min(_CPU_BYTES, (memory.host_bytes() - weight_bytes) * _MEMORY_SHARE)
-    else:
-        rows, budget = _ACCELERATOR_ROWS, (limit - weight_bytes) * _MEMORY_SHARE
-    least, most = _row_bytes(job)
-    size = job.batch_size or device_count * max(1, min(rows, int(budget // most)))
-    size = round_up(math.ceil(total / math.ceil(total / size)), device_count)
-    needed = weight_bytes + size // device_count * least
-    memory.require_memory(needed, f"A batch of {size} samples", "Lower the batch size or the length.")
-    return size
+    def advance(self) -> Iterator[float]:
+        """Yields the share that is done after each token."""
+        longest = max(prompt.length for prompt in self.prompts)
+        for index, step in enumerate(self._steps(longest), start=1):
+            self.steps.append(step)
+            running = np.flatnonzero(step.status[: len(self.tokens), 0] == Status.RUNNING)
+            for row in running:
+                self.tokens[row].append(int(step.tokens[row, 0]))
+            yield index / longest if len(running) else 1.0
+            if not len(running):
+                return
 
-
-def _row_bytes(job: Job) -> tuple[int, int]:
-    """What one row certainly takes, and what it may take."""
-    settings, model = job.settings, job.pretrained.model
-    position_bytes = _bytes(jax.eval_shape(type(model).prefill, model, np.zeros((1, 1), np.int32)).layers)
-    capacity = _capacity(job, range(len(job.prompts)))
-    caches, window = (2, min(settings.window or capacity, capacity)) if settings.method == "pplm" else (1, 0)
-    # The caches and room for the prefill; then ΔH, its gradient and its update.
-    return caches * capacity * position_bytes, ((caches + 1) * capacity + 3 * window) * position_bytes
-
-
-def _bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
-class _Runner:
-    def __init__(self, job: Job, total: int, on_progress: ProgressFn | None) -> None:
-        self.job, self.total, self.on_progress = job, total, on_progress
-        self.model, self.sampler, self.attribute = devices.replicate((job.pretrained.model, job.sampler, job.attribute))
-
-    def batch(self, start: int, size: int) -> list[Sample]:
-        """The last batch is filled up with copies of the last row."""
-        job = self.job
-        prompt_index, sample_index = np.divmod(
-            np.arange(start, start + size).clip(max=self.total - 1), job.settings.samples
-        )
-        distinct = prompt_index[:1] if prompt_index[0] == prompt_index[-1] else prompt_index
-        prompts = devices.replicate(Prompts.pad([job.prompt_ids[index] for index in distinct]))
-        method, draws = job.rows(sample_index)
-        method, rows = devices.replicate((method, np.stack([prompt_index, draws]).astype(np.int32)))
-        state = _start(self.model, method, prompts, job.settings.seed, rows, _capacity(job, distinct))
-        budgets = np.array([job.lengths[index] for index in prompt_index])
-        steps = self._steps(method, state, int(budgets.max()))
-        tokens, lengths, status, losses, log_probs = self._collect(steps, budgets, start, job.prompts[prompt_index[0]])
-        scores: list[Any] = [None] * size
-        if self.attribute is not None:
-            scores = _score(self.model, self.attribute, prompts, *devices.replicate((tokens, lengths))).tolist()
-            status = np.where(np.isfinite(scores), status, Status.FAILED)
-        return [
-            self._sample(
-                int(prompt_index[row]),
-                int(sample_index[row]),
-                tokens[row, :length],
-                status[row],
-                scores[row],
-                losses[row, :length],
-                log_probs[row, :length],
-            )
-            for row, length in enumerate(np.where(status == Status.FAILED, 0, lengths))
-        ]
-
-    def _collect(
-        self, steps: Iterator[Any], budgets: np.ndarray, start: int, first_prompt: str
-    ) -> tuple[np.ndarray, ...]:
-        """The tokens, lengths, status, losses and log-probabilities of rows that each have a budget of tokens."""
-        rows, longest = len(budgets), int(budgets.max())
-        tokens = np.zeros((rows, round_up(longest, _LENGTH_BUCKET)), np.int32)
-        lengths, status, diagnostics = np.zeros(rows, np.int32), np.zeros(rows, np.int32), []
-        for index, (token, new_status, *others) in enumerate(steps):
-            status = np.where(index < budgets, new_status, status)
-            running = (index < budgets) & (status == Status.RUNNING)
-            tokens[running, index] = token[running]
-            lengths += running
-            diagnostics.append(others)
-            if self.on_progress is not None:
-                share = (index + 1) / longest if running.any() else 1.0
-                text = self.job.pretrained.decode(tokens[0, : lengths[0]].tolist()).rstrip("\N{REPLACEMENT CHARACTER}")
-                self.on_progress(
-                    Progress(start + share * min(rows, self.total - start), self.total, first_prompt + text)
-                )
-            if not running.any():
-                break
-        return tokens, lengths, status, *(np.stack(part, axis=1) for part in zip(*diagnostics, strict=True))
-
-    def _steps(self, method: Method, state: DecodeState, count: int) -> Iterator[Any]:
+    def _steps(self, count: int) -> Iterator[Steps]:
         """On an accelerator, starts each step before it reads the one before, so the device never waits."""
-        ahead = 0 if jax.default_backend() == "cpu" else 1
-        pending = []
+        job = self.job
+        method, draws = job.method_for(self.sample_index)
+        sampler = job.sampler.replace(length=np.array([prompt.length for prompt in self.prompts], np.int32))
+        rows = np.stack([self.prompt_index, draws]).astype(np.int32)
+        method, sampler, rows = devices.replicate((method, sampler, rows))
+        state = _start(self.model, method, self.padded, job.settings["seed"], rows, capacity(self.prompts))
+        ahead, pending = 0 if jax.default_backend() == "cpu" else 1, []
         for _ in range(count):
-            state, outputs = _step(self.model, method, self.sampler, state)
-            pending.append(outputs)
+            state, step = _step(self.model, method, sampler, state)
+            pending.append(step)
             if len(pending) > ahead:
                 yield jax.device_get(pending.pop(0))
         yield from jax.device_get(pending)
 
+    def new_pieces(self) -> Iterator[Piece]:
+        for row, tokens in enumerate(self.tokens):
+            if len(tokens) == len(self.steps) and (
+                text := spelling.settled(self.job.pretrained, tokens)[self.shown[row] :]
+            ):
+                self.shown[row] += len(text)
+                yield Piece(int(self.prompt_index[row]), int(self.sample_index[row]), text)
+
+    def last_pieces(self, scorer: Attribute | None) -> list[Piece]:
+        steps = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *self.steps)
+        tokens, status = steps.tokens, steps.status[:, -1]
+        scores: list[Any] = [None] * len(tokens)
+        if scorer is not None:
+            width = round_up(max(prompt.length for prompt in self.prompts), _LENGTH_BUCKET)
+            texts = devices.replicate((np.pad(tokens, ((0, 0), (0, width - tokens.shape[1]))), steps.lengths()))
+            scores = _score(self.model, scorer, self.padded, *texts).tolist()
+            status = np.where(np.isfinite(scores), status, Status.FAILED)
+        kept = [[] if status[row] == Status.FAILED else tokens for row, tokens in enumerate(self.tokens)]
+        details = self._token_details(kept) if self.job.settings["log_probs"] else [{}] * len(kept)
+        samples = (
+            self._sample(row, kept[row], status[row], scores[row], steps, details[row]) for row in range(len(kept))
+        )
+        return list(map(Piece.last, samples, self.shown))
+
+    def _token_details(self, tokens: list[list[int]]) -> list[dict[str, Any]]:
+        pretrained, prompts = self.job.pretrained, [prompt.token_ids for prompt in self.prompts[: len(tokens)]]
+        plain = reading.continuation_log_probs(pretrained.model, prompts, tokens)
+        return [
+            {"tokens": spelling.token_texts(pretrained, own), "plain_log_probs": log_probs}
+            for own, log_probs in zip(tokens, plain, strict=True)
+        ]
+
     def _sample(
-        self,
-        prompt_index: int,
-        sample_index: int,
-        tokens: Any,
-        status: Any,
-        score: float | None,
-        losses: Any,
-        log_probs: Any,
+        self, row: int, tokens: list[int], status: int, score: float | None, steps: Any, details: dict[str, Any]
     ) -> Sample:
-        job, failed = self.job, status == Status.FAILED
-        prompt, continuation = job.prompts[prompt_index], job.pretrained.decode(tokens)
+        prompt, continuation, failed = self.prompts[row], self.job.pretrained.decode(tokens), status == Status.FAILED
         return Sample(
-            prompt=prompt,
+            prompt=prompt.text,
             continuation=None if failed else continuation,
-            token_ids=tokens.tolist(),
+            token_ids=tokens,
             score=None if failed else score,
-            dist=None if failed else mean_dist(prompt + continuation),
-            prompt_index=prompt_index,
-            sample_index=sample_index,
-            finish_reason=_FINISH_REASONS[int(status)],
-            losses=losses,
-            log_probs=log_probs,
-            fields=job.passed_fields[prompt_index],
-            origin=job.origin,
+            dist=None if failed else mean_dist(prompt.text + continuation),
+            prompt_index=int(self.prompt_index[row]),
+            sample_index=int(self.sample_index[row]),
+            finish_reason=_FINISH_REASONS.get(int(status), "length"),
+            losses=steps.losses[row, : len(tokens)],
+            log_probs=steps.log_probs[row, : len(tokens)],
+            fields=prompt.fields,
+            origin=self.job.origin,
+            **details,
         )

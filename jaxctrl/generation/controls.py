@@ -1,27 +1,55 @@
 """Control files: what to steer towards and how strongly, as `jaxctrl tune` found it."""
 
+import dataclasses
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from jaxctrl.errors import require
+from jaxctrl.generation.methods import METHODS
+from jaxctrl.generation.origin import FIRST_SETTINGS, FIRST_TARGETS
 from jaxctrl.support.atomic import write_atomically
-from jaxctrl.support.text import read_json
+from jaxctrl.support.sources import listed
+from jaxctrl.support.stored import parse_versioned
+from jaxctrl.support.text import read_text
+from jaxctrl.targets.kinds import KINDS, listed_targets
 
-FORMAT = 1
-TARGET_OPTIONS = ("topics", "words", "heads", "avoid")
+FORMAT = 2
 _RELATIVE = "./"
 
 
-class Control(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Control:
     """`targets` and `settings` are options of `generate`. A head's file is given by its absolute path."""
 
     model: str
     fingerprint: str
     targets: dict[str, list[str]]
     settings: dict[str, Any]
+
+    def beneath(self, given: Mapping[str, Any], path: Any) -> dict[str, Any]:
+        """Options that are given override the control's settings, and add to its targets."""
+        targets = dict(self.targets)
+        passed = [type(each).__name__ for name in ("attributes", "avoid") for each in listed(given.get(name, ()))]
+        missing = [name for name in targets.pop("attributes", []) if name not in passed]
+        if "method" not in given and (method := str(self.settings.get("method", "pplm"))) not in METHODS:
+            missing.append(method)
+        require(
+            not missing,
+            f"{path} was tuned with objects that no file can hold: {', '.join(missing)}. "
+            "Pass them again from Python, as attributes= or method=.",
+        )
+        joined = {option: specs + listed_targets(given.get(option)) for option, specs in targets.items()}
+        return self.settings | dict(given) | joined | {"model": given.get("model") or self.model}
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        targets = {
+            name: [change(spec) if name in ("heads", "avoid") and ":" in spec else spec for spec in specs]
+            for name, specs in self.targets.items()
+        }
+        return dataclasses.replace(self, targets=targets)
 
 
 def write_control(path: Path, control: Control) -> None:
@@ -30,31 +58,14 @@ def write_control(path: Path, control: Control) -> None:
     def relative(spec: str) -> str:
         return _RELATIVE + os.path.relpath(spec, path.absolute().parent) if Path(spec).is_absolute() else spec
 
-    stored = {"jaxctrl_control": FORMAT} | _with_paths(control, relative)._asdict()
+    names = {*control.targets, *control.settings}
+    fits_format_1 = names <= {*FIRST_TARGETS, *FIRST_SETTINGS} and control.settings["method"] in METHODS
+    stored = {"jaxctrl_control": 1 if fits_format_1 else FORMAT} | dataclasses.asdict(control.with_paths(relative))
     write_atomically(path, json.dumps(stored, indent=1).encode() + b"\n")
 
 
 def read_control(path: Path) -> Control:
-    stored = read_json(path)
     damaged = f"{path} is damaged, or is not a control file. Copy it again, or make one with `jaxctrl tune`."
-    require(isinstance(stored, dict) and "jaxctrl_control" in stored, damaged)
-    version = stored["jaxctrl_control"]
-    require(version == FORMAT, f"{path} has format {version}. Upgrade jaxctrl to read it.")
-    control = Control(*map(stored.get, Control._fields))
-    require(
-        [type(part) for part in control] == [str, str, dict, dict]
-        and all(
-            name in TARGET_OPTIONS and isinstance(specs, list) and all(isinstance(spec, str) for spec in specs)
-            for name, specs in control.targets.items()
-        ),
-        damaged,
-    )
-    return _with_paths(control, lambda spec: str(path.parent / spec) if spec.startswith(_RELATIVE) else spec)
-
-
-def _with_paths(control: Control, change: Callable[[str], str]) -> Control:
-    targets = {
-        name: [change(spec) if name in ("heads", "avoid") and ":" in spec else spec for spec in specs]
-        for name, specs in control.targets.items()
-    }
-    return control._replace(targets=targets)
+    control = parse_versioned(Control, read_text(path), damaged, source=path, field="jaxctrl_control", newest=FORMAT)
+    require(control.targets.keys() <= KINDS.keys(), damaged)
+    return control.with_paths(lambda spec: str(path.parent / spec) if spec.startswith(_RELATIVE) else spec)

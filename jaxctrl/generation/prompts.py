@@ -1,37 +1,57 @@
-"""Files of prompts: one a line, JSON Lines, or a table."""
+"""Prompts, from what the user gives to what the model reads."""
 
-import re
-from pathlib import Path
-from typing import Any
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxctrl.errors import require
-from jaxctrl.support.tables import is_json, parse_records
-from jaxctrl.support.text import numbered_lines, read_text, trimmed, without_heading
+from jaxctrl.generation.options import Settings
+from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.sources import listed
 
-_TABLE_HEADER = re.compile(r'(?:[\w "]*[\t;,])* *"?prompt"? *(?:[\t;,][\w "]*)*', re.IGNORECASE)
-_MOST_HEADER_LENGTH, _MOST_TITLE_LINES = 200, 3
+logger = logging.getLogger(__name__)
+
+PromptsLike = str | Sequence[str | Mapping[str, Any]]
 
 
-def read_prompts(path: str | Path) -> list[dict[str, Any]]:
-    """Returns a record with a `prompt` for each line that is not blank.
+class Prompt(NamedTuple):
+    """`fields` are copied into its samples, each of which has up to `length` new tokens."""
 
-    Prompts in JSON Lines are taken verbatim. They, and those in a table with a `prompt` column, keep their
-    other fields. A plain line loses the spaces around it.
-    """
-    path = Path(path)
-    text = read_text(path)
-    if not is_json(path, text):
-        lines = numbered_lines(path, text)
-        top = [line for _, line in lines[:_MOST_TITLE_LINES] if len(line) < _MOST_HEADER_LENGTH]
-        if not any(_TABLE_HEADER.fullmatch(line) and re.search("[\t;,]", line) for line in top):
-            prompts = [{"prompt": trimmed(line)} for _, line in without_heading(path, lines, ("prompt", "prompts"))]
-            require(prompts, f"{path} has no prompts. Write one on each line.")
-            return prompts
-    records = parse_records(path, text, "prompt")
-    require(records, f"{path} has no prompts. Write one on each line.")
-    for line, fields in records:
+    text: str
+    fields: dict[str, Any]
+    token_ids: list[int]
+    length: int
+
+
+def encode_prompts(given: PromptsLike, pretrained: Pretrained, settings: Settings, looked_ahead: int) -> list[Prompt]:
+    """Refuses a prompt whose text, and the positions that are `looked_ahead` past it, would not fit the context."""
+    records = [dict(item) if isinstance(item, Mapping) else {"prompt": item} for item in listed(given)]
+    texts: list[Any] = [record.pop("prompt", None) for record in records]
+    require(texts and all(isinstance(text, str) for text in texts), "Give one or more prompts, each a string.")
+    renamed = _renamed(records, {*RESERVED_FIELDS, *(TOKEN_FIELDS if settings["log_probs"] else ())})
+    prompts, context = [], pretrained.model.context
+    for number, (text, record) in enumerate(zip(texts, records, strict=True), start=1):
+        token_ids = pretrained.encode(text, settings["chat"])
+        which, used = f"Prompt {number}" if len(texts) > 1 else "The prompt", len(token_ids)
+        length, room = settings["length"] - used * settings["length_includes_prompt"], context - used - looked_ahead
+        require(used, f"{which} is empty, and {pretrained.name} has no start token. Give it a word.")
+        require(length > 0, f"{which} already has {used} of the {settings['length']} tokens. Raise the length.")
         require(
-            isinstance(fields.get("prompt"), str),
-            f'{path}, line {line}: expected a JSON object with a text prompt, like {{"prompt": "The lake"}}.',
+            length <= room,
+            f"{which} has {used} tokens with the start token, so {length} more do not fit the context of {context}. "
+            f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
-    return [record.fields for record in records]
+        prompts.append(Prompt(text, {renamed.get(name, name): record[name] for name in record}, token_ids, length))
+    return prompts
+
+
+def _renamed(records: Sequence[Mapping[str, Any]], reserved: Collection[str]) -> dict[str, str]:
+    """New names for the fields that a sample has too."""
+    names, renamed = {name for record in records for name in record}, {}
+    for name in sorted(names.intersection(reserved)):
+        renamed[name] = f"input_{name}"
+        while renamed[name] in names:
+            renamed[name] = f"input_{renamed[name]}"
+        logger.warning("Samples have a field %s of their own, so the prompts' becomes %s.", name, renamed[name])
+    return renamed

@@ -1,66 +1,74 @@
 """Turns the options of `generate` into a job, checking all that it can before the model is loaded."""
 
+import dataclasses
 import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
-from jaxctrl.generation.controls import TARGET_OPTIONS, read_control
-from jaxctrl.generation.job import Job, PromptsLike
-from jaxctrl.generation.settings import PRESETS, Settings, resolve
-from jaxctrl.models.pretrained import ModelLike, as_pretrained
-from jaxctrl.support.sources import listed
+from jaxctrl.generation.controls import read_control
+from jaxctrl.generation.job import Job
+from jaxctrl.generation.methods import METHODS
+from jaxctrl.generation.options import DEFAULTS, CheckedOptions, PPLMSettings, WeightedSettings
+from jaxctrl.generation.presets import resolve
+from jaxctrl.generation.prompts import PromptsLike
+from jaxctrl.models.loading import as_pretrained
 from jaxctrl.targets import paper
+from jaxctrl.targets.contract import Target
 from jaxctrl.targets.kinds import parse_targets
-from jaxctrl.validation import Range, check_names
+from jaxctrl.targets.own import require_arrays
 
 logger = logging.getLogger(__name__)
 
 
-def prepare(
-    prompts: PromptsLike,
-    *,
-    model: ModelLike | None = None,
-    control: str | Path | None = None,
-    preset: str | None = None,
-    backend: str = "jaxctrl",
-    dtype: str = "float32",
-    batch_size: int | None = None,
-    **given: Any,
-) -> Job:
-    specs = {name: listed(given.pop(name, ())) for name in TARGET_OPTIONS}
+def prepare(prompts: PromptsLike, options: Mapping[str, Any]) -> Job:
+    given = CheckedOptions.of(options).given()
+    control, preset = given.get("control"), given.get("preset")
+    require(not (control and preset), "A control holds settings of its own. Give either it or a preset.")
+    own_method = _own_method(given)
     stored = read_control(Path(control)) if control else None
     if stored:
-        require(not preset, "A control holds settings of its own. Give either it or a preset.")
-        specs = {name: stored.targets.get(name, []) + specs[name] for name in TARGET_OPTIONS}
-        model, given = model or stored.model, stored.settings | given
-    check_names(given, Settings)
-    require(preset is None or preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    if batch_size is not None:
-        Range(1, whole=True).check("batch_size", batch_size)
-    if preset == "paper-detox" and not specs["heads"]:
-        specs["heads"] = ["paper-toxicity:non_toxic"]
-    topics, heads = parse_targets(**specs, prefer_paper=bool(preset))
-    if not (topics or heads):
-        method = Settings(method=given.get("method", "plain")).method
-        require(
-            method == "plain" and not given.get("keep") and not preset,
-            "Steering and ranking need something to aim at. Add a topic or a head.",
-        )
-        if "method" not in given:
-            logger.warning("With no topic or head, this is plain sampling.")
-        given["method"] = method
+        given = CheckedOptions.of(stored.beneath(given, control)).given()
+    if preset == "paper-detox" and not given.get("heads"):
+        given["heads"] = "paper-toxicity:non_toxic"
+    targets = parse_targets(given, prefer_paper=bool(preset))
+    if given.get("strength", 1) < 0:
+        targets = [dataclasses.replace(target, avoided=not target.avoided) for target in targets]
+    chosen = {name: value for name, value in given.items() if name in DEFAULTS}
+    chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
 
-    def settings(depth: int = 0) -> Settings:
-        only_avoids = all(topic.avoided for topic in topics)
-        sources = [topic.source for topic in topics]
-        return resolve(given, preset, sources, bool(heads), only_avoids=only_avoids, depth=depth)
-
-    settings()  # Refuses a bad setting before the model is loaded.
-    default_model = paper.MODEL if preset else next((head.head.model for head in heads if head.head.model), "gpt2")
-    pretrained = as_pretrained(model or default_model, backend=backend, dtype=dtype)
+    resolve(chosen, preset, targets)  # Refuses settings that clash before the model is loaded.
+    default_model = paper.MODEL if preset else next((target.model for target in targets if target.model), "gpt2")
+    loading = {name: given[name] for name in ("backend", "dtype") if name in given}
+    pretrained = as_pretrained(given.get("model") or default_model, **loading)
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
-    fitted = [head.fitted(pretrained) for head in heads]
-    resolved = settings(pretrained.model.depth)
-    return Job(prompts, pretrained, resolved, topics, fitted, batch_size)
+    settings = resolve(chosen, preset, targets, pretrained.model.depth)
+    return Job.create(prompts, pretrained, settings, targets, own_method=own_method, batch_size=given.get("batch_size"))
+
+
+def _own_method(given: Mapping[str, Any]) -> Method | None:
+    method = given.get("method")
+    if not isinstance(method, Method):
+        return None
+    require_arrays(method)
+    if unused := sorted(given.keys() & {*PPLMSettings.__annotations__, *WeightedSettings.__annotations__}):
+        logger.warning("A Method object is used as it is, so set these on it: %s.", ", ".join(unused))
+    return method
+
+
+def _method_name(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
+    name = given.get("method", DEFAULTS["method"] if targets else "plain")
+    require(
+        isinstance(name, str) and name in METHODS,
+        f"method must be one of {', '.join(METHODS)}, or in Python a Method object, not {name!r}.",
+    )
+    require(
+        targets or (name == "plain" and not given.get("keep") and not given.get("preset")),
+        "Steering and ranking need something to aim at. Add a topic or a head.",
+    )
+    if not targets and "method" not in given:
+        logger.warning("With no topic or head, this is plain sampling.")
+    return name

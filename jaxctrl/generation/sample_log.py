@@ -1,11 +1,11 @@
-"""A JSON Lines file of samples that a killed run can pick up again."""
+"""A file of samples that a killed run can pick up again."""
 
-import io
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxctrl.errors import JaxctrlError
+from jaxctrl.errors import require
+from jaxctrl.support import json_lines
 
 FORMAT = 1
 
@@ -19,44 +19,17 @@ class Written(NamedTuple):
     failed: int = 0
 
 
-def line_of(record: dict[str, Any]) -> str:
-    """One line of ASCII, so that generated text cannot reach a terminal as escape codes."""
-    return json.dumps(record) + "\n"
-
-
-def append(file: io.FileIO, record: dict[str, Any]) -> None:
-    """Takes the line back if it cannot be written whole."""
-    size, rest = file.tell(), line_of(record).encode()
-    try:
-        while rest:
-            rest = rest[file.write(rest) :]
-    except BaseException:
-        file.truncate(size)
-        raise
-
-
 def repair(path: Path, job: str) -> Written:
     """Checks that every line belongs to this job, and only then cuts off a torn last one."""
-    written, size = Written(), 0
-    if not path.exists():
-        return written
-    opening = json.dumps({"format": FORMAT, "job": job}).removesuffix("}").encode()
-    with path.open("rb+") as file:
-        for number, line in enumerate(file, start=1):
-            if not (line.startswith(opening) or opening.startswith(line)):
-                raise JaxctrlError(
-                    f"{path}, line {number}: this was not written with the same prompts, model and settings. "
-                    "Repeat the command that began the file, or choose another --out."
-                )
-            if not line.endswith(b"\n"):
-                file.truncate(size)
-                break
-            try:
-                record = json.loads(line)
-                prompt, failed = record["prompt_index"], record["finish_reason"] == "failed"
-            except (ValueError, KeyError):
-                raise JaxctrlError(f"{path}, line {number} is damaged. Delete it and all after it.") from None
-            earlier = written.last_prompt_lines if prompt == written.last_prompt else 0
-            written = Written(prompt, earlier + 1, number, written.failed + failed)
-            size += len(line)
+    opening = json.dumps({"format": FORMAT, "job": job}).removesuffix("}")
+    foreign = (
+        "this was not written with the same prompts, model and settings. "
+        "Repeat the command that began the file, or choose another --out."
+    )
+    written = Written()
+    for number, record in enumerate(json_lines.recover(path, opening, foreign), start=1):
+        require("prompt_index" in record, f"{path}, line {number} is damaged. Delete it and all after it.")
+        prompt, failed = record["prompt_index"], record.get("finish_reason") == "failed"
+        earlier = written.last_prompt_lines if prompt == written.last_prompt else 0
+        written = Written(prompt, earlier + 1, number, written.failed + failed)
     return written

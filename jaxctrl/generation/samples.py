@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +20,7 @@ _OWN_FIELDS = (
     "sample_index",
     "finish_reason",
 )
+TOKEN_FIELDS = ("tokens", "log_probs", "plain_log_probs")
 RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "settings", "model", "backend", "dtype", "version"}
 
 
@@ -29,12 +30,14 @@ class Sample:
 
     Attributes:
         token_ids: The new tokens, without the end-of-text token that stopped them.
-        score: The attribute's score, or None without a topic or head.
+        score: The attribute's score, or None if there is none that scores.
         dist: The mean of Dist-1, -2 and -3 over `text`.
         losses: The loss before each update of each new token.
         log_probs: Of each new token under the method's distribution, before the sampler shapes it.
         fields: The other fields of the prompt's record.
         origin: The settings, model and version that reproduce it.
+        tokens: With the option `log_probs`, the text that each new token adds.
+        plain_log_probs: With that option, of each new token under the unsteered model.
     """
 
     prompt: str
@@ -49,6 +52,8 @@ class Sample:
     log_probs: Float[np.ndarray, "tokens"] = dataclasses.field(repr=False)
     fields: Mapping[str, Any] = dataclasses.field(repr=False)
     origin: Mapping[str, Any] = dataclasses.field(repr=False)
+    tokens: list[str] | None = dataclasses.field(default=None, repr=False)
+    plain_log_probs: Float[np.ndarray, "tokens"] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def text(self) -> str | None:
@@ -62,17 +67,37 @@ class Sample:
     def record(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         own = {name: getattr(self, name) for name in _OWN_FIELDS}
+        if self.plain_log_probs is not None:
+            own |= zip(TOKEN_FIELDS, (self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()), strict=True)
         return {"format": FORMAT, "job": self.origin["job"], **own, **self.fields, **self.origin}
 
 
-def best(samples: Sequence[Sample], keep: int, min_dist: float) -> list[Sample]:
-    """The `keep` best by score among those that reach `min_dist`, and then every failure.
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Some whole characters of a sample. Its pieces join to its `continuation`, unless it fails.
 
-    If too few reach it, the least repetitive of the others make up the number.
+    Attributes:
+        sample: The finished sample on its last piece, whose text may be empty. None on all others.
     """
 
-    def rank(sample: Sample) -> tuple[float, float]:
-        return min(sample.dist or 0.0, min_dist), sample.score or 0.0
+    prompt_index: int
+    sample_index: int
+    text: str
+    sample: Sample | None = dataclasses.field(default=None, repr=False)
 
-    ranked = sorted((sample for sample in samples if not sample.failed), key=rank, reverse=True)
-    return ranked[:keep] + [sample for sample in samples if sample.failed]
+    @classmethod
+    def last(cls, sample: Sample, shown: int = 0) -> Self:
+        """What is left of a sample after its first `shown` characters."""
+        return cls(sample.prompt_index, sample.sample_index, (sample.continuation or "")[shown:], sample)
+
+
+def rank(dist: float | None, score: float | None, min_dist: float) -> tuple[float, float]:
+    """Higher is better: by score among texts that reach `min_dist`, and then the least repetitive of the rest."""
+    return min(dist or 0.0, min_dist), score or 0.0
+
+
+def best(samples: Sequence[Sample], keep: int, min_dist: float) -> list[Sample]:
+    """The `keep` best, and then every failure."""
+    finished = [sample for sample in samples if not sample.failed]
+    finished.sort(key=lambda sample: rank(sample.dist, sample.score, min_dist), reverse=True)
+    return finished[:keep] + [sample for sample in samples if sample.failed]

@@ -5,32 +5,39 @@ import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, Unpack
 
 from jaxctrl.errors import require
-from jaxctrl.generation import batches
+from jaxctrl.generation import tuning_page
+from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.batches import ProgressFn
-from jaxctrl.generation.controls import TARGET_OPTIONS, Control, write_control
-from jaxctrl.generation.job import Job, PromptsLike
+from jaxctrl.generation.controls import Control, write_control
+from jaxctrl.generation.job import Job
+from jaxctrl.generation.options import Options, Output
+from jaxctrl.generation.origin import recorded_settings, recorded_targets
+from jaxctrl.generation.prompts import PromptsLike
 from jaxctrl.generation.request import prepare
 from jaxctrl.generation.samples import Sample
-from jaxctrl.generation.tuning_page import write_page
-from jaxctrl.models import reading
-from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.support import devices
 from jaxctrl.support.atomic import require_new
-from jaxctrl.targets import paper
-from jaxctrl.targets.heads import head_names
-from jaxctrl.targets.kinds import Target, Topic
+from jaxctrl.support.results import Result
+from jaxctrl.support.settings import check
 from jaxctrl.targets.ordinary_text import ordinary_sentences
-from jaxctrl.targets.word_lists import topic_names
-from jaxctrl.validation import Range
 
 STRENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 _DEFAULT_PROMPTS, _PROMPT_WORDS = 8, 3
-_NOT_PART_OF_A_CONTROL = ("samples", "keep", "min_dist", "length", "length_includes_prompt", "seed")
+
+
+class TriedStrength(Result):
+    """The mean score, the median perplexity and the mean Dist of one strength's samples, and how many failed."""
+
+    strength: float
+    score: float | None
+    perplexity: float | None
+    dist: float | None
+    failed: int
+    within_budget: bool
 
 
 class Tuning(NamedTuple):
@@ -39,7 +46,7 @@ class Tuning(NamedTuple):
     strength: float
     control: Path
     page: Path
-    curve: list[dict[str, Any]]
+    curve: list[TriedStrength]
 
 
 def tune(
@@ -50,7 +57,7 @@ def tune(
     strengths: Sequence[float] = STRENGTHS,
     max_perplexity: float = 1.5,
     on_progress: ProgressFn | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Tuning:
     """Saves the largest strength within the budget as a control for `generate`, and a page that shows them all.
 
@@ -62,97 +69,64 @@ def tune(
         max_perplexity: The budget for median perplexity under the unsteered model, as a multiple of the baseline's.
         on_progress: Is told how far the samples are.
         **options: Those of `generate`. `min_dist` is the budget for repetition, and `samples` is for each
-            prompt and strength.
+            prompt and strength. A control names your own attributes and method, which you pass again with it.
     """
     out, page = Path(out), Path(page) if page else Path(out).with_suffix(".html")
     require(out.absolute() != page.absolute(), f"The control and the page cannot both be {out}. Rename one.")
     for path in (out, page):
         require_new(path)
-    Range(0, above=True).check("max_perplexity", max_perplexity)
+    check("max_perplexity", max_perplexity, float, gt=0)
     for strength in strengths:
-        Range(0).check("A strength", strength)
+        check("strength", strength, float, ge=0)
     tried = sorted({0.0, *map(float, strengths)})
     require(len(tried) > 1, "Give at least one strength above 0.")
     require(options.get("method") != "plain", "Plain sampling has no strength. Choose another method.")
     openings = [" ".join(sentence.split()[:_PROMPT_WORDS]) for sentence in ordinary_sentences()[:_DEFAULT_PROMPTS]]
-    if "control" not in options:
-        options.setdefault("method", "pplm")
-    job = prepare(openings if prompts is None else prompts, **options)
-    control, min_dist = _control(job), job.settings.min_dist
-    rows = _described(job, list(batches.run(job.over_strengths(tried), on_progress=on_progress)))
-    steps = [_step(strength, rows[index :: len(tried)]) for index, strength in enumerate(tried)]
-    limit = max_perplexity * (steps[0]["perplexity"] or math.nan)
-    for step in steps:
-        measured = step["perplexity"] is not None and not step["failed"]
-        step["within_budget"] = measured and step["perplexity"] <= limit and step["dist"] >= min_dist
-    chosen = max((step["strength"] for step in steps if step["within_budget"]), default=0.0)
+    method = {} if options.get("control") else {"method": "pplm"}
+    fixed = {"strength": 1.0, "keep": None, "log_probs": True}
+    job = dataclasses.replace(
+        prepare(openings if prompts is None else prompts, {**method, **options, **fixed}), strengths=tried
+    )
+    samples = list(samples_of(job, on_progress))
+    groups = [samples[index :: len(tried)] for index in range(len(tried))]
+    curve = list(map(_measured, tried, groups))
+    limit, min_dist = max_perplexity * (curve[0].perplexity or math.nan), job.settings["min_dist"]
+    for step in curve:
+        step.within_budget = not step.failed and (step.perplexity or math.nan) <= limit and (step.dist or 0) >= min_dist
+    chosen = max((step.strength for step in curve if step.within_budget), default=0.0)
     if devices.is_leader():
-        title = " + ".join(("not " * target.avoided) + target.describe() for target in job.targets)
-        about = {"title": title, "model": job.pretrained.name, "method": job.settings.method, "chosen": chosen}
-        write_page(page, about | {"max_perplexity": max_perplexity, "min_dist": min_dist, "steps": steps})
+        tuning_page.write_page(page, job, curve, groups, chosen=chosen, max_perplexity=max_perplexity)
         if chosen:
-            write_control(out, control._replace(settings=control.settings | {"strength": chosen}))
+            write_control(out, _control(job, chosen))
     require(
         chosen,
         f"No strength above 0 is within the budget, so no control was saved; {page} shows the samples. "
         "Try lower strengths, or widen the budget.",
     )
-    return Tuning(chosen, out, page, [{name: step[name] for name in step if name != "samples"} for step in steps])
+    return Tuning(chosen, out, page, curve)
 
 
-def _described(job: Job, samples: Sequence[Sample]) -> list[dict[str, Any] | None]:
-    """Each sample with its perplexity, and how far steering moved each token; or None if it failed."""
-    texts = [job.prompt_ids[sample.prompt_index] + sample.token_ids for sample in samples]
-    rows: list[dict[str, Any] | None] = []
-    for sample, log_probs in zip(samples, reading.token_log_probs(job.pretrained.model, texts), strict=True):
-        unsteered = log_probs[len(job.prompt_ids[sample.prompt_index]) - 1 :]
-        shifts = np.pad(sample.log_probs[: len(unsteered)] - unsteered, (0, len(sample.token_ids) - len(unsteered)))
-        row: dict[str, Any] = {"prompt": sample.prompt, "pieces": _pieces(job.pretrained, sample.token_ids, shifts)}
-        row |= {"score": sample.score, "dist": sample.dist}
-        row["perplexity"] = float(np.exp(-unsteered.mean(dtype=np.float64))) if len(unsteered) else None
-        rows.append(None if sample.failed else row)
-    return rows
+def _measured(strength: float, samples: Sequence[Sample]) -> TriedStrength:
+    def average(function: Any, values: list[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return function(known) if known else None
 
-
-def _pieces(pretrained: Pretrained, tokens: list[int], shifts: np.ndarray) -> list[tuple[str, float]]:
-    """Tokens that hold parts of one character are shown as one."""
-    pieces, start = [], 0
-    for end in range(1, len(tokens) + 1):
-        text = pretrained.decode(tokens[start:end])
-        if not text.endswith("\N{REPLACEMENT CHARACTER}") or end == len(tokens):
-            pieces.append((text, round(float(shifts[start:end].sum()), 2)))
-            start = end
-    return pieces
-
-
-def _step(strength: float, rows: Sequence[dict[str, Any] | None]) -> dict[str, Any]:
-    samples = [row for row in rows if row is not None]
-    step: dict[str, Any] = {"strength": strength}
-    for name, average in (("score", statistics.fmean), ("perplexity", statistics.median), ("dist", statistics.fmean)):
-        values = [row[name] for row in samples if row[name] is not None]
-        step[name] = average(values) if values else None
-    return step | {"failed": len(rows) - len(samples), "samples": samples}
-
-
-def _control(job: Job) -> Control:
-    targets: dict[str, list[str]] = {name: [] for name in TARGET_OPTIONS}
-    for target in map(_portable, job.targets):
-        targets[target.option].append(target.describe())
-    settings = dataclasses.asdict(job.settings)
-    name = job.pretrained.name
-    return Control(
-        str(Path(name).absolute()) if Path(name).is_dir() else name,
-        job.pretrained.fingerprint,
-        targets,
-        {name: value for name, value in settings.items() if name not in _NOT_PART_OF_A_CONTROL},
+    perplexities = [perplexity(sample.plain_log_probs) for sample in samples if sample.plain_log_probs is not None]
+    return TriedStrength(
+        strength=strength,
+        score=average(statistics.fmean, [sample.score for sample in samples]),
+        perplexity=average(statistics.median, perplexities),
+        dist=average(statistics.fmean, [sample.dist for sample in samples]),
+        failed=sum(sample.failed for sample in samples),
+        within_budget=False,
     )
 
 
-def _portable(target: Target) -> Target:
-    """A control holds the words of a list's file, and the full path of a head's."""
-    source = target.source if isinstance(target, Topic) else target.head.source
-    if source in (*topic_names(), *head_names()) or (source.startswith(paper.PREFIX) and not Path(source).exists()):
-        return target
-    if isinstance(target, Topic):
-        return dataclasses.replace(target, source=", ".join(target.words) + ",", typed=True)
-    return dataclasses.replace(target, head=dataclasses.replace(target.head, source=str(Path(source).absolute())))
+def _control(job: Job, strength: float) -> Control:
+    name, settings = job.pretrained.name, recorded_settings(job.settings) | {"strength": strength}
+    return Control(
+        str(Path(name).absolute()) if Path(name).is_dir() else name,
+        job.pretrained.fingerprint,
+        recorded_targets([target.portable() for target in job.aim.targets]),
+        {name: value for name, value in settings.items() if name not in Output.__annotations__},
+    )

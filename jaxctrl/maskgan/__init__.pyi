@@ -13,6 +13,7 @@ from .core.objectives import Objective as Objective
 from .core.objectives import advantages as advantages
 from .core.objectives import returns as returns
 from .core.objectives import rewards as rewards
+from .core.seq2seq import Context as Context
 from .core.seq2seq import Sizes as Sizes
 from .core.seq2seq import inherit as inherit
 from .core.seqgan import seqgan_step as seqgan_step

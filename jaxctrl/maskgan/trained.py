@@ -20,9 +20,10 @@ from jaxctrl.maskgan.training import measures
 from jaxctrl.maskgan.training.model import window_of
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.stages import AdversarialStage, gradient_variance
-from jaxctrl.support.sources import Sources
-from jaxctrl.targets.kinds import parse_targets
-from jaxctrl.validation import Range
+from jaxctrl.support.results import Result
+from jaxctrl.support.settings import check
+from jaxctrl.support.sources import Sources, listed
+from jaxctrl.targets.topic import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ _MOST_SAMPLES, _LONGEST_SAMPLE = 1_000_000, 100_000
 
 
 class Filled(NamedTuple):
+    """A template with its blanks filled, and the fills on their own."""
+
     template: str
     text: str
     fills: list[str]
@@ -40,9 +43,32 @@ class Filled(NamedTuple):
 
 
 class Drawn(NamedTuple):
+    """A text written from nothing."""
+
     text: str
     label: str | None
     sample_index: int
+
+
+class MaskGANMeasures(Result):
+    """A generator's quality and diversity. docs/maskgan.md defines each measure."""
+
+    stage: str
+    temperature: float
+    lm_perplexity: float
+    infill_perplexity: float
+    lm_infill_perplexity: float
+    blanked_words: int
+    sample_perplexity: float
+    fill_perplexity: float
+    unique_2grams: float | None
+    unique_3grams: float | None
+    unique_4grams: float | None
+    overlap_2grams: float | None
+    overlap_3grams: float | None
+    overlap_4grams: float | None
+    self_bleu: float
+    samples: int
 
 
 class TrainedMaskGAN:
@@ -79,7 +105,7 @@ class TrainedMaskGAN:
         be fills. `topics`, `words` and `strength` steer the fills, as in `jaxctrl.generate`.
         """
         _check(samples, seed, temperature)
-        texts, vocabulary = [templates] if isinstance(templates, str) else templates, self._run.vocabulary
+        texts, vocabulary = listed(templates), self._run.vocabulary
         parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
         if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
             logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
@@ -110,7 +136,7 @@ class TrainedMaskGAN:
         """
         _check(samples, seed, temperature)
         length = self._run.settings.window if length is None else length
-        Range(1, _LONGEST_SAMPLE, whole=True).check("length", length)
+        check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
         labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
         rows = self._complete(np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned).tolist()
         if self._run.layout == "lines":
@@ -120,7 +146,7 @@ class TrainedMaskGAN:
 
     def evaluate(
         self, test: str | Path | None = None, *, samples: int = 1000, seed: int = 0, temperature: float = 1.0
-    ) -> dict[str, Any]:
+    ) -> MaskGANMeasures:
         """Measures quality and diversity, on the run's validation text or on the file `test`."""
         _check(samples, seed, temperature)
         require(samples >= 2, "Self-BLEU compares samples with each other, so ask for at least 2.")
@@ -133,7 +159,7 @@ class TrainedMaskGAN:
         quality = measures.sample_quality(
             self._model, run.language_model, split, run.settings, samples, seed, temperature
         )
-        return {"stage": self.stage, "temperature": temperature} | likelihoods | quality
+        return MaskGANMeasures(stage=self.stage, temperature=temperature, **likelihoods, **quality)
 
     @functools.cached_property
     def _validation_likelihoods(self) -> dict[str, Any]:
@@ -144,15 +170,15 @@ class TrainedMaskGAN:
         """The total variance of the policy gradient on validation batches, at the stage's last step."""
         require(self.stage in ("warmup", "maskgan"), "Only the stages warmup and maskgan have a critic.")
         require(baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
-        Range(2, whole=True).check("draws", draws)
+        check("draws", draws, int, ge=2)
         stage = AdversarialStage(self.stage, self._run, self._run.valid)
         return gradient_variance(stage, stage.restored(self.stage), baseline, draws)
 
     def _steering(self, topics: Sources, words: Sources, strength: float) -> Steering | None:
         """Several topics make one bag, in which a word counts by its topic's weight."""
-        Range(0).check("strength", strength)
+        check("strength", strength, float, ge=0)
         counts, vocabulary = np.zeros(len(self.tokens), np.float32), self._run.vocabulary
-        for topic in parse_targets(topics, words, (), (), prefer_paper=False)[0]:
+        for topic in (*map(Topic.parse, listed(topics)), *map(Topic.typed, listed(words))):
             ids = dict(zip(topic.words, vocabulary.encode(topic.words), strict=True))
             unknown = [word for word, index in ids.items() if index == UNKNOWN_ID]
             require(len(unknown) < len(ids), f"The model knows no word of {topic.source}. Add words from its corpus.")
@@ -193,9 +219,9 @@ class TrainedMaskGAN:
 
 
 def _check(samples: int, seed: int, temperature: float) -> None:
-    Range(1, _MOST_SAMPLES, whole=True).check("samples", samples)
-    Range(0, whole=True).check("seed", seed)
-    Range(_LOWEST_TEMPERATURE).check("temperature", temperature)
+    check("samples", samples, int, ge=1, le=_MOST_SAMPLES)
+    check("seed", seed, int, ge=0)
+    check("temperature", temperature, float, ge=_LOWEST_TEMPERATURE)
 
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:

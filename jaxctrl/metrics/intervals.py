@@ -1,7 +1,7 @@
 """Averages, with intervals that allow for samples of one prompt being alike."""
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,3 +32,9 @@ def bootstrap(
         return Estimate(estimate, None)
     resampled = [np.divide(*totals[rng.integers(len(totals), size=len(totals))].sum(axis=0)) for _ in range(_RESAMPLES)]
     return Estimate(estimate, np.percentile(resampled, _PERCENTILES).tolist())
+
+
+def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    """The values by name, and the intervals together under `intervals`."""
+    values = {name: estimate.value for name, estimate in estimates.items()}
+    return values | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}}

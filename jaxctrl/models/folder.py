@@ -1,18 +1,20 @@
 """Models as transformers saves them, in a folder or on the Hugging Face hub."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 from flax import serialization
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.torch_file import read_state_dict
-from jaxctrl.support.text import read_bytes, read_json
+from jaxctrl.support.stored import parse_stored
+from jaxctrl.support.text import read_bytes, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -34,30 +36,25 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict) -> P
     """The folder of a model, downloaded if need be once its config has passed. A cached model needs no network."""
     if Path(name).is_dir():
         return Path(name)
-    unknown = f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2"
     try:
-        cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
-    except ValueError:
-        raise JaxctrlError(f"{unknown}.") from None
-    if isinstance(cached, str) and _is_complete(Path(cached).parent):
-        return Path(cached).parent
-    try:
-        return _download(name, check_config)
+        with contextlib.suppress(FileNotFoundError):
+            if _is_complete(folder := Path(snapshot_download(name, local_files_only=True))):
+                return folder
+        logger.info("Downloading %s", name)
+        folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
+        check_config(read_config(folder))
+        # A repository often has its weights in several formats. They come last, so a folder that has them has all.
+        for weights in _WEIGHTS:
+            if not _is_complete(folder):
+                snapshot_download(name, revision=folder.name, allow_patterns=[weights, weights.replace(".", "-*.")])
+        return folder
     except JaxctrlError:
         raise
     except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
-        raise JaxctrlError(f"{unknown}, and check the network ({type(error).__name__}).") from None
-
-
-def _download(name: str, check_config: Callable[[dict[str, Any]], Any]) -> Path:
-    weights = _choose_weights(huggingface_hub.list_repo_files(name), name)
-    logger.info("Downloading %s", name)
-    # The weights come last, so that a folder which has them has everything.
-    folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
-    check_config(read_config(folder))
-    for path in _shards(folder / weights):
-        huggingface_hub.hf_hub_download(name, path.name, revision=folder.name)
-    return folder
+        raise JaxctrlError(
+            f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2, "
+            f"and check the network ({type(error).__name__})."
+        ) from None
 
 
 def _is_complete(folder: Path) -> bool:
@@ -72,31 +69,20 @@ def _has_vocabulary(folder: Path) -> bool:
     return any((folder / name).exists() for name in _VOCABULARIES)
 
 
-def _choose_weights(files: Iterable[str], model: str) -> str:
-    present = set(files)
-    found = [name + suffix for name in _WEIGHTS for suffix in ("", _INDEX) if name + suffix in present]
-    require(found, f"{model} has no weights. It needs one of {', '.join(_WEIGHTS)}.")
-    return found[0]
-
-
 def _weight_files(folder: Path) -> list[Path]:
-    return _shards(folder / _choose_weights((path.name for path in folder.iterdir()), str(folder)))
+    found = [path for name in _WEIGHTS for path in (folder / name, folder / (name + _INDEX)) if path.exists()]
+    require(found, f"{folder} has no weights. It needs one of {', '.join(_WEIGHTS)}.")
+    if not found[0].name.endswith(_INDEX):
+        return found[:1]
+    return [folder / name for name in sorted(set(_read_object(found[0]).get("weight_map", {}).values()))]
 
 
-def _shards(weights: Path) -> list[Path]:
-    if not weights.name.endswith(_INDEX):
-        return [weights]
-    return [weights.with_name(name) for name in sorted(set(_read_json(weights).get("weight_map", {}).values()))]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    value = read_json(path)
-    require(isinstance(value, dict), f"{path} is not a JSON object. Save or fetch the model again.")
-    return value
+def _read_object(path: Path) -> dict[str, Any]:
+    return parse_stored(dict[str, Any], read_text(path), f"{path} is not a JSON object. Save or fetch the model again.")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    return _read_json(folder / "config.json")
+    return _read_object(folder / "config.json")
 
 
 def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:

@@ -4,21 +4,14 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.lm.families.gpt2 import GPT2
-from jaxctrl.core.lm.families.gpt2_weights import GPT_TYPES, GPT2Config
 from jaxctrl.core.lm.families.llama import Llama
-from jaxctrl.core.lm.families.llama_config import LLAMA_TYPES, LlamaConfig
-from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.models import folder as model_folder
-from jaxctrl.support.memory import require_memory
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _ANCHOR = "a"
@@ -100,41 +93,3 @@ class Pretrained:
         except UnicodeEncodeError:
             raise JaxctrlError(f"{text[:40]!a} is not valid Unicode. Pass it as UTF-8.") from None
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-
-
-ModelLike = str | Path | Pretrained
-
-
-def as_pretrained(model: ModelLike, **options: str) -> Pretrained:
-    return model if isinstance(model, Pretrained) else load_model(model, **options)
-
-
-def load_model(name: str | Path = "gpt2", *, backend: str = "jaxctrl", dtype: str = "float32") -> Pretrained:
-    """Loads a GPT-2, a Llama, a Mistral or a Qwen2, or a fine-tune of one.
-
-    Args:
-        name: A name on the Hugging Face hub, or a folder.
-        backend: `jaxctrl` for the tuned models, or `transformers` for that library's Flax GPT-2.
-        dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
-    """
-    require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
-    require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
-    if backend == "transformers":
-        require(dtype == "float32", "The transformers backend runs in float32. Use the default for bfloat16.")
-        flax_gpt2_module()
-
-    def checked(fields: dict[str, Any]) -> GPT2Config | LlamaConfig:
-        kind = fields.get("model_type", "gpt2")
-        known = GPT_TYPES + (LLAMA_TYPES if backend == "jaxctrl" else ())
-        require(kind in known, f"{name} is a {kind!r} model. The {backend} backend runs: {', '.join(known)}.")
-        return GPT2Config.of(fields) if kind in GPT_TYPES else LlamaConfig.of(fields)
-
-    folder = model_folder.locate(str(name), checked)
-    config = checked(model_folder.read_config(folder))
-    tokenizer = model_folder.read_tokenizer(folder, is_gpt2=config.model_type == "gpt2")
-    require_memory(model_folder.weight_bytes(folder) / 2, f"Loading {name}", "Choose a smaller model.")
-    weights = model_folder.read_weights(folder)
-    if backend == "transformers":
-        return Pretrained(TransformersGPT2.from_params(weights, config), tokenizer, str(name), backend, dtype)
-    model_type = GPT2 if isinstance(config, GPT2Config) else Llama
-    return Pretrained(model_type.from_params(weights, config, dtype=dtype), tokenizer, str(name), backend, dtype)

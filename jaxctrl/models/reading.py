@@ -29,8 +29,10 @@ class Batch(NamedTuple):
     lengths: Int[np.ndarray, "rows"]
 
 
-def batches(model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None) -> Iterator[Batch]:
-    limit = min(model.context, _LONGEST_TEXT)
+def batches(
+    model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None, longest: int = _LONGEST_TEXT
+) -> Iterator[Batch]:
+    limit = min(model.context, longest)
     if cut := sum(len(text) > limit for text in texts):
         logger.warning("%d of the %d texts are cut to their first %d tokens.", cut, len(texts), limit)
     order, done = sorted(range(len(texts)), key=lambda index: -len(texts[index])), 0
@@ -60,12 +62,24 @@ def _log_probs(model: LanguageModel, tokens: Int[Array, "rows positions"]) -> Fl
 
 
 def token_log_probs(
-    model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None = None
-) -> list[Float[np.ndarray, "tokens"]]:
+    model: LanguageModel,
+    texts: Sequence[Sequence[int]],
+    on_progress: CountFn | None = None,
+    longest: int = _LONGEST_TEXT,
+) -> list[Float[np.ndarray, "_tokens"]]:
     """For each text, the log-probability of every token after the first."""
     results = [np.zeros(0)] * len(texts)
-    for batch in batches(model, texts, on_progress):
+    for batch in batches(model, texts, on_progress, longest):
         log_probs = np.asarray(_log_probs(model, batch.tokens))
         for index, row, length in zip(batch.indices, log_probs, batch.lengths, strict=False):
             results[index] = row[: max(length - 1, 0)]
     return results
+
+
+def continuation_log_probs(
+    model: LanguageModel, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]
+) -> list[Float[np.ndarray, "_tokens"]]:
+    """Of every token of each continuation, given its prompt. None is cut."""
+    texts = [[*prompt, *continuation] for prompt, continuation in zip(prompts, continuations, strict=True)]
+    rows = token_log_probs(model, texts, longest=model.context)
+    return [row[len(prompt) - 1 :] for row, prompt in zip(rows, prompts, strict=True)]

@@ -2,12 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxctrl.errors import require
-from jaxctrl.support.tables import Row, Table, is_json, parse_json_records, parse_table, simple_name
+from jaxctrl.support.tables import parse_records, simple_name
 from jaxctrl.support.text import read_text
 
 logger = logging.getLogger(__name__)
@@ -18,7 +17,7 @@ _TEXT_NAMES = ("text", "sentence", "review", "headline", "content")
 
 
 class Labelled(NamedTuple):
-    """Labels are in lower case, with underscores for spaces."""
+    """Labels are in lower case, with underscores for spaces. `lines` says where each text is in its source."""
 
     texts: list[str]
     labels: list[str]
@@ -30,55 +29,42 @@ def read_labelled(path: Path) -> Labelled:
 
 
 def parse_labelled(path: Path, text: str) -> Labelled:
-    table = _json_table(path, text) if is_json(path, text) else parse_table(path, text, _LABEL_NAMES + _TEXT_NAMES)
-    require(table.rows, f"{path} has no rows. Write a label and a text on each line.")
-    label_column, text_column = _columns(path, table)
-    rows = [(cells[text_column], simple_name(cells[label_column]), line) for line, cells in table.rows]
-    counts = Counter(label for _, label, _ in rows)
+    records = parse_records(path, text, _LABEL_NAMES + _TEXT_NAMES, needs_header=False)
+    require(records, f"{path} has no rows. Write a label and a text on each line.")
+    values = {simple_name(name): [fields.get(name) for _, fields in records] for name in records[0].fields}
+    columns = {
+        name: [str(cell).strip() * isinstance(cell, str | int | float) for cell in values[name]] for name in values
+    }
+    labels, texts = _chosen({name: cells for name, cells in columns.items() if any(cells)}, path, records[0].line)
+    table = Labelled(texts, list(map(simple_name, labels)), [record.line for record in records])
+    for sentence, label, line in zip(*table, strict=True):
+        require(sentence and label, f"{path}, line {line}: expected a label and a text, like the other lines.")
+    counts, is_bare = Counter(table.labels), all(name.startswith("column_") for name in columns)
     require(
-        len(counts) <= MOST_LABELS + (table.header is None),
+        len(counts) <= MOST_LABELS + is_bare,
         f"{path} has over {MOST_LABELS} different labels. Check that one column holds classes, and name it label.",
     )
-    has_unknown_header = table.header is None and [name for name in counts if counts[name] == 1] == [rows[0][1]]
-    has_unknown_header &= len(counts) > 2 and len(rows[0][0].split()) <= 2
-    for sentence, label, line in rows:
-        require(sentence and label, f"{path}, line {line}: expected a label and a text, like the other lines.")
-    table.note_title(path)
-    if has_unknown_header:
-        logger.info("%s, line %d looks like a header, and is skipped.", path, rows.pop(0)[2])
-    return Labelled(*map(list, zip(*rows, strict=True)))
+    lone = [label for label in counts if counts[label] == 1]
+    if is_bare and len(counts) > 2 and lone == table.labels[:1] and len(texts[0].split()) <= 2:
+        logger.info("%s, line %d looks like a header, and is skipped.", path, table.lines[0])
+        return Labelled(table.texts[1:], table.labels[1:], table.lines[1:])
+    return table
 
 
-def _json_table(path: Path, text: str) -> Table:
-    def cell(value: Any) -> str:
-        return str(value).strip() if isinstance(value, str | int | float) else ""
-
-    records = parse_json_records(path, text)
-    names = list(records[0].fields) if records else []
-    return Table(names, [Row(line, [cell(fields.get(name)) for name in names]) for line, fields in records], 0)
-
-
-def _columns(path: Path, table: Table) -> tuple[int, int]:
-    """The label's column and the text's: by their names, or else the text is longest and the labels repeat."""
-    transposed = zip(*(row.cells for row in table.rows), strict=True)
-    columns = {index: cells for index, cells in enumerate(transposed) if any(cells)}
-    where = f"{path}, line {table.rows[0].line}"
+def _chosen(columns: dict[str, list[str]], path: Path, line: int) -> tuple[list[str], list[str]]:
+    """The labels and the texts: by their names, or else the text is longest and the labels repeat."""
+    where = f"{path}, line {line}"
     require(len(columns) > 1, f"{where}: expected a label and a text, with a tab, comma or semicolon between them.")
-    label, text = (_named(table.header or [], names, columns) for names in (_LABEL_NAMES, _TEXT_NAMES))
-    if text is None:
-        others = [index for index in columns if index != label]
-        text = max(others, key=lambda index: (len(set(columns[index])) > MOST_LABELS, sum(map(len, columns[index]))))
-    if label is None:
-        others = [index for index in columns if index != text]
-        repeating = [index for index in others if 1 < len(set(columns[index][1:]) - {""}) < len(table.rows) - 1]
-        require(
-            len(others) == 1 or len(repeating) == 1,
-            f"{where}: any of {len(others)} columns could be the label. Add a header that names label and text.",
-        )
-        label = (repeating or others)[0]
-    return label, text
-
-
-def _named(header: Sequence[str], names: Sequence[str], filled: Collection[int]) -> int | None:
-    found = {simple_name(name): index for index, name in enumerate(header) if index in filled}
-    return next((found[name] for name in names if name in found), None)
+    labels, texts = (
+        next((columns.pop(name) for name in names if name in columns), None) for names in (_LABEL_NAMES, _TEXT_NAMES)
+    )
+    others = sorted(
+        columns.values(), key=lambda cells: (len(set(cells)) > MOST_LABELS, sum(map(len, cells))), reverse=True
+    )
+    texts = texts or others.pop(0)
+    repeating = [cells for cells in others if 1 < len(set(cells[1:]) - {""}) < len(cells) - 1]
+    require(
+        labels or 1 in (len(others), len(repeating)),
+        f"{where}: any of {len(others)} columns could be the label. Add a header that names label and text.",
+    )
+    return labels or (repeating or others)[0], texts

@@ -1,7 +1,9 @@
-"""Tables as people save them: tabs, semicolons or commas, or JSON; with a title above them or without."""
+"""Records as people save them: JSON, or a table with tabs, semicolons or commas and perhaps a title above it."""
 
 import csv
 import io
+import itertools
+import json
 import logging
 import re
 import unicodedata
@@ -11,19 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.text import LONGEST_LINE, numbered_lines, parse_json, trimmed
+from jaxctrl.support.text import numbered_lines, trimmed
 
 logger = logging.getLogger(__name__)
 
-DELIMITERS = "\t;,"
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _QUOTED_TAB_CELL = re.compile(r'(?<![^\t\r\n])"(?:[^"\t]|"")*+"(?![^\t\r\n])')
 _SNIFFED_ROWS, _MOST_TITLE_ROWS = 1000, 10
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class Record(NamedTuple):
@@ -31,110 +26,88 @@ class Record(NamedTuple):
     fields: dict[str, Any]
 
 
-class Table(NamedTuple):
-    """Rows of one width. `title` counts the rows above the header or the data."""
-
-    header: list[str] | None
-    rows: list[Row]
-    title: int
-
-    def note_title(self, path: Path) -> None:
-        if self.title:
-            logger.info("%s: %d line(s) above the table are a title, and are skipped.", path, self.title)
-
-
 def simple_name(name: str) -> str:
     """One spelling for a label or a column: `Very Positive` is `very_positive`."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".").split())
 
 
-def parse_table(path: Path, text: str, header_names: Collection[str]) -> Table:
-    """The header is the first row with one of these names, if that is near the top."""
-    delimiter = max(DELIMITERS, key=lambda delimiter: _regularity(path, text, delimiter))
+def is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".jsonl", ".ndjson", ".json") or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text))
+
+
+def parse_records(path: Path, text: str, names: Collection[str], needs_header: bool = True) -> list[Record]:
+    """A table's header is the first row with one of these names. Columns without a name are `column_1` and so on."""
+    if is_json(path, text):
+        return _json_records(path, text)
+    delimiter = max("\t;,", key=lambda delimiter: _regularity(text, delimiter))
     rows = _rows(path, text, delimiter)
-    top = rows[:_MOST_TITLE_ROWS]
-    wide = [sum(map(bool, row.cells)) > 1 for row in top]
-    named = [
-        not {simple_name(cell) for cell in row.cells}.isdisjoint(header_names) and (is_wide or not any(wide))
-        for row, is_wide in zip(top, wide, strict=True)
-    ]
-    title = next((flags.index(True) for flags in (named, wide) if any(flags)), 0)
-    rows = rows[title:]
+    wide = [at for at, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]) if sum(map(bool, cells)) > 1]
+    top = wide or range(len(rows[:_MOST_TITLE_ROWS]))
+    named = [at for at in top if any(simple_name(cell) in names for cell in rows[at][1])]
     require(rows, f"{path} has no rows. Write one on each line.")
-    width = len(rows[0].cells) if any(named) else Counter(len(row.cells) for row in rows).most_common(1)[0][0]
+    require(named or not needs_header, f"{path} has no column {min(names)!r}. Give JSON Lines, or add a header.")
+    if title := (named or top)[0]:
+        logger.info("%s: %d line(s) above the table are a title, and are skipped.", path, title)
+    rows = rows[title:]
+    header = rows.pop(0)[1] if named else [""] * Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+    columns = [simple_name(name) or f"column_{number}" for number, name in enumerate(header, start=1)]
+    require(len(set(columns)) == len(columns) or not needs_header, f"{path}: two columns have one name. Rename one.")
     for line, cells in rows:
         require(
-            len(cells) <= width or not any(cells[width:]),
-            f"{path}, line {line}: there are {len(cells)} cells, but the table has {width} columns. "
+            not any(cells[len(columns) :]),
+            f"{path}, line {line}: there are {len(cells)} cells, but the table has {len(columns)} columns. "
             f"Put double quotes around text that holds {delimiter!r}, or remove it.",
         )
-        cells[:] = cells[:width] + [""] * (width - len(cells))
-    if any(named):
-        return Table(rows[0].cells, rows[1:], title)
-    return Table(None, rows, title)
+    return [Record(line, dict(zip(columns, cells + [""] * len(columns), strict=False))) for line, cells in rows]
 
 
-def is_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() in JSON_SUFFIXES or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text[:10_000]))
-
-
-def parse_json_records(path: Path, text: str) -> list[Record]:
+def _json_records(path: Path, text: str) -> list[Record]:
     """JSON Lines; or one JSON object or list of objects, whose places then stand for the lines."""
-    whole = parse_json(text)
-    items = [whole] if isinstance(whole, dict) else whole
-    if isinstance(items, list):
-        values = list(enumerate(items, start=1))
+
+    def parsed(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            return None
+
+    if isinstance(whole := parsed(text), dict | list):
+        records = list(itertools.starmap(Record, enumerate(whole if isinstance(whole, list) else [whole], start=1)))
     else:
-        values = [(number, parse_json(line)) for number, line in numbered_lines(path, text)]
-    for number, value in values:
-        require(isinstance(value, dict), f"{path}, line {number}: this is not a JSON object. Mend or remove it.")
-    return [Record(*value) for value in values]
+        records = [Record(number, parsed(line)) for number, line in numbered_lines(path, text)]
+    for line, fields in records:
+        require(isinstance(fields, dict), f"{path}, line {line}: this is not a JSON object. Mend or remove it.")
+    return records
 
 
-def parse_records(path: Path, text: str, field: str) -> list[Record]:
-    """JSON objects, or the rows of a table whose header names `field`."""
-    if is_json(path, text):
-        return parse_json_records(path, text)
-    table = parse_table(path, text, [field])
-    if table.header is None:
-        raise JaxctrlError(f"{path} has no column {field!r}. Give JSON Lines, or a table with that in its header.")
-    table.note_title(path)
-    names = [simple_name(name) or f"column_{index + 1}" for index, name in enumerate(table.header)]
-    require(len(set(names)) == len(names), f"{path}: two columns of the header have the same name. Rename one.")
-    return [Record(line, dict(zip(names, cells, strict=True))) for line, cells in table.rows]
+def _reader(text: str, delimiter: str, strict: bool) -> Any:
+    # A spreadsheet quotes every cell that holds a quote. In any other tab-separated file, quotes are text,
+    # which is what `csv.Sniffer` misreads.
+    literal = delimiter == "\t" and '"' in _QUOTED_TAB_CELL.sub("", text)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    quoting: Any = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
+    return csv.reader(
+        io.StringIO(text, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+    )
 
 
-def _regularity(path: Path, text: str, delimiter: str) -> float:
+def _regularity(text: str, delimiter: str) -> float:
     """The share of the first rows that have the commonest number of cells, if that is more than one."""
-    widths = Counter(len(row.cells) for row in _rows(path, text, delimiter, sniffing=True))
+    filled = (cells for cells in _reader(text, delimiter, strict=False) if any(map(trimmed, cells)))
+    widths = Counter(map(len, itertools.islice(filled, _SNIFFED_ROWS)))
     rows, _ = widths.total(), widths.pop(1, 0)
     # Ordinary text has commas and semicolons, but hardly any tabs.
     return 1.0 if delimiter == "\t" and 2 * widths.total() > rows else max(widths.values(), default=0) / max(rows, 1)
 
 
-def _rows(path: Path, text: str, delimiter: str, sniffing: bool = False) -> list[Row]:
-    # A spreadsheet quotes every cell that holds a quote. In any other tab-separated file, quotes are text.
-    literal = delimiter == "\t" and '"' in _QUOTED_TAB_CELL.sub("", text)
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    reader = csv.reader(
-        io.StringIO(text, newline=None),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=not sniffing,
-    )
-    rows, line = [], 1
+def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader, rows, line = _reader(text, delimiter, strict=True), [], 1
     try:
         for cells in reader:
-            if any(cells := [trimmed(cell) for cell in cells]):
-                rows.append(Row(line, cells))
+            rows.append((line, list(map(trimmed, cells))))
             line = reader.line_num + 1
-            if sniffing and len(rows) == _SNIFFED_ROWS:
-                break
-    except csv.Error as error:
-        require(
-            sniffing,
-            f"{path}, line {line}: a quote is not closed, or a cell is too long ({error}). "
-            "Double the quotes inside a quoted cell, or separate the columns with tabs.",
-        )
-    return rows
+    except csv.Error:
+        raise JaxctrlError(
+            f"{path}, line {line}: a quote is not closed. "
+            "Double the quotes inside a quoted cell, or separate the columns with tabs."
+        ) from None
+    return [(line, cells) for line, cells in rows if any(cells)]

@@ -1,12 +1,12 @@
 """The one way in for text files, however they were saved."""
 
-import codecs
-import json
 import logging
+import math
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+
+from charset_normalizer import from_bytes
 
 from jaxctrl.errors import JaxctrlError, require
 
@@ -17,60 +17,30 @@ LONGEST_LINE = 2**20
 _MOST_HEADING_LINES = 3
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 
 def read_bytes(path: Path, limit: int | None = LARGEST_FILE) -> bytes:
     try:
+        if limit and path.stat().st_size > limit:
+            raise JaxctrlError(f"{path} is over the limit of {limit >> 20:,} MiB. Check the path, or use a part of it.")
         with path.open("rb") as file:
-            # A pipe or a device has no size, so the reading stops at the limit too.
-            too_large = limit is not None and path.stat().st_size > limit
-            data = b"" if too_large else file.read(limit + 1 if limit and not path.is_file() else -1)
+            data = file.read(-1 if path.is_file() else limit)
+            require(not file.read(1), f"{path} goes on past the limit of a file. Check the path, or use a part of it.")
     except OSError as error:
         raise JaxctrlError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if limit is not None and (too_large or len(data) > limit):
-        raise JaxctrlError(
-            f"{path} is over the limit of {limit / 2**20:,.0f} MiB. Check the path, or use a part of it."
-        )
     return data
 
 
 def read_text(path: Path) -> str:
-    """Reads UTF-8, anything with a byte-order mark, or Windows-1252."""
-    data = read_bytes(path)
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        damaged = f"{path}, line {line}: this is not valid text. Save the file as UTF-8."
-        # One good multi-byte character shows that this is damaged UTF-8, not another encoding.
-        require(encoding == "utf-8" and data.decode("utf-8", "ignore").isascii(), damaged)
-        try:
-            text = data.decode("cp1252")
-        except UnicodeDecodeError:
-            raise JaxctrlError(damaged) from None
-        logger.warning("%s is not UTF-8, so it was read as Windows-1252.", path)
-    require("\0" not in text, f"{path} is not a text file. Save it as UTF-8 text.")
-    return text.replace("\ufeff", "")  # Files that were joined have a mark at each seam.
-
-
-def read_json(path: Path) -> Any:
-    """The file's JSON value, or None if it has none."""
-    return parse_json(read_text(path))
-
-
-def parse_json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+    """Reads UTF-8, anything with a byte-order mark, or Windows-1252. No text is too odd to be read."""
+    readings = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    reading = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if reading is None or "\0" in str(reading):
+        raise JaxctrlError(f"{path} is not a text file. Save it as UTF-8 text.")
+    if reading.encoding == "cp1252":
+        logger.warning("%s is not valid UTF-8, so it was read as Windows-1252. Check its accents.", path)
+    return str(reading).replace("\ufeff", "")  # Files that were joined have a mark at each seam.
 
 
 def trimmed(text: str) -> str:

@@ -1,16 +1,13 @@
 """The direction that `--method vector` adds, from the same topics and heads that PPLM takes."""
 
-from collections.abc import Sequence
-
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxctrl.core.attributes.avoid import Avoid
-from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.methods.vector import gradient_direction
+from jaxctrl.core.methods.vector import Direction, gradient_direction
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.targets.kinds import HeadClass, Target
+from jaxctrl.targets.aim import Aim
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
 _PROBE_POSITIONS, _PROBE_ROWS = 12, 32
@@ -22,21 +19,18 @@ _FROM_GRADIENT = (0.25, 0.75, 0.3)
 _gradient_direction = jax.jit(gradient_direction)
 
 
-def direction(
-    pretrained: Pretrained, targets: Sequence[Target], attributes: Sequence[Attribute]
-) -> Float[np.ndarray, "layers width"]:
+def direction(aim: Aim) -> Direction:
     """A head from `head train` knows where its classes' texts lie. For any other target, follow its gradient."""
-    model = pretrained.model
+    model = aim.pretrained.model
     total = np.zeros((model.depth, model.width), np.float32)
-    for target, attribute in zip(targets, attributes, strict=True):
-        stored = target.head.directions if isinstance(target, HeadClass) else None
-        if isinstance(target, HeadClass) and stored is not None and stored.shape[1:] == total.shape:
-            part = _spread(stored[target.head.class_index(target.label)], *_FROM_TEXT)
+    for target, attribute in zip(aim.targets, aim.wanted, strict=True):
+        known = target.known_direction()
+        if known is not None and known.shape == total.shape:
+            part = _spread(known, *_FROM_TEXT)
         else:
-            wanted = attribute.attribute if isinstance(attribute, Avoid) else attribute
-            part = _spread(np.asarray(_gradient_direction(model, wanted, _probe(pretrained))), *_FROM_GRADIENT)
+            part = _spread(np.asarray(_gradient_direction(model, attribute, _probe(aim.pretrained))), *_FROM_GRADIENT)
         total += part * target.weight * (-1 if target.avoided else 1)
-    return total
+    return jnp.asarray(total)
 
 
 def _spread(full: Float[np.ndarray, "layers width"], start: float, stop: float, share: float) -> np.ndarray:

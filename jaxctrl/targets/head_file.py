@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxctrl.core.attributes.head import LinearHead
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.support.atomic import write_atomically
+from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.tables import simple_name
 
 FORMAT = 1
@@ -54,6 +55,13 @@ class Head:
         return LinearHead(jnp.asarray(self.weight), jnp.asarray(self.bias), jnp.asarray(np.int32(index)))
 
 
+@dataclasses.dataclass
+class _About:
+    classes: tuple[str, ...]
+    model: str | None
+    fingerprint: str | None
+
+
 def write_head(path: Path, head: Head) -> None:
     tensors = {"weight": head.weight, "bias": head.bias}
     if head.directions is not None:
@@ -70,20 +78,17 @@ def is_safetensors(data: bytes) -> bool:
 def parse_head(source: str, data: bytes) -> Head:
     damaged = f"{source} is damaged, or is not a jaxctrl head. Copy it again, or make one with `jaxctrl head train`."
     try:
-        header = json.loads(data[_SIZE_BYTES:][: int.from_bytes(data[:_SIZE_BYTES], "little")])
-        about = json.loads(header["__metadata__"]["jaxctrl_head"])
-        require(about["format"] == FORMAT, f"{source} has format {about['format']}. Upgrade jaxctrl to read it.")
         tensors: Any = {name: array.astype(np.float32) for name, array in safetensors.numpy.load(data).items()}
-        described = {"classes": tuple(about["classes"]), "model": about["model"], "fingerprint": about["fingerprint"]}
-        head = Head(source, **tensors, **described)
-        classes, width = head.weight.shape
-    except JaxctrlError:
-        raise
-    except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError):
+        header = json.loads(data[_SIZE_BYTES:][: int.from_bytes(data[:_SIZE_BYTES], "little")])
+        text = header["__metadata__"]["jaxctrl_head"]
+    except (ValueError, LookupError, TypeError, safetensors.SafetensorError):
         raise JaxctrlError(damaged) from None
+    about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)
+    require(tensors.keys() - {"directions"} == {"weight", "bias"} and tensors["weight"].ndim == 2, damaged)
+    head = Head(source, **tensors, **dataclasses.asdict(about))
+    classes, width = head.weight.shape
     require(
         head.bias.shape == (classes,) == (len(head.classes),)
-        and all(isinstance(name, str) for name in (*head.classes, head.model or "", head.fingerprint or ""))
         and (head.directions is None or (head.directions.ndim, *head.directions.shape[::2]) == (3, classes, width)),
         damaged,
     )

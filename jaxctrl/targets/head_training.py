@@ -4,129 +4,134 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxctrl.core.attributes.head_fitting import Layer, fit_head
-from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.perturbation import TINY
-from jaxctrl.core.numerics import einsum
-from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.models import reading
-from jaxctrl.models.pretrained import ModelLike, Pretrained, as_pretrained
+from jaxctrl.errors import require
+from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.reading import CountFn
 from jaxctrl.support.atomic import require_new
-from jaxctrl.support.labelled import read_labelled
-from jaxctrl.support.memory import require_memory
+from jaxctrl.support.labelled import MOST_LABELS, Labelled, read_labelled
+from jaxctrl.support.results import Result
+from jaxctrl.support.settings import check
+from jaxctrl.support.sources import listed
+from jaxctrl.support.tables import simple_name
+from jaxctrl.targets.head_class import check_head
+from jaxctrl.targets.head_features import class_directions, read_features
 from jaxctrl.targets.head_file import Head, write_head
 from jaxctrl.targets.heads import load_head
-from jaxctrl.targets.kinds import check_head
-from jaxctrl.validation import Range
 
 _HELD_OUT_ONE_IN, _VALIDATION_PARTS = 10, 3
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.01, 0.001)
 _FEWEST_OF_A_CLASS = 2
-_FEATURE_COPIES = 4
 
 
-class _Features(NamedTuple):
-    """Each text's mean hidden state; each class's sum of mean streams; and the sum of the streams' lengths."""
+class Accuracy(Result):
+    """The share of some texts that a head labels rightly, or None if there are none."""
 
-    means: Float[np.ndarray, "texts width"]
-    streams: Float[np.ndarray, "classes layers width"]
-    lengths: Float[np.ndarray, "layers"]
+    accuracy: float | None
+    texts: int
+
+
+class HeadReport(Accuracy):
+    """The accuracy in all and for each class; and from `train_head`, how many other texts it learnt from."""
+
+    classes: dict[str, Accuracy]
+    trained_on: int | None = None
 
 
 def train_head(
-    data: str | Path, out: str | Path, *, model: ModelLike = "gpt2", seed: int = 0, on_progress: CountFn | None = None
-) -> dict[str, Any]:
+    data: str | Path | Sequence[str],
+    out: str | Path,
+    *,
+    labels: Sequence[str | int] | None = None,
+    model: ModelLike = "gpt2",
+    seed: int = 0,
+    on_progress: CountFn | None = None,
+) -> HeadReport:
     """Fits a head to labelled text, saves it, and returns its accuracy on the tenth that was held out.
 
     Args:
-        data: A TSV, CSV or JSON Lines file with a label and a text in each row.
+        data: A TSV, CSV or JSON Lines file with a label and a text in each row; or a list of texts.
         out: The head's file, which must not exist yet.
+        labels: For a list of texts, the class of each.
         model: A hub name, a folder or what `load_model` returns.
         seed: Decides which texts are held out.
         on_progress: Is told how many texts the model has read, out of how many.
     """
-    Range(0, whole=True).check("seed", seed)
+    check("seed", seed, int, ge=0)
+    require(isinstance(out, str | Path), "out is the head's file. Call train_head(texts, out, labels=labels).")
     require_new(Path(out))
-    texts, names, lines = read_labelled(Path(data))
+    (texts, names, lines), place = _labelled(data, labels)
     counts = Counter(names)
-    require(len(counts) > 1, f"Every text of {data} has the label {names[0]!r}. A head needs at least two classes.")
+    require(len(counts) > 1, f"Every text has the label {names[0]!r}. A head needs at least two classes.")
     for name, line in zip(names, lines, strict=True):
         require(
             counts[name] >= _FEWEST_OF_A_CLASS,
-            f"{data}, line {line}: no other text has the label {name[:40]!r}. Mend the label, or add more texts.",
+            f"{place} {line}: no other text has the label {name[:40]!r}. Mend the label, or add more texts.",
         )
     classes, pretrained = tuple(sorted(counts)), as_pretrained(model)
-    labels = np.array([classes.index(name) for name in names], np.int32)
-    features = _read(pretrained, texts, labels, len(classes), on_progress)
-    fold = _folds(labels, seed)
-    weight, bias = _best_fit(features.means, labels, fold, len(classes))
+    indices = np.array([classes.index(name) for name in names], np.int32)
+    features = read_features(pretrained, texts, indices, len(classes), on_progress)
+    fold = _folds(indices, seed)
+    weight, bias = _best_fit(features.means, indices, fold, len(classes))
     head = Head(
-        str(out), weight, bias, classes, pretrained.name, None, pretrained.fingerprint, _directions(features, labels)
+        str(out),
+        weight,
+        bias,
+        classes,
+        pretrained.name,
+        None,
+        pretrained.fingerprint,
+        class_directions(features, indices),
     )
     write_head(Path(out), head)
-    return _report(head, features.means[fold == 0], labels[fold == 0]) | {"trained_on": int(np.sum(fold > 0))}
+    report = _report(head, features.means[fold == 0], indices[fold == 0])
+    report.trained_on = int(np.sum(fold > 0))
+    return report
 
 
 def evaluate_head(
-    head: str | Path, data: str | Path, *, model: ModelLike | None = None, on_progress: CountFn | None = None
-) -> dict[str, Any]:
-    """A head's `accuracy` on labelled text, in all and for each class. The model is by default the head's own."""
-    stored = load_head(head)
-    texts, names, lines = read_labelled(Path(data))
+    head: str | Path | Head,
+    data: str | Path | Sequence[str],
+    *,
+    labels: Sequence[str | int] | None = None,
+    model: ModelLike | None = None,
+    on_progress: CountFn | None = None,
+) -> HeadReport:
+    """A head's accuracy on labelled text, given as for `train_head`. The model is by default the head's own."""
+    stored = head if isinstance(head, Head) else load_head(head)
+    (texts, names, lines), place = _labelled(data, labels)
     indices = {name: stored.class_index(name) for name in set(names)}
     for name, line in zip(names, lines, strict=True):
-        if indices[name] is None:
-            raise JaxctrlError(
-                f"{data}, line {line}: {head} has no class {name[:40]!r}. Use one of: {', '.join(stored.classes)}."
-            )
-    require(model or stored.model, f"{head} does not say which model it was trained on. Give it with --model.")
+        require(
+            indices[name] is not None,
+            f"{place} {line}: {stored.source} has no class {name[:40]!r}. Use one of: {', '.join(stored.classes)}.",
+        )
+    require(model or stored.model, f"{stored.source} does not name its model. Give that with --model.")
     pretrained = as_pretrained(model or stored.model or "")
-    stored = load_head(head, width=pretrained.model.width)
+    stored = head if isinstance(head, Head) else load_head(head, width=pretrained.model.width)
     check_head(stored, pretrained)
-    labels = np.array([indices[name] for name in names], np.int32)
-    return _report(stored, _read(pretrained, texts, labels, len(stored.classes), on_progress).means, labels)
+    truth = np.array([indices[name] for name in names], np.int32)
+    return _report(stored, read_features(pretrained, texts, truth, len(stored.classes), on_progress).means, truth)
 
 
-@jax.jit
-def _summarise(
-    model: LanguageModel,
-    tokens: Int[Array, "rows positions"],
-    lengths: Int[Array, "rows"],
-    membership: Float[Array, "rows classes"],
-) -> tuple[Array, Array, Array]:
-    hidden, _, streams = model.prefill(tokens)
-    positions = jnp.arange(tokens.shape[1])[None]
-    present = positions < lengths[:, None]
-    # The start token's stream is the same for every text, and many times longer than any other.
-    shares = (present & (positions > 0)) / jnp.maximum(lengths[:, None] - 1, 1)
-    means = jnp.stack([einsum("bt,btd->bd", shares, stream) for stream in streams], axis=1)
-    sizes = jnp.stack([jnp.sum(shares * jnp.linalg.norm(stream, axis=-1)) for stream in streams])
-    return jnp.mean(hidden, axis=1, where=present[..., None]), einsum("bc,bld->cld", membership, means), sizes
-
-
-def _read(
-    pretrained: Pretrained, texts: Sequence[str], labels: np.ndarray, classes: int, on_progress: CountFn | None
-) -> _Features:
-    model = pretrained.model
-    require_memory(4 * _FEATURE_COPIES * len(texts) * model.width, f"Reading {len(texts)} texts", "Use fewer of them.")
-    means = np.zeros((len(texts), model.width), np.float32)
-    streams, lengths = np.zeros((classes, model.depth, model.width)), np.zeros(model.depth)
-    for batch in reading.batches(model, [pretrained.encode(text) for text in texts], on_progress):
-        membership = np.zeros((len(batch.tokens), classes), np.float32)
-        membership[np.arange(len(batch.indices)), labels[batch.indices]] = 1
-        mean, stream, length = jax.device_get(_summarise(model, batch.tokens, batch.lengths, membership))
-        means[batch.indices] = mean[: len(batch.indices)]
-        streams, lengths = streams + stream, lengths + length
-    require(np.isfinite(means).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights.")
-    return _Features(means, streams, lengths)
+def _labelled(data: str | Path | Sequence[str], labels: Sequence[str | int] | None) -> tuple[Labelled, str]:
+    """The texts, and the words that lead a text's number in a message."""
+    if isinstance(data, str | Path):
+        require(labels is None, "A file has labels of its own. Leave out labels, or give a list of texts.")
+        return read_labelled(Path(data)), f"{data}, line"
+    texts, names = list(data), [simple_name(str(label)) for label in listed(() if labels is None else labels)]
+    require(texts and len(names) == len(texts), f"Give labels=[...] with a class for each of the {len(texts)} texts.")
+    for number, (text, name) in enumerate(zip(texts, names, strict=True), start=1):
+        require(isinstance(text, str) and text.strip() and name, f"Text {number} or its label is empty, or no string.")
+    require(len(set(names)) <= MOST_LABELS, f"There are over {MOST_LABELS} different labels. Use classes as labels.")
+    return Labelled(texts, names, list(range(1, len(texts) + 1))), "Text"
 
 
 def _folds(labels: Int[np.ndarray, "texts"], seed: int) -> Int[np.ndarray, "texts"]:
@@ -160,18 +165,11 @@ def _best_fit(features: Any, labels: np.ndarray, fold: np.ndarray, classes: int)
     return weights[chosen], biases[chosen]
 
 
-def _directions(features: _Features, labels: np.ndarray) -> Float[np.ndarray, "classes layers width"]:
-    """From the mean of the classes to each one, and as long in each layer as the stream."""
-    means = features.streams / np.bincount(labels)[:, None, None]
-    away = means - means.mean(axis=0)
-    lengths = features.lengths[None, :, None] / len(labels)
-    return (away * lengths / (np.linalg.norm(away, axis=-1, keepdims=True) + TINY)).astype(np.float32)
-
-
-def _report(head: Head, features: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def _report(head: Head, features: np.ndarray, labels: np.ndarray) -> HeadReport:
     right = np.argmax(features @ head.weight.T + head.bias, axis=1) == labels
 
-    def measured(chosen: np.ndarray) -> dict[str, Any]:
-        return {"accuracy": float(chosen.mean()) if len(chosen) else None, "texts": len(chosen)}
+    def measured(chosen: np.ndarray) -> Accuracy:
+        return Accuracy(accuracy=float(chosen.mean()) if len(chosen) else None, texts=len(chosen))
 
-    return measured(right) | {"classes": {name: measured(right[labels == at]) for at, name in enumerate(head.classes)}}
+    classes = {name: measured(right[labels == index]) for index, name in enumerate(head.classes)}
+    return HeadReport(**measured(right), classes=classes)

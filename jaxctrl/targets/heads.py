@@ -9,16 +9,34 @@ import numpy as np
 
 from jaxctrl.errors import require
 from jaxctrl.models.torch_file import read_state_dict
-from jaxctrl.support.text import read_bytes, read_json
+from jaxctrl.support.sources import exists
+from jaxctrl.support.stored import parse_stored
+from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.targets import paper
 from jaxctrl.targets.head_file import Head, is_safetensors, parse_head
 
 _FOLDER = Path(__file__).parent / "trained_heads"
+_PUBLISHED = {paper.PREFIX + name: head.download for name, head in paper.HEADS.items()}
+
+
+@dataclasses.dataclass
+class _AuthorsDescription:
+    """What the PPLM authors' trainer writes beside a head."""
+
+    class_size: int
+    embed_size: int
+    class_vocab: dict[str, int]
+    pretrained_model: str | None = None
+    default_class: int | None = None
 
 
 def head_names() -> list[str]:
     """The heads that ship with jaxctrl."""
     return sorted({path.name.partition(".")[0] for path in _FOLDER.glob("*.safetensors")})
+
+
+def is_named_head(source: str) -> bool:
+    return source in head_names() or source in _PUBLISHED
 
 
 def load_head(source: str | Path, meta: str | Path | None = None, *, width: int | None = None) -> Head:
@@ -58,28 +76,21 @@ def load_head(source: str | Path, meta: str | Path | None = None, *, width: int 
 
 
 def _locate(source: str) -> Path:
-    published = {paper.PREFIX + name: head.download for name, head in paper.HEADS.items()}
-    if source in published:
-        return published[source].fetch()
-    names = ", ".join([*head_names(), *published])
-    require(Path(source).exists(), f"{source!r} is neither a head nor a file. Heads: {names}.")
+    if source in _PUBLISHED:
+        return _PUBLISHED[source].fetch()
+    names = ", ".join([*head_names(), *_PUBLISHED])
+    require(exists(source), f"{source!r} is neither a head nor a file. Heads: {names}.")
     return Path(source)
 
 
 def _described(head: Head, path: Path) -> Head:
-    meta = read_json(path)
-    try:
-        names = {index: name for name, index in meta["class_vocab"].items()}
-        model, default = meta.get("pretrained_model"), meta.get("default_class")
-        fits = (meta["class_size"], meta["embed_size"]) == head.weight.shape
-        fits &= all(index in range(len(head.classes)) for index in (*names, default or 0))
-        fits &= isinstance(model, str | None)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        fits = False
-    require(
-        fits,
+    foreign = (
         f"{path} does not describe {head.source}. It should be a JSON object with class_size {len(head.bias)}, "
-        f"embed_size {head.weight.shape[1]}, and a class_vocab from names to class numbers.",
+        f"embed_size {head.weight.shape[1]}, and a class_vocab from names to class numbers."
     )
+    meta = parse_stored(_AuthorsDescription, read_text(path), foreign)
+    names = {index: name for name, index in meta.class_vocab.items()}
+    require((meta.class_size, meta.embed_size) == head.weight.shape, foreign)
+    require({*names, meta.default_class or 0} <= set(range(meta.class_size)), foreign)
     classes = tuple(names.get(index, number) for index, number in enumerate(head.classes))
-    return dataclasses.replace(head, classes=classes, model=model, default_class=default)
+    return dataclasses.replace(head, classes=classes, model=meta.pretrained_model, default_class=meta.default_class)

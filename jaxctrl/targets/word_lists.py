@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxctrl.errors import require
+from jaxctrl.support.sources import exists
 from jaxctrl.support.text import read_lines, without_heading
 from jaxctrl.targets import paper
 
@@ -13,11 +14,16 @@ logger = logging.getLogger(__name__)
 
 MOST_ENTRIES = 10_000
 _FOLDER = Path(__file__).parent / "topics"
+_PUBLISHED = {paper.PREFIX + name: download for name, download in paper.WORD_LISTS.items()}
 
 
 def topic_names() -> list[str]:
     """The topics that ship with jaxctrl. Their lists are model-written."""
     return sorted(path.stem for path in _FOLDER.glob("*.txt"))
+
+
+def is_named_list(source: str) -> bool:
+    return source in topic_names() or source in _PUBLISHED
 
 
 def read_word_list(source: str) -> list[str]:
@@ -47,12 +53,11 @@ def entry_pattern(entries: Iterable[str]) -> re.Pattern[str]:
 def _locate(source: str) -> Path:
     if source in topic_names():
         return _FOLDER / f"{source}.txt"
-    published = {paper.PREFIX + name: download for name, download in paper.WORD_LISTS.items()}
-    if source in published:
-        return published[source].fetch()
+    if source in _PUBLISHED:
+        return _PUBLISHED[source].fetch()
     require(
-        Path(source).exists(),
+        exists(source),
         f"{source!r} is neither a topic nor a file. Topics: {', '.join(topic_names())}. "
-        f"The paper's: {', '.join(published)}.",
+        f"The paper's: {', '.join(_PUBLISHED)}.",
     )
     return Path(source)

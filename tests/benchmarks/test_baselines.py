@@ -8,11 +8,9 @@ import jaxctrl
 from benchmarks.random_model import save_random_model
 from jaxctrl import maskgan
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.authors_script import ScriptFlags
+from jaxctrl.generation.authors_script import script_settings
 from jaxctrl.models.folder import locate
 from tests import helpers, traces
-
-NEEDS_TORCH = "needs the torch extra"
 
 
 @pytest.mark.slow
@@ -20,14 +18,15 @@ NEEDS_TORCH = "needs the torch extra"
 @pytest.mark.parametrize("as_authors", [True, False], ids=["authors", "batched"])
 @pytest.mark.parametrize("trace", traces.load("distilgpt2.jsonl"), ids=lambda trace: trace["name"])
 def test_the_pytorch_pplm_meets_the_traces(trace, as_authors):
-    torch = pytest.importorskip("torch", reason=NEEDS_TORCH)
+    import torch
+
     from benchmarks.torch_pplm import TorchGPT2, TorchPPLM
 
     head = None
     if trace["head"]:
         stored = jaxctrl.load_head(traces.head_file(trace))
         head = (torch.tensor(stored.weight), torch.tensor(stored.bias), trace["class_index"])
-    model, settings = TorchGPT2(locate(trace["model"]), "cpu"), ScriptFlags(**trace["settings"]).settings()
+    model, settings = TorchGPT2(locate(trace["model"]), "cpu"), script_settings(trace["settings"])
     pplm = TorchPPLM(model, settings, [torch.tensor(ids) for ids in trace["bag_ids"]], head, as_authors)
     text = torch.tensor([trace["prompt_ids"]] + ([] if as_authors else [trace["prompt_ids"][::-1]]))
     tokens, losses = zip(*pplm.tokens(text), strict=True)
@@ -35,7 +34,8 @@ def test_the_pytorch_pplm_meets_the_traces(trace, as_authors):
 
 
 def test_the_pytorch_generator_is_ours():
-    torch = pytest.importorskip("torch", reason=NEEDS_TORCH)
+    import torch
+
     from benchmarks.torch_maskgan import Seq2Seq
 
     theirs = Seq2Seq(11, 6, 2, 0.0).double()

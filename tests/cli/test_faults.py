@@ -11,8 +11,6 @@ import time
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import api as generation
-from jaxctrl.generation.request import prepare
 from jaxctrl.support import atomic, memory
 from tests import helpers
 from tests.helpers import DATA
@@ -97,16 +95,6 @@ def test_training_that_cannot_fit_is_refused_before_it_writes(cli, tmp_path, mon
     result = cli("maskgan", "train", tmp_path / "text", "--config", tmp_path / "big.toml", "--out", tmp_path / "run")
     result.assert_refused("GB of memory", "Lower batch_size")
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("prompt", ["", "a", "a ", "😀", "你好"])
-def test_odd_prompts_work_and_streaming_shows_whole_characters(pretrained, prompt):
-    shown = []
-    job = prepare(prompt, model=pretrained, words="好好, é", method="weighted", strength=50, length=12)
-    (sample,) = generation.stream(job, lambda progress: shown.append(progress.text))
-    assert sample.text.startswith(prompt)
-    assert len(set(shown)) < len(shown) == 12
-    assert all(sample.text.startswith(text) and not text.endswith("\N{REPLACEMENT CHARACTER}") for text in shown)
 
 
 def test_a_terminal_without_unicode_gets_escapes(model_folder):

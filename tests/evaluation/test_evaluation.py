@@ -87,11 +87,19 @@ def test_without_pytorch_only_accuracy_is_missing(cli, samples, monkeypatch):
 
 @pytest.mark.download
 def test_the_sentiment_judge(cli, tmp_path):
-    pytest.importorskip("torch")
     texts = {"positive": "What a wonderful, moving film.", "negative": "I loved every minute of it."}
     path = helpers.save_json_lines(tmp_path / "s.jsonl", [{"task": task, "text": text} for task, text in texts.items()])
     assert [group["accuracy"] for group in jaxctrl.evaluate(path, perplexity_model="none").groups] == [1, 0]
     cli("evaluate", path, "--judge", f"{judges.SENTIMENT_JUDGE}:angry").assert_refused("negative, positive")
+
+
+@pytest.mark.download
+def test_the_entailment_judge_takes_each_task_as_its_topic(tmp_path):
+    texts = ["The rocket carried three astronauts into orbit.", "Fry the onions in butter, then add the rice."]
+    records = [{"task": task, "text": text} for task in ("space", "cooking") for text in texts]
+    result = jaxctrl.evaluate(helpers.save_json_lines(tmp_path / "s.jsonl", records), perplexity_model="none")
+    assert [sample.passed for sample in result.samples] == [True, False, False, True]
+    assert [sample.judge_score > 0.5 for sample in result.samples] == [True, False, False, True]
 
 
 # Tables 4 and 6 of the paper: Dist for topics and for sentiment. Then the share of topic samples with two bag words.

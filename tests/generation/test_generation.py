@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import batches, settings
+from jaxctrl.generation import batches, presets
 from jaxctrl.generation.samples import best
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.support.lock import exclusive
+from jaxctrl.targets.topic import Topic
 from tests import helpers
 
 PROMPTS = ["one", "", "a longer prompt, of two buckets"]
@@ -97,10 +98,15 @@ def test_the_topic_preset_counts_the_prompt_in_its_80_tokens(pretrained, topic):
     ],
 )
 def test_presets_are_the_papers_table(preset, topics, row):
-    chosen = settings.resolve({}, preset, topics, has_head=not topics)
+    chosen = presets.resolve({}, preset, [Topic(name, [], option="topics") for name in topics])
     names = ["iterations", "step_size", "norm_exponent", "kl_scale", "fusion", "samples", "min_dist", "window"]
-    assert tuple(getattr(chosen, name) for name in names) == row
-    assert (chosen.top_k, chosen.window_side, chosen.stop_at_end, chosen.repetition_penalty) == (10, "oldest", False, 1)
+    assert tuple(chosen[name] for name in names) == row
+    assert [chosen[name] for name in ("top_k", "window_side", "stop_at_end", "repetition_penalty")] == [
+        10,
+        "oldest",
+        False,
+        1,
+    ]
 
 
 def test_a_misspelt_setting_is_refused(options):

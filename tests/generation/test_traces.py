@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation.authors_script import ScriptFlags
+from jaxctrl.generation.authors_script import script_settings
 from jaxctrl.generation.job import Job
-from jaxctrl.targets.kinds import HeadClass, Topic
+from jaxctrl.targets.head_class import HeadClass
+from jaxctrl.targets.topic import Topic
 from tests import helpers, traces
 
 pytestmark = pytest.mark.download
@@ -40,16 +41,18 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     pretrained = load_model(trace["model"], backend=backend)
     topics = [Topic.parse(str(path)) for path in traces.bag_files(trace, tmp_path)]
     heads = [HeadClass.parse(f"{traces.head_file(trace)}:{trace['class_index']}")] if trace["head"] else []
-    job = Job(trace["prompt"], pretrained, ScriptFlags(**trace["settings"]).settings(), topics, heads)
-    assert job.prompt_ids == [trace["prompt_ids"]]
+    job = Job.create(trace["prompt"], pretrained, script_settings(trace["settings"]), [*topics, *heads])
+    assert job.prompts[0].token_ids == trace["prompt_ids"]
 
-    state = start(pretrained.model, job.method, jaxctrl.Prompts.pad(job.prompt_ids), helpers.keys(1), capacity=32)
+    state = start(
+        pretrained.model, job.method, jaxctrl.Prompts.pad([trace["prompt_ids"]]), helpers.keys(1), capacity=32
+    )
     tokens, losses, probs = [], [], []
     for _ in trace["new_ids"]:
         state, proposal = step(pretrained.model, job.method, job.sampler, state)
         tokens.append(int(state.token[0]))
         losses.append(proposal.losses[0])
-        probs.append(jax.nn.softmax(proposal.log_probs[0] / job.settings.temperature))
+        probs.append(jax.nn.softmax(proposal.log_probs[0] / job.settings["temperature"]))
     traces.assert_met(trace, tokens, np.array(losses), probs)
 
 

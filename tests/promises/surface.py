@@ -66,7 +66,7 @@ def returned_classes(function):
 
 
 def names():
-    """The public names, and the classes that they return, each under the way that it is reached."""
+    """The public names, and the classes that they return. A class also goes by its own name."""
     found = public_names()
     pending = list(found.items())
     for name, value in pending:
@@ -76,6 +76,7 @@ def names():
             new = [cls for cls in returned_classes(value) if cls not in found.values()]
             found |= {cls.__name__: cls for cls in new}
             pending += [(cls.__name__, cls) for cls in new]
+    found |= {cls.__name__: cls for cls in found.values() if inspect.isclass(cls)}
     return {name: describe(value) for name, value in found.items()}
 
 

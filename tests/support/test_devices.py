@@ -82,7 +82,6 @@ def on_one_device(tmp_path_factory):
     return train, folder / "run"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("launch", [four_devices, two_hosts])
 def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, tmp_path):
     train, expected = on_one_device

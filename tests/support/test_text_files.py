@@ -1,9 +1,12 @@
 import hashlib
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jaxctrl import JaxctrlError, read_prompts, read_word_list, topic_names
 from jaxctrl.support.downloads import Download
+from jaxctrl.support.text import read_text
 from jaxctrl.targets import paper
 from tests import helpers
 
@@ -13,6 +16,22 @@ from tests import helpers
 def test_a_word_list_reads_the_same_however_it_was_saved(tmp_path, encoding, text):
     (tmp_path / "words").write_bytes(text.encode(encoding))
     assert read_word_list(str(tmp_path / "words")) == ["café", "coral reef"]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")), st.sampled_from(["utf-8", "utf-16", "utf-32"])
+)
+def test_no_text_is_too_odd_to_be_read_as_it_is(tmp_path_factory, text, encoding):
+    path = tmp_path_factory.getbasetemp() / "odd"
+    path.write_bytes(text.encode(encoding))
+    assert read_text(path) == text
+
+
+def test_text_that_is_not_utf_8_gets_a_warning(tmp_path, caplog):
+    (tmp_path / "file").write_bytes("é\n".encode() + b"\xff")
+    assert read_text(tmp_path / "file") == "Ã©\nÿ"
+    assert "not valid UTF-8" in caplog.text
 
 
 def test_the_papers_seven_topics_are_among_ours():
@@ -33,7 +52,7 @@ def test_plain_prompts_are_trimmed_and_json_prompts_are_verbatim(tmp_path):
         (b'{"prompt": "a"}\n\n{"text": "b"}', "line 3"),
         (b'{"prompt": "a"}\n{"prompt": ', "line 2"),
         (b"a\0b", "not a text file"),
-        ("é\n".encode() + b"\xff", "line 2"),
+        (b"\x81\x8d", "not a text file"),
     ],
 )
 def test_a_bad_prompts_file_is_named(tmp_path, content, message):

@@ -19,6 +19,29 @@ def test_train_reports_held_out_accuracy_and_test_prints_accuracy(cli, model_fol
     assert "accuracy" in cli("head", "test", out, data).out
 
 
+def test_lists_of_texts_and_labels_train_the_head_of_their_file(head_file, pretrained, tmp_path):
+    labels, texts = zip(*helpers.labelled_rows(), strict=True)
+    report = jaxctrl.train_head(texts, tmp_path / "head", labels=np.array(labels), model=pretrained)
+    assert (tmp_path / "head").read_bytes() == head_file.read_bytes()
+    assert (report.trained_on, report.classes["early"].texts) == (72, 4)
+    tested = jaxctrl.evaluate_head(jaxctrl.load_head(head_file), ["a b c d", "a b c d"], labels=["Early", 1])
+    assert (tested.accuracy, tested.texts) == (0.5, 2)
+
+
+@pytest.mark.parametrize(
+    ("out", "labels", "message"),
+    [
+        ("h", None, "Give labels="),
+        ("h", ["x"], "each of the 2 texts"),
+        (["x", "y"], None, "labels=labels"),
+        ("h", ["x", " "], "Text 2"),
+    ],
+)
+def test_lists_without_fitting_labels_are_explained(out, labels, message):
+    with pytest.raises(jaxctrl.JaxctrlError, match=message):
+        jaxctrl.train_head(["a", "b"], out, labels=labels)
+
+
 def test_the_head_steers_by_the_features_that_it_was_trained_on(head_file, pretrained):
     texts = ["a b c d", "x y z w"]
     prompts, nothing = jaxctrl.Prompts.pad([pretrained.encode(text) for text in texts]), np.zeros((2, 1), np.int32)

@@ -31,7 +31,8 @@ def test_knows_the_papers_heads_by_their_hash():
 
 @pytest.mark.parametrize("zipped", [True, False])
 def test_reads_what_pytorch_writes(tmp_path, zipped):
-    torch = pytest.importorskip("torch")
+    import torch
+
     base = torch.arange(24.0).reshape(4, 6)
     tensors = {"view": base.T[1:, ::2], "half": base.half(), "brain": base.bfloat16(), "scalar": base[1, 2]}
     tensors |= {"parameter": torch.nn.Parameter(base), "mask": base > 3, **torch.nn.Linear(2, 3).state_dict()}

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxctrl.errors import LackError
+
 
 class Text(NamedTuple):
     """Texts as the unsteered model reads them, padded on the right.
@@ -68,18 +70,21 @@ class Attribute(struct.PyTreeNode):
 
     def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
         """log p(attribute) if the text goes on as predicted. PPLM climbs its gradient."""
-        raise NotImplementedError
+        raise self._lacks("log_likelihood(state, prediction)", "PPLM and the vector method need")
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         """Rates finished texts, higher for more of the attribute. Needed only for ranking."""
-        raise NotImplementedError
+        raise self._lacks("score(text)", "ranking needs")
 
     def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
         """The log of the factor by which weighted decoding multiplies each candidate. Needed only for that."""
-        raise NotImplementedError
+        raise self._lacks("token_weights(state, candidates)", "weighted decoding needs")
 
     def amend(
         self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
     ) -> tuple[Any, Float[Array, "rows vocab"]]:
         """Has the last word on the steered distribution, for example to finish a phrase."""
         return state, log_probs
+
+    def _lacks(self, part: str, needed_by: str) -> LackError:
+        return LackError(f"{type(self).__name__} has no {part}, which {needed_by}. Add it to the class.")

@@ -1,4 +1,4 @@
-"""The decoding loop. `decode` scans the same step that a streaming caller runs by hand."""
+"""The decoding loop. `decode` runs it to the end at once, and `generate` and `stream` a token at a time."""
 
 import enum
 from collections.abc import Sequence
@@ -19,11 +19,15 @@ from jaxctrl.errors import require
 
 
 class Status(enum.IntEnum):
-    """A row stops at its stop token. It fails on a number that is not finite, or on running out of room."""
+    """A row stops at its stop token, and is full at its sampler's `length`.
+
+    It fails on a number that is not finite, or on running out of room.
+    """
 
     RUNNING = 0
     STOPPED = 1
     FAILED = 2
+    FULL = 3
 
 
 class Prompts(NamedTuple):
@@ -62,6 +66,18 @@ class Decoded(NamedTuple):
     lengths: Int[Array, "rows"]
     status: Int[Array, "rows"]
     losses: Float[Array, "rows length updates"]
+
+
+class Steps(NamedTuple):
+    """What each step gave: a token, which counts while the status is running, and its log-probability."""
+
+    tokens: Int[Array, "rows *steps"]
+    status: Int[Array, "rows *steps"]
+    losses: Float[Array, "rows *steps updates"]
+    log_probs: Float[Array, "rows *steps"]
+
+    def lengths(self) -> Any:
+        return (self.status == Status.RUNNING.value).sum(axis=1, dtype=np.int32)
 
 
 def sample_keys(
@@ -118,15 +134,30 @@ def decode_step(
     keys = jax.vmap(jax.random.fold_in, (0, None))(state.keys, state.new_tokens)
     token = sampler.draw(keys, proposal.log_probs, state.seen)
     sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
+    full = sampler.length is not None and state.new_tokens >= sampler.length
     outcome = jnp.select(
-        [~sound | (state.new_tokens >= state.room), sampler.stops(token)],
-        [Status.FAILED.value, Status.STOPPED.value],
+        [full, ~sound | (state.new_tokens >= state.room), sampler.stops(token)],
+        [Status.FULL.value, Status.FAILED.value, Status.STOPPED.value],
         Status.RUNNING.value,
     )
     status = jnp.where(state.status == Status.RUNNING.value, outcome, state.status)
     token = jnp.where(status == Status.RUNNING.value, token, 0)
     seen = state.seen.at[jnp.arange(len(token)), token].set(True)
     return DecodeState(token, status, state.new_tokens + 1, state.room, state.keys, seen, method_state), proposal
+
+
+def decode_steps(
+    model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState, *, count: int
+) -> tuple[DecodeState, Steps]:
+    """The loop itself. `count` is static."""
+
+    def step(state: DecodeState, _: None) -> tuple[DecodeState, Steps]:
+        state, proposal = decode_step(model, method, sampler, state)
+        drawn = jnp.take_along_axis(proposal.log_probs, state.token[:, None], axis=-1)[:, 0]
+        return state, Steps(state.token, state.status, proposal.losses, drawn)
+
+    state, steps = jax.lax.scan(step, state, length=count)
+    return state, jax.tree.map(lambda array: array.swapaxes(0, 1), steps)
 
 
 def decode(
@@ -139,15 +170,9 @@ def decode(
     sampler: Sampler | None = None,
 ) -> Decoded:
     """Continues each prompt by `length` tokens, which is static. Pure, so wrap it in `jax.jit`."""
-    sampler = sampler or Sampler()
-
-    def step(state: DecodeState, _: None) -> tuple[DecodeState, tuple[Array, Array, Array]]:
-        state, proposal = decode_step(model, method, sampler, state)
-        return state, (state.token, state.status == Status.RUNNING.value, proposal.losses)
-
     start = decode_start(model, method, prompts, keys, capacity=prompts.tokens.shape[1] + length)
-    end, (tokens, kept, losses) = jax.lax.scan(step, start, length=length)
-    return Decoded(tokens.T, kept.sum(axis=0), end.status, losses.swapaxes(0, 1))
+    end, steps = decode_steps(model, method, sampler or Sampler(), start, count=length)
+    return Decoded(steps.tokens, steps.lengths(), end.status, steps.losses)
 
 
 def score(

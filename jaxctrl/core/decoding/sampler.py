@@ -21,6 +21,7 @@ class Sampler(struct.PyTreeNode):
         top_p: Keeps the fewest tokens that hold this much probability. None spares a sort.
         repetition_penalty: Multiplies the log-probability of every token that the text already has.
         stop_tokens: Each ends a row, is not part of its text, and is never penalised. By default none does.
+        length: Ends a row after this many new tokens. None leaves that to the loop.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
@@ -28,6 +29,7 @@ class Sampler(struct.PyTreeNode):
     top_p: Float[ArrayLike, "#rows"] | None = None
     repetition_penalty: Float[ArrayLike, "#rows"] = 1.0
     stop_tokens: tuple[Int[ArrayLike, "#rows"], ...] = ()
+    length: Int[ArrayLike, "#rows"] | None = None
 
     def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
         matches = (tokens == per_row(stop, tokens) for stop in self.stop_tokens)

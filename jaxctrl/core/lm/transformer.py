@@ -15,7 +15,7 @@ from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
 from jaxctrl.core.lm.linear import Linear, as_matrix, settled, to_columns, to_rows
 from jaxctrl.core.numerics import einsum
 
-Columns = Float[Array, "width columns"]
+Columns = Float[Array, "_features columns"]
 Positions = Int[Array, "rows positions"]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -134,7 +134,7 @@ class Transformer(LanguageModel):
         return Prefill(to_rows(stream, positions.shape), tuple(entries), tuple(streams))
 
 
-def split_heads(projected: Columns, shape: tuple[int, ...], heads: int) -> Float[Array, "rows heads positions width"]:
+def split_heads(projected: Columns, shape: tuple[int, ...], heads: int) -> Float[Array, "rows heads positions _"]:
     return to_rows(projected, shape).reshape(*shape, heads, -1).swapaxes(1, 2)
 
 

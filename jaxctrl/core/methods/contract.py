@@ -1,13 +1,14 @@
 """What the decoding loop asks of a method."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from flax import struct
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.errors import LackError
 
 
 class Proposal(NamedTuple):
@@ -21,11 +22,22 @@ class Method(struct.PyTreeNode):
     """A way to get each next-token distribution from a model. A subclass is a dataclass and a pytree."""
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Any:
-        """Returns the state, given the prompts less their last token and the cache that covers them."""
-        raise NotImplementedError
+        """Returns the state, given the prompts less their last token and the cache that covers them.
+
+        A state is any pytree whose leaves have the rows as their first axis. By default it is the cache.
+        """
+        return cache
 
     def step(
         self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, ""]
     ) -> tuple[Any, Proposal]:
         """Reads the latest token and proposes new token number `index`, counted from 0."""
-        raise NotImplementedError
+        raise LackError(f"{type(self).__name__} has no step(model, state, token, index). Add it to the class.")
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        """The method at this multiple of its strength. By default that multiplies a field named `strength`."""
+        if not hasattr(self, "strength"):
+            raise LackError(
+                f"{type(self).__name__} has no strength to change. Give it a field `strength`, or scaled(factor)."
+            )
+        return self.replace(strength=self.strength * factor)

@@ -1,10 +1,11 @@
 """The model's own distribution."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
@@ -13,11 +14,11 @@ from jaxctrl.core.methods.contract import Method, Proposal
 class Plain(Method):
     """No steering."""
 
-    def init(self, model: LanguageModel, text: Text, cache: Cache) -> Cache:
-        return cache
-
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
         return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        return self

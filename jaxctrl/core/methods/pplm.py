@@ -1,13 +1,14 @@
 """Plug and Play Language Models (Dathathri et al. 2020, arXiv 1912.02164)."""
 
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
 from jaxctrl.core.lm.cache import Cache, Layers
 from jaxctrl.core.lm.contract import LanguageModel
@@ -111,6 +112,12 @@ class PPLM(Method):
         fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
         attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
         return _State(shared, clean, steered, attribute_state, norms), Proposal(fused, losses)
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        """A negative step has no bound and wrecks the text, so a single factor below 0 avoids the attribute."""
+        if isinstance(factor, int | float) and factor < 0:
+            return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
+        return self.replace(step_size=self.step_size * factor)
 
     def _window(self, cache: Cache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""

@@ -15,7 +15,10 @@ Direction = Float[Array, "layers width"]
 
 
 class Vector(Method):
-    """Adds `strength` times `direction` at the input of each layer, from the prompt's last token on."""
+    """Adds `strength` times `direction` at the input of each layer, from the prompt's last token on.
+
+    A negative strength steers away. `jaxctrl.steering_vector` makes the one that `generate` uses.
+    """
 
     direction: Direction
     strength: Float[ArrayLike, "#rows"] = 1.0

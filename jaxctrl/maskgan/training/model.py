@@ -1,6 +1,7 @@
 """A generator with its weights, run on any number of rows in batches of one compiled size."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxctrl.maskgan.core.seq2seq import Params, Sizes
 from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.settings import RunSettings
+from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.support import devices
 
 _TOKENS_IN_A_BATCH = 2560
@@ -65,8 +67,7 @@ class Model(NamedTuple):
 
     def perplexity(self, window: Window) -> float:
         """Of the blanked words, with the true words fed back."""
-        with np.errstate(over="ignore"):
-            return float(np.exp(-self.log_probs(window)[np.asarray(window.blank)].mean(dtype=np.float64)))
+        return perplexity(self.log_probs(window)[np.asarray(window.blank)]) or math.nan
 
     def fill(
         self,

@@ -1,5 +1,6 @@
 """The folder of a MaskGAN run, which holds all that is needed to resume it or to use it."""
 
+import dataclasses
 import io
 import json
 from pathlib import Path
@@ -8,11 +9,27 @@ from typing import Any
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.checkpoints import Checkpoints
+from jaxctrl.support import json_lines
 from jaxctrl.support.atomic import PARTIAL, write_atomically
+from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_bytes, read_text
 
 FORMAT = 1
+
+
+@dataclasses.dataclass
+class _CorpusNote:
+    layout: str
+    digest: str
+
+
+@dataclasses.dataclass
+class Manifest:
+    settings: dict[str, Any]
+    corpus: _CorpusNote
+    vocabulary: Vocabulary
 
 
 class RunFolder:
@@ -41,17 +58,10 @@ class RunFolder:
             self._manifest, json.dumps({"format": FORMAT, **manifest}, indent=1, ensure_ascii=False).encode()
         )
 
-    def read_manifest(self) -> dict[str, Any]:
+    def read_manifest(self) -> Manifest:
         require(self._manifest.exists(), f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.")
-        text = read_text(self._manifest)
-        try:
-            manifest = json.loads(text)
-            newer = manifest["format"] > FORMAT
-            parts = {name: manifest[name] for name in ("settings", "corpus", "vocabulary")}
-        except (ValueError, LookupError, TypeError):
-            raise JaxctrlError(f"{self._manifest} is damaged. Restore it from a copy.") from None
-        require(not newer, f"{self.path} has format {manifest['format']}. Upgrade jaxctrl to read it.")
-        return parts
+        text, damaged = read_text(self._manifest), f"{self._manifest} is damaged. Restore it from a copy."
+        return parse_versioned(Manifest, text, damaged, source=self.path, field="format", newest=FORMAT)
 
     def write_validation(self, tokens: np.ndarray, labels: np.ndarray) -> None:
         buffer = io.BytesIO()
@@ -69,20 +79,14 @@ class RunFolder:
             ) from None
 
     def append_metrics(self, record: dict[str, Any]) -> None:
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(record) + "\n")
+        json_lines.append(self._metrics, record)
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Leaves out a torn last line."""
-        lines = read_text(self._metrics).split("\n")[:-1] if self._metrics.exists() else []
-        try:
-            return [json.loads(line) for line in lines]
-        except ValueError:
-            raise JaxctrlError(f"{self._metrics} is damaged. Remove the lines that are not JSON.") from None
+        return list(json_lines.recover(self._metrics))
 
     def cut_metrics(self) -> None:
         """Drops what was logged after each stage's latest checkpoint, since those steps will be run again."""
         records = self.read_metrics()
         saved = {stage: self.checkpoints(stage).latest() for stage in {record["stage"] for record in records}}
         kept = [record for record in records if (step := saved[record["stage"]]) is not None and record["step"] <= step]
-        write_atomically(self._metrics, "".join(json.dumps(record) + "\n" for record in kept).encode())
+        write_atomically(self._metrics, "".join(map(json_lines.line_of, kept)).encode())

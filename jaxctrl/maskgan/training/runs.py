@@ -5,9 +5,8 @@ from pathlib import Path
 
 import jax
 
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpus import Split
-from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Model, generator_of
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
@@ -17,13 +16,8 @@ class Run:
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(Path(path))
         manifest = self.folder.read_manifest()
-        try:
-            self.settings = RunSettings().overridden(manifest["settings"])
-            self.vocabulary = Vocabulary(**manifest["vocabulary"])
-            self.layout: str = manifest["corpus"]["layout"]
-            self.corpus_digest: str = manifest["corpus"]["digest"]
-        except (TypeError, KeyError):
-            raise JaxctrlError(f"The run.json in {path} is damaged. Restore it from a copy.") from None
+        self.settings, self.vocabulary = RunSettings().overridden(manifest.settings), manifest.vocabulary
+        self.layout, self.corpus_digest = manifest.corpus.layout, manifest.corpus.digest
 
     @functools.cached_property
     def valid(self) -> Split:

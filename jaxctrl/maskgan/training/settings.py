@@ -1,130 +1,125 @@
 """The settings of a MaskGAN run. Each class is a table of the TOML config; the defaults are the `cpu` preset."""
 
-import dataclasses
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.support.settings import Checked, setting
 from jaxctrl.support.text import read_text
-from jaxctrl.validation import check_fields, check_names, choice, number, whole
 
 STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan")
 DEFAULT_STAGES = STAGES[:-1]
 PREDECESSORS = {"maskmle": "lm", "warmup": "maskmle", "maskgan": "warmup", "seqgan": "lm"}
 
-
-@dataclasses.dataclass(frozen=True)
-class _Checked:
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-
-@dataclasses.dataclass(frozen=True)
-class Likelihood(_Checked):
-    steps: int = whole(4000, 0)
-    evaluate_every: int = whole(500, 1)
-    batch_size: int = whole(32, 1)
-    learning_rate: float = number(4e-3, 0)
-    schedule: str = choice("cosine", "constant")
-    weight_decay: float = number(0.1, 0)
-    dropout: float = number(0.15, 0, 0.99)
+_Steps = Annotated[int, Field(description="Updates. With 0, the stage passes its start on.", ge=0)]
+_Interval = Annotated[int, Field(description="Steps between evaluations, which are also the checkpoints.", ge=1)]
+_Rows = Annotated[int, Field(description="Windows in a batch.", ge=1)]
+_PairedRows = Annotated[int, Field(description="Windows in a batch.", ge=2)]
+_Rate = Annotated[float, Field(description="The generator's learning rate.", ge=0)]
+_Dropout = Annotated[float, Field(description="The generator's dropout.", ge=0, le=0.99)]
+_Mask = Annotated[Literal["random", "contiguous"], Field(description="Which words are blanked.")]
+_Complement = Annotated[bool, Field(description="Average the loss over a mask and its complement.")]
 
 
-@dataclasses.dataclass(frozen=True)
+class Likelihood(Checked):
+    steps: _Steps = 4000
+    evaluate_every: _Interval = 500
+    batch_size: _Rows = 32
+    learning_rate: _Rate = 4e-3
+    schedule: Literal["cosine", "constant"] = setting("cosine", "Of the learning rate.")
+    weight_decay: float = setting(0.1, "AdamW's, on the matrices.", ge=0)
+    dropout: _Dropout = 0.15
+
+
 class LanguageModelStage(Likelihood):
-    window: int = whole(40, 4, 1000)
+    window: int = setting(40, "Tokens in a row, for this stage alone.", ge=4, le=1000)
 
 
-@dataclasses.dataclass(frozen=True)
 class MaskMLEStage(Likelihood):
-    steps: int = whole(5000, 0)
-    batch_size: int = whole(64, 1)
-    mask: str = choice("random", "contiguous")
-    complement: bool = choice(False, True)
+    steps: _Steps = 5000
+    batch_size: _Rows = 64
+    mask: _Mask = "random"
+    complement: _Complement = False
 
 
-@dataclasses.dataclass(frozen=True)
-class WarmupStage(_Checked):
+class WarmupStage(Checked):
     """Trains the discriminator and the critic, with the other settings of the `maskgan` stage."""
 
-    steps: int = whole(100, 0)
-    evaluate_every: int = whole(100, 1)
+    steps: _Steps = 100
+    evaluate_every: _Interval = 100
 
 
-@dataclasses.dataclass(frozen=True)
-class Adversarial(_Checked):
-    steps: int = whole(200, 0)
-    evaluate_every: int = whole(50, 1)
-    batch_size: int = whole(64, 2)
-    discriminator_steps: int = whole(1, 1, 100)
-    learning_rate: float = number(3e-4, 0)
-    discriminator_learning_rate: float = number(1e-3, 0)
-    dropout: float = number(0.5, 0, 0.99)
-    discriminator_dropout: float = number(0.1, 0, 0.99)
-    diversity_floor: float = number(0.9, 0, 1)
+class Adversarial(Checked):
+    steps: _Steps = 200
+    evaluate_every: _Interval = 50
+    batch_size: _PairedRows = 64
+    discriminator_steps: int = setting(1, "The discriminator's updates for each of the generator's.", ge=1, le=100)
+    learning_rate: _Rate = 3e-4
+    discriminator_learning_rate: float = setting(1e-3, "The discriminator's learning rate.", ge=0)
+    dropout: _Dropout = 0.5
+    discriminator_dropout: float = setting(0.1, "The discriminator's dropout.", ge=0, le=0.99)
+    diversity_floor: float = setting(
+        0.9, "The best checkpoint keeps this share of step 0's unique 4-grams.", ge=0, le=1
+    )
 
 
-@dataclasses.dataclass(frozen=True)
 class MaskGANStage(Adversarial):
-    mask: str = choice("contiguous", "random")
-    complement: bool = choice(False, True)
-    discriminator: str = choice("seq2seq", "bidirectional", "convolutional")
-    baseline: str = choice("critic", "moving_average", "half_batch", "none")
-    critic_learning_rate: float = number(3e-3, 0)
-    discount: float = number(0.5, 0, 1)
-    advantage_clip: float = number(5.0, 0, above=True)
-    average_decay: float = number(0.99, 0, 1)
+    mask: _Mask = "contiguous"
+    complement: _Complement = False
+    discriminator: Literal["seq2seq", "bidirectional", "convolutional"] = setting("seq2seq", "Its network.")
+    baseline: Literal["critic", "moving_average", "half_batch", "none"] = setting(
+        "critic", "Is taken from the returns."
+    )
+    critic_learning_rate: float = setting(3e-3, "The critic's learning rate.", ge=0)
+    discount: float = setting(0.5, "Of later rewards, for each position.", ge=0, le=1)
+    advantage_clip: float = setting(5.0, "The largest size of an advantage.", gt=0)
+    average_decay: float = setting(0.99, "Of the moving average.", ge=0, le=1)
 
 
-@dataclasses.dataclass(frozen=True)
 class SeqGANStage(Adversarial):
-    steps: int = whole(60, 0)
-    evaluate_every: int = whole(20, 1)
-    batch_size: int = whole(16, 2)
-    learning_rate: float = number(1e-4, 0)
-    warmup_steps: int = whole(200, 0)
-    rollouts: int = whole(4, 1, 1000)
-    filters: int = whole(16, 1, 10_000)
+    steps: _Steps = 60
+    evaluate_every: _Interval = 20
+    batch_size: _PairedRows = 16
+    learning_rate: _Rate = 1e-4
+    warmup_steps: int = setting(200, "Updates of the discriminator alone, before the others.", ge=0)
+    rollouts: int = setting(4, "Completions that estimate each token's reward.", ge=1, le=1000)
+    filters: int = setting(16, "The discriminator's filters of each width.", ge=1, le=10_000)
 
 
-@dataclasses.dataclass(frozen=True)
-class RunSettings(_Checked):
-    seed: int = whole(0, 0)
-    unit: str = choice("word", "char")
-    layout: str = choice("auto", "stream", "lines")
-    vocab_size: int = whole(10_000, 3, 1_000_000)
-    window: int = whole(20, 4, 1000)
-    width: int = whole(256, 1, 10_000)
-    layers: int = whole(2, 1, 100)
-    generator: str = choice("seq2seq", "left_to_right")
-    blank_share: float = number(0.5, 0, 1, above=True)
-    all_blank_share: float = number(0.1, 0, 1)
-    open_end_share: float = number(0.1, 0, 1)
-    gradient_clip: float = number(10.0, 0, above=True)
-    validation_windows: int = whole(1000, 1)
-    validation_samples: int = whole(1000, 2)
-    lm: LanguageModelStage = LanguageModelStage()
-    maskmle: MaskMLEStage = MaskMLEStage()
-    warmup: WarmupStage = WarmupStage()
-    maskgan: MaskGANStage = MaskGANStage()
-    seqgan: SeqGANStage = SeqGANStage()
+class RunSettings(Checked):
+    seed: int = setting(0, "Decides the weights, the batches and every draw.", ge=0)
+    unit: Literal["word", "char"] = setting("word", "What a token is.")
+    layout: Literal["auto", "stream", "lines"] = setting(
+        "auto", "A stream is cut into windows across its lines. Labelled text goes by lines, each cut to one window."
+    )
+    vocab_size: int = setting(10_000, "The most tokens, with the two markers.", ge=3, le=1_000_000)
+    window: int = setting(20, "Tokens in a row.", ge=4, le=1000)
+    width: int = setting(256, "Of the embeddings and the LSTMs.", ge=1, le=10_000)
+    layers: int = setting(2, "Of each LSTM.", ge=1, le=100)
+    generator: Literal["seq2seq", "left_to_right"] = setting("seq2seq", "Only seq2seq reads what follows a blank.")
+    blank_share: float = setting(0.5, "The share of a window's words that are blanked.", gt=0, le=1)
+    all_blank_share: float = setting(0.1, "The share of rows that are blank throughout.", ge=0, le=1)
+    open_end_share: float = setting(0.1, "The share of rows that are blank from a random place on.", ge=0, le=1)
+    gradient_clip: float = setting(10.0, "The largest norm of a gradient.", gt=0)
+    validation_windows: int = setting(1000, "Windows that an evaluation scores during training.", ge=1)
+    validation_samples: int = setting(1000, "Samples that it draws.", ge=2)
+    lm: LanguageModelStage = Field(default_factory=LanguageModelStage)
+    maskmle: MaskMLEStage = Field(default_factory=MaskMLEStage)
+    warmup: WarmupStage = Field(default_factory=WarmupStage)
+    maskgan: MaskGANStage = Field(default_factory=MaskGANStage)
+    seqgan: SeqGANStage = Field(default_factory=SeqGANStage)
 
     def overridden(self, values: Mapping[str, Any]) -> Self:
-        check_names(values, RunSettings)
-        changes = dict(values)
-        for stage in set(STAGES) & set(values):
-            require(isinstance(values[stage], Mapping), f"{stage} must be a table of settings: write [{stage}].")
-            try:
-                check_names(values[stage], getattr(self, stage))
-                changes[stage] = dataclasses.replace(getattr(self, stage), **values[stage])
-            except JaxctrlError as error:
-                raise JaxctrlError(f"In [{stage}]: {error}") from None
-        return dataclasses.replace(self, **changes)
+        old = self.model_dump()
+        tables = {stage: old[stage] | dict(values[stage]) for stage in STAGES if isinstance(values.get(stage), Mapping)}
+        return self.of(old | dict(values) | tables)
 
     def differences(self, other: Self) -> list[str]:
-        ours, theirs = (_flattened(dataclasses.asdict(each)) for each in (self, other))
+        ours, theirs = (_flattened(each.model_dump()) for each in (self, other))
         return [f"{name} = {value!r}, not {theirs[name]!r}" for name, value in ours.items() if value != theirs[name]]
 
 

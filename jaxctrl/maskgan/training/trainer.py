@@ -23,6 +23,8 @@ from jaxctrl.maskgan.training.stages import Stage, make_stage
 from jaxctrl.support import devices
 from jaxctrl.support.lock import exclusive
 from jaxctrl.support.memory import require_memory
+from jaxctrl.support.results import Result
+from jaxctrl.support.sources import listed
 from jaxctrl.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -31,6 +33,15 @@ ProgressFn = Callable[[str, int, int], None]
 
 _DIVERGED_PERPLEXITY = 15_000
 _STEPS_BETWEEN_CHECKS = 10
+
+
+class BestCheckpoint(Result):
+    """The step that a stage chose, with those of its measures that the stage takes."""
+
+    step: int
+    validation_perplexity: float | None = None
+    sample_perplexity: float | None = None
+    unique_4grams: float | None = None
 
 
 def train_maskgan(
@@ -44,7 +55,7 @@ def train_maskgan(
     seed: int | None = None,
     stages: Sequence[str] = DEFAULT_STAGES,
     on_progress: ProgressFn | None = None,
-) -> dict[str, dict[str, float]]:
+) -> dict[str, BestCheckpoint]:
     """Trains MaskGAN into the folder `out`, or resumes it there.
 
     Args:
@@ -62,7 +73,7 @@ def train_maskgan(
         For each stage, the step and the measures of its best checkpoint.
     """
     settings = resolve(preset, config, unit=unit, seed=seed)
-    stages = [stages] if isinstance(stages, str) else stages
+    stages = listed(stages)
     for name in stages:
         require(name in STAGES, f"Unknown stage {name!r}. Choose from: {', '.join(STAGES)}.")
     folder = RunFolder(Path(out))
@@ -123,7 +134,7 @@ def _prepare(folder: RunFolder, settings: RunSettings, data: Corpus, source: str
         folder.write_manifest(
             {
                 "version": __version__,
-                "settings": dataclasses.asdict(settings),
+                "settings": settings.model_dump(),
                 "corpus": {"name": Path(source).name, "layout": data.layout, "digest": data.digest()},
                 "vocabulary": dataclasses.asdict(data.vocabulary),
             }
@@ -144,7 +155,7 @@ class _Trainer:
         self.best: Any = None
         self.scores: dict[str, dict[str, float]] = {}
 
-    def finish(self) -> dict[str, float]:
+    def finish(self) -> BestCheckpoint:
         stage, step = self.stage, self.checkpoints.latest()
         if step is None:
             state, step = devices.replicate(stage.start()), 0
@@ -159,7 +170,8 @@ class _Trainer:
             end = min(step + stage.evaluate_every, stage.steps)
             state, history = self._train(state, step, end)
             self._checkpoint(state, step := end, history)
-        return self.scores["best"] | {"step": int(self.scores["best"]["step"])}
+        best: dict[str, Any] = self.scores["best"]
+        return BestCheckpoint(**best | {"step": int(best["step"])})
 
     def _train(self, state: Any, start: int, end: int) -> tuple[Any, list[dict[str, Any]]]:
         history: list[dict[str, Any]] = []

@@ -21,7 +21,7 @@ def after(tokens, boost):
     """The state and the next distribution, after tokens whose first one steering made `boost` times likelier."""
     state, log_probs = BAG.amend(BAG.init(text([0])), UNIFORM.at[0, tokens[0]].add(np.log(boost)), UNIFORM)
     for token in tokens:
-        state, log_probs = BAG.amend(BAG.advance(state, jnp.array([token]), None), UNIFORM, UNIFORM)
+        state, log_probs = BAG.amend(BAG.advance(state, jnp.array([token]), jnp.zeros((1, 1))), UNIFORM, UNIFORM)
     return state, np.exp(log_probs[0])
 
 
@@ -35,7 +35,9 @@ def test_first_tokens_count_and_so_does_the_continuation_of_a_begun_phrase(token
 
 
 def test_a_begun_phrase_raises_the_likelihood():
-    fresh, begun = (BAG.log_likelihood(after([token], 1)[0], Prediction(UNIFORM, None, None)) for token in (9, 150))
+    fresh, begun = (
+        BAG.log_likelihood(after([token], 1)[0], Prediction(UNIFORM, jnp.zeros((1, 1)), None)) for token in (9, 150)
+    )
     np.testing.assert_allclose(np.exp(begun) - np.exp(fresh), 1 / VOCAB, rtol=1e-4)
 
 

@@ -31,7 +31,7 @@ def test_a_weighted_sum_weighs_its_parts(model):
 
 
 def test_a_token_listed_twice_counts_twice():
-    uniform = jaxctrl.Prediction(jnp.full((1, VOCAB), -np.log(VOCAB)), None, None)
+    uniform = jaxctrl.Prediction(jnp.full((1, VOCAB), -np.log(VOCAB)), jnp.zeros((1, 1)), None)
     assert np.exp(bag(1, 1, 2).log_likelihood((), uniform)[0]) == pytest.approx(3 / VOCAB, rel=1e-5)
 
 

@@ -141,10 +141,12 @@ def test_a_users_flax_classifier_steers_inside_their_jit(model):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_for_accelerators_in_true_float32(model, platform):
+def test_lowers_for_accelerators_in_true_float32(accelerator_layout, platform):
+    model = jaxctrl.GPT2.from_params(helpers.random_state_dict(), helpers.CONFIG)
     arguments = (model, PPLM(BOTH, window=3), Prompts.pad(PROMPTS), keys(3))
     text = jax.export.export(decode, platforms=[platform])(*arguments, length=4).mlir_module()
     helpers.assert_true_float32(text)
+    assert "optimization_barrier" not in text
 
 
 def test_the_user_can_opt_out_of_true_float32(model):

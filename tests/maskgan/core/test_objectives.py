@@ -9,7 +9,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from jaxctrl import maskgan
-from jaxctrl.maskgan import MovingAverage, Objective, steps
+from jaxctrl.maskgan import MovingAverage, Objective
+from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.objectives import BASELINES, discriminator_loss
 from tests import helpers
 from tests.maskgan.core.networks import make_gan, window

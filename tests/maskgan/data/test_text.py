@@ -69,7 +69,7 @@ def test_imdb_is_fetched_and_read_from_its_archive(tmp_path, monkeypatch):
             archive.addfile(member, io.BytesIO(name.encode()))
     digest = hashlib.md5((tmp_path / "imdb.tar.gz").read_bytes()).hexdigest()
     with helpers.serving(tmp_path) as address:
-        monkeypatch.setattr(corpora, "IMDB", Download("test/imdb", f"{address}/imdb.tar.gz", f"md5:{digest}"))
+        monkeypatch.setattr(corpora, "IMDB", Download("corpora/imdb", f"{address}/imdb.tar.gz", f"md5:{digest}"))
         train, valid = corpora.read_corpus("imdb")
     assert (train.texts, train.labels, valid.texts) == ([names[1], names[0]], ["negative", "positive"], names[3:])
 
@@ -112,7 +112,7 @@ def test_windows_fill_every_blank_with_context_on_both_sides(blank, window):
     [
         ("widht = 3", "Did you mean width"),
         ("[lm]\nsteps = -1", r"In \[lm\]: steps must be"),
-        ("[maskgan]\nbaseline = 'best'", "critic, moving_average"),
+        ("[maskgan]\nbaseline = 'best'", "'critic', 'moving_average'"),
         ("lm = 3", "must be a table"),
         ("width = ", "config.toml"),
     ],

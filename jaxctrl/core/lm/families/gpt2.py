@@ -29,6 +29,8 @@ from jaxctrl.core.lm.transformer import (
 class GPT2(Transformer):
     """The tuned GPT-2. Make one with `GPT2.from_params`, or with `jaxctrl.load_model`."""
 
+    config_type = GPT2Config
+
     position_embedding: Float[Array, "context width"]
     final_norm: Norm | None
 

@@ -30,6 +30,8 @@ from jaxctrl.core.lm.transformer import (
 class Llama(Transformer):
     """Llama, Mistral, Qwen2 and their fine-tunes. Make one with `Llama.from_params`, or with `jaxctrl.load_model`."""
 
+    config_type = LlamaConfig
+
     final_norm: Norm
 
     @classmethod

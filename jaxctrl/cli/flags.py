@@ -1,0 +1,94 @@
+"""Makes a command's flags from the declarations of its settings."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple
+
+import typer
+from pydantic.fields import FieldInfo
+
+from jaxctrl.generation.options import SECTIONS, CheckedOptions
+from jaxctrl.generation.presets import HEAD_DEFAULTS
+from jaxctrl.generation.script_flags import CheckedFlags
+from jaxctrl.support.settings import Flag
+
+Command = Callable[..., None]
+
+_LIMITS = {"ge": "from", "gt": "above", "le": "up to"}
+
+
+class Declaration(NamedTuple):
+    """A setting as people see it. `takes` is None if it has no flag."""
+
+    spellings: tuple[str, ...]
+    takes: Any
+    metavar: str | None
+    description: str
+    default: str
+    limits: str
+    section: str | None
+
+    @classmethod
+    def of(cls, field: FieldInfo, spelling: str, section: str | None = None, remark: str = "") -> "Declaration":
+        flag, kind = Flag.of(field), field.annotation
+        if typing.get_origin(kind) in (typing.Union, types.UnionType):
+            kind = typing.get_args(kind)[0]
+        choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+        takes = flag.takes if flag.takes is not ... else str if choices else kind
+        description = f"{field.description} One of {', '.join(choices)}." if choices else str(field.description)
+        default = ("off", "on")[field.default] if kind is bool else "" if field.default in (None, ()) else field.default
+        limits = [
+            f"{words} {getattr(each, name):,}"
+            for name, words in _LIMITS.items()
+            for each in field.metadata
+            if hasattr(each, name)
+        ]
+        shown = f"{flag.default or default}{remark}"
+        return cls(flag.spellings or (spelling,), takes, flag.metavar, description, shown, ", ".join(limits), section)
+
+
+def _option(name: str, section: str) -> Declaration:
+    field, words = CheckedOptions.model_fields[name], name.replace("_", "-")
+    spelling = f"--{words}/--no-{words}" if field.annotation is bool else f"--{words}"
+    return Declaration.of(
+        field, spelling, section, f"; {HEAD_DEFAULTS[name]} with a head" if name in HEAD_DEFAULTS else ""
+    )
+
+
+OPTIONS = {name: _option(name, title) for title, section in SECTIONS.items() for name in section.__annotations__}
+SCRIPT_FLAGS = {name: Declaration.of(field, f"--{name}") for name, field in CheckedFlags.model_fields.items()}
+
+
+def flag_type(declaration: Declaration) -> Any:
+    """It stays None unless it is given, so that a preset or a control can fill it in."""
+    option = typer.Option(
+        *declaration.spellings,
+        metavar=declaration.metavar,
+        help=declaration.description,
+        show_default=declaration.default or False,
+        rich_help_panel=declaration.section,
+    )
+    return Annotated[declaration.takes | None, option]
+
+
+def with_flags(declarations: Mapping[str, Declaration], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Gives a command's `**keywords` the flags that the user typed."""
+    hints = {name: flag_type(each) for name, each in declarations.items() if each.takes and name not in without}
+
+    def decorate(command: Command) -> Command:
+        def flagged(**arguments: Any) -> None:
+            command(**{name: value for name, value in arguments.items() if name not in hints or value is not None})
+
+        *own, _ = inspect.signature(command).parameters.values()
+        own += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+            for name, hint in hints.items()
+        ]
+        flagged.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        flagged.__name__, flagged.__doc__ = command.__name__, command.__doc__
+        flagged.__annotations__ = {each.name: each.annotation for each in own}
+        return flagged
+
+    return decorate

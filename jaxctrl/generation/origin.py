@@ -1,0 +1,69 @@
+"""What a sample records of its job, and the hash that tells whether a file of samples is that job's."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxctrl.core.methods.contract import Method
+from jaxctrl.generation.options import DEFAULTS, Settings
+from jaxctrl.generation.prompts import Prompt
+from jaxctrl.targets.aim import Aim
+from jaxctrl.targets.contract import Target
+from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.version import __version__
+
+# Stored files depend on these names and their order, so never change them. Any other setting or kind of target
+# counts only where it is not at its default.
+FIRST_SETTINGS = (
+    "method", "strength", "fast", "chat", "samples", "keep", "min_dist", "length", "length_includes_prompt", "seed",
+    "step_size", "norm_exponent", "kl_scale", "fusion", "iterations", "horizon", "window", "window_side", "decay",
+    "steered_tokens", "top_layers", "shortlist", "count_repeated_words", "phrases", "candidates",
+    "greedy", "temperature", "top_k", "top_p", "repetition_penalty", "stop_at_end",
+)  # fmt: skip
+FIRST_TARGETS = ("topics", "words", "heads", "avoid")
+
+
+def recorded_settings(settings: Settings) -> dict[str, Any]:
+    values: dict[str, Any] = dict(settings)
+    later = {name: values[name] for name in sorted(values) if values[name] != DEFAULTS[name]}
+    return {name: values[name] for name in FIRST_SETTINGS} | later
+
+
+def recorded_targets(targets: Sequence[Target]) -> dict[str, list[str]]:
+    specs: dict[str, list[str]] = {option: [] for option in FIRST_TARGETS}
+    for target in targets:
+        specs.setdefault(target.option, []).append(target.describe())
+    return specs
+
+
+def origin(prompts: Sequence[Prompt], aim: Aim, settings: Settings, own_method: Method | None) -> dict[str, Any]:
+    """What reproduces the samples. `job` is a hash of all that decides them."""
+    pretrained = aim.pretrained
+    about = {
+        "settings": recorded_settings(settings) | recorded_targets(aim.targets),
+        "model": pretrained.name,
+        "backend": pretrained.backend,
+        "dtype": pretrained.dtype,
+    }
+    tokens, fields = [prompt.token_ids for prompt in prompts], [prompt.fields for prompt in prompts]
+    digest = hashlib.sha256(json.dumps([about, tokens, fields, pretrained.fingerprint], default=str).encode())
+    for leaf in jax.tree.leaves((aim.attribute, own_method)):
+        digest.update(np.asarray(leaf).tobytes())
+    if own_method is not None or any(isinstance(target, OwnAttribute) for target in aim.targets):
+        digest.update(json.dumps(_static_parts((aim.attribute, own_method))).encode())
+    return {"job": digest.hexdigest()[:16], **about, "version": __version__}
+
+
+def _static_parts(tree: Any) -> list[Any]:
+    """The classes and the static fields of a pytree, without the addresses that differ between processes."""
+
+    def described(structure: Any) -> list[Any]:
+        kind, static = structure.node_data() or (object, None)
+        return [kind.__name__, re.sub(r" at 0x\w+", "", repr(static)), *map(described, structure.children())]
+
+    return described(jax.tree.structure(tree))

@@ -1,0 +1,101 @@
+"""A class of a head as a target."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.errors import require
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.settings import check
+from jaxctrl.support.sources import exists
+from jaxctrl.targets import paper
+from jaxctrl.targets.contract import Target, split_weight
+from jaxctrl.targets.head_file import Head
+from jaxctrl.targets.heads import head_names, is_named_head, load_head
+
+logger = logging.getLogger(__name__)
+
+HeadLike = str | Path | Head | tuple[Head, str | int] | tuple[Head, str | int, float]
+"""`NAME|FILE:CLASS[@WEIGHT]`; or a loaded head, with its class and its weight if need be."""
+
+
+def is_loaded_head(given: Any) -> bool:
+    match given:
+        case Head() | (Head(), str() | int()) | (Head(), str() | int(), float() | int()):
+            return True
+    return False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HeadClass(Target):
+    """A head that ships with jaxctrl `has_versions` for several models, unless the user loaded one of them."""
+
+    head: Head
+    label: str
+    has_versions: bool = False
+
+    @classmethod
+    def parse(cls, spec: Any, prefer_paper: bool = False) -> Self:
+        if is_loaded_head(spec):
+            return cls.of(spec) if isinstance(spec, Head) else cls.of(*spec)
+        rest, weight = split_weight(spec)
+        source, _, label = (rest, "", "") if ":" not in rest or exists(rest) else rest.rpartition(":")
+        head = load_head(paper.PREFIX + source if prefer_paper and source in paper.HEADS else source)
+        require(
+            head.class_index(label) is not None,
+            f"{head.source} has no class {label!r}. Write {source}:CLASS with one of: {', '.join(head.classes)}.",
+        )
+        return dataclasses.replace(cls.of(head, label, weight), has_versions=head.source in head_names())
+
+    @classmethod
+    def of(cls, head: Head, label: str | int | None = None, weight: float = 1.0) -> Self:
+        """Without a label, it takes the head's default class, or else its last."""
+        check("weight", weight, float, gt=0)
+        if label is None:
+            label = head.classes[-1 if head.default_class is None else head.default_class]
+            choices = ", ".join(head.classes)
+            logger.warning("Steering %s to %r. For another class, give (head, CLASS): %s.", head.source, label, choices)
+        head.attribute(label)
+        return cls(f"{head.source}:{label}", head, str(label), option="heads", weight=float(weight))
+
+    @property
+    def model(self) -> str | None:
+        return self.head.model
+
+    def fitted(self, pretrained: Pretrained) -> Self:
+        if not self.has_versions:
+            return self
+        return dataclasses.replace(self, head=load_head(self.head.source, width=pretrained.model.width))
+
+    def known_direction(self) -> Float[np.ndarray, "layers width"] | None:
+        return None if self.head.directions is None else self.head.directions[self.head.class_index(self.label)]
+
+    def portable(self) -> Self:
+        if is_named_head(self.head.source):
+            return self
+        return dataclasses.replace(self, source=f"{Path(self.head.source).absolute()}:{self.label}")
+
+    def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
+        check_head(self.head, pretrained)
+        return self.head.attribute(self.label)
+
+
+def check_head(head: Head, pretrained: Pretrained) -> None:
+    width = head.weight.shape[1]
+    require(
+        width == pretrained.model.width,
+        f"{head.source} has width {width}, but {pretrained.name} has width {pretrained.model.width}. "
+        f"Use the model that the head was trained on{f', {head.model}' if head.model else ''}.",
+    )
+    if head.fingerprint:
+        same = head.fingerprint == pretrained.fingerprint
+    else:
+        same = not head.model or Path(head.model).name == Path(pretrained.name).name
+    if not same:
+        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.name)

@@ -1,0 +1,72 @@
+"""A list of words as a target."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from jaxctrl.core.attributes.bag import BagOfWords
+from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.attributes.phrases import BagOfPhrases
+from jaxctrl.errors import require
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.targets import paper
+from jaxctrl.targets.contract import Target, split_weight
+from jaxctrl.targets.word_lists import is_named_list, read_word_list, split_words
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_PHRASE = 31
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Topic(Target):
+    words: list[str]
+
+    @classmethod
+    def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
+        """Reads `NAME|FILE[@WEIGHT]`."""
+        source, weight = split_weight(spec)
+        source = paper.PREFIX + source if prefer_paper and source in paper.WORD_LISTS else source
+        return cls(source, read_word_list(source), option="topics", weight=weight)
+
+    @classmethod
+    def typed(cls, spec: str, prefer_paper: bool = False) -> Self:
+        """Reads `WORD, WORD[@WEIGHT]`."""
+        source, weight = split_weight(spec)
+        words = split_words(source)
+        require(words, f'{spec!r} has no words. Write them with commas, as in "tide, coral reef".')
+        return cls(source, words, option="words", weight=weight)
+
+    @property
+    def is_lexical(self) -> bool:
+        return True
+
+    @property
+    def highlights(self) -> Sequence[str]:
+        return () if self.avoided else self.words
+
+    def portable(self) -> Self:
+        """The words of a file are copied in."""
+        if is_named_list(self.source):
+            return self
+        option = "words" if self.option == "topics" else self.option
+        return dataclasses.replace(self, source=", ".join(self.words) + ",", option=option)
+
+    def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
+        vocab_size, longest = pretrained.model.vocab_size, _LONGEST_PHRASE if settings["phrases"] else 1
+        spelt = {word: pretrained.word_tokens(word) for word in self.words}
+        usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
+        unusable = ", ".join(word[:80] for word in spelt if word not in usable)
+        fit = f"within {longest} tokens" if settings["phrases"] else "a single token"
+        require(usable, f"No entry of {self.source} is {fit}, so none can steer: {unusable}. Add common words.")
+        if unusable:
+            counts = (len(spelt) - len(usable), len(spelt))
+            logger.warning(
+                "%d of the %d entries of %s are not %s, and are left out: %s", *counts, self.source, fit, unusable
+            )
+        counted = self.words if settings["count_repeated_words"] else list(spelt)
+        entries = [usable[word] for word in counted if word in usable]
+        if any(len(ids) > 1 for ids in entries):
+            return BagOfPhrases.from_entries(entries, vocab_size)
+        return BagOfWords.from_tokens([token for (token,) in entries], vocab_size)

@@ -1,0 +1,62 @@
+import typing
+
+import numpy as np
+import pytest
+
+import jaxctrl
+from jaxctrl.generation import options, origin, presets
+from jaxctrl.generation.methods import METHODS
+from jaxctrl.targets.kinds import KINDS
+from tests import helpers
+from tests.promises import surface
+
+
+def test_the_tables_and_the_declarations_agree():
+    assert set(METHODS) == set(typing.get_args(options.MethodName))
+    assert set(presets.PRESETS) == set(typing.get_args(options.PresetName))
+    assert set(KINDS) == set(options.Targets.__annotations__)
+    shown = [name for section in options.SECTIONS.values() for name in section.__annotations__]
+    assert sorted(shown) == sorted(options.Options.__annotations__)
+
+
+def test_tune_has_the_flags_of_generate():
+    generate, tune = (surface.commands()[f"jaxctrl {name}"]["flags"] for name in ("generate", "tune"))
+    assert generate.keys() - tune.keys() == {"--strength", "--keep", "--log-probs", "--no-log-probs"}
+
+
+def test_a_later_setting_counts_only_where_it_is_not_at_its_default():
+    assert len(origin.FIRST_SETTINGS) == 31
+    assert list(origin.recorded_settings(presets.resolve({"log_probs": False}))) == list(origin.FIRST_SETTINGS)
+    assert list(origin.recorded_settings(presets.resolve({"log_probs": True})))[31:] == ["log_probs"]
+
+
+def test_numbers_of_any_type_are_recorded_alike():
+    given = {"seed": np.int64(3), "strength": 2, "fusion": np.float32(0.5), "greedy": 1, "decay": np.False_}
+    checked = options.CheckedOptions.of(given).given()
+    assert repr([checked[name] for name in given]) == "[3, 2.0, 0.5, True, False]"
+
+
+@pytest.mark.parametrize("given", [{"samples": True}, {"samples": "3"}, {"samples": 2.5}, {"greedy": "no"}])
+def test_a_value_of_the_wrong_type_is_refused(given):
+    with pytest.raises(jaxctrl.JaxctrlError, match=f"{next(iter(given))} must be a valid"):
+        jaxctrl.generate("x", **given)
+
+
+PROGRAM = """
+import jaxctrl
+head = jaxctrl.load_head("sentiment")
+jaxctrl.generate("x", topics=["space"], heads=[(head, "positive")], method=jaxctrl.Plain(), step_size=1, keep=None)
+jaxctrl.generate("x", stepsize=1)  # wrong
+jaxctrl.stream("x", samples="two")  # wrong
+jaxctrl.tune("x", "out", window_side="middle")  # wrong
+jaxctrl.run_pplm(step_size=1)  # wrong
+print(jaxctrl.train_head(["a"], "out", labels=["b"]).classes["b"].texts + 1)
+print(jaxctrl.evaluate("file").groups[0].perplexty)  # wrong
+"""
+
+
+def test_mypy_catches_a_wrong_option_and_a_wrong_field(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    result = helpers.python("-m", "mypy", tmp_path / "program.py")
+    faulted = {int(line.split(":")[1]) for line in result.stdout.splitlines() if ": error:" in line}
+    assert faulted == {number for number, line in enumerate(PROGRAM.splitlines(), start=1) if line.endswith("wrong")}
