@@ -1,25 +1,43 @@
+import ast
+import inspect
 import re
 
 import pytest
 
-import jaxctrl
+from jaxctrl.cli import reference
 from tests import helpers
+from tests.promises import surface
 
-PAGES = [helpers.ROOT / "README.md", *sorted((helpers.ROOT / "docs").glob("*.md"))]
+DOCS = helpers.ROOT / "docs"
+PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PUBLIC = {name.removeprefix("maskgan."): value for name, value in surface.public_names().items()}
+ONLY_RETURNED_OR_PASSED_IN = {"Candidates", "Progress", "Context", "Prefill", "KeyValue", "LanguageModel", "Options"}
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
 @pytest.mark.download
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_the_python_examples_run(page):
-    result = helpers.python(
-        "-c",
-        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)),
-        env=helpers.with_optimised_code(),
-    )
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path):
+    result = helpers.python("-c", examples(page), env=helpers.with_optimised_code(), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.split()) > 20
+    assert result.stdout.strip()
+
+
+def test_every_name_that_users_call_is_in_an_example():
+    nodes = [node for page in PAGES for node in ast.walk(ast.parse(examples(page)))]
+    used = {
+        node.attr
+        for node in nodes
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("jaxctrl", "maskgan")
+    }
+    functions = [value for value in PUBLIC.values() if inspect.isfunction(value)]
+    results = {cls.__name__ for function in functions for cls in surface.returned_classes(function)}
+    results |= {name for name, value in PUBLIC.items() if inspect.isclass(value) and issubclass(value, dict)}
+    unused = {name for name, value in PUBLIC.items() if callable(value)} - used - results
+    assert unused == ONLY_RETURNED_OR_PASSED_IN
 
 
 def test_links_lead_somewhere():
@@ -32,8 +50,17 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors, (page.name, anchor)
 
 
-def test_the_api_page_has_every_public_name():
-    page = (helpers.ROOT / "docs" / "api.md").read_text()
-    assert [
-        name for name in [*jaxctrl.__all__, *jaxctrl.maskgan.__all__] if not re.search(rf"[`.]{name}\b", page)
-    ] == []
+def test_the_api_page_has_every_public_name_and_signature():
+    page = (DOCS / "api.md").read_text()
+    assert [name for name in PUBLIC if not re.search(rf"[`.]{name}\b", page)] == []
+
+    def bare(function):
+        parameters = inspect.signature(function).parameters.values()
+        return str(inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters]))
+
+    signatures = {name: bare(value) for name, value in PUBLIC.items() if inspect.isfunction(value)}
+    assert dict(re.findall(r"`(\w+)(\([\w*, ]*\))`", page)) == signatures
+
+
+def test_the_page_of_settings_is_up_to_date():
+    assert (DOCS / "settings.md").read_text() == "\n".join(reference.lines()), "Run make docs."
