@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
+BASELINE := runs/91310ff
 
 .PHONY: demo test test-slow test-install lint docs benchmark
 
@@ -26,9 +27,15 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m jaxctrl.cli.reference > docs/settings.md
 
-benchmark: $(INSTALLED)
+benchmark: $(INSTALLED) $(BASELINE)/.venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt ctranslate2
 	$(BIN)/pytest -q -m '' tests/benchmarks
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --targets --rounds 3 --seconds 5 --model gpt2-medium --baseline $(BASELINE)
+
+$(BASELINE)/.venv/installed:
+	mkdir -p $(BASELINE)
+	git archive $(notdir $(BASELINE)) | tar -x -C $(BASELINE)
+	$(MAKE) -C $(BASELINE) .venv/installed
 
 $(RUNNABLE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxctrl needs Python 3.11 or later: run make PYTHON=python3.11")'

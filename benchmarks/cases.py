@@ -10,16 +10,15 @@ MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
 PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
 VOCAB, WIDTH, LAYERS, WINDOW = 10_000, 650, 2, 20
 DISCRIMINATOR_STEPS = 2
+MIDDLE_STEPS = 4
+FIRST_TOKEN = ("first-token/warm", "first-token/cold", "first-token/transformers")
 
 
 class Case(NamedTuple):
-    """`target` is in sweeps, and holds for a CPU."""
-
     task: str
     runner: str
     rows: int
     length: int = 50
-    target: float | None = None
 
     @property
     def name(self) -> str:
@@ -28,6 +27,15 @@ class Case(NamedTuple):
     @property
     def is_training(self) -> bool:
         return self.task in ("maskmle", "adversarial")
+
+    @property
+    def library(self) -> str:
+        return "peer" if self.runner in ("ctranslate2", "generate") else "torch" if "torch" in self.runner else "jax"
+
+    @property
+    def is_timed_in_the_middle(self) -> bool:
+        """A token costs more as the text grows, and exact PPLM is too slow to time them all."""
+        return self.task in ("topic", "sentiment") and self.runner in ("jaxctrl", "bfloat16", "transformers")
 
     @property
     def settings(self) -> Settings:
@@ -54,9 +62,9 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("topic", "jaxctrl", 1, target=8.5),
-    Case("topic", "jaxctrl", 10, target=2.0),
-    Case("topic", "jaxctrl", 32, target=1.2),
+    Case("topic", "jaxctrl", 1),
+    Case("topic", "jaxctrl", 10),
+    Case("topic", "jaxctrl", 32),
     Case("topic", "jaxctrl", 10, length=500),
     Case("topic", "bfloat16", 10),
     Case("topic", "transformers", 10),
@@ -64,16 +72,21 @@ CASES = [
     Case("topic", "torch-batched", 1),
     Case("topic", "torch-batched", 10),
     Case("topic", "torch-batched", 32),
-    Case("sentiment", "jaxctrl", 10, target=7.3),
+    Case("sentiment", "jaxctrl", 10),
     Case("sentiment", "torch-authors", 1),
     Case("sentiment", "torch-batched", 10),
+    Case("plain", "jaxctrl", 1),
+    Case("plain", "bfloat16", 1),
+    Case("plain", "ctranslate2", 1),
     Case("plain", "jaxctrl", 10),
-    Case("topic", "fast", 10, target=0.6),
-    Case("sentiment", "fast", 10, target=2.2),
+    Case("plain", "ctranslate2", 10),
+    Case("plain", "generate", 10),
+    Case("topic", "fast", 10),
+    Case("sentiment", "fast", 10),
     Case("topic", "vector", 10),
-    Case("maskmle", "jaxctrl", 20, target=10),
+    Case("maskmle", "jaxctrl", 20),
     Case("maskmle", "torch", 20),
-    Case("adversarial", "jaxctrl", 128, target=190),
+    Case("adversarial", "jaxctrl", 128),
     Case("adversarial", "torch", 128),
 ]
 ACCELERATOR_CASES = [Case("topic", "jaxctrl", 256), Case("topic", "bfloat16", 256), Case("topic", "torch-batched", 256)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.cases import Case
+from jaxctrl.core.lm.stacked_cache import BLOCK
 from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.presets import resolve
@@ -30,6 +31,7 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         folder,
         backend="transformers" if case.runner == "transformers" else "jaxctrl",
         dtype="bfloat16" if case.runner == "bfloat16" else "float32",
+        backward=case.settings["method"] == "pplm",
     )
     targets: list[Target] = []
     if case.task == "sentiment":
@@ -43,7 +45,12 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     if case.runner == "fast":
         given = {"fast": True, "samples": case.rows, "length": case.length, "stop_at_end": False}
         settings = resolve(given, None, targets, depth=pretrained.model.depth)
-    job = Job.create(" a" * (cases.PROMPT_TOKENS - 1), pretrained, settings, targets, batch_size=case.rows)
+    begun = cases.PROMPT_TOKENS
+    if case.is_timed_in_the_middle:
+        # The cost rises a block at a time, so the timed tokens lie on both sides of the edge nearest the middle.
+        begun = BLOCK * round((begun + case.length / 2) / BLOCK) - cases.MIDDLE_STEPS // 2 + 1
+        settings["length"] -= begun - cases.PROMPT_TOKENS
+    job = Job.create(" a" * (begun - 1), pretrained, settings, targets)
     tick()
     list(samples_of(job, lambda progress: tick()))
 

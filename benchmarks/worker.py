@@ -14,9 +14,9 @@ import numpy as np
 
 import jaxctrl
 from benchmarks import machine
-from benchmarks.cases import Case
+from benchmarks.cases import MIDDLE_STEPS, Case
 
-_FEWEST_STEPS, _MOST_STEPS = 3, 49
+_FEWEST_STEPS = 2
 
 
 class _EnoughError(Exception):
@@ -25,14 +25,16 @@ class _EnoughError(Exception):
 
 def measure(case: Case, folder: Path, seconds: float) -> dict[str, Any]:
     """The runners tick once when they are loaded, and then after every step."""
-    runners = importlib.import_module(f"benchmarks.{'torch' if case.runner.startswith('torch') else 'jax'}_runners")
-    jaxctrl.configure_process()
+    runners = importlib.import_module(f"benchmarks.{case.library}_runners")
+    if case.library != "peer":
+        jaxctrl.configure_process()
     ticks: list[float] = []
 
     def tick() -> None:
         ticks.append(time.perf_counter())
         steps = len(ticks) - 2
-        if steps >= _MOST_STEPS or (steps >= _FEWEST_STEPS and ticks[-1] - ticks[1] > seconds):
+        is_late = steps >= _FEWEST_STEPS and ticks[-1] - ticks[1] > seconds and case.task != "plain"
+        if steps >= MIDDLE_STEPS if case.is_timed_in_the_middle else is_late:
             raise _EnoughError
 
     with contextlib.suppress(_EnoughError), tempfile.TemporaryDirectory() as scratch:

@@ -55,7 +55,7 @@ def head_file(tmp_path_factory, pretrained):
 @pytest.fixture
 def accelerator_layout(monkeypatch):
     """Models that are made and traced from here on take the path of a GPU or a TPU."""
-    monkeypatch.setattr("jaxctrl.core.lm.linear._on_cpu", lambda: False)
+    monkeypatch.setattr("jaxctrl.core.platform.on_cpu", lambda: False)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.promises import surface
 DOCS = helpers.ROOT / "docs"
 PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 PUBLIC = {name.removeprefix("maskgan."): value for name, value in surface.public_names().items()}
-ONLY_RETURNED_OR_PASSED_IN = {"Candidates", "Progress", "Context", "Prefill", "KeyValue", "LanguageModel", "Options"}
+ONLY_RETURNED_OR_PASSED_IN = {"Candidates", "Progress", "Context", "Prefill", "KeyValue", "LanguageModel", "Filled"}
 
 
 def examples(page):
@@ -21,7 +21,12 @@ def examples(page):
 @pytest.mark.download
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_python_examples_run(page, tmp_path):
-    result = helpers.python("-c", examples(page), env=helpers.with_optimised_code(), cwd=tmp_path)
+    result = helpers.python(
+        "-c",
+        examples(page),
+        env=helpers.with_optimised_code() | {"USE_TORCH": "AUTO" if "import transformers" in examples(page) else "0"},
+        cwd=tmp_path,
+    )
     assert result.returncode == 0, result.stderr
     assert result.stdout.strip()
 

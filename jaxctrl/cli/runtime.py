@@ -1,13 +1,18 @@
 """Starts JAX for a command."""
 
+import gc
 import os
 import sys
 from pathlib import Path
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+"""At Python's 700, importing and tracing spend a tenth of their time looking for garbage."""
 
 
 def start(cpu_only: bool = False, with_torch: bool = False) -> None:
     if not with_torch:  # Where PyTorch is installed, transformers 4 takes seconds to import it.
         os.environ.setdefault("USE_TORCH", "0")
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     import jax
 
     from jaxctrl.support.process import configure_process

@@ -98,7 +98,7 @@ def evaluate(
     bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
     perplexities: Sequence[float | None] = [None] * len(stored)
     if perplexity_model != "none":
-        perplexities = _perplexities(as_pretrained(perplexity_model), stored, whole, report)
+        perplexities = _perplexities(as_pretrained(perplexity_model, backward=False), stored, whole, report)
     rows = []
     for sample, text, surprise, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
         row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}

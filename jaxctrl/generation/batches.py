@@ -1,28 +1,29 @@
 """Runs a job's rows through the decoding loop, a batch at a time."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.sharding import Mesh
 
+from jaxctrl.core import platform
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding import loop
-from jaxctrl.core.decoding.loop import DecodeState, Prompts, Status, Steps
-from jaxctrl.core.decoding.sampler import Sampler
+from jaxctrl.core.decoding.loop import Prompts, Status, Steps
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method
 from jaxctrl.core.numerics import round_up
-from jaxctrl.generation.batch_size import batch_size, capacity
+from jaxctrl.generation import plan, programs
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.samples import Piece, Sample
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import reading, spelling
 from jaxctrl.support import devices
+from jaxctrl.support.memory import require_memory
 
 _LENGTH_BUCKET = 16
+_SCORED_AT_ONCE = 1024
 _FINISH_REASONS: dict[int, Any] = {Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
 
 
@@ -37,28 +38,6 @@ class Progress(NamedTuple):
 ProgressFn = Callable[[Progress], None]
 
 
-@functools.partial(jax.jit, static_argnames="capacity")
-def _start(
-    model: LanguageModel, method: Method, prompts: Prompts, seed: int, rows: Int[Array, "2 rows"], capacity: int
-) -> DecodeState:
-    prompts = devices.split_rows(prompts) if len(prompts.tokens) > 1 else prompts
-    keys = loop.sample_keys(seed, rows[0], rows[1])
-    return devices.split_rows(loop.decode_start(model, method, prompts, keys, capacity=capacity))
-
-
-@functools.partial(jax.jit, donate_argnames="state")
-def _step(model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState) -> tuple[DecodeState, Steps]:
-    state, steps = loop.decode_steps(model, method, sampler, state, count=1)
-    return devices.split_rows(state), devices.gather(steps)
-
-
-@jax.jit
-def _score(
-    model: LanguageModel, attribute: Attribute, prompts: Prompts, tokens: Array, lengths: Array
-) -> Float[Array, "rows"]:
-    return devices.gather(loop.score(model, attribute, prompts, *devices.split_rows((tokens, lengths))))
-
-
 def run(
     job: Job, first_row: int = 0, on_progress: ProgressFn | None = None, as_written: bool = False
 ) -> Iterator[Piece]:
@@ -66,60 +45,94 @@ def run(
 
     The batches do not depend on `first_row`, so a resumed run repeats an unbroken one to the last bit.
     """
-    size = batch_size(job)
-    model, scorer = devices.replicate((job.pretrained.model, job.scorer()))
+    mesh = devices.mesh_of(job.pretrained.model)
+    new_batch = functools.partial(Batch, job, mesh, *devices.replicate((job.pretrained.model, job.scorer()), mesh))
+    size, rows = _fitting_shape(job, mesh.shape.get("rows", 1), new_batch)
 
     def pieces() -> Iterator[Piece]:
         for start in range(first_row - first_row % size, job.rows, size):
-            batch = _Batch(job, model, start, size)
+            batch = new_batch(start, size, rows)
             for share in batch.advance():
                 if on_progress is not None:
                     text = batch.prompts[0].text + spelling.settled(job.pretrained, batch.tokens[0])
                     on_progress(Progress(start + share * len(batch.tokens), job.rows, text))
                 if as_written:
                     yield from batch.new_pieces()
-            yield from batch.last_pieces(scorer)[max(first_row - start, 0) :]
+            yield from batch.last_pieces()[max(first_row - start, 0) :]
 
     return pieces()
 
 
-class _Batch:
-    """The last batch is filled up with copies of the last row, which have no `tokens`."""
+def _fitting_shape(job: Job, groups: int, new_batch: Callable[[int, int, int], "Batch"]) -> tuple[int, int]:
+    """Compiles the batch of the longest prompt, and shrinks it until XLA says that it is within the budget."""
+    weights, most, budget = devices.bytes_on_one(job.pretrained.model), plan.most_rows(job), plan.budget(job)
+    longest = int(np.argmax([len(prompt.token_ids) for prompt in job.prompts])) * job.rows_of_a_prompt
+    while True:
+        size, rows = plan.batch_shape(job, most, groups)
+        work, remedy = f"A batch of {size} samples", "Lower the batch size or the length."
+        require_memory(weights + rows // groups * plan.least_row_bytes(job), work, remedy)
+        needed = new_batch(longest - longest % size, size, rows).working_bytes()
+        if needed <= budget or job.batch_size or rows == groups:
+            require_memory(weights + needed, work, remedy)
+            return size, rows
+        most = max(int(rows // groups * budget / needed), 1)
 
-    def __init__(self, job: Job, model: LanguageModel, start: int, size: int) -> None:
-        self.job, self.model = job, model
-        rows = np.arange(start, start + size).clip(max=job.rows - 1)
-        self.prompt_index, self.sample_index = np.divmod(rows, job.rows_of_a_prompt)
-        self.prompts = [job.prompts[index] for index in self.prompt_index]
-        distinct = self.prompts[:1] if self.prompts[0] is self.prompts[-1] else self.prompts
-        self.padded = devices.replicate(Prompts.pad([prompt.token_ids for prompt in distinct]))
-        self.steps: list[Steps] = []
+
+class Batch:
+    """`size` samples from `start` on, or as many as are left. Copies of the last fill the other `rows`."""
+
+    def __init__(
+        self, job: Job, mesh: Mesh, model: LanguageModel, scorer: Attribute | None, start: int, size: int, rows: int
+    ) -> None:
+        self.job, self.mesh, self.model, self.scorer = job, mesh, model, scorer
         self.tokens: list[list[int]] = [[] for _ in range(min(size, job.rows - start))]
-        self.shown = [0] * len(self.tokens)
+        self.shown, self.steps = [0] * len(self.tokens), list[Steps]()
+        places = start + np.arange(rows, dtype=np.int32).clip(max=len(self.tokens) - 1)
+        self.prompt_index, self.sample_index = np.divmod(places, job.rows_of_a_prompt)
+        self.prompts = [job.prompts[index] for index in self.prompt_index]
+        self.longest = max(prompt.length for prompt in self.prompts)
+
+        method, draws = job.method_for(self.sample_index)
+        sampler = job.sampler.replace(length=np.array([prompt.length for prompt in self.prompts], np.int32))
+        which = programs.Rows(self.prompt_index - self.prompt_index[0], self.prompt_index, draws)
+        self.method, self.sampler, *self.first = devices.replicate(
+            (method, sampler, self._distinct_prompts(), which, job.settings["seed"]), mesh
+        )
+        self.start = programs.compiled(
+            programs.start, model, self.method, *self.first, capacity=plan.capacity(self.prompts), mesh=mesh
+        )
+        self.step = programs.compiled(programs.step, model, self.method, self.sampler, self.start.out_info, mesh=mesh)
+
+    def _distinct_prompts(self) -> Prompts:
+        distinct = [prompt.token_ids for prompt in self.job.prompts[self.prompt_index[0] : self.prompt_index[-1] + 1]]
+        count = (
+            len(distinct)
+            if len(distinct) == 1
+            else round_up(plan.row_bucket(len(distinct)), self.mesh.shape.get("rows", 1))
+        )
+        return Prompts.pad(distinct + distinct[-1:] * (min(count, len(self.prompts)) - len(distinct)))
+
+    def working_bytes(self) -> int:
+        """The most that the batch takes on one device, beside the weights."""
+        return max(map(programs.working_bytes, (self.start, self.step)))
 
     def advance(self) -> Iterator[float]:
         """Yields the share that is done after each token."""
-        longest = max(prompt.length for prompt in self.prompts)
-        for index, step in enumerate(self._steps(longest), start=1):
+        for index, step in enumerate(self._steps(), start=1):
             self.steps.append(step)
             running = np.flatnonzero(step.status[: len(self.tokens), 0] == Status.RUNNING)
             for row in running:
                 self.tokens[row].append(int(step.tokens[row, 0]))
-            yield index / longest if len(running) else 1.0
+            yield index / self.longest if len(running) else 1.0
             if not len(running):
                 return
 
-    def _steps(self, count: int) -> Iterator[Steps]:
+    def _steps(self) -> Iterator[Steps]:
         """On an accelerator, starts each step before it reads the one before, so the device never waits."""
-        job = self.job
-        method, draws = job.method_for(self.sample_index)
-        sampler = job.sampler.replace(length=np.array([prompt.length for prompt in self.prompts], np.int32))
-        rows = np.stack([self.prompt_index, draws]).astype(np.int32)
-        method, sampler, rows = devices.replicate((method, sampler, rows))
-        state = _start(self.model, method, self.padded, job.settings["seed"], rows, capacity(self.prompts))
-        ahead, pending = 0 if jax.default_backend() == "cpu" else 1, []
-        for _ in range(count):
-            state, step = _step(self.model, method, sampler, state)
+        state = self.start(self.model, self.method, *self.first)
+        ahead, pending = 0 if platform.on_cpu() else 1, []
+        for _ in range(self.longest):
+            state, step = self.step(self.model, self.method, self.sampler, state)
             pending.append(step)
             if len(pending) > ahead:
                 yield jax.device_get(pending.pop(0))
@@ -133,14 +146,11 @@ class _Batch:
                 self.shown[row] += len(text)
                 yield Piece(int(self.prompt_index[row]), int(self.sample_index[row]), text)
 
-    def last_pieces(self, scorer: Attribute | None) -> list[Piece]:
+    def last_pieces(self) -> list[Piece]:
         steps = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *self.steps)
-        tokens, status = steps.tokens, steps.status[:, -1]
-        scores: list[Any] = [None] * len(tokens)
-        if scorer is not None:
-            width = round_up(max(prompt.length for prompt in self.prompts), _LENGTH_BUCKET)
-            texts = devices.replicate((np.pad(tokens, ((0, 0), (0, width - tokens.shape[1]))), steps.lengths()))
-            scores = _score(self.model, scorer, self.padded, *texts).tolist()
+        status = steps.status[: len(self.tokens), -1]
+        scores: list[Any] = [None] * len(self.tokens) if self.scorer is None else self._scores(steps)
+        if self.scorer is not None:
             status = np.where(np.isfinite(scores), status, Status.FAILED)
         kept = [[] if status[row] == Status.FAILED else tokens for row, tokens in enumerate(self.tokens)]
         details = self._token_details(kept) if self.job.settings["log_probs"] else [{}] * len(kept)
@@ -148,6 +158,20 @@ class _Batch:
             self._sample(row, kept[row], status[row], scores[row], steps, details[row]) for row in range(len(kept))
         )
         return list(map(Piece.last, samples, self.shown))
+
+    def _scores(self, steps: Steps) -> list[Any]:
+        """Reads the finished texts a few at a time, since each has all its positions in memory at once."""
+        padding = round_up(self.longest, _LENGTH_BUCKET) - steps.tokens.shape[1]
+        prompts = Prompts.pad([prompt.token_ids for prompt in self.prompts])
+        texts = jax.device_get((prompts, np.pad(steps.tokens, ((0, 0), (0, padding))), steps.lengths()))
+        groups, positions = self.mesh.shape.get("rows", 1), prompts.tokens.shape[1] + texts[1].shape[1]
+        size, scores = min(groups * max(_SCORED_AT_ONCE // positions, 1), len(self.prompts)), []
+        for first in range(0, len(self.tokens), size):
+            chosen = np.arange(first, first + size).clip(max=len(self.prompts) - 1)
+            part = devices.replicate(jax.tree.map(operator.itemgetter(chosen), texts), self.mesh)
+            program = programs.compiled(programs.score, self.model, self.scorer, *part, mesh=self.mesh)
+            scores += program(self.model, self.scorer, *part).tolist()
+        return scores[: len(self.tokens)]
 
     def _token_details(self, tokens: list[list[int]]) -> list[dict[str, Any]]:
         pretrained, prompts = self.job.pretrained, [prompt.token_ids for prompt in self.prompts[: len(tokens)]]

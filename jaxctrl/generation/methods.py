@@ -18,7 +18,7 @@ def _from_settings(kind: type[Method]) -> Callable[[Aim, Settings], Method]:
     names = {field.name for field in dataclasses.fields(kind)} - {"strength"}
 
     def build(aim: Aim, settings: Settings) -> Method:
-        chosen = {name: value for name, value in settings.items() if name in names and value is not None}
+        chosen = {name: value for name, value in settings.items() if name in names}
         return kind(attribute=aim.attribute, **chosen)
 
     return build

@@ -144,6 +144,7 @@ class Machine(TypedDict, total=False):
         Literal["jaxctrl", "transformers"], setting("jaxctrl", "Our tuned models, or transformers' Flax GPT-2.")
     ]
     dtype: Annotated[Literal["float32", "bfloat16"], setting("float32", "Of the model's matrices.")]
+    shards: Annotated[int, setting(1, "Split the weights over this many devices. Rows go over the rest.", ge=1)]
     batch_size: Annotated[int | None, setting(None, "The most samples at once.", ge=1), Flag(default="by memory")]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxctrl.core.attributes.phrases import BagOfPhrases
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.generation.options import DEFAULTS, Settings
 from jaxctrl.generation.prompts import Prompt
@@ -52,11 +53,20 @@ def origin(prompts: Sequence[Prompt], aim: Aim, settings: Settings, own_method: 
     }
     tokens, fields = [prompt.token_ids for prompt in prompts], [prompt.fields for prompt in prompts]
     digest = hashlib.sha256(json.dumps([about, tokens, fields, pretrained.fingerprint], default=str).encode())
-    for leaf in jax.tree.leaves((aim.attribute, own_method)):
+    for leaf in jax.tree.leaves((_as_first_stored(aim.attribute), own_method)):
         digest.update(np.asarray(leaf).tobytes())
     if own_method is not None or any(isinstance(target, OwnAttribute) for target in aim.targets):
         digest.update(json.dumps(_static_parts((aim.attribute, own_method))).encode())
     return {"job": digest.hexdigest()[:16], **about, "version": __version__}
+
+
+def _as_first_stored(attribute: Any) -> Any:
+    """A bag without any phrase counts as its words alone."""
+
+    def simplest(part: Any) -> Any:
+        return part.counts if isinstance(part, BagOfPhrases) and np.max(part.phrases) < 0 else part
+
+    return jax.tree.map(simplest, attribute, is_leaf=lambda part: isinstance(part, BagOfPhrases))
 
 
 def _static_parts(tree: Any) -> list[Any]:

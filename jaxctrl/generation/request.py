@@ -15,6 +15,7 @@ from jaxctrl.generation.options import DEFAULTS, CheckedOptions, PPLMSettings, W
 from jaxctrl.generation.presets import resolve
 from jaxctrl.generation.prompts import PromptsLike
 from jaxctrl.models.loading import as_pretrained
+from jaxctrl.support.sources import listed
 from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.kinds import parse_targets
@@ -23,7 +24,7 @@ from jaxctrl.targets.own import require_arrays
 logger = logging.getLogger(__name__)
 
 
-def prepare(prompts: PromptsLike, options: Mapping[str, Any]) -> Job:
+def prepare(prompts: PromptsLike, options: Mapping[str, Any], strengths: Sequence[float] | None = None) -> Job:
     given = CheckedOptions.of(options).given()
     control, preset = given.get("control"), given.get("preset")
     require(not (control and preset), "A control holds settings of its own. Give either it or a preset.")
@@ -39,14 +40,26 @@ def prepare(prompts: PromptsLike, options: Mapping[str, Any]) -> Job:
     chosen = {name: value for name, value in given.items() if name in DEFAULTS}
     chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
 
-    resolve(chosen, preset, targets)  # Refuses settings that clash before the model is loaded.
+    samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
     default_model = paper.MODEL if preset else next((target.model for target in targets if target.model), "gpt2")
-    loading = {name: given[name] for name in ("backend", "dtype") if name in given}
+    loading: dict[str, Any] = {name: given[name] for name in ("backend", "dtype", "shards") if name in given}
+    # A lone row's gradients gain too little from transposed weights to pay for loading them.
+    loading["backward"] = (chosen["method"] == "pplm" or own_method is not None) and (
+        samples > 1 or len(listed(prompts)) > 1 or bool(strengths)
+    )
     pretrained = as_pretrained(given.get("model") or default_model, **loading)
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
     settings = resolve(chosen, preset, targets, pretrained.model.depth)
-    return Job.create(prompts, pretrained, settings, targets, own_method=own_method, batch_size=given.get("batch_size"))
+    return Job.create(
+        prompts,
+        pretrained,
+        settings,
+        targets,
+        own_method=own_method,
+        strengths=strengths,
+        batch_size=given.get("batch_size"),
+    )
 
 
 def _own_method(given: Mapping[str, Any]) -> Method | None:

@@ -1,6 +1,5 @@
 """Finds the strongest steering that still reads well, trying all strengths as rows of one batch."""
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Sequence
@@ -84,9 +83,7 @@ def tune(
     openings = [" ".join(sentence.split()[:_PROMPT_WORDS]) for sentence in ordinary_sentences()[:_DEFAULT_PROMPTS]]
     method = {} if options.get("control") else {"method": "pplm"}
     fixed = {"strength": 1.0, "keep": None, "log_probs": True}
-    job = dataclasses.replace(
-        prepare(openings if prompts is None else prompts, {**method, **options, **fixed}), strengths=tried
-    )
+    job = prepare(openings if prompts is None else prompts, {**method, **options, **fixed}, tried)
     samples = list(samples_of(job, on_progress))
     groups = [samples[index :: len(tried)] for index in range(len(tried))]
     curve = list(map(_measured, tried, groups))

@@ -2,12 +2,13 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax import serialization
+from flax import serialization, traverse_util
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError, safe_open
 
@@ -102,8 +103,13 @@ def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:
         theirs.disabled = was_disabled
 
 
-def weight_bytes(folder: Path) -> int:
-    return sum(path.stat().st_size for path in _weight_files(folder) if path.exists())
+def parameter_count(weights: Mapping[str, Any]) -> int:
+    """GPT-2's files also hold each layer's causal mask, which is never loaded."""
+    if isinstance(weights, _Safetensors):
+        sizes = weights.sizes
+    else:
+        sizes = {str(path): np.size(leaf) for path, leaf in traverse_util.flatten_dict(dict(weights), sep=".").items()}
+    return sum(size for name, size in sizes.items() if not name.endswith((".attn.bias", ".attention.bias")))
 
 
 def read_weights(folder: Path) -> Mapping[str, Any]:
@@ -127,10 +133,12 @@ class _Safetensors(Mapping[str, np.ndarray]):
 
     def __init__(self, paths: list[Path]) -> None:
         self._paths: dict[str, Path] = {}
+        self.sizes: dict[str, int] = {}
         for path in paths:
             try:
                 with safe_open(path, framework="numpy") as file:
-                    self._paths |= dict.fromkeys(file.keys(), path)
+                    self._paths |= dict.fromkeys(names := file.keys(), path)
+                    self.sizes |= {name: math.prod(file.get_slice(name).get_shape()) for name in names}
             except (SafetensorError, OSError):
                 raise JaxctrlError(f"{path} is damaged or missing. Save or fetch the model again.") from None
 

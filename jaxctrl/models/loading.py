@@ -1,34 +1,53 @@
 """From a name or a folder to a model with its tokenizer."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxctrl.core import platform
 from jaxctrl.core.lm.families import FAMILIES
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
 from jaxctrl.errors import require
 from jaxctrl.models import folder as model_folder
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support import devices
 from jaxctrl.support.memory import require_memory
+from jaxctrl.support.settings import check
 
 ModelLike = str | Path | Pretrained
 
 
-def as_pretrained(model: ModelLike, **options: str) -> Pretrained:
+def as_pretrained(model: ModelLike, **options: Any) -> Pretrained:
     return model if isinstance(model, Pretrained) else load_model(model, **options)
 
 
-def load_model(name: str | Path = "gpt2", *, backend: str = "jaxctrl", dtype: str = "float32") -> Pretrained:
+def load_model(
+    name: str | Path = "gpt2",
+    *,
+    backend: str = "jaxctrl",
+    dtype: str = "float32",
+    backward: bool = True,
+    shards: int = 1,
+) -> Pretrained:
     """Loads a GPT-2, a Llama, a Mistral or a Qwen2, or a fine-tune of one.
 
     Args:
         name: A name on the Hugging Face hub, or a folder.
         backend: `jaxctrl` for the tuned models, or `transformers` for that library's Flax GPT-2.
         dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
+        backward: On a CPU, False halves the memory, and slows PPLM's gradients. No other method is slower.
+        shards: Splits each matrix over this many devices.
     """
     require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
+    check("shards", shards, int, ge=1)
+    sharding = NamedSharding(devices.mesh(shards), PartitionSpec("weights")) if shards > 1 else None
     if backend == "transformers":
+        require(shards == 1, "The transformers backend cannot split its weights. Use the default backend.")
         require(dtype == "float32", "The transformers backend runs in float32. Use the default for bfloat16.")
         flax_gpt2_module()
 
@@ -41,10 +60,18 @@ def load_model(name: str | Path = "gpt2", *, backend: str = "jaxctrl", dtype: st
 
     folder = model_folder.locate(str(name), checked)
     config = checked(model_folder.read_config(folder))
-    tokenizer = model_folder.read_tokenizer(folder, is_gpt2=config.model_type == "gpt2")
-    require_memory(model_folder.weight_bytes(folder) / 2, f"Loading {name}", "Choose a smaller model.")
     weights = model_folder.read_weights(folder)
-    if backend == "transformers":
-        return Pretrained(TransformersGPT2.from_params(weights, config), tokenizer, str(name), backend, dtype)
-    model = families[config.model_type].from_params(weights, config, dtype=dtype)
-    return Pretrained(model, tokenizer, str(name), backend, dtype)
+    copies = 2 if backward and backend == "jaxctrl" and platform.on_cpu() else 1
+    needed = model_folder.parameter_count(weights) * jnp.dtype(dtype).itemsize * copies
+    remedy = "Choose a smaller model, the dtype bfloat16, or more shards."
+    require_memory(needed if platform.on_cpu() else needed / shards, f"Loading {name}", remedy)
+    # Importing transformers for the tokenizer takes about as long as reading the weights.
+    with ThreadPoolExecutor(1) as pool:
+        tokenizer = pool.submit(model_folder.read_tokenizer, folder, is_gpt2=config.model_type == "gpt2")
+        if backend == "transformers":
+            tokenizer.result()
+            model = TransformersGPT2.from_params(weights, config)
+        else:
+            family = families[config.model_type]
+            model = family.from_params(weights, config, dtype=dtype, backward=backward, sharding=sharding)
+    return Pretrained(model, tokenizer.result(), str(name), backend, dtype)

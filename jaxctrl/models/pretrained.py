@@ -62,8 +62,16 @@ class Pretrained:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the norms and biases, which tell fine-tunes apart, and are the same in every backend and dtype."""
-        vectors = sorted(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.model) if np.ndim(leaf) == 1)
+        vectors = sorted(np.asarray(vector).tobytes() for vector in self.model.vectors())
         return hashlib.sha256(b"".join(vectors)).hexdigest()[:16]
+
+    @functools.cached_property
+    def position_bytes(self) -> int:
+        """What one position of one row takes in a cache."""
+        if size := getattr(getattr(self.model, "config", None), "cached_floats", 0):
+            return 4 * size
+        layers = jax.eval_shape(type(self.model).prefill, self.model, np.zeros((1, 1), np.int32))[1]
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(layers))
 
     @functools.cached_property
     def _anchor(self) -> list[int]:

@@ -1,19 +1,38 @@
-"""Spreads the rows of a batch over every device of every host."""
+"""Spreads rows, and perhaps weights, over every device of every host."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxctrl.errors import require
+
 Tree = TypeVar("Tree")
 
 
 @functools.cache
-def _mesh() -> Mesh:
-    return Mesh(np.array(jax.devices()), ("rows",))
+def mesh(shards: int = 1) -> Mesh:
+    """All devices, in groups of `shards` that hold one copy of the weights between them."""
+    count = jax.device_count()
+    require(count % shards == 0, f"There are {count} device(s), which do not make groups of {shards}. Lower shards.")
+    return Mesh(np.array(jax.devices()).reshape(-1, shards), ("rows", "weights"))
+
+
+def mesh_of(model: Any) -> Mesh:
+    """The mesh that a model's weights already lie on, if they do."""
+    shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(model))
+    return next((cast(Mesh, each.mesh) for each in shardings if isinstance(each, NamedSharding)), None) or mesh()
+
+
+def bytes_on_one(tree: Any) -> int:
+    """What the arrays take on any one device."""
+    return sum(
+        leaf.addressable_shards[0].data.nbytes if isinstance(leaf, jax.Array) else np.asarray(leaf).nbytes
+        for leaf in jax.tree.leaves(tree)
+    )
 
 
 def is_leader() -> bool:
@@ -32,36 +51,32 @@ def from_leader(numbers: Any) -> list[int]:
     return multihost_utils.broadcast_one_to_all(np.array(numbers, np.int32)).tolist()
 
 
-def replicate(tree: Tree) -> Tree:
-    """Copies values that every process holds to every device."""
-    if jax.device_count() == 1:
-        return tree
-    sharding = NamedSharding(_mesh(), PartitionSpec())
+def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
+    """Copies values that every process holds to every device. Arrays that lie on the mesh stay as they are."""
+    sharding = NamedSharding(over or mesh(), PartitionSpec())
 
     def place(leaf: Any) -> jax.Array:
-        if isinstance(leaf, jax.Array) and leaf.sharding == sharding:
+        if getattr(getattr(leaf, "sharding", None), "mesh", None) == sharding.mesh:
             return leaf
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, sharding, lambda _: array)
 
-    return jax.tree.map(place, tree)
+    return tree if sharding.mesh.size == 1 else jax.tree.map(place, tree)
 
 
-def split_rows(tree: Tree) -> Tree:
-    """Inside `jit`, shards the first axis of every leaf that has one."""
-    return _constrain(tree, PartitionSpec("rows"))
+def split_rows(tree: Tree, over: Mesh | None = None) -> Tree:
+    """Inside `jit`, shards the first axis of every leaf that has one, if the mesh has an axis named rows."""
+    over = over or mesh()
+    return _constrain(tree, over, PartitionSpec("rows" if "rows" in over.shape else None))
 
 
-def gather(tree: Tree) -> Tree:
+def gather(tree: Tree, over: Mesh | None = None) -> Tree:
     """Inside `jit`, makes values whole on every device, so that any host can read them."""
-    return _constrain(tree, PartitionSpec())
+    return _constrain(tree, over or mesh(), PartitionSpec())
 
 
-def _constrain(tree: Tree, spec: PartitionSpec) -> Tree:
-    if jax.device_count() == 1:
-        return tree
-
+def _constrain(tree: Tree, over: Mesh, spec: PartitionSpec) -> Tree:
     def constrain(leaf: jax.Array) -> jax.Array:
-        return jax.lax.with_sharding_constraint(leaf, NamedSharding(_mesh(), spec if leaf.ndim else PartitionSpec()))
+        return jax.lax.with_sharding_constraint(leaf, NamedSharding(over, spec if leaf.ndim else PartitionSpec()))
 
-    return jax.tree.map(constrain, tree)
+    return tree if over.size == 1 else jax.tree.map(constrain, tree)

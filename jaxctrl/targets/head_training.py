@@ -75,7 +75,7 @@ def train_head(
             counts[name] >= _FEWEST_OF_A_CLASS,
             f"{place} {line}: no other text has the label {name[:40]!r}. Mend the label, or add more texts.",
         )
-    classes, pretrained = tuple(sorted(counts)), as_pretrained(model)
+    classes, pretrained = tuple(sorted(counts)), as_pretrained(model, backward=False)
     indices = np.array([classes.index(name) for name in names], np.int32)
     features = read_features(pretrained, texts, indices, len(classes), on_progress)
     fold = _folds(indices, seed)
@@ -114,7 +114,7 @@ def evaluate_head(
             f"{place} {line}: {stored.source} has no class {name[:40]!r}. Use one of: {', '.join(stored.classes)}.",
         )
     require(model or stored.model, f"{stored.source} does not name its model. Give that with --model.")
-    pretrained = as_pretrained(model or stored.model or "")
+    pretrained = as_pretrained(model or stored.model or "", backward=False)
     stored = head if isinstance(head, Head) else load_head(head, width=pretrained.model.width)
     check_head(stored, pretrained)
     truth = np.array([indices[name] for name in names], np.int32)

@@ -67,6 +67,6 @@ class Topic(Target):
             )
         counted = self.words if settings["count_repeated_words"] else list(spelt)
         entries = [usable[word] for word in counted if word in usable]
-        if any(len(ids) > 1 for ids in entries):
+        if settings["phrases"]:  # Even without a phrase, so that all lists share compiled code.
             return BagOfPhrases.from_entries(entries, vocab_size)
         return BagOfWords.from_tokens([token for (token,) in entries], vocab_size)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxctrl
+from benchmarks import ratios
 from benchmarks.random_model import save_random_model
 from jaxctrl import maskgan
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
@@ -61,6 +62,18 @@ def test_the_pytorch_generator_is_ours():
     np.testing.assert_allclose(ours, theirs.log_probs(torch.tensor(tokens), torch.tensor(blank)).detach(), atol=1e-4)
 
 
+def test_a_ratio_is_the_median_over_rounds_and_is_held_to_its_target():
+    seconds = {
+        "topic/torch-authors/1": [1, 2, 1],
+        "topic/jaxctrl/10": [0.5, 2, 0.8],
+        "topic/jaxctrl/10/500": [0.6, 9, 1.2],
+    }
+    results = {name: [{"step_seconds": each, "compile_seconds": 1} for each in own] for name, own in seconds.items()}
+    _, faster, longer = ratios.table(results, has_bfloat16=False)
+    assert faster.endswith("| 12.5 | 10 to 20 | At least 15 | No |")
+    assert longer.endswith("| 1.5 | 1.2 to 4.5 | At most 1.6 | Yes |")
+
+
 @pytest.mark.slow
 def test_the_benchmark_runs_and_writes_its_report(tmp_path):
     model = save_random_model(tmp_path / "model", GPT2Config(vocab_size=400, n_embd=8, n_layer=1, n_head=1))
@@ -77,5 +90,5 @@ def test_the_benchmark_runs_and_writes_its_report(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     (case,) = json.loads((tmp_path / "out").read_text())["cases"]
-    assert (case["case"], case["steps_timed"]) == ("topic/jaxctrl/10", 49)
+    assert (case["case"], case["steps_timed"]) == ("topic/jaxctrl/10", 4)
     assert "| topic/jaxctrl/10 |" in result.stdout

@@ -6,7 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli import terminal
-from jaxctrl.generation import batches
+from jaxctrl.generation import programs
 from jaxctrl.support import memory
 from jaxctrl.support.downloads import cache_folder
 from tests import helpers
@@ -89,6 +89,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
         (["x", "--step-size", "nan"], "step_size must be"),
         (["x", "--temperature", 0], "greater than 0"),
         (["x", "--seed", 2**40], "seed must be"),
+        (["x", "--shards", 2], "groups of 2"),
         (["x", "--batch-size", 0], "batch_size must be"),
         (["\udcff"], "not valid Unicode"),
         ([], "Give a prompt"),
@@ -97,7 +98,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
     ],
 )
 def test_bad_input_is_refused_before_compiling(generate, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.delattr(batches, "_start")
+    monkeypatch.delattr(programs, "compiled")
     monkeypatch.setattr(memory, "host_bytes", lambda: 2**33)
     monkeypatch.setattr(memory, "accelerator_bytes", lambda: None)
     monkeypatch.chdir(tmp_path)
@@ -170,5 +171,5 @@ def test_a_second_run_reuses_the_compiled_code(model_folder, topic, tmp_path, mo
         helpers.python("-m", "jaxctrl", "generate", prompt, "--model", model_folder, "--topic", topic, check=True)
         for prompt in ("one", "two")
     )
-    hit = "Persistent compilation cache hit for 'jit__step'"
+    hit = "Persistent compilation cache hit for 'jit_step'"
     assert (hit in first.stderr, hit in second.stderr) == (False, True)

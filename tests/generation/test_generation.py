@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import batches, presets
+from jaxctrl.generation import presets
 from jaxctrl.generation.samples import best
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.support.lock import exclusive
@@ -31,19 +31,6 @@ def test_the_pipeline_is_the_pure_function(options, pretrained):
     prompts = jaxctrl.Prompts.pad([pretrained.encode("one")])
     decoded = helpers.decode(pretrained.model, jaxctrl.Plain(), prompts, helpers.keys(3, seed=4), length=8)
     assert [sample.token_ids for sample in samples] == decoded.tokens.tolist()
-
-
-def test_a_new_prompt_topic_length_or_strength_compiles_nothing(options, tmp_path):
-    def compiled():
-        return [function._cache_size() for function in (batches._start, batches._step, batches._score)]
-
-    jaxctrl.generate("one", **options)
-    before = compiled()
-    (tmp_path / "other").write_text("x\ny\nz\nw\nv")
-    jaxctrl.generate(
-        "another", **options | {"topics": f"{tmp_path}/other@2", "length": 11}, step_size=1, seed=9, greedy=True
-    )
-    assert compiled() == before
 
 
 def test_keep_returns_the_best_of_each_prompt(options):

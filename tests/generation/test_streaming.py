@@ -95,8 +95,8 @@ def test_growing_text_waits_only_for_what_may_become_a_word(capsys, monkeypatch)
 def test_a_terminal_shows_a_single_sample_as_it_grows(cli, model_folder):
     arguments = ["generate", "x", "--model", model_folder, "--words", "a, b", "--method", "weighted", "--strength", "9"]
     marked = (
-        "from jaxctrl.generation import batches; step = batches._step\n"
-        "batches._step = lambda *given: print(end='§', flush=True) or step(*given)\n"
+        "import jax; get = jax.device_get\n"
+        "jax.device_get = lambda step: print(end='§', flush=True) or get(step)\n"
         "from jaxctrl.cli.app import main; main()"
     )
     ours, theirs = pty.openpty()

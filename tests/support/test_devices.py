@@ -35,6 +35,10 @@ def four_devices(*arguments):
     return command(*arguments, devices=4)
 
 
+def split_weights(*arguments):
+    return command(*arguments, "--shards", 4, devices=8)
+
+
 def two_hosts(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2, "--process-id"]
@@ -44,7 +48,7 @@ def two_hosts(*arguments):
     return leader
 
 
-@pytest.mark.parametrize("launch", [four_devices, two_hosts])
+@pytest.mark.parametrize("launch", [split_weights, two_hosts])
 def test_generation(launch, cli, model_folder, topic, tmp_path):
     (tmp_path / "prompts").write_text("one\na longer prompt than one bucket")
     arguments = [
@@ -64,6 +68,19 @@ def test_generation(launch, cli, model_folder, topic, tmp_path):
     assert spread == [
         record | {"score": pytest.approx(record["score"], abs=1e-3)} for record in cli(*arguments, "--json").records
     ]
+
+
+def test_split_weights_go_straight_to_their_devices(model_folder):
+    script = f"""
+import jax, jaxctrl
+model = jaxctrl.load_model({str(model_folder)!r}, shards=8).model
+shards = [shard for array in jax.live_arrays() for shard in array.addressable_shards]
+sizes = [sum(shard.data.nbytes for shard in shards if shard.device == device) for device in jax.devices()]
+print(sizes, model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape, sep="|")
+"""
+    result = helpers.python("-c", script, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"})
+    sizes, shape = result.stdout.strip().split("|")
+    assert (len(set(json.loads(sizes))), shape) == (1, "(8, 16)")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.decoding.sampler import Sampler
-from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.numerics import round_up
@@ -92,23 +91,33 @@ def sample_keys(
 
 
 def decode_start(
-    model: LanguageModel, method: Method, prompts: Prompts, keys: Key[Array, "rows"], *, capacity: int
+    model: LanguageModel,
+    method: Method,
+    prompts: Prompts,
+    keys: Key[Array, "rows"],
+    *,
+    capacity: int,
+    prompt_of_row: Int[Array, "rows"] | None = None,
 ) -> DecodeState:
-    """Reads the prompts: one for each key, or a single one that all rows share.
+    """Reads the prompts: one for each key, or a single one that all rows share, or those that `prompt_of_row` picks.
 
-    `capacity` is static, and is the most tokens that a row will hold, its prompt included.
+    Each is read once. `capacity` is static, and is the most tokens that a row will hold, its prompt included.
     """
     rows = len(keys)
     require(
-        len(prompts.tokens) in (1, rows),
+        prompt_of_row is not None or len(prompts.tokens) in (1, rows),
         f"There are {len(prompts.tokens)} prompts and {rows} keys. Give one prompt, or one for each key.",
     )
+
+    def for_each_row(array: Array) -> Array:
+        return jnp.broadcast_to(array, (rows, *array.shape[1:])) if prompt_of_row is None else array[prompt_of_row]
+
     capacity = min(capacity, model.context)
     tokens = prompts.tokens[:, :capacity]
-    tokens, lengths, (hidden, layers) = jax.tree.map(
-        lambda array: jnp.broadcast_to(array, (rows, *array.shape[1:])),
-        (tokens, prompts.lengths, model.prefill(tokens)[:2]),
+    tokens, lengths, (hidden, cache) = jax.tree.map(
+        for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
     )
+    cache = (cache if method.takes_any_cache else cache.unstacked()).grown(capacity)
     positions = jnp.arange(tokens.shape[1])[None]
     before_last = positions < lengths[:, None] - 1
     text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
@@ -122,7 +131,7 @@ def decode_start(
         room=capacity - lengths,
         keys=keys,
         seen=seen,
-        method_state=method.init(model, text, Cache(layers, lengths - 1).grown(capacity)),
+        method_state=method.init(model, text, cache),
     )
 
 
@@ -149,14 +158,25 @@ def decode_step(
 def decode_steps(
     model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState, *, count: int
 ) -> tuple[DecodeState, Steps]:
-    """The loop itself. `count` is static."""
+    """The loop itself. `count` is static. Once all rows have ended, the model is run no more."""
 
-    def step(state: DecodeState, _: None) -> tuple[DecodeState, Steps]:
+    @jax.jit
+    def step(state: DecodeState) -> tuple[DecodeState, Steps]:
         state, proposal = decode_step(model, method, sampler, state)
         drawn = jnp.take_along_axis(proposal.log_probs, state.token[:, None], axis=-1)[:, 0]
         return state, Steps(state.token, state.status, proposal.losses, drawn)
 
-    state, steps = jax.lax.scan(step, state, length=count)
+    def rest(state: DecodeState) -> tuple[DecodeState, Steps]:
+        return state, jax.tree.map(jnp.zeros_like, step.eval_shape(state)[1])._replace(status=state.status)
+
+    def turn(state: DecodeState, _: None) -> tuple[DecodeState, Steps]:
+        return (
+            step(state)
+            if count == 1
+            else jax.lax.cond(jnp.any(state.status == Status.RUNNING.value), step, rest, state)
+        )
+
+    state, steps = jax.lax.scan(turn, state, length=count)
     return state, jax.tree.map(lambda array: array.swapaxes(0, 1), steps)
 
 

@@ -4,6 +4,7 @@ Slot `i` of a row holds position `i` of that row's text, so rows of different le
 beyond their `length`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -24,6 +25,21 @@ class KeyValue(NamedTuple):
 Layers = tuple[KeyValue, ...]
 
 
+def attend_to_past(
+    query: Float[Array, "rows heads group head_width"],
+    current: KeyValue,
+    visible: Bool[Array, "rows capacity"],
+    scores_fn: Callable[[Array], Array],
+    mixed_fn: Callable[[Array], Array],
+) -> Float[Array, "rows heads group head_width"]:
+    """The two functions multiply by the past's keys and by its values."""
+    scores = jnp.where(visible[:, None, None], scores_fn(query), -jnp.inf)
+    own_score = jnp.sum(query * current.key, axis=-1, keepdims=True)
+    highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
+    weights, own_weight = jnp.exp(scores - highest), jnp.exp(own_score - highest)
+    return (mixed_fn(weights) + own_weight * current.value) / (weights.sum(axis=-1, keepdims=True) + own_weight)
+
+
 class LayerView(NamedTuple):
     """What one layer's attention reads from a cache."""
 
@@ -36,17 +52,20 @@ class LayerView(NamedTuple):
         self, query: Float[Array, "rows heads group head_width"], current: KeyValue
     ) -> Float[Array, "rows heads group head_width"]:
         """Attends from one new position, its query already scaled, to the past and to itself."""
-        scores = einsum("bhgd,bhtd->bhgt", query, self.past.key)
-        if self.delta is not None:
-            scores += self._place("bhgw,bwt->bhgt", einsum("bhgd,bhwd->bhgw", query, self.delta.key))
-        scores = jnp.where(self.visible[:, None, None], scores, -jnp.inf)
-        own_score = jnp.sum(query * current.key, axis=-1, keepdims=True)
-        weights = jax.nn.softmax(jnp.concatenate([scores, own_score], axis=-1))
-        past_weights, own_weight = weights[..., :-1], weights[..., -1:]
-        mixed = einsum("bhgt,bhtd->bhgd", past_weights, self.past.value) + own_weight * current.value
-        if self.delta is not None:
-            mixed += einsum("bhgw,bhwd->bhgd", self._place("bhgt,bwt->bhgw", past_weights), self.delta.value)
-        return mixed
+
+        def scores(query: Array) -> Array:
+            result = einsum("bhgd,bhtd->bhgt", query, self.past.key)
+            if self.delta is None:
+                return result
+            return result + self._place("bhgw,bwt->bhgt", einsum("bhgd,bhwd->bhgw", query, self.delta.key))
+
+        def mixed(weights: Array) -> Array:
+            result = einsum("bhgt,bhtd->bhgd", weights, self.past.value)
+            if self.delta is None:
+                return result
+            return result + einsum("bhgw,bhwd->bhgd", self._place("bhgt,bwt->bhgw", weights), self.delta.value)
+
+        return attend_to_past(query, current, self.visible, scores, mixed)
 
     def _place(self, subscripts: str, array: Array) -> Array:
         return array if self.placement is None else einsum(subscripts, array, self.placement)
@@ -67,6 +86,13 @@ class Cache(struct.PyTreeNode):
     @property
     def capacity(self) -> int:
         return self.layers[0].key.shape[2]
+
+    @property
+    def depth(self) -> int:
+        return len(self.layers)
+
+    def unstacked(self) -> Self:
+        return self
 
     def grown(self, capacity: int) -> Self:
         padding = ((0, 0), (0, 0), (0, capacity - self.capacity), (0, 0))

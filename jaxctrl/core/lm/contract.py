@@ -1,7 +1,9 @@
 """What steering asks of a language model."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
@@ -62,6 +64,15 @@ class LanguageModel(struct.PyTreeNode):
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         """Reads texts that are padded on the right. Under `jit`, the parts that go unused cost nothing."""
         raise NotImplementedError
+
+    def read(self, tokens: Int[Array, "rows positions"], lengths: Int[Array, "rows"]) -> tuple[Array, Any]:
+        """The hidden states, and a cache of the first `lengths` positions in the layout that `step` is fastest on."""
+        hidden, layers = self.prefill(tokens)[:2]
+        return hidden, Cache(layers, lengths)
+
+    def vectors(self) -> Iterator[Any]:
+        """The norms and biases, a layer at a time."""
+        return (leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 1)
 
     def step(
         self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None, first_layer: int = 0

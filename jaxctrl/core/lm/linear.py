@@ -1,35 +1,36 @@
-"""A frozen linear map, and the only place that knows how XLA's CPU backend likes its products.
+"""Frozen linear maps, laid out as each backend likes its products.
 
-On the CPU a product with a few rows is fastest as `weight @ columns`, with the columns padded to whole
-vector registers, and ten times slower if the weight has to be transposed first. So models keep their
-activations as columns, and on the CPU alone a transposed copy of each weight serves the backward pass.
+On the CPU a product with a few rows is fastest as `weight @ columns`, with the columns padded to whole vector
+registers. So models keep their activations as columns. Slicing a weight from a stack would copy it, so there each
+layer keeps its own array, and a `switch` picks the product. On an accelerator the layers' weights are one array.
 """
 
+import functools
 import math
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from jaxctrl.core import platform
+from jaxctrl.core.lm.transposes import with_transpose
 from jaxctrl.core.numerics import einsum, round_up
 
-_REGISTER_FLOATS = 16
+_REGISTER_FLOATS = 8
 _MOST_UNPADDED_COLUMNS = 4
 _TRANSPOSE_STRIP = 16
 _ALIGNMENT = 64
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def to_columns(rows: Float[Array, "*rows features"]) -> Float[Array, "features columns"]:
     count = math.prod(rows.shape[:-1])
-    padded = round_up(count, _REGISTER_FLOATS) if _on_cpu() and count > _MOST_UNPADDED_COLUMNS else count
+    padded = round_up(count, _REGISTER_FLOATS) if platform.on_cpu() and count > _MOST_UNPADDED_COLUMNS else count
     return jnp.pad(rows.reshape(count, -1), ((0, padded - count), (0, 0))).T
 
 
@@ -38,47 +39,78 @@ def to_rows(columns: Float[Array, "features columns"], shape: tuple[int, ...]) -
     return columns.T[: math.prod(shape)].reshape(*shape, -1)
 
 
-def as_matrix(queries: Float[Array, "rows heads group width"]) -> Float[Array, "rows heads padded width"]:
-    """On the CPU, XLA compiles a kernel for every product with a lone vector, but calls a library for two."""
-    return jnp.pad(queries, ((0, 0), (0, 0), (0, int(_on_cpu() and queries.shape[2] == 1)), (0, 0)))
+class Layout(NamedTuple):
+    """How matrices are kept.
 
+    Attributes:
+        dtype: Their type.
+        backward: On a CPU, keep a transposed copy of each. It doubles their memory, and halves a backward pass's time.
+        sharding: Its one mesh axis splits each of them.
+    """
 
-def settled(stream: Array) -> Array:
-    """Stops XLA's CPU backend from adding up the whole residual stream's gradient anew in every layer."""
-    return jax.lax.optimization_barrier(stream) if _on_cpu() else stream
+    dtype: DTypeLike = jnp.float32
+    backward: bool = True
+    sharding: NamedSharding | None = None
 
 
 class Linear(struct.PyTreeNode):
-    weight: Float[Array, "outputs inputs"]
-    transposed: Float[Array, "inputs outputs"] | None
-    bias: Float[Array, "outputs"] | None
+    """One map; or with a `layer`, the maps of all layers, of which that one applies."""
+
+    weight: Any
+    transposed: Any
+    bias: Float[Array, "*layers outputs"] | None
+    layer: Int[Array, ""] | None = None
 
     @classmethod
     def create(
-        cls,
-        weight: Float[np.ndarray, "outputs inputs"],
-        bias: Float[np.ndarray, "outputs"] | None = None,
-        dtype: DTypeLike = jnp.float32,
+        cls, weight: Float[np.ndarray, "outputs inputs"], bias: Float[np.ndarray, "outputs"] | None, layout: Layout
     ) -> Self:
-        """Lays the arrays out on the host, ready for `jax.device_put`."""
+        """Lays the arrays out on the host, ready for `placed`."""
         return cls(
-            weight=_row_major(weight, dtype),
-            transposed=_row_major(weight.T, dtype) if _on_cpu() else None,
+            weight=_row_major(weight, layout.dtype),
+            transposed=_row_major(weight.T, layout.dtype) if layout.backward and platform.on_cpu() else None,
             bias=None if bias is None else _row_major(bias[None], jnp.float32)[0],
         )
 
+    @classmethod
+    def stacked(cls, layers: Sequence[Any]) -> Self:
+        weights, transposed, biases = zip(*((each.weight, each.transposed, each.bias) for each in layers), strict=True)
+        return cls(
+            weight=weights if platform.on_cpu() else np.stack(weights),
+            transposed=None if transposed[0] is None else transposed,
+            bias=None if biases[0] is None else np.stack(biases),  # type: ignore[arg-type]
+        )
+
+    def placed(self, sharding: NamedSharding | None) -> Self:
+        """Each device is sent its own part alone: of the outputs, or if those do not divide, of the inputs."""
+
+        def split(matrix: np.ndarray) -> Array:
+            if sharding is None:
+                return on_devices(matrix, None)
+            parts, spec = sharding.mesh.shape[sharding.spec[0]], [None] * matrix.ndim
+            if fitting := [axis for axis in (-2, -1) if matrix.shape[axis] % parts == 0]:
+                spec[fitting[0]] = sharding.spec[0]
+            return on_devices(matrix, sharding, PartitionSpec(*spec))
+
+        weight, transposed = jax.tree.map(split, (self.weight, self.transposed))
+        return self.replace(weight=weight, transposed=transposed, bias=on_devices(self.bias, sharding))
+
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
-        if self.transposed is None:
-            outputs = einsum("oi,ic->oc", self.weight, inputs.astype(self.weight.dtype))
-        else:
-            outputs = _cpu_product(self.weight, self.transposed, inputs)
-        return outputs if self.bias is None else outputs + self.bias[:, None]
+        outputs = _product((self.weight, self.transposed, self.layer), inputs)
+        if self.bias is None:
+            return outputs
+        return outputs + (self.bias if self.layer is None else self.bias[self.layer])[:, None]
 
     def backwards(self, outputs: Float[Array, "outputs columns"]) -> Float[Array, "inputs columns"]:
         """Applies the transposed weight, without the bias."""
-        if self.transposed is None:
-            return einsum("oi,oc->ic", self.weight, outputs.astype(self.weight.dtype))
-        return _cpu_product(self.transposed, self.weight, outputs)
+        return _transposed_product((self.weight, self.transposed, self.layer), outputs)
+
+
+def on_devices(array: Any, sharding: NamedSharding | None, spec: PartitionSpec | None = None) -> Any:
+    """Without a `spec`, every device of the sharding's mesh gets a copy."""
+    if array is None or sharding is None:
+        return jax.device_put(array, may_alias=True)
+    return jax.make_array_from_callback(array.shape, sharding.update(spec=spec or PartitionSpec()), array.__getitem__)
 
 
 def _row_major(matrix: np.ndarray, dtype: DTypeLike) -> Any:
@@ -93,21 +125,55 @@ def _row_major(matrix: np.ndarray, dtype: DTypeLike) -> Any:
     return result
 
 
-@jax.custom_vjp
-def _cpu_product(weight: Array, transposed: Array, inputs: Array) -> Array:
+Product = Callable[[Array, Array], Array]
+
+
+def _by_columns(weight: Array, columns: Array) -> Array:
+    return einsum("oi,i...->o...", weight, columns)
+
+
+def _by_rows(weight: Array, rows: Array) -> Array:
+    return einsum("...o,oi->...i", rows, weight)
+
+
+def _by_sums(weight: Array, vector: Array) -> Array:
+    return (weight.astype(vector.dtype) * vector[None]).sum(axis=1)
+
+
+# The inner jit lets JAX trace the branches once for all passes.
+@functools.partial(jax.jit, static_argnames=("product", "on_cpu"))
+def _of_layer(product: Product, weights: Any, layer: Array | None, activations: Array, on_cpu: bool) -> Array:
     # The barriers stop XLA from folding a neighbouring transpose into the product.
-    inputs = jax.lax.optimization_barrier(inputs.astype(weight.dtype))
-    return jax.lax.optimization_barrier(einsum("oi,ic->oc", weight, inputs))
+    barrier: Any = jax.lax.optimization_barrier if on_cpu else lambda array: array
+    if isinstance(weights, tuple):
+        branches = [functools.partial(product, weight) for weight in weights]
+        return barrier(jax.lax.switch(layer, branches, barrier(activations)))
+    weight = weights if layer is None else jax.lax.dynamic_index_in_dim(weights, layer, keepdims=False)
+    return barrier(product(weight, barrier(activations)))
 
 
-def _cpu_product_forward(weight: Array, transposed: Array, inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _cpu_product(weight, transposed, inputs), (weight, transposed, inputs)
+def _times(weights: Any, layer: Array | None, columns: Array, transpose: bool = False) -> Array:
+    dtype, on_cpu = jax.tree.leaves(weights)[0].dtype, platform.on_cpu()
+    activations = columns[:, 0] if columns.shape[1] == 1 else columns
+    if transpose:
+        outputs = _of_layer(_by_rows, weights, layer, activations.T.astype(dtype), on_cpu).T
+    elif on_cpu and activations.ndim == 1 and dtype != jnp.float32:
+        # XLA's kernel for a narrow type and one column is 40 times slower than this.
+        outputs = _of_layer(_by_sums, weights, layer, activations, on_cpu)
+    else:
+        outputs = _of_layer(_by_columns, weights, layer, activations.astype(dtype), on_cpu)
+    return outputs.reshape(-1, columns.shape[1])
 
 
-def _cpu_product_backward(saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, None, Array]:
-    weight, transposed, inputs = saved
-    weight_gradient = einsum("oc,ic->oi", cotangent, inputs).astype(weight.dtype)
-    return weight_gradient, None, _cpu_product(transposed, weight, cotangent)
+def _forwards(constants: Any, inputs: Array) -> Array:
+    weight, _, layer = constants
+    return _times(weight, layer, inputs)
 
 
-_cpu_product.defvjp(_cpu_product_forward, _cpu_product_backward)
+def _backwards(constants: Any, outputs: Array) -> Array:
+    weight, transposed, layer = constants
+    return _times(weight, layer, outputs, transpose=True) if transposed is None else _times(transposed, layer, outputs)
+
+
+_product = with_transpose(_forwards, _backwards, _forwards)
+_transposed_product = with_transpose(_backwards, _forwards, lambda own, x: _backwards((own[0], None, own[2]), x))

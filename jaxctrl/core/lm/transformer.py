@@ -1,18 +1,21 @@
 """What the tuned models share. They are written for one-token steps that are differentiated by the cache."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from jaxctrl.core.lm.cache import Cache, KeyValue, Layers, LayerView
+from jaxctrl.core.lm.attention import Attention
+from jaxctrl.core.lm.cache import Cache, KeyValue
 from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
-from jaxctrl.core.lm.linear import Linear, as_matrix, settled, to_columns, to_rows
+from jaxctrl.core.lm.linear import Layout, Linear, on_devices, to_columns, to_rows
+from jaxctrl.core.lm.stacked_cache import Stack, StackedCache, StackedView
 from jaxctrl.core.numerics import einsum
 
 Columns = Float[Array, "_features columns"]
@@ -51,29 +54,44 @@ class Block(NamedTuple):
     mlp_out: Linear
 
 
-def load_blocks(read_block: Callable[[int], Block], depth: int) -> tuple[Block, ...]:
+def _map_parts(on_linear: Callable[..., Any], on_array: Callable[..., Any], *trees: Any) -> Any:
+    def apply(*parts: Any) -> Any:
+        return (on_linear if isinstance(parts[0], Linear) else on_array)(*parts)
+
+    return jax.tree.map(apply, *trees, is_leaf=lambda part: isinstance(part, Linear))
+
+
+def load_blocks(read_block: Callable[[int], Any], depth: int) -> Any:
+    """One block, each of whose parts holds all layers. A block is any pytree of arrays and `Linear` maps."""
     with ThreadPoolExecutor(_LOADING_THREADS) as pool:
-        return tuple(pool.map(read_block, range(depth)))
+        blocks = pool.map(read_block, range(depth))
+        return _map_parts(lambda *maps: Linear.stacked(maps), lambda *arrays: np.stack(arrays), *blocks)
 
 
 class Transformer(LanguageModel):
-    """A subclass gives `context` and the three steps of a pass: `_enter`, `_run_block` and `_leave`."""
+    """A subclass gives `context` and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
+
+    Its config has `depth`, the `group` of query heads that share a key, and the `cached_floats` of one position.
+    """
 
     config: Any = struct.field(pytree_node=False)
     token_embedding: Linear
-    blocks: tuple[Block, ...]
+    blocks: Any
     unembedding: Linear | None
 
     def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
         raise NotImplementedError
 
-    def _run_block(
-        self, layer: int, stream: Columns, view: LayerView | None, positions: Positions
-    ) -> tuple[Columns, KeyValue]:
+    def _run_block(self, block: Any, stream: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
         raise NotImplementedError
 
     def _leave(self, stream: Columns) -> Columns:
         raise NotImplementedError
+
+    def _placed(self, layout: Layout) -> Self:
+        return _map_parts(
+            lambda part: part.placed(layout.sharding), lambda part: on_devices(part, layout.sharding), self
+        )
 
     @property
     def width(self) -> int:
@@ -81,11 +99,16 @@ class Transformer(LanguageModel):
 
     @property
     def depth(self) -> int:
-        return len(self.blocks)
+        return self.config.depth
 
     @property
     def vocab_size(self) -> int:
         return self.token_embedding.weight.shape[0]
+
+    def vectors(self) -> Iterator[Any]:
+        yield from LanguageModel.vectors(self.replace(blocks=None))
+        for stacked in jax.tree.leaves(_map_parts(lambda linear: linear.bias, lambda array: array, self.blocks)):
+            yield from np.asarray(stacked) if stacked.ndim == 2 else ()
 
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
         return jnp.take(self.token_embedding.weight, tokens, axis=0).astype(jnp.float32)
@@ -103,49 +126,52 @@ class Transformer(LanguageModel):
         return einsum("bcd,bd->bc", chosen.astype(jnp.float32), hidden)
 
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
-        positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
-        return self._run(self.embed(tokens), positions, [None] * self.depth, offset, 0)
+        hidden, stack, streams = self._read(tokens, offset)
+        return Prefill(hidden, stack.unstacked(), tuple(streams))
+
+    def read(self, tokens: Int[Array, "rows positions"], lengths: Int[Array, "rows"]) -> tuple[Array, StackedCache]:
+        hidden, stack, _ = self._read(tokens, None)
+        return hidden, StackedCache(stack, lengths, self.width, self.config.group)
 
     def step(
-        self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None, first_layer: int = 0
-    ) -> tuple[Float[Array, "rows width"], Layers]:
-        hidden, entry, _ = self._run(embedding[:, None], cache.length[:, None], cache.views(), offset, first_layer)
-        return hidden[:, 0], entry
+        self, embedding: Float[Array, "rows width"], cache: Any, offset: Offset | None = None, first_layer: int = 0
+    ) -> tuple[Float[Array, "rows width"], Any]:
+        """Also takes the stacked cache that `read` gives, and then returns what that appends."""
+        if isinstance(cache, Cache):
+            scanned, view = jax.tree.map(lambda *layers: jnp.stack(layers), *cache.views()), lambda _, own: own
+        else:
+            scanned, view = cache.taps, functools.partial(StackedView, cache.replace(taps=None))
+        layers = range(first_layer, first_layer + cache.depth)
+        hidden, entry, _ = self._run(embedding[:, None], cache.length[:, None], layers, offset, view, scanned)
+        return hidden[:, 0], entry.unstacked() if isinstance(cache, Cache) else entry
+
+    def _read(self, tokens: Int[Array, "rows positions"], offset: Offset | None) -> tuple[Array, Stack, Array]:
+        positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+        return self._run(self.embed(tokens), positions, range(self.depth), offset, lambda *_: None, None)
 
     def _run(
         self,
         inputs: Float[Array, "rows positions width"],
         positions: Positions,
-        views: Sequence[LayerView | None],
+        layers: range,
         offset: Offset | None,
-        first_layer: int,
-    ) -> Prefill:
-        stream = to_columns(self._enter(inputs, positions) if first_layer == 0 else inputs)
-        entries, streams = [], []
-        # A scan over stacked layers would copy each weight before using it, which doubles the time.
-        for layer, view in enumerate(views, start=first_layer):
-            if offset is not None:
-                stream += to_columns(jnp.broadcast_to(offset[layer][:, None], inputs.shape))
-            if view is None:
-                streams.append(to_rows(stream, positions.shape))
-            stream, entry = self._run_block(layer, settled(stream), view, positions)
-            entries.append(entry)
-        stream = self._leave(stream) if first_layer + len(views) == self.depth else stream
-        return Prefill(to_rows(stream, positions.shape), tuple(entries), tuple(streams))
+        view: Callable[[Array, Any], Any],
+        scanned: Any,
+    ) -> tuple[Array, Stack, Array]:
+        """`view` makes a layer's view of the past, from its place among `layers` and its part of `scanned`."""
 
+        def run_layer(stream: Columns, own: Any) -> tuple[Columns, Any]:
+            layer, shift, part = own
+            if shift is not None:
+                stream += to_columns(jnp.broadcast_to(shift[:, None], inputs.shape))
+            block = _map_parts(lambda linear: linear.replace(layer=layer), lambda array: array[layer], self.blocks)
+            following, entry = self._run_block(
+                block, stream, Attention(layer, positions, view(layer - layers.start, part))
+            )
+            return following, (entry, to_rows(stream, positions.shape))
 
-def split_heads(projected: Columns, shape: tuple[int, ...], heads: int) -> Float[Array, "rows heads positions _"]:
-    return to_rows(projected, shape).reshape(*shape, heads, -1).swapaxes(1, 2)
-
-
-def attend(query: Float[Array, "rows heads positions head_width"], own: KeyValue, view: LayerView | None) -> Columns:
-    """Causal attention within a text, or from one position to a cache. Several query heads may share a key."""
-    rows, _, positions, head_width = query.shape
-    grouped = query.reshape(rows, own.key.shape[1], -1, head_width)
-    if view is None:
-        earlier = jnp.tile(jnp.tri(positions, dtype=bool), (grouped.shape[2] // positions, 1))[None, None]
-        scores = jnp.where(earlier, einsum("bhqd,bhtd->bhqt", grouped, own.key), -jnp.inf)
-        mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(scores), own.value)
-    else:
-        mixed = view.attend(as_matrix(grouped), own)[:, :, : grouped.shape[2]]
-    return to_columns(mixed.reshape(query.shape).swapaxes(1, 2).reshape(rows, positions, -1))
+        stream = to_columns(self._enter(inputs, positions) if layers.start == 0 else inputs)
+        shifts = None if offset is None else offset[layers.start : layers.stop]
+        stream, (entries, streams) = jax.lax.scan(run_layer, stream, (np.array(layers, np.int32), shifts, scanned))
+        stream = self._leave(stream) if layers.stop == self.depth else stream
+        return to_rows(stream, positions.shape), Stack(*(array.swapaxes(0, 1) for array in entries)), streams

@@ -1,6 +1,6 @@
 """What the decoding loop asks of a method."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -19,7 +19,13 @@ class Proposal(NamedTuple):
 
 
 class Method(struct.PyTreeNode):
-    """A way to get each next-token distribution from a model. A subclass is a dataclass and a pytree."""
+    """A way to get each next-token distribution from a model. A subclass is a dataclass and a pytree.
+
+    One that never looks inside its cache, and only steps and appends, can set `takes_any_cache`. It then gets the
+    layout that the model is fastest on.
+    """
+
+    takes_any_cache: ClassVar[bool] = False
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Any:
         """Returns the state, given the prompts less their last token and the cache that covers them.

@@ -61,9 +61,7 @@ def perturb(
         norms = jnp.stack([_row_norms(layer) for layer in gradient], axis=1) + TINY
         if largest_norms is not None:
             norms = jnp.maximum(norms, earlier_norms)
-        divisors = jnp.maximum(norms ** per_row(norm_exponent, norms), jnp.finfo(jnp.float32).tiny)
-        rates = per_row(step_size, norms) / divisors
-        delta = tuple(map(_descend, delta, gradient, rates.T))
+        delta = tuple(map(_descend, delta, gradient, rates(norms, step_size, norm_exponent).T))
         return (delta, norms), losses
 
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, jnp.float32), tuple(like))
@@ -71,6 +69,13 @@ def perturb(
     norms = jnp.zeros((rows, len(zeros))) if largest_norms is None else largest_norms
     (delta, norms), losses = jax.lax.scan(update, (zeros, norms), length=iterations)
     return Perturbation(delta, losses.T, norms)
+
+
+def rates(
+    norms: Float[Array, "rows layers"], step_size: Float[ArrayLike, "#rows"], norm_exponent: Float[ArrayLike, "#rows"]
+) -> Float[Array, "rows layers"]:
+    """What each layer's gradient is multiplied by."""
+    return per_row(step_size, norms) / jnp.maximum(norms ** per_row(norm_exponent, norms), jnp.finfo(jnp.float32).tiny)
 
 
 def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"]) -> Float[Array, "rows"]:

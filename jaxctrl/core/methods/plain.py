@@ -14,6 +14,8 @@ from jaxctrl.core.methods.contract import Method, Proposal
 class Plain(Method):
     """No steering."""
 
+    takes_any_cache = True
+
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
     ) -> tuple[Cache, Proposal]:

@@ -10,10 +10,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
-from jaxctrl.core.lm.cache import Cache, Layers
+from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.cache_update import LossFn, StepFn, Update, Updated
 from jaxctrl.core.methods.contract import Method, Proposal
-from jaxctrl.core.methods.perturbation import fuse, kl_divergence, perturb
+from jaxctrl.core.methods.perturbation import fuse, kl_divergence
 from jaxctrl.core.methods.shortlist import Shortlist
 from jaxctrl.errors import require
 
@@ -40,7 +41,7 @@ class PPLM(Method):
         norm_exponent: Each layer's gradient is divided by its norm to this power.
         kl_scale: The weight of KL(steered ‖ unsteered) in the loss.
         fusion: The steered distribution's share in its geometric mean with the unsteered one.
-        steered_tokens: From this many new tokens on, the step size is 0.
+        steered_tokens: From this many new tokens on, there are no more updates. None for no end.
         iterations: Updates for each token.
         horizon: How many positions an attribute's look-ahead covers. With none, a head steers the current hidden state.
         window: How many positions of the cache are updated; 0 for all.
@@ -51,12 +52,14 @@ class PPLM(Method):
             0 for all.
     """
 
+    takes_any_cache = True
+
     attribute: Attribute
     step_size: Float[ArrayLike, "#rows"] = 0.02
     norm_exponent: Float[ArrayLike, "#rows"] = 1.5
     kl_scale: Float[ArrayLike, "#rows"] = 0.01
     fusion: Float[ArrayLike, "#rows"] = 0.9
-    steered_tokens: Int[ArrayLike, "#rows"] = 2**31 - 1
+    steered_tokens: Int[ArrayLike, "#rows"] | None = 2**31 - 1
     iterations: int = struct.field(pytree_node=False, default=3)
     horizon: int = struct.field(pytree_node=False, default=1)
     window: int = struct.field(pytree_node=False, default=0)
@@ -70,9 +73,9 @@ class PPLM(Method):
         sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
         require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
         shared, clean = cache.split(-self.top_layers)
-        norms = jnp.zeros((len(cache.length), len(clean.layers)))
+        norms = jnp.zeros((len(cache.length), clean.depth))
         shared, steered = jax.tree.map(jnp.copy, (shared, clean))
-        return _State(shared if shared.layers else None, clean, steered, self.attribute.init(text), norms)
+        return _State(shared if shared.depth else None, clean, steered, self.attribute.init(text), norms)
 
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
@@ -81,37 +84,26 @@ class PPLM(Method):
         clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
         unsteered = jax.nn.log_softmax(model.logits(clean_hidden))
         attribute_state = self.attribute.advance(state.attribute, token, clean_hidden)
-        start, mask = self._window(state.steered)
-        whole = clean if shared is None else clean.replace(layers=shared.layers + clean.layers)
 
         def likelihood(log_probs: Float[Array, "rows vocab"], hidden: Float[Array, "rows width"]) -> Array:
-            ahead = functools.cache(lambda: _look_ahead(model, whole, log_probs, self.horizon))
+            ahead = functools.cache(lambda: _look_ahead(model, shared, clean, log_probs, self.horizon))
             return self.attribute.log_likelihood(attribute_state, Prediction(log_probs, hidden, ahead))
 
         size = self.shortlist if self.attribute.is_lexical else 0
         shortlist = Shortlist.choose(size, unsteered, lambda log_probs: likelihood(log_probs, clean_hidden))
 
-        def loss_fn(delta: Layers) -> Float[Array, "rows"]:
-            cache = state.steered.with_delta(delta, start)
-            hidden, _ = model.step(stream, cache, first_layer=model.depth - len(cache.layers))
+        def step_fn(cache: Any) -> tuple[Float[Array, "rows width"], Any]:
+            return model.step(stream, cache, first_layer=model.depth - cache.depth)
+
+        def loss_fn(hidden: Float[Array, "rows width"]) -> Float[Array, "rows"]:
             log_probs = shortlist.log_probs(model, hidden)
             divergence = kl_divergence(log_probs, shortlist.unsteered)
             return divergence * self.kl_scale - likelihood(shortlist.spread(log_probs), hidden)
 
-        delta, losses, norms = perturb(
-            loss_fn,
-            jax.tree.map(lambda array: array[:, :, : mask.shape[1]], state.steered.layers),
-            iterations=self.iterations,
-            step_size=jnp.where(index < self.steered_tokens, self.step_size, 0.0),
-            norm_exponent=self.norm_exponent,
-            mask=mask[:, None, :, None] if self.decay else None,
-            # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
-            largest_norms=state.largest_norms if self.attribute.is_lexical else None,
-        )
-        hidden, steered = _through(model, state.steered.with_delta(delta, start).merged(), stream, on_top=True)
+        steered, hidden, entry, losses, norms = self._updated(step_fn, loss_fn, state, index)
         fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
         attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
-        return _State(shared, clean, steered, attribute_state, norms), Proposal(fused, losses)
+        return _State(shared, clean, steered.append(entry), attribute_state, norms), Proposal(fused, losses)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         """A negative step has no bound and wrecks the text, so a single factor below 0 avoids the attribute."""
@@ -119,13 +111,29 @@ class PPLM(Method):
             return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
         return self.replace(step_size=self.step_size * factor)
 
+    def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, ""]) -> Updated:
+        is_steered: Any = True if self.steered_tokens is None else index < self.steered_tokens
+        # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
+        largest = state.largest_norms if self.attribute.is_lexical else None
+        step_size = jnp.where(is_steered, self.step_size, 0.0)
+        update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered))
+        if isinstance(state.steered, Cache):
+            return update.by_delta(step_fn, loss_fn, state.steered)
+        if self.steered_tokens is None:
+            return update.in_place(step_fn, loss_fn, state.steered, self.iterations)
+        done = update.in_place(step_fn, loss_fn, state.steered, self.iterations * is_steered.any())
+        losses = jax.lax.cond(
+            is_steered.any(), lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None]
+        )
+        return done._replace(losses=losses)
+
     def _window(self, cache: Cache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
         size = min(self.window or cache.capacity, cache.capacity)
         excess = jnp.maximum(cache.length - size, 0)
         ramp = jnp.arange(1, size + 1, dtype=jnp.float32) / size
         start = excess if self.window_side == "newest" else jnp.zeros_like(excess)
-        return start, jnp.where(excess[:, None] > 0, ramp[None], 1.0)
+        return start, jnp.where((excess[:, None] > 0) & self.decay, ramp[None], 1.0)
 
 
 def _through(
@@ -134,21 +142,24 @@ def _through(
     """Runs the bottom or the top layers, as many as the cache holds, and appends to it. None holds none."""
     if cache is None:
         return stream, None
-    stream, entry = model.step(stream, cache, first_layer=model.depth - len(cache.layers) if on_top else 0)
+    stream, entry = model.step(stream, cache, first_layer=model.depth - cache.depth if on_top else 0)
     return stream, cache.append(entry)
 
 
 def _look_ahead(
-    model: LanguageModel, cache: Cache, log_probs: Float[Array, "rows vocab"], horizon: int
+    model: LanguageModel, bottom: Any, top: Any, log_probs: Float[Array, "rows vocab"], horizon: int
 ) -> Float[Array, "rows horizon width"]:
     if horizon == 0:
         return jnp.zeros((len(log_probs), 0, model.width))
     embedding = model.expected_embedding(jnp.exp(log_probs))
+
+    def feed(caches: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
+        stream, bottom = _through(model, caches[0], embedding)
+        hidden, top = _through(model, caches[1], stream, on_top=True)
+        return (bottom, top), hidden
+
     if horizon == 1:
-        return model.step(embedding, cache)[0][:, None]
-
-    def feed(cache: Cache, _: None) -> tuple[Cache, Array]:
-        hidden, entry = model.step(embedding, cache)
-        return cache.append(entry), hidden
-
-    return jax.lax.scan(feed, cache.grown(cache.capacity + horizon), length=horizon)[1].swapaxes(0, 1)
+        return feed((bottom, top), None)[1][:, None]
+    # Later positions read earlier ones, so the gradient must pass through the caches.
+    caches = tuple(cache and cache.unstacked().grown(cache.capacity + horizon) for cache in (bottom, top))
+    return jax.lax.scan(feed, caches, length=horizon)[1].swapaxes(0, 1)

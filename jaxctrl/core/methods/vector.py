@@ -20,6 +20,8 @@ class Vector(Method):
     A negative strength steers away. `jaxctrl.steering_vector` makes the one that `generate` uses.
     """
 
+    takes_any_cache = True
+
     direction: Direction
     strength: Float[ArrayLike, "#rows"] = 1.0
 

@@ -26,6 +26,8 @@ class Weighted(Method):
             model, and no other is drawn. Bags weigh the whole vocabulary.
     """
 
+    takes_any_cache = True
+
     attribute: Attribute
     strength: Float[ArrayLike, "#rows"] = 1.0
     candidates: int = struct.field(pytree_node=False, default=10)

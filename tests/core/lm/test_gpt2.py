@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.core.lm.linear import Linear
+from jaxctrl.core.lm.linear import Layout, Linear
 from tests import helpers
 from tests.helpers import CONFIG, VOCAB, WIDTH
 
@@ -76,7 +76,7 @@ def test_a_position_past_the_context_is_not_a_number(either):
 def test_the_layout_of_a_linear_map_does_not_change_its_gradients():
     rng = np.random.default_rng(0)
     linear, inputs = (
-        Linear.create(rng.normal(size=(40, 20)), rng.normal(size=40)),
+        Linear.create(rng.normal(size=(40, 20)), rng.normal(size=40), Layout()),
         rng.normal(size=(20, 3)).astype("f"),
     )
     gradient = jax.grad(lambda linear, x: jnp.sin(linear.backwards(linear(x)) / 9).sum(), (0, 1))
@@ -86,7 +86,7 @@ def test_the_layout_of_a_linear_map_does_not_change_its_gradients():
 
 def test_bfloat16_weights_keep_the_activations_in_float32(model):
     halved = jaxctrl.GPT2.from_params(helpers.random_state_dict(), CONFIG, dtype=jnp.bfloat16)
-    assert halved.blocks[0].mlp_in.weight.dtype == jnp.bfloat16
+    assert halved.blocks.mlp_in.weight[0].dtype == jnp.bfloat16
     assert {leaf.dtype for leaf in jax.tree.leaves(halved.prefill(TOKENS))} == {np.dtype("float32")}
     method, prompts = jaxctrl.PPLM(helpers.bag()), jaxctrl.Prompts.pad(TOKENS.tolist())
     exact, rounded = (helpers.decode(each, method, prompts, helpers.keys(5), length=1) for each in (model, halved))
@@ -112,3 +112,8 @@ def test_without_flax_in_transformers_only_that_backend_is_refused(monkeypatch, 
     monkeypatch.setitem(sys.modules, "transformers.models.gpt2", object())
     with pytest.raises(jaxctrl.JaxctrlError, match="pip install 'transformers"):
         jaxctrl.load_model(model_folder, backend="transformers")
+
+
+def test_one_row_in_bfloat16_has_a_product_of_its_own_that_agrees(model):
+    halved = jaxctrl.GPT2.from_params(helpers.random_state_dict(), CONFIG, dtype=jnp.bfloat16)
+    np.testing.assert_allclose(all_logits(halved, TOKENS[:1, :1]), all_logits(model, TOKENS[:1, :1]), atol=0.05)

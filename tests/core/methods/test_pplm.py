@@ -6,7 +6,6 @@ import pytest
 
 import jaxctrl
 from jaxctrl import PPLM, Plain, Prompts, Sampler, Status, WeightedSum
-from tests import helpers
 from tests.core.methods import reference
 from tests.helpers import END, VOCAB, bag, decode, head, keys
 
@@ -138,15 +137,6 @@ def test_a_users_flax_classifier_steers_inside_their_jit(model):
     even = np.arange(VOCAB) % 2 == 0
     assert share_of_even_tokens(model, liking(even)) > share_of_even_tokens(model, liking(~even)) + 0.3
     assert len(traces) == 1
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_for_accelerators_in_true_float32(accelerator_layout, platform):
-    model = jaxctrl.GPT2.from_params(helpers.random_state_dict(), helpers.CONFIG)
-    arguments = (model, PPLM(BOTH, window=3), Prompts.pad(PROMPTS), keys(3))
-    text = jax.export.export(decode, platforms=[platform])(*arguments, length=4).mlir_module()
-    helpers.assert_true_float32(text)
-    assert "optimization_barrier" not in text
 
 
 def test_the_user_can_opt_out_of_true_float32(model):

@@ -1,18 +1,18 @@
 """GPT-2, and the original GPT that the PPLM paper measures perplexity with."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxctrl.core.lm.cache import KeyValue, LayerView
+from jaxctrl.core.lm.attention import Attention
+from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
-from jaxctrl.core.lm.linear import Linear
+from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.transformer import (
     ACTIVATIONS,
     Block,
@@ -20,9 +20,7 @@ from jaxctrl.core.lm.transformer import (
     Norm,
     Positions,
     Transformer,
-    attend,
     load_blocks,
-    split_heads,
 )
 
 
@@ -35,15 +33,25 @@ class GPT2(Transformer):
     final_norm: Norm | None
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any], config: Any, *, dtype: DTypeLike = jnp.float32) -> Self:
+    def from_params(
+        cls,
+        params: Mapping[str, Any],
+        config: Any,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        backward: bool = True,
+        sharding: NamedSharding | None = None,
+    ) -> Self:
         """Builds the model from weights in memory.
 
         Args:
             params: The `params` of a `FlaxGPT2LMHeadModel`, or the state dict of a `GPT2LMHeadModel`.
             config: That model's config, or the dictionary in its `config.json`.
             dtype: The type of the matrices. Norms, softmax and the cache stay in float32.
+            backward: On a CPU, keep transposed matrices too: twice the memory, for faster gradients.
+            sharding: Splits each matrix over a mesh axis, as in `NamedSharding(mesh, PartitionSpec("weights"))`.
         """
-        config = GPT2Config.of(config)
+        config, layout = GPT2Config.of(config), Layout(dtype, backward, sharding)
         weights = GPT2Weights(params, config)
 
         def float32(array: np.ndarray) -> Any:
@@ -54,7 +62,7 @@ class GPT2(Transformer):
 
         def block(layer: int) -> Block:
             def linear(name: str) -> Linear:
-                return Linear.create(*weights.linear(layer, name), dtype)
+                return Linear.create(*weights.linear(layer, name), layout)
 
             return Block(
                 attention_norm=norm(f"h.{layer}.ln_1"),
@@ -68,13 +76,13 @@ class GPT2(Transformer):
         unembedding = weights.unembedding()
         model = cls(
             config=config,
-            token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), dtype=dtype),
+            token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), None, layout),
             position_embedding=float32(weights.embedding("wpe", config.n_positions)),
             blocks=load_blocks(block, config.n_layer),
             final_norm=None if config.norms_last else norm("ln_f"),
-            unembedding=None if unembedding is None else Linear.create(unembedding, dtype=dtype),
+            unembedding=None if unembedding is None else Linear.create(unembedding, None, layout),
         )
-        return jax.device_put(model, may_alias=True)
+        return model._placed(layout)
 
     @property
     def context(self) -> int:
@@ -83,32 +91,23 @@ class GPT2(Transformer):
     def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
         return embeddings + jnp.take(self.position_embedding, positions, axis=0, mode="fill")
 
-    def _run_block(
-        self, layer: int, stream: Columns, view: LayerView | None, positions: Positions
-    ) -> tuple[Columns, KeyValue]:
+    def _run_block(self, block: Block, stream: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
         config = self.config
-        scale = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
-        scale /= layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
-        return _run_block(self.blocks[layer], stream, view, config, positions.shape, scale)
+
+        def before(norm: Norm, stream: Columns) -> Columns:
+            return stream if config.norms_last else norm.apply(stream, config.layer_norm_epsilon)
+
+        def after(norm: Norm, stream: Columns) -> Columns:
+            return norm.apply(stream, config.layer_norm_epsilon) if config.norms_last else stream
+
+        scale: Any = (config.n_embd // config.n_head) ** -0.5 if config.scale_attn_weights else 1.0
+        scale /= attention.layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
+        projected = block.attention_in(before(block.attention_norm, stream))
+        query, key, value = jnp.split(attention.heads(projected, 3 * config.n_head), 3, axis=1)
+        entry = KeyValue(key, value)
+        stream = after(block.attention_norm, stream + block.attention_out(attention(query * scale, entry)))
+        inner = ACTIVATIONS[config.activation_function](block.mlp_in(before(block.mlp_norm, stream)))
+        return after(block.mlp_norm, stream + block.mlp_out(inner)), entry
 
     def _leave(self, stream: Columns) -> Columns:
         return stream if self.final_norm is None else self.final_norm.apply(stream, self.config.layer_norm_epsilon)
-
-
-# The inner jit lets JAX trace and differentiate one block instead of all of them.
-@functools.partial(jax.jit, static_argnames=("config", "shape", "scale"))
-def _run_block(
-    block: Block, stream: Columns, view: LayerView | None, config: GPT2Config, shape: tuple[int, ...], scale: float
-) -> tuple[Columns, KeyValue]:
-    def before(norm: Norm, stream: Columns) -> Columns:
-        return stream if config.norms_last else norm.apply(stream, config.layer_norm_epsilon)
-
-    def after(norm: Norm, stream: Columns) -> Columns:
-        return norm.apply(stream, config.layer_norm_epsilon) if config.norms_last else stream
-
-    projected = block.attention_in(before(block.attention_norm, stream))
-    query, key, value = jnp.split(split_heads(projected, shape, 3 * config.n_head), 3, axis=1)
-    entry = KeyValue(key, value)
-    stream = after(block.attention_norm, stream + block.attention_out(attend(query * scale, entry, view)))
-    inner = ACTIVATIONS[config.activation_function](block.mlp_in(before(block.mlp_norm, stream)))
-    return after(block.mlp_norm, stream + block.mlp_out(inner)), entry

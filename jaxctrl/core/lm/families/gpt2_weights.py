@@ -45,6 +45,16 @@ class GPT2Config:
         check_activation(self.activation_function)
         return self
 
+    group = 1
+
+    @property
+    def depth(self) -> int:
+        return self.n_layer
+
+    @property
+    def cached_floats(self) -> int:
+        return 2 * self.n_layer * self.n_embd
+
     @property
     def norms_last(self) -> bool:
         """The original GPT normalises after each residual sum, and has no final norm."""

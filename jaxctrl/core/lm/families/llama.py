@@ -1,19 +1,19 @@
 """The Llama family: rotary positions, grouped-query attention, RMS norm and a gated MLP."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxctrl.core.lm.cache import KeyValue, LayerView
+from jaxctrl.core.lm.attention import Attention
+from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.checked_weights import CheckedWeights
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
-from jaxctrl.core.lm.linear import Linear
+from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.transformer import (
     ACTIVATIONS,
     Block,
@@ -21,9 +21,7 @@ from jaxctrl.core.lm.transformer import (
     Norm,
     Positions,
     Transformer,
-    attend,
     load_blocks,
-    split_heads,
 )
 
 
@@ -35,9 +33,18 @@ class Llama(Transformer):
     final_norm: Norm
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any], config: Any, *, dtype: DTypeLike = jnp.float32) -> Self:
-        """Takes a PyTorch state dict and its config. `dtype` is that of the matrices alone."""
+    def from_params(
+        cls,
+        params: Mapping[str, Any],
+        config: Any,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        backward: bool = True,
+        sharding: NamedSharding | None = None,
+    ) -> Self:
+        """Takes a PyTorch state dict and its config. The rest is as for `GPT2.from_params`."""
         config, weights = LlamaConfig.of(config), CheckedWeights(params, "model.")
+        layout = Layout(dtype, backward, sharding)
         width, inner = config.hidden_size, config.intermediate_size
         queries, keys = config.num_attention_heads * config.head_width, config.key_heads * config.head_width
 
@@ -52,7 +59,7 @@ class Llama(Transformer):
                 parts = [weights.read(f"{module}{name}.{part}", (size, *shape)) for name, size in outputs.items()]
                 return np.concatenate(parts)
 
-            return Linear.create(joined("weight", inputs), joined("bias") if biased else None, dtype)
+            return Linear.create(joined("weight", inputs), joined("bias") if biased else None, layout)
 
         def block(layer: int) -> Block:
             attention, mlp = f"layers.{layer}.self_attn.", f"layers.{layer}.mlp."
@@ -73,7 +80,7 @@ class Llama(Transformer):
             final_norm=norm("norm"),
             unembedding=None if config.tie_word_embeddings else linear("", width, False, lm_head=config.vocab_size),
         )
-        return jax.device_put(model, may_alias=True)
+        return model._placed(layout)
 
     @property
     def context(self) -> int:
@@ -82,27 +89,19 @@ class Llama(Transformer):
     def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
         return jnp.where(positions[..., None] < self.context, embeddings, jnp.nan)
 
-    def _run_block(
-        self, layer: int, stream: Columns, view: LayerView | None, positions: Positions
-    ) -> tuple[Columns, KeyValue]:
-        return _run_block(self.blocks[layer], stream, view, positions, self.config)
+    def _run_block(self, block: Block, stream: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
+        config = self.config
+        queries, keys = config.num_attention_heads, config.key_heads
+        projected = block.attention_in(block.attention_norm.apply(stream, config.rms_norm_eps))
+        turning, value = jnp.split(attention.heads(projected, queries + 2 * keys), [queries + keys], axis=1)
+        query, key = jnp.split(_rotated(turning, attention.positions, config.frequencies), [queries], axis=1)
+        entry = KeyValue(key, value)
+        stream += block.attention_out(attention(query * config.head_width**-0.5, entry))
+        gate, content = jnp.split(block.mlp_in(block.mlp_norm.apply(stream, config.rms_norm_eps)), 2)
+        return stream + block.mlp_out(ACTIVATIONS[config.hidden_act](gate) * content), entry
 
     def _leave(self, stream: Columns) -> Columns:
         return self.final_norm.apply(stream, self.config.rms_norm_eps)
-
-
-@functools.partial(jax.jit, static_argnames="config")
-def _run_block(
-    block: Block, stream: Columns, view: LayerView | None, positions: Positions, config: LlamaConfig
-) -> tuple[Columns, KeyValue]:
-    queries, keys = config.num_attention_heads, config.key_heads
-    projected = block.attention_in(block.attention_norm.apply(stream, config.rms_norm_eps))
-    turning, value = jnp.split(split_heads(projected, positions.shape, queries + 2 * keys), [queries + keys], axis=1)
-    query, key = jnp.split(_rotated(turning, positions, config.frequencies), [queries], axis=1)
-    entry = KeyValue(key, value)
-    stream += block.attention_out(attend(query * config.head_width**-0.5, entry, view))
-    gate, content = jnp.split(block.mlp_in(block.mlp_norm.apply(stream, config.rms_norm_eps)), 2)
-    return stream + block.mlp_out(ACTIVATIONS[config.hidden_act](gate) * content), entry
 
 
 def _rotated(

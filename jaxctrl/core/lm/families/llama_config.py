@@ -57,6 +57,18 @@ class LlamaConfig:
         return dataclasses.replace(self, max_position_embeddings=context, frequencies=frequencies)
 
     @property
+    def depth(self) -> int:
+        return self.num_hidden_layers
+
+    @property
+    def group(self) -> int:
+        return self.num_attention_heads // self.key_heads
+
+    @property
+    def cached_floats(self) -> int:
+        return 2 * self.depth * self.key_heads * self.head_width
+
+    @property
     def key_heads(self) -> int:
         return self.num_key_value_heads or self.num_attention_heads
 

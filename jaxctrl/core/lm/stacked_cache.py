@@ -1,0 +1,198 @@
+"""The cache of the tuned models: all layers in one array, so that a scan over layers compiles one of them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxctrl.core import platform
+from jaxctrl.core.lm.cache import Cache, KeyValue, attend_to_past
+from jaxctrl.core.lm.transposes import with_transpose
+from jaxctrl.core.numerics import einsum, round_up
+
+BLOCK = 32
+"""On the CPU, a cache is read in blocks of this many positions, up to the longest row. Its capacity costs no time."""
+
+
+class Stack(NamedTuple):
+    """The keys and values of several layers."""
+
+    key: Float[Array, "rows layers heads positions head_width"]
+    value: Float[Array, "rows layers heads positions head_width"]
+
+    def unstacked(self) -> tuple[KeyValue, ...]:
+        return tuple(KeyValue(self.key[:, layer], self.value[:, layer]) for layer in range(self.key.shape[1]))
+
+
+class Factors(NamedTuple):
+    """One query's gradient by the keys, or by the values, is the outer product of these two."""
+
+    positions: Float[Array, "*layers rows heads group capacity"]
+    features: Float[Array, "*layers rows heads group head_width"]
+
+
+Taps = tuple[Factors, Factors]
+"""Zeros that a step reads and ignores. Their gradient is defined as the factors of that by the keys and the values."""
+
+
+class StackedCache(struct.PyTreeNode):
+    """Has the parts of `Cache` that a method needs for stepping: `length`, `append`, `grown` and `split`.
+
+    `width` is the model's, and `group` of its query heads share each key.
+    """
+
+    stack: Stack
+    length: Int[Array, "rows"]
+    width: int = struct.field(pytree_node=False)
+    group: int = struct.field(pytree_node=False)
+    taps: Taps | None = None
+
+    @property
+    def capacity(self) -> int:
+        return self.stack.key.shape[3]
+
+    @property
+    def depth(self) -> int:
+        return self.stack.key.shape[1]
+
+    def grown(self, capacity: int) -> Self:
+        padding = ((0, 0), (0, 0), (0, 0), (0, round_up(capacity, BLOCK) - self.capacity), (0, 0))
+        return self.replace(stack=jax.tree.map(lambda array: jnp.pad(array, padding), self.stack))
+
+    def append(self, entry: Stack) -> Self:
+        """Adds one position to every row."""
+        index = self._index(self.length[:, None])
+        stack = jax.tree.map(lambda array, new: array.at[index].set(new, mode="drop"), self.stack, entry)
+        return self.replace(stack=stack, length=self.length + 1)
+
+    def split(self, layer: int) -> tuple[Self, Self]:
+        below, rest = (Stack(*(array[:, part] for array in self.stack)) for part in (slice(layer), slice(layer, None)))
+        return self.replace(stack=below), self.replace(stack=rest)
+
+    def unstacked(self) -> Cache:
+        return Cache(self.stack.unstacked(), self.length)
+
+    def no_taps(self) -> Taps:
+        rows, layers, heads, capacity, head_width = self.stack.key.shape
+        zeros = Factors(*(jnp.zeros((layers, rows, heads, self.group, size)) for size in (capacity, head_width)))
+        return zeros, zeros
+
+    def no_entry(self) -> Stack:
+        return jax.tree.map(lambda array: jnp.zeros_like(array[:, :, :, :1]), self.stack)
+
+    def plus(self, change: Taps, start: Int[Array, "rows"]) -> Self:
+        """Adds outer products over a window of positions."""
+        index = self._index(start[:, None] + jnp.arange(change[0].positions.shape[-1])[None])
+        sums = (array.at[index].add(_outer(*factors)) for array, factors in zip(self.stack, change, strict=True))
+        return self.replace(stack=Stack(*sums))
+
+    def plus_whole(self, change: Taps, reach: Int[Array, "rows"]) -> Self:
+        """Adds outer products over all positions. From `reach` on they must be zero."""
+
+        def added(array: Array, factors: Factors) -> Array:
+            def add_block(start: Array, array: Array) -> Array:
+                total = _block(array, start, 3) + _outer(_block(factors.positions, start, 4), factors.features)
+                return jax.lax.dynamic_update_slice_in_dim(array, total, start, 3, allow_negative_indices=False)
+
+            return (
+                _over_blocks(reach, self.capacity, add_block, array) if platform.on_cpu() else array + _outer(*factors)
+            )
+
+        return self.replace(stack=Stack(*map(added, self.stack, change)))
+
+    def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, ...]:
+        """XLA scatters in place only along leading axes, so the layers and heads are indexed too."""
+        return *(axis[..., None] for axis in jnp.indices(self.stack.key.shape[:3], sparse=True)), positions[
+            :, None, None
+        ]
+
+
+class StackedView(NamedTuple):
+    """What one layer's attention reads from a stacked cache."""
+
+    cache: StackedCache
+    layer: Int[Array, ""]
+    taps: Taps | None
+
+    def attend(
+        self,
+        query: Float[Array, "rows heads group head_width"],
+        current: KeyValue,
+        visible: Bool[Array, "rows capacity"],
+    ) -> Float[Array, "rows heads group head_width"]:
+        (keys, values), place = self.cache.stack, (self.layer, self.cache.length)
+
+        def scores(query: Array) -> Array:
+            result = _along_features((keys, *place), query)
+            return result if self.taps is None else _tap(result, query, tuple(self.taps[0]))
+
+        def mixed(weights: Array) -> Array:
+            result = _along_positions((values, *place), weights)
+            return result if self.taps is None else _tap(result, weights, tuple(self.taps[1])[::-1])
+
+        return attend_to_past(query, current, visible, scores, mixed)
+
+
+@jax.custom_vjp
+def _tap(product: Array, operand: Array, taps: tuple[Array, ...]) -> Array:
+    """Passes a product with the cache on. The taps' gradient is that of the product, and its other operand."""
+    return product
+
+
+_tap.defvjp(lambda product, operand, _: (product, operand), lambda operand, slope: (slope, None, (slope, operand)))
+
+
+def _outer(positions: Array, features: Array) -> Float[Array, "rows layers heads positions head_width"]:
+    return jnp.moveaxis((positions[..., None] * features[..., None, :]).sum(axis=3), 0, 1)
+
+
+def _block(array: Array, start: Array, axis: int) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, start, BLOCK, axis, allow_negative_indices=False)
+
+
+def _over_blocks(length: Int[Array, "rows"], capacity: int, body: Callable[[Array, Any], Any], first: Any) -> Any:
+    blocks = jnp.minimum(length.max() + BLOCK - 1, capacity) // BLOCK
+    return jax.lax.fori_loop(0, blocks, lambda block, carry: body(block * BLOCK, carry), first)
+
+
+def _layer_block(stack: Array, layer: Array, start: Array) -> Array:
+    rows, _, heads, _, head_width = stack.shape
+    sizes = (rows, 1, heads, BLOCK, head_width)
+    return jax.lax.dynamic_slice(stack, (0, layer, 0, start, 0), sizes, allow_negative_indices=False)[:, 0]
+
+
+def _whole(subscripts: str) -> Callable[[Any, Array], Array]:
+    return lambda held, x: einsum(subscripts, x, jax.lax.dynamic_index_in_dim(held[0], held[1], 1, keepdims=False))
+
+
+_BY_FEATURES, _BY_POSITIONS = "bhgd,bhtd->bhgt", "bhgt,bhtd->bhgd"
+
+
+def _by_features(held: Any, vectors: Array) -> Array:
+    stack, layer, length = held
+    if not platform.on_cpu():
+        return _whole(_BY_FEATURES)(held, vectors)
+
+    def fill(start: Array, result: Array) -> Array:
+        part = einsum(_BY_FEATURES, vectors, _layer_block(stack, layer, start))
+        return jax.lax.dynamic_update_slice_in_dim(result, part, start, 3, allow_negative_indices=False)
+
+    return _over_blocks(length, stack.shape[3], fill, jnp.zeros((*vectors.shape[:3], stack.shape[3])))
+
+
+def _by_positions(held: Any, weights: Array) -> Array:
+    stack, layer, length = held
+    if not platform.on_cpu():
+        return _whole(_BY_POSITIONS)(held, weights)
+
+    def add(start: Array, total: Array) -> Array:
+        return total + einsum(_BY_POSITIONS, _block(weights, start, 3), _layer_block(stack, layer, start))
+
+    return _over_blocks(length, stack.shape[3], add, jnp.zeros((*weights.shape[:3], stack.shape[4])))
+
+
+_along_features = with_transpose(_by_features, _by_positions, _whole(_BY_FEATURES))
+_along_positions = with_transpose(_by_positions, _by_features, _whole(_BY_POSITIONS))

@@ -1,0 +1,111 @@
+"""PPLM's updates for one token: by `perturb` for any cache, and in place for a stacked one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.stacked_cache import Factors, StackedCache
+from jaxctrl.core.methods.perturbation import TINY, perturb, rates
+from jaxctrl.core.numerics import einsum
+
+StepFn = Callable[[Any], tuple[Float[Array, "rows width"], Any]]
+"""Runs the latest token on a cache, giving its hidden state and what the cache would append."""
+
+LossFn = Callable[[Float[Array, "rows width"]], Float[Array, "rows"]]
+
+
+class Updated(NamedTuple):
+    """The cache; the token's run on it; the loss before each update; and the norms that the last was divided by."""
+
+    cache: Any
+    hidden: Float[Array, "rows width"]
+    entry: Any
+    losses: Float[Array, "rows updates"]
+    norms: Float[Array, "rows layers"]
+
+
+class Update(NamedTuple):
+    """The arguments of `perturb`; and where each row's window starts, and the decay over it."""
+
+    iterations: int
+    step_size: Float[ArrayLike, "#rows"]
+    norm_exponent: Float[ArrayLike, "#rows"]
+    largest_norms: Float[Array, "rows layers"] | None
+    start: Int[Array, "rows"]
+    decay: Float[Array, "rows window"]
+
+    def by_delta(self, step_fn: StepFn, loss_fn: LossFn, cache: Cache) -> Updated:
+        delta, losses, norms = perturb(
+            lambda delta: loss_fn(step_fn(cache.with_delta(delta, self.start))[0]),
+            jax.tree.map(lambda array: array[:, :, : self.decay.shape[1]], cache.layers),
+            iterations=self.iterations,
+            step_size=self.step_size,
+            norm_exponent=self.norm_exponent,
+            mask=self.decay[:, None, :, None],
+            largest_norms=self.largest_norms,
+        )
+        cache = cache.with_delta(delta, self.start).merged()
+        return Updated(cache, *step_fn(cache), losses, norms)
+
+    def in_place(self, step_fn: StepFn, loss_fn: LossFn, cache: StackedCache, updates: Any) -> Updated:
+        """The same, but ΔH is never held: each gradient is a few outer products, which go straight into the cache.
+
+        Only the first `updates` are made. The last run is one more turn of their loop, so that it needs no compiling.
+        """
+        rows, is_whole = len(cache.length), self.decay.shape[1] == cache.capacity
+
+        def turn(index: Array, so_far: Updated) -> Updated:
+            cache, is_update = so_far.cache, index < updates
+            hidden, pull_back, entry = jax.vjp(
+                lambda taps: step_fn(cache.replace(taps=taps)), cache.no_taps(), has_aux=True
+            )
+
+            def descent() -> tuple[Any, Array, Array]:
+                loss, pull_loss = jax.vjp(loss_fn, hidden)
+                gradient = [
+                    factors if is_whole else self._windowed(factors)
+                    for factors in pull_back(*pull_loss(jnp.ones(rows)))[0]
+                ]
+                norms = jnp.sqrt(jnp.maximum(sum(map(_squared_norms, gradient)), 0)) + TINY
+                norms = norms if self.largest_norms is None else jnp.maximum(norms, so_far.norms)
+                rate = rates(norms, self.step_size, self.norm_exponent).T[:, :, None, None, None]
+                change = tuple(factors._replace(positions=-rate * factors.positions) for factors in gradient)
+                return (
+                    change,
+                    jnp.where(jnp.arange(self.iterations)[None] == index, loss[:, None], so_far.losses),
+                    norms,
+                )
+
+            def rest() -> tuple[Any, Array, Array]:
+                size = self.decay.shape[1]
+                return tuple(each._replace(positions=each.positions[..., :size]) for each in cache.no_taps()), *so_far[
+                    -2:
+                ]
+
+            change, losses, norms = jax.lax.cond(is_update, descent, rest)
+            cache = cache.plus_whole(change, cache.length * is_update) if is_whole else cache.plus(change, self.start)
+            return Updated(cache, hidden, entry, losses, norms)
+
+        norms = jnp.zeros((rows, cache.depth)) if self.largest_norms is None else self.largest_norms
+        first = Updated(
+            cache, jnp.zeros((rows, cache.width)), cache.no_entry(), jnp.zeros((rows, self.iterations)), norms
+        )
+        return jax.lax.fori_loop(0, updates + 1, turn, first)
+
+    def _windowed(self, factors: Factors) -> Factors:
+        window = (self.start[:, None] + jnp.arange(self.decay.shape[1])[None])[None, :, None, None]
+        inside = jnp.take_along_axis(factors.positions, window, axis=-1, mode="clip")
+        return factors._replace(positions=inside * self.decay[None, :, None, None])
+
+
+def _squared_norms(factors: Factors) -> Float[Array, "rows layers"]:
+    """Of a sum of outer products, from the inner products of their factors."""
+    if factors.positions.shape[3] == 1:
+        positions, features = (jnp.square(part).sum(axis=-1, keepdims=True) for part in factors)
+    else:
+        positions, features = (einsum("lbhgx,lbhjx->lbhgj", part, part) for part in factors)
+    return (positions * features).sum(axis=(2, 3, 4)).T

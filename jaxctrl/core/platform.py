@@ -1,0 +1,8 @@
+"""What differs between XLA's CPU backend and an accelerator's."""
+
+import jax
+
+
+def on_cpu() -> bool:
+    """Read when a model is made and when it is traced."""
+    return jax.default_backend() == "cpu"
