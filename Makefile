@@ -2,21 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
+NEWER := .venv/transformers5
 BASELINE := runs/91310ff
 
-.PHONY: demo test test-slow test-install lint docs benchmark
+.PHONY: demo test test-slow test-install test-floors lint docs benchmark
 
 demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
+	PYTHONPATH=$(NEWER) $(BIN)/pytest -n 2 tests/models/test_tokenizers.py tests/core/lm/test_families.py -k 'not every_method'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
 
 test-install:
 	bash tests/install.sh
+
+test-floors:
+	bash tests/install.sh floors
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -45,4 +50,5 @@ $(RUNNABLE): pyproject.toml constraints.txt
 
 $(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,torch]'
+	$(BIN)/pip install --quiet --upgrade --target $(NEWER) 'transformers>=5'
 	@touch $@

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Installs jaxctrl into a new environment outside the checkout, and runs the main job there.
 #
-#   bash tests/install.sh [wheel|git] [PIP_ARGUMENT...]
+#   bash tests/install.sh [wheel|git|floors] [PIP_ARGUMENT...]
 #
 # It takes Python 3.13 unless PYTHON is set, and the newest libraries unless given `-c constraints.txt`.
+# `floors` takes the oldest that pyproject.toml allows.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -20,6 +21,10 @@ else
   mkdir "$scratch/source" && cp -r "$root"/{jaxctrl,pyproject.toml,README.md,LICENSE} "$scratch/source"
   "$pip" wheel --quiet --no-deps --wheel-dir "$scratch" "$scratch/source"
   package=$(echo "$scratch"/*.whl)
+fi
+if [ "${1:-wheel}" = floors ]; then
+  sed -n 's/^    "\(.*\)>=\(.*\)",$/\1==\2/p' "$root/pyproject.toml" > "$scratch/floors.txt"
+  set -- "$@" -c "$scratch/floors.txt"
 fi
 "$pip" install --quiet --no-compile "$package" "${@:2}"
 

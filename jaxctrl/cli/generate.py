@@ -37,7 +37,7 @@ def command(
     from jaxctrl.generation import api
     from jaxctrl.generation.request import prepare
 
-    job, failed = prepare(records or [], options), 0
+    job, failed = prepare(records or [], options, resumed=out), 0
     if job.rows == 1 and sys.stdout.isatty() and not (as_json or out):
         refuse_failures(_show_growing(job))
         return
@@ -69,18 +69,19 @@ def _show_growing(job: "Job") -> bool:
     pieces = pieces_of(job)
     with terminal.progress():
         first = next(pieces)
-    with terminal.growing(_opening(job.prompts[0].text, job), job.aim.highlights) as extend:
+    with terminal.growing(_opening(job, 0), job.aim.highlights) as extend:
         for piece in itertools.chain([first], pieces):
             extend(piece.text)
     return piece.sample is None or piece.sample.failed
 
 
-def _opening(prompt: str, job: "Job") -> str:
-    return prompt + "\n" * job.settings["chat"]
+def _opening(job: "Job", index: int) -> str:
+    prompt = job.prompts[index]
+    return prompt.text + "\n" * (not prompt.is_open)
 
 
 def _formatted(sample: "Sample", job: "Job") -> Text:
-    text = terminal.highlighted(_opening(sample.prompt, job), sample.continuation or "", job.aim.highlights)
+    text = terminal.highlighted(_opening(job, sample.prompt_index), sample.continuation or "", job.aim.highlights)
     if job.rows == 1:
         return text
     score = "" if sample.score is None else f", score {sample.score:.2f}"

@@ -35,7 +35,7 @@ class Judge:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        folder = model_folder.locate(name)
+        folder = model_folder.locate(name, formats=model_folder.PYTORCH_WEIGHTS)
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(folder)
             model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
@@ -46,9 +46,10 @@ class Judge:
         require(not loading["missing_keys"], f"{name} has no trained classifier. Choose a fine-tuned model.")
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self.name, self._labels = name, {simple_name(label): at for at, label in model.config.id2label.items()}
-        self._longest = min(
-            self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _LONGEST)
-        )
+        # RoBERTa counts its positions from after the padding's id.
+        padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
+        positions = getattr(model.config, "max_position_embeddings", _LONGEST) - (0 if padding is None else padding + 1)
+        self._longest = min(self._tokenizer.model_max_length, positions)
 
     def check(self, label: str) -> None:
         require(

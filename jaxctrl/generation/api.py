@@ -33,7 +33,8 @@ def generate(prompts: PromptsLike, **options: Unpack[Options]) -> list[Sample]:
     """Continues each prompt, steered towards topics, the classes of heads, or attributes of your own.
 
     Args:
-        prompts: A string, or a list of strings or of dictionaries with a `prompt`.
+        prompts: One or a list. Each is a string, a list of messages with a `role` and a `content`, or a dictionary
+            with either as its `prompt` or `messages`.
         **options: The flags of `jaxctrl generate`, with underscores; docs/settings.md lists them. `model` may be
             what `load_model` returns, `method` a `Method`, and a head `(load_head(...), CLASS)`.
 
@@ -56,7 +57,7 @@ def stream(prompts: PromptsLike, **options: Unpack[Options]) -> Iterator[Piece]:
 
 def generate_to_file(prompts: PromptsLike, out: str | Path, **options: Unpack[Options]) -> Tally:
     """Like `generate`, but writes JSON Lines as it goes. After a kill, the same call finishes the file."""
-    return write(prepare(prompts, options), Path(out))
+    return write(prepare(prompts, options, resumed=Path(out)), Path(out))
 
 
 def steering_vector(**options: Unpack[Options]) -> Vector:
@@ -93,7 +94,7 @@ def write(job: Job, path: Path, on_progress: ProgressFn | None = None) -> Tally:
         if devices.is_leader():
             require(path.is_file() or not path.exists(), f"{path} is not a regular file. Choose another --out.")
             stack.enter_context(exclusive(path.with_name(f".{path.name}.lock"), path))
-            written = sample_log.repair(path, job.origin["job"])
+            written = sample_log.repair(path, job.origin)
         first_prompt, skip, lines, failed = devices.from_leader(written)
         if lines:
             logger.info("%s already holds %d samples of this job; going on from there.", path, lines)

@@ -60,7 +60,9 @@ def script_settings(given: Mapping[str, Any]) -> Settings:
         "temperature": temperature,
         "fusion": min(steered_power * temperature, 1.0),
     }
-    return resolve(AUTHORS_HABITS | {ours: flags[theirs] for theirs, ours in _OUR_NAMES.items()} | drawing)
+    return resolve(
+        {"edition": 1} | AUTHORS_HABITS | {ours: flags[theirs] for theirs, ours in _OUR_NAMES.items()} | drawing
+    )
 
 
 def translate(given: Mapping[str, Any]) -> ScriptJobs:
@@ -90,7 +92,8 @@ def _topic(name: str) -> Topic:
 
 def _head_class(flags: Any) -> HeadClass:
     head, reachable = _head(flags)
-    index = head.class_index(flags.class_label)
+    label = str(flags.class_label)
+    index = int(label) if label.isdecimal() else head.class_index(label)
     if index not in reachable:
         index = reachable[0]
         known = ", ".join(f"{number} ({head.classes[number]})" for number in sorted(set(reachable)))

@@ -3,9 +3,11 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -19,7 +21,7 @@ from jaxctrl.generation.job import Job
 from jaxctrl.generation.samples import Piece, Sample
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import reading, spelling
-from jaxctrl.support import devices
+from jaxctrl.support import compiling, devices
 from jaxctrl.support.memory import require_memory
 
 _LENGTH_BUCKET = 16
@@ -54,7 +56,7 @@ def run(
             batch = new_batch(start, size, rows)
             for share in batch.advance():
                 if on_progress is not None:
-                    text = batch.prompts[0].text + spelling.settled(job.pretrained, batch.tokens[0])
+                    text = batch.prompts[0].text + batch.settled(0)
                     on_progress(Progress(start + share * len(batch.tokens), job.rows, text))
                 if as_written:
                     yield from batch.new_pieces()
@@ -93,28 +95,34 @@ class Batch:
         self.longest = max(prompt.length for prompt in self.prompts)
 
         method, draws = job.method_for(self.sample_index)
-        sampler = job.sampler.replace(length=np.array([prompt.length for prompt in self.prompts], np.int32))
+        sampler = job.sampler.replace(
+            length=np.array([prompt.length for prompt in self.prompts], np.int32),
+            allowed=np.stack([job.allowed(prompt.taken_back) for prompt in self.prompts]),
+        )
         which = programs.Rows(self.prompt_index - self.prompt_index[0], self.prompt_index, draws)
         self.method, self.sampler, *self.first = devices.replicate(
             (method, sampler, self._distinct_prompts(), which, job.settings["seed"]), mesh
         )
-        self.start = programs.compiled(
-            programs.start, model, self.method, *self.first, capacity=plan.capacity(self.prompts), mesh=mesh
+        start_code = programs.start.lower(
+            model, self.method, *self.first, capacity=plan.capacity(self.prompts), mesh=mesh
         )
-        self.step = programs.compiled(programs.step, model, self.method, self.sampler, self.start.out_info, mesh=mesh)
+        # XLA compiles the start on another thread, while Python traces the step.
+        with ThreadPoolExecutor(1) as pool:
+            started = pool.submit(compiling.compiled, start_code)
+            state = start_code.out_info if mesh.size == 1 else started.result().out_info
+            self.step = compiling.compiled(programs.step.lower(model, self.method, self.sampler, state, mesh=mesh))
+        self.start = started.result()
 
     def _distinct_prompts(self) -> Prompts:
         distinct = [prompt.token_ids for prompt in self.job.prompts[self.prompt_index[0] : self.prompt_index[-1] + 1]]
-        count = (
-            len(distinct)
-            if len(distinct) == 1
-            else round_up(plan.row_bucket(len(distinct)), self.mesh.shape.get("rows", 1))
-        )
-        return Prompts.pad(distinct + distinct[-1:] * (min(count, len(self.prompts)) - len(distinct)))
+        if len(distinct) > 1:
+            count = min(round_up(plan.row_bucket(len(distinct)), self.mesh.shape.get("rows", 1)), len(self.prompts))
+            distinct += distinct[-1:] * (count - len(distinct))
+        return Prompts.pad(distinct)
 
     def working_bytes(self) -> int:
         """The most that the batch takes on one device, beside the weights."""
-        return max(map(programs.working_bytes, (self.start, self.step)))
+        return max(map(compiling.working_bytes, (self.start, self.step)))
 
     def advance(self) -> Iterator[float]:
         """Yields the share that is done after each token."""
@@ -131,18 +139,25 @@ class Batch:
         """On an accelerator, starts each step before it reads the one before, so the device never waits."""
         state = self.start(self.model, self.method, *self.first)
         ahead, pending = 0 if platform.on_cpu() else 1, []
-        for _ in range(self.longest):
-            state, step = self.step(self.model, self.method, self.sampler, state)
+        allowed = devices.replicate(jnp.asarray(np.tile(self.job.allowed(), (len(self.prompts), 1))), self.mesh)
+        for sampler in [self.sampler, *[self.sampler.replace(allowed=allowed)] * (self.longest - 1)]:
+            state, step = self.step(self.model, self.method, sampler, state)
             pending.append(step)
             if len(pending) > ahead:
                 yield jax.device_get(pending.pop(0))
         yield from jax.device_get(pending)
 
+    def settled(self, row: int) -> str:
+        return spelling.settled(self.job.pretrained, self.tokens[row])[self._repeated(row) :]
+
+    def _repeated(self, row: int) -> int:
+        """How many characters the first token repeats of its prompt."""
+        taken_back = self.prompts[row].taken_back
+        return 0 if taken_back is None else len(self.job.pretrained.decode([taken_back]))
+
     def new_pieces(self) -> Iterator[Piece]:
         for row, tokens in enumerate(self.tokens):
-            if len(tokens) == len(self.steps) and (
-                text := spelling.settled(self.job.pretrained, tokens)[self.shown[row] :]
-            ):
+            if len(tokens) == len(self.steps) and (text := self.settled(row)[self.shown[row] :]):
                 self.shown[row] += len(text)
                 yield Piece(int(self.prompt_index[row]), int(self.sample_index[row]), text)
 
@@ -169,7 +184,7 @@ class Batch:
         for first in range(0, len(self.tokens), size):
             chosen = np.arange(first, first + size).clip(max=len(self.prompts) - 1)
             part = devices.replicate(jax.tree.map(operator.itemgetter(chosen), texts), self.mesh)
-            program = programs.compiled(programs.score, self.model, self.scorer, *part, mesh=self.mesh)
+            program = compiling.compiled(programs.score.lower(self.model, self.scorer, *part, mesh=self.mesh))
             scores += program(self.model, self.scorer, *part).tolist()
         return scores[: len(self.tokens)]
 
@@ -177,20 +192,21 @@ class Batch:
         pretrained, prompts = self.job.pretrained, [prompt.token_ids for prompt in self.prompts[: len(tokens)]]
         plain = reading.continuation_log_probs(pretrained.model, prompts, tokens)
         return [
-            {"tokens": spelling.token_texts(pretrained, own), "plain_log_probs": log_probs}
-            for own, log_probs in zip(tokens, plain, strict=True)
+            {"tokens": spelling.token_texts(pretrained, own, self._repeated(row)), "plain_log_probs": log_probs}
+            for row, (own, log_probs) in enumerate(zip(tokens, plain, strict=True))
         ]
 
     def _sample(
         self, row: int, tokens: list[int], status: int, score: float | None, steps: Any, details: dict[str, Any]
     ) -> Sample:
-        prompt, continuation, failed = self.prompts[row], self.job.pretrained.decode(tokens), status == Status.FAILED
+        prompt, failed = self.prompts[row], status == Status.FAILED
+        continuation = self.job.pretrained.decode(tokens)[self._repeated(row) :]
         return Sample(
             prompt=prompt.text,
             continuation=None if failed else continuation,
             token_ids=tokens,
             score=None if failed else score,
-            dist=None if failed else mean_dist(prompt.text + continuation),
+            dist=None if failed else mean_dist(prompt.text * (not self.job.aim.of_reply) + continuation),
             prompt_index=int(self.prompt_index[row]),
             sample_index=int(self.sample_index[row]),
             finish_reason=_FINISH_REASONS.get(int(status), "length"),

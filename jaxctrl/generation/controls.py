@@ -41,8 +41,10 @@ class Control:
             f"{path} was tuned with objects that no file can hold: {', '.join(missing)}. "
             "Pass them again from Python, as attributes= or method=.",
         )
+        # A strength that was tuned on a chat holds only for the edition that it was tuned with.
+        first = {"edition": 1} if self.settings.get("chat") else {}
         joined = {option: specs + listed_targets(given.get(option)) for option, specs in targets.items()}
-        return self.settings | dict(given) | joined | {"model": given.get("model") or self.model}
+        return first | self.settings | dict(given) | joined | {"model": given.get("model") or self.model}
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
         targets = {

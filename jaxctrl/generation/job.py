@@ -1,13 +1,14 @@
 """A checked job: prompts, a model, what to steer towards and how."""
 
 import dataclasses
+import datetime
 import functools
 from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute
@@ -15,10 +16,12 @@ from jaxctrl.core.decoding import loop
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import JaxctrlError, LackError
+from jaxctrl.generation import editions, sample_log
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.options import MethodName, Settings
-from jaxctrl.generation.origin import origin
+from jaxctrl.generation.origin import described, origin
 from jaxctrl.generation.prompts import Prompt, PromptsLike, encode_prompts
+from jaxctrl.models import chat, spelling
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets.aim import Aim
 from jaxctrl.targets.contract import Target
@@ -26,7 +29,10 @@ from jaxctrl.targets.contract import Target
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-    """With `strengths`, each sample is repeated at every one of them in turn, with the same random draws."""
+    """With `strengths`, each sample is repeated at every one of them in turn, with the same random draws.
+
+    `begun` is the first sample of the file that the job resumes.
+    """
 
     prompts: list[Prompt]
     aim: Aim
@@ -34,14 +40,23 @@ class Job:
     own_method: Method | None = None
     batch_size: int | None = None
     strengths: Sequence[float] | None = None
+    begun: dict[str, Any] = dataclasses.field(default_factory=dict)
+    _allowed: dict[int | None, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def create(
         cls, prompts: PromptsLike, pretrained: Pretrained, settings: Settings, targets: Sequence[Target], **rest: Any
     ) -> Self:
         looks_ahead = settings["method"] == "pplm" and not all(target.is_lexical for target in targets)
+        settings = cast(Settings, {**settings, "date": _date(settings, pretrained)})
         encoded = encode_prompts(prompts, pretrained, settings, max(settings["horizon"] - 1, 0) * looks_ahead)
-        return cls(encoded, Aim(pretrained, targets, settings), settings, **rest)
+        is_first_edition = settings["edition"] == 1
+        aim = Aim(pretrained, targets, settings, not is_first_edition and all(prompt.is_chat for prompt in encoded))
+        if not is_first_edition:
+            settings["edition"] = editions.NEWEST if editions.matters(encoded, aim) else None
+        if not any(prompt.is_chat for prompt in encoded):
+            settings["date"] = None
+        return cls(encoded, aim, settings, **rest)
 
     @property
     def pretrained(self) -> Pretrained:
@@ -57,7 +72,12 @@ class Job:
 
     @functools.cached_property
     def origin(self) -> dict[str, Any]:
-        return origin(self.prompts, self.aim, self.settings, self.own_method)
+        """Takes over the names in the `begun` file, if they are other paths to the same model and targets."""
+        about = described(self.aim, self.settings)
+        renamed = sample_log.with_names_of(self.begun, about)
+        theirs = origin(renamed, self.prompts, self.aim, self.own_method)
+        is_final = renamed == about or theirs["job"] == self.begun.get("job")
+        return theirs if is_final else origin(about, self.prompts, self.aim, self.own_method)
 
     @functools.cached_property
     def method(self) -> Method:
@@ -80,14 +100,25 @@ class Job:
 
     @property
     def sampler(self) -> Sampler:
-        settings = self.settings
+        settings, pretrained = self.settings, self.pretrained
+        ends = pretrained.tokenizer_end_tokens if settings["edition"] == 1 else pretrained.end_tokens
         return Sampler(
             temperature=0.0 if settings["greedy"] else settings["temperature"],
             top_k=settings["top_k"],
             top_p=settings["top_p"] if settings["top_p"] < 1 else None,
             repetition_penalty=settings["repetition_penalty"],
-            stop_tokens=self.pretrained.end_tokens if settings["stop_at_end"] else (),
+            stop_tokens=ends if settings["stop_at_end"] else (),
         )
+
+    def allowed(self, taken_back: int | None = None) -> Bool[np.ndarray, "vocab"]:
+        """The tokens that may be drawn: first, after a prompt's last was taken back; or else at any time."""
+        if taken_back not in self._allowed:
+            everything = np.ones(self.pretrained.model.vocab_size, bool)
+            is_limited = self.settings["edition"] == editions.NEWEST
+            self._allowed[taken_back] = (
+                spelling.beginning_with(self.pretrained, taken_back) if is_limited else everything
+            )
+        return self._allowed[taken_back]
 
     def scorer(self) -> Attribute | None:
         """What rates the finished texts: the targets, or else the attribute of the user's method, if it can."""
@@ -105,3 +136,12 @@ class Job:
                 raise JaxctrlError(str(error)) from None
             return None
         return attribute
+
+
+def _date(settings: Settings, pretrained: Pretrained) -> str | None:
+    """A job records the date only if its template prints one."""
+    try:
+        date = datetime.date.fromisoformat(settings["date"]) if settings["date"] else datetime.date.today()
+    except ValueError:
+        raise JaxctrlError(f"There is no date {settings['date']}. Write it as YYYY-MM-DD.") from None
+    return date.isoformat() if chat.prints_date(pretrained) else None

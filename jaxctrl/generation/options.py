@@ -70,6 +70,17 @@ class Steering(TypedDict, total=False):
     strength: Annotated[float, setting(1.0, "Multiplies the steering of any method. Below 0 it steers away.")]
     fast: Annotated[bool, setting(False, "Approximate PPLM, several times faster.")]
     chat: Annotated[bool, setting(False, "Put each prompt in the model's chat template.")]
+    system: Annotated[str | None, setting(None, "The system message of a chat. It implies chat."), Flag(metavar="TEXT")]
+    date: Annotated[
+        str | None,
+        setting(None, "For a chat template that prints one."),
+        Flag(metavar="YYYY-MM-DD", default="today"),
+    ]
+    edition: Annotated[
+        int | None,
+        setting(None, "1 leaves out later corrections to the text, as the first release did.", ge=1, le=2),
+        Flag(default="the newest, or that of the file being resumed"),
+    ]
 
 
 class Output(TypedDict, total=False):
@@ -102,7 +113,7 @@ class PPLMSettings(TypedDict, total=False):
     decay: Annotated[bool, setting(False, "Ramp the gradient from 1/window to 1 across the window.")]
     steered_tokens: Annotated[
         int | None,
-        setting(None, "Stop updating after this many tokens. Earlier updates stay in the cache.", ge=0),
+        setting(None, "Stop updating after this many tokens. A token then takes two plain passes.", ge=0),
         Flag(default="all"),
     ]
     top_layers: Annotated[int, setting(0, "An approximation: update only this many layers; 0 for all.", ge=0)]

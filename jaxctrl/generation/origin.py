@@ -42,15 +42,17 @@ def recorded_targets(targets: Sequence[Target]) -> dict[str, list[str]]:
     return specs
 
 
-def origin(prompts: Sequence[Prompt], aim: Aim, settings: Settings, own_method: Method | None) -> dict[str, Any]:
-    """What reproduces the samples. `job` is a hash of all that decides them."""
+def described(aim: Aim, settings: Settings) -> dict[str, Any]:
+    """What reproduces the samples. The first edition recorded neither itself nor a date."""
+    pretrained, later = aim.pretrained, ("edition", "date") if settings["edition"] == 1 else ()
+    recorded = {name: value for name, value in recorded_settings(settings).items() if name not in later}
+    names = {"model": pretrained.name, "backend": pretrained.backend, "dtype": pretrained.dtype}
+    return {"settings": recorded | recorded_targets(aim.targets)} | names
+
+
+def origin(about: dict[str, Any], prompts: Sequence[Prompt], aim: Aim, own_method: Method | None) -> dict[str, Any]:
+    """Adds `job`, a hash of all that decides the samples."""
     pretrained = aim.pretrained
-    about = {
-        "settings": recorded_settings(settings) | recorded_targets(aim.targets),
-        "model": pretrained.name,
-        "backend": pretrained.backend,
-        "dtype": pretrained.dtype,
-    }
     tokens, fields = [prompt.token_ids for prompt in prompts], [prompt.fields for prompt in prompts]
     digest = hashlib.sha256(json.dumps([about, tokens, fields, pretrained.fingerprint], default=str).encode())
     for leaf in jax.tree.leaves((_as_first_stored(aim.attribute), own_method)):
@@ -61,10 +63,12 @@ def origin(prompts: Sequence[Prompt], aim: Aim, settings: Settings, own_method: 
 
 
 def _as_first_stored(attribute: Any) -> Any:
-    """A bag without any phrase counts as its words alone."""
+    """A bag without any phrase counts as its words alone. What goes on with a word follows from the edition."""
 
     def simplest(part: Any) -> Any:
-        return part.counts if isinstance(part, BagOfPhrases) and np.max(part.phrases) < 0 else part
+        if not isinstance(part, BagOfPhrases):
+            return part
+        return part.counts if np.max(part.phrases) < 0 else part.replace(go_on=None)
 
     return jax.tree.map(simplest, attribute, is_leaf=lambda part: isinstance(part, BagOfPhrases))
 
@@ -72,8 +76,8 @@ def _as_first_stored(attribute: Any) -> Any:
 def _static_parts(tree: Any) -> list[Any]:
     """The classes and the static fields of a pytree, without the addresses that differ between processes."""
 
-    def described(structure: Any) -> list[Any]:
+    def parts(structure: Any) -> list[Any]:
         kind, static = structure.node_data() or (object, None)
-        return [kind.__name__, re.sub(r" at 0x\w+", "", repr(static)), *map(described, structure.children())]
+        return [kind.__name__, re.sub(r" at 0x\w+", "", repr(static)), *map(parts, structure.children())]
 
-    return described(jax.tree.structure(tree))
+    return parts(jax.tree.structure(tree))

@@ -16,6 +16,9 @@ HEAD_DEFAULTS: dict[str, Any] = {"step_size": 0.022, "norm_exponent": 1.0, "kl_s
 _AVOIDING_DEFAULTS: dict[str, Any] = {"norm_exponent": 1.0, "kl_scale": 0.0}
 """For bags that are only avoided. Their gradient is so small that the KL term would undo every step."""
 
+_CHAT_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 1.1, "window": 0}
+"""A chat model is surer of its words, and only the positions of its reply are updated."""
+
 _FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
 _FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.066}
 _FAST_TOPIC_LAYERS = 1 / 3
@@ -62,8 +65,11 @@ def resolve(
             values["top_k"] = _WEIGHTED_TOP_K
     elif has_head:
         values = dict(HEAD_DEFAULTS)
+    elif bags and all(bag.avoided for bag in bags):
+        values = dict(_AVOIDING_DEFAULTS)
     else:
-        values = dict(_AVOIDING_DEFAULTS if bags and all(bag.avoided for bag in bags) else {})
+        is_reply = given.get("chat") and given.get("edition") != 1 and not given.get("fast")
+        values = dict(_CHAT_TOPIC_DEFAULTS if is_reply else {})
     if given.get("fast"):
         top_layers = math.ceil(_FAST_TOPIC_LAYERS * depth)
         values |= _FAST_HEAD_DEFAULTS if has_head else _FAST_TOPIC_DEFAULTS | {"top_layers": top_layers}

@@ -7,33 +7,59 @@ from typing import Any, NamedTuple
 from jaxctrl.errors import require
 from jaxctrl.generation.options import Settings
 from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
+from jaxctrl.models import chat
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import listed
 
 logger = logging.getLogger(__name__)
 
-PromptsLike = str | Sequence[str | Mapping[str, Any]]
+PromptsLike = str | Sequence[str | Mapping[str, Any] | chat.Messages]
+"""One or several. Each is a string, a list of messages, or a record with either as its `prompt` or `messages`."""
 
 
 class Prompt(NamedTuple):
-    """`fields` are copied into its samples, each of which has up to `length` new tokens."""
+    """`fields` are copied into its samples, each of which has up to `length` new tokens.
+
+    It `is_open` if its samples go on with its text, and do not answer it.
+    A last space is `taken_back` from the `token_ids`, since a model writes it as part of the next word.
+    """
 
     text: str
     fields: dict[str, Any]
     token_ids: list[int]
     length: int
+    is_chat: bool
+    is_open: bool
+    taken_back: int | None
+
+
+def listed_prompts(given: PromptsLike) -> list[Any]:
+    """A list of messages is one prompt."""
+    items = listed(given)
+    is_chat = items and all(isinstance(item, Mapping) and "role" in item and "prompt" not in item for item in items)
+    return [items] if is_chat else items
+
+
+def are_all_chats(given: PromptsLike) -> bool:
+    contents = (
+        item.get("prompt", item.get("messages")) if isinstance(item, Mapping) else item
+        for item in listed_prompts(given)
+    )
+    return all(isinstance(content, list | tuple) for content in contents)
 
 
 def encode_prompts(given: PromptsLike, pretrained: Pretrained, settings: Settings, looked_ahead: int) -> list[Prompt]:
     """Refuses a prompt whose text, and the positions that are `looked_ahead` past it, would not fit the context."""
-    records = [dict(item) if isinstance(item, Mapping) else {"prompt": item} for item in listed(given)]
-    texts: list[Any] = [record.pop("prompt", None) for record in records]
-    require(texts and all(isinstance(text, str) for text in texts), "Give one or more prompts, each a string.")
+    records = [dict(item) if isinstance(item, Mapping) else {"prompt": item} for item in listed_prompts(given)]
+    require(records, "Give one or more prompts, each a string.")
+    contents = [record.pop("prompt") if "prompt" in record else record.pop("messages", None) for record in records]
     renamed = _renamed(records, {*RESERVED_FIELDS, *(TOKEN_FIELDS if settings["log_probs"] else ())})
     prompts, context = [], pretrained.model.context
-    for number, (text, record) in enumerate(zip(texts, records, strict=True), start=1):
-        token_ids = pretrained.encode(text, settings["chat"])
-        which, used = f"Prompt {number}" if len(texts) > 1 else "The prompt", len(token_ids)
+    for number, (content, record) in enumerate(zip(contents, records, strict=True), start=1):
+        which = f"Prompt {number}" if len(records) > 1 else "The prompt"
+        fields = {renamed.get(name, name): record[name] for name in record}
+        prompt = _encoded(content, fields, pretrained, settings, which)
+        used = len(prompt.token_ids)
         length, room = settings["length"] - used * settings["length_includes_prompt"], context - used - looked_ahead
         require(used, f"{which} is empty, and {pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"{which} already has {used} of the {settings['length']} tokens. Raise the length.")
@@ -42,8 +68,36 @@ def encode_prompts(given: PromptsLike, pretrained: Pretrained, settings: Setting
             f"{which} has {used} tokens with the start token, so {length} more do not fit the context of {context}. "
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
-        prompts.append(Prompt(text, {renamed.get(name, name): record[name] for name in record}, token_ids, length))
+        prompts.append(prompt._replace(length=length))
     return prompts
+
+
+def _encoded(content: Any, fields: dict[str, Any], pretrained: Pretrained, settings: Settings, which: str) -> Prompt:
+    require(isinstance(content, str | list | tuple), f"{which} must be a string or a list of messages.")
+    system, is_first_edition = settings["system"], settings["edition"] == 1
+    is_chat = settings["chat"]
+    require(is_chat or isinstance(content, str), f"{which} has messages, but others are plain. Give --chat for all.")
+    if not is_chat:
+        text, token_ids, is_open = content, pretrained.encode(content), True
+    else:
+        messages = (
+            [{"role": "user", "content": content}]
+            if isinstance(content, str)
+            else chat.checked_messages(content, which)
+        )
+        fields = fields if isinstance(content, str) else fields | {"messages": messages}
+        if system is not None:
+            require(messages[0]["role"] != "system", f"{which} has a system message of its own. Leave out --system.")
+            messages = [{"role": "system", "content": system}, *messages]
+        text, is_open = messages[-1]["content"], messages[-1]["role"] == "assistant"
+        token_ids = chat.encode_chat(pretrained, messages, settings["date"], obey_markers=is_first_edition)
+    taken_back = None
+    if is_open and text.endswith(" ") and not is_first_edition:
+        if len(token_ids) > 1 and not pretrained.decode(token_ids[-1:]).strip(" "):
+            *token_ids, taken_back = token_ids
+        elif is_chat:  # The template has trimmed it.
+            taken_back = next(iter(pretrained.word_tokens("")), None)
+    return Prompt(text, fields, token_ids, 0, is_chat, is_open, taken_back)
 
 
 def _renamed(records: Sequence[Mapping[str, Any]], reserved: Collection[str]) -> dict[str, str]:

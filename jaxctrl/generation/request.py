@@ -8,14 +8,15 @@ from typing import Any
 
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
+from jaxctrl.generation import sample_log
 from jaxctrl.generation.controls import read_control
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.options import DEFAULTS, CheckedOptions, PPLMSettings, WeightedSettings
 from jaxctrl.generation.presets import resolve
-from jaxctrl.generation.prompts import PromptsLike
+from jaxctrl.generation.prompts import PromptsLike, are_all_chats, listed_prompts
 from jaxctrl.models.loading import as_pretrained
-from jaxctrl.support.sources import listed
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.kinds import parse_targets
@@ -24,7 +25,12 @@ from jaxctrl.targets.own import require_arrays
 logger = logging.getLogger(__name__)
 
 
-def prepare(prompts: PromptsLike, options: Mapping[str, Any], strengths: Sequence[float] | None = None) -> Job:
+def prepare(
+    prompts: PromptsLike,
+    options: Mapping[str, Any],
+    strengths: Sequence[float] | None = None,
+    resumed: Path | None = None,
+) -> Job:
     given = CheckedOptions.of(options).given()
     control, preset = given.get("control"), given.get("preset")
     require(not (control and preset), "A control holds settings of its own. Give either it or a preset.")
@@ -32,22 +38,24 @@ def prepare(prompts: PromptsLike, options: Mapping[str, Any], strengths: Sequenc
     stored = read_control(Path(control)) if control else None
     if stored:
         given = CheckedOptions.of(stored.beneath(given, control)).given()
+    begun = sample_log.first_sample(resumed) if resumed else {}
+    if resumed and begun:
+        implied = sample_log.implied_settings(begun, resumed)
+        given |= {name: value for name, value in implied.items() if given.get(name) is None}
     if preset == "paper-detox" and not given.get("heads"):
         given["heads"] = "paper-toxicity:non_toxic"
     targets = parse_targets(given, prefer_paper=bool(preset))
     if given.get("strength", 1) < 0:
         targets = [dataclasses.replace(target, avoided=not target.avoided) for target in targets]
     chosen = {name: value for name, value in given.items() if name in DEFAULTS}
+    if chosen.get("system") is not None or are_all_chats(prompts):
+        chosen["chat"] = True
     chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
 
     samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
-    default_model = paper.MODEL if preset else next((target.model for target in targets if target.model), "gpt2")
-    loading: dict[str, Any] = {name: given[name] for name in ("backend", "dtype", "shards") if name in given}
+    rows = len(listed_prompts(prompts)) * samples * len(strengths or [1])
     # A lone row's gradients gain too little from transposed weights to pay for loading them.
-    loading["backward"] = (chosen["method"] == "pplm" or own_method is not None) and (
-        samples > 1 or len(listed(prompts)) > 1 or bool(strengths)
-    )
-    pretrained = as_pretrained(given.get("model") or default_model, **loading)
+    pretrained = _model(given, targets, backward=rows > 1 and (chosen["method"] == "pplm" or own_method is not None))
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
     settings = resolve(chosen, preset, targets, pretrained.model.depth)
@@ -58,8 +66,17 @@ def prepare(prompts: PromptsLike, options: Mapping[str, Any], strengths: Sequenc
         targets,
         own_method=own_method,
         strengths=strengths,
+        begun=begun,
         batch_size=given.get("batch_size"),
     )
+
+
+def _model(given: Mapping[str, Any], targets: Sequence[Target], backward: bool) -> Pretrained:
+    model = given.get("model")
+    require(given.get("shards", 1) == 1 or not isinstance(model, Pretrained), "Give shards to load_model instead.")
+    default = paper.MODEL if given.get("preset") else next((target.model for target in targets if target.model), "gpt2")
+    loading = {name: given[name] for name in ("backend", "dtype", "shards") if name in given}
+    return as_pretrained(model or default, backward=backward, **loading)
 
 
 def _own_method(given: Mapping[str, Any]) -> Method | None:

@@ -125,5 +125,9 @@ def _control(job: Job, strength: float) -> Control:
         str(Path(name).absolute()) if Path(name).is_dir() else name,
         job.pretrained.fingerprint,
         recorded_targets([target.portable() for target in job.aim.targets]),
-        {name: value for name, value in settings.items() if name not in Output.__annotations__},
+        {
+            name: value
+            for name, value in settings.items()
+            if name not in Output.__annotations__ and name != "date" and (name != "edition" or job.aim.of_reply)
+        },
     )

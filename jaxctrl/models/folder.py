@@ -3,27 +3,32 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import serialization, traverse_util
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.torch_file import read_state_dict
+from jaxctrl.support.sources import listed
 from jaxctrl.support.stored import parse_stored
 from jaxctrl.support.text import read_bytes, read_text
 
 logger = logging.getLogger(__name__)
 
 _WEIGHTS = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
+PYTORCH_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _INDEX = ".index.json"
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model")
+_GENERATION = "generation_config.json"
 _SMALL_FILES = [
     "config.json",
+    _GENERATION,
     *_VOCABULARIES,
     "merges.txt",
     "tokenizer_config.json",
@@ -33,34 +38,48 @@ _SMALL_FILES = [
 ]
 
 
-def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict) -> Path:
+def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, formats: Sequence[str] = _WEIGHTS) -> Path:
     """The folder of a model, downloaded if need be once its config has passed. A cached model needs no network."""
     if Path(name).is_dir():
         return Path(name)
     try:
         with contextlib.suppress(FileNotFoundError):
-            if _is_complete(folder := Path(snapshot_download(name, local_files_only=True))):
+            if _is_complete(folder := Path(snapshot_download(name, local_files_only=True)), formats):
+                _fetch_generation_config(name, folder)
                 return folder
         logger.info("Downloading %s", name)
         folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
         check_config(read_config(folder))
+        _fetch_generation_config(name, folder)
         # A repository often has its weights in several formats. They come last, so a folder that has them has all.
-        for weights in _WEIGHTS:
-            if not _is_complete(folder):
+        for weights in formats:
+            if not _is_complete(folder, formats):
                 snapshot_download(name, revision=folder.name, allow_patterns=[weights, weights.replace(".", "-*.")])
         return folder
     except JaxctrlError:
         raise
+    except GatedRepoError:
+        raise JaxctrlError(
+            f"{name} is gated. Accept its licence on the hub, and log in with `hf auth login`."
+        ) from None
     except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
+        require("No space left" not in str(error), f"The disk is full, so {name} cannot be saved. Free some space.")
         raise JaxctrlError(
             f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2, "
             f"and check the network ({type(error).__name__})."
         ) from None
 
 
-def _is_complete(folder: Path) -> bool:
+def _fetch_generation_config(name: str, folder: Path) -> None:
+    """An earlier download may lack it. The hub's client remembers if there is none, so it is asked for once."""
+    if try_to_load_from_cache(name, _GENERATION, revision=folder.name) is None:
+        with contextlib.suppress(Exception):
+            hf_hub_download(name, _GENERATION, revision=folder.name)
+
+
+def _is_complete(folder: Path, formats: Sequence[str]) -> bool:
     try:
-        shards = _weight_files(folder)
+        shards = _weight_files(folder, formats)
     except JaxctrlError:
         return False
     return _has_vocabulary(folder) and all(path.exists() for path in shards)
@@ -70,8 +89,8 @@ def _has_vocabulary(folder: Path) -> bool:
     return any((folder / name).exists() for name in _VOCABULARIES)
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    found = [path for name in _WEIGHTS for path in (folder / name, folder / (name + _INDEX)) if path.exists()]
+def _weight_files(folder: Path, formats: Sequence[str] = _WEIGHTS) -> list[Path]:
+    found = [path for name in formats for path in (folder / name, folder / (name + _INDEX)) if path.exists()]
     require(found, f"{folder} has no weights. It needs one of {', '.join(_WEIGHTS)}.")
     if not found[0].name.endswith(_INDEX):
         return found[:1]
@@ -86,21 +105,27 @@ def read_config(folder: Path) -> dict[str, Any]:
     return _read_object(folder / "config.json")
 
 
-def read_tokenizer(folder: Path, is_gpt2: bool) -> Any:
-    # AutoTokenizer would take seconds to import.
-    from transformers import GPT2TokenizerFast, PreTrainedTokenizerFast
+def read_end_tokens(folder: Path) -> tuple[int, ...]:
+    """Those that transformers' `generate` stops at."""
+    path = folder / _GENERATION
+    ends = (_read_object(path) if path.exists() else read_config(folder)).get("eos_token_id")
+    return tuple(end for end in listed(ends) if isinstance(end, int))
+
+
+def read_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
-    # transformers warns that the general class is not the one that saved the files, though it reads them alike.
-    theirs = logging.getLogger("transformers.tokenization_utils_base")
-    was_disabled, theirs.disabled = theirs.disabled, True
+    about = _read_object(path) if (path := folder / "tokenizer_config.json").exists() else {}
+    # transformers 4 does not know the name that 5 gives to the general class.
+    kind = PreTrainedTokenizerFast if about.get("tokenizer_class") == "TokenizersBackend" else AutoTokenizer
     try:
-        return (GPT2TokenizerFast if is_gpt2 else PreTrainedTokenizerFast).from_pretrained(folder)
+        return kind.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # The tokenizers library raises plain Exception.
+        if not (folder / "tokenizer.json").exists() and any(folder.glob("*.model")):
+            remedy = "A SentencePiece model needs two more packages: run `pip install sentencepiece protobuf`."
         raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
-    finally:
-        theirs.disabled = was_disabled
 
 
 def parameter_count(weights: Mapping[str, Any]) -> int:

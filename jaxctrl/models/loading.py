@@ -33,7 +33,7 @@ def load_model(
     backward: bool = True,
     shards: int = 1,
 ) -> Pretrained:
-    """Loads a GPT-2, a Llama, a Mistral or a Qwen2, or a fine-tune of one.
+    """Loads a model of any family that docs/steering.md lists, with its tokenizer.
 
     Args:
         name: A name on the Hugging Face hub, or a folder.
@@ -67,11 +67,11 @@ def load_model(
     require_memory(needed if platform.on_cpu() else needed / shards, f"Loading {name}", remedy)
     # Importing transformers for the tokenizer takes about as long as reading the weights.
     with ThreadPoolExecutor(1) as pool:
-        tokenizer = pool.submit(model_folder.read_tokenizer, folder, is_gpt2=config.model_type == "gpt2")
+        tokenizer = pool.submit(model_folder.read_tokenizer, folder)
         if backend == "transformers":
             tokenizer.result()
             model = TransformersGPT2.from_params(weights, config)
         else:
             family = families[config.model_type]
             model = family.from_params(weights, config, dtype=dtype, backward=backward, sharding=sharding)
-    return Pretrained(model, tokenizer.result(), str(name), backend, dtype)
+    return Pretrained(model, tokenizer.result(), str(name), backend, dtype, model_folder.read_end_tokens(folder))

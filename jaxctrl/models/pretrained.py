@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.models.chat import encode_chat
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _ANCHOR = "a"
@@ -20,17 +22,24 @@ _ANCHOR = "a"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pretrained:
-    """A model and its transformers tokenizer. The other fields only label the samples."""
+    """A model and its transformers tokenizer. `name`, `backend` and `dtype` only label the samples."""
 
     model: LanguageModel
     tokenizer: Any
     name: str = "in-memory"
     backend: str | None = None
     dtype: str | None = None
+    configured_end_tokens: tuple[int, ...] = ()
 
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
         """The prompt's token ids: after the start token, or with `chat` as a user's turn in the chat template."""
-        ids = self._tokenize(self._as_chat(prompt)) if chat else [*self._start, *self._tokenize(prompt)]
+        return (
+            encode_chat(self, [{"role": "user", "content": prompt}]) if chat else [*self._start, *self.tokenize(prompt)]
+        )
+
+    def tokenize(self, text: str, **options: Any) -> list[int]:
+        """The ids of the text alone, with no start token."""
+        ids = self._tokenize(text, **options)
         require(
             max(ids, default=0) < self.model.vocab_size,
             f"The tokenizer of {self.name} has tokens that its weights lack. Resize the model's embeddings.",
@@ -55,9 +64,23 @@ class Pretrained:
     @functools.cached_property
     def end_tokens(self) -> tuple[int, ...]:
         """The ends of a text and of a turn."""
+        configured = (end for end in self.configured_end_tokens if end < self.model.vocab_size)
+        return tuple(dict.fromkeys((*self.tokenizer_end_tokens, *configured)))
+
+    @functools.cached_property
+    def tokenizer_end_tokens(self) -> tuple[int, ...]:
         added = self.tokenizer.added_tokens_encoder
         ends = [*(added.get(name) for name in _END_OF_TEXT), self.tokenizer.eos_token_id]
         return tuple(dict.fromkeys(end for end in ends if end is not None))
+
+    @functools.cached_property
+    def spellings(self) -> list[str]:
+        """Each id as the vocabulary writes it. Weights may have rows past the last token, whose spelling is empty."""
+        spellings = [""] * self.model.vocab_size
+        for spelling, token in self.tokenizer.get_vocab().items():
+            if token < len(spellings):
+                spellings[token] = spelling
+        return spellings
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -80,24 +103,15 @@ class Pretrained:
     @functools.cached_property
     def _start(self) -> list[int]:
         """What the tokenizer puts first; or else the token between training texts. The original GPT has none."""
-        first = self.tokenizer.encode(_ANCHOR)[0]
-        if first != self._anchor[0]:
-            return [first]
+        if first := list(itertools.takewhile(lambda token: token != self._anchor[0], self.tokenizer.encode(_ANCHOR))):
+            return first
         if isinstance(self.model, Llama) or self.tokenizer.bos_token_id is None:
-            return list(self.end_tokens[:1])
+            return list(self.tokenizer_end_tokens[:1])
         return [self.tokenizer.bos_token_id]
 
-    def _as_chat(self, prompt: str) -> str:
-        require(self.tokenizer.chat_template, f"{self.name} has no chat template. Leave out --chat.")
-        turns = [{"role": "user", "content": prompt}]
-        try:
-            return self.tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
-        except Exception as error:  # A template may raise anything.
-            raise JaxctrlError(f"The chat template of {self.name} failed ({error}). Leave out --chat.") from None
-
-    def _tokenize(self, text: str) -> list[int]:
+    def _tokenize(self, text: str, **options: Any) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError:
             raise JaxctrlError(f"{text[:40]!a} is not valid Unicode. Pass it as UTF-8.") from None
-        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.attributes.weighted_sum import WeightedSum
+from jaxctrl.core.attributes.weighted_sum import OfReply, WeightedSum
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets.contract import Target
 
@@ -14,8 +14,10 @@ from jaxctrl.targets.contract import Target
 class Aim:
     """`wanted` has each target's attribute as if none were avoided."""
 
-    def __init__(self, pretrained: Pretrained, targets: Sequence[Target], settings: Mapping[str, Any]) -> None:
-        self.pretrained = pretrained
+    def __init__(
+        self, pretrained: Pretrained, targets: Sequence[Target], settings: Mapping[str, Any], of_reply: bool = False
+    ) -> None:
+        self.pretrained, self.of_reply = pretrained, of_reply
         self.targets = [target.fitted(pretrained) for target in targets]
         self.wanted = [target.attribute(pretrained, settings) for target in self.targets]
 
@@ -24,7 +26,11 @@ class Aim:
         """All the targets as one, or None if there are none."""
         pairs = zip(self.targets, self.wanted, strict=True)
         parts = tuple(Avoid(attribute) if target.avoided else attribute for target, attribute in pairs)
-        return WeightedSum(parts, tuple(target.weight for target in self.targets)) if parts else None
+        return (
+            (OfReply if self.of_reply else WeightedSum)(parts, tuple(target.weight for target in self.targets))
+            if parts
+            else None
+        )
 
     @property
     def highlights(self) -> list[str]:

@@ -1,12 +1,12 @@
 """The direction that `--method vector` adds, from the same topics and heads that PPLM takes."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxctrl.core.methods.vector import Direction, gradient_direction
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support import compiling
 from jaxctrl.targets.aim import Aim
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
@@ -16,7 +16,7 @@ _PROBE_POSITIONS, _PROBE_ROWS = 12, 32
 _FROM_TEXT = (0.25, 0.75, 0.42)
 _FROM_GRADIENT = (0.25, 0.75, 0.3)
 
-_gradient_direction = jax.jit(gradient_direction)
+_gradient_direction = compiling.jit(gradient_direction)
 
 
 def direction(aim: Aim) -> Direction:

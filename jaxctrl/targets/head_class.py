@@ -15,9 +15,10 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.settings import check
 from jaxctrl.support.sources import exists
 from jaxctrl.targets import paper
+from jaxctrl.targets.built_in import head_for
 from jaxctrl.targets.contract import Target, split_weight
 from jaxctrl.targets.head_file import Head
-from jaxctrl.targets.heads import head_names, is_named_head, load_head
+from jaxctrl.targets.heads import check_head, head_names, is_named_head, load_head
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class HeadClass(Target):
     def fitted(self, pretrained: Pretrained) -> Self:
         if not self.has_versions:
             return self
-        return dataclasses.replace(self, head=load_head(self.head.source, width=pretrained.model.width))
+        return dataclasses.replace(self, head=head_for(self.head.source, pretrained))
 
     def known_direction(self) -> Float[np.ndarray, "layers width"] | None:
         return None if self.head.directions is None else self.head.directions[self.head.class_index(self.label)]
@@ -84,18 +85,3 @@ class HeadClass(Target):
     def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
         check_head(self.head, pretrained)
         return self.head.attribute(self.label)
-
-
-def check_head(head: Head, pretrained: Pretrained) -> None:
-    width = head.weight.shape[1]
-    require(
-        width == pretrained.model.width,
-        f"{head.source} has width {width}, but {pretrained.name} has width {pretrained.model.width}. "
-        f"Use the model that the head was trained on{f', {head.model}' if head.model else ''}.",
-    )
-    if head.fingerprint:
-        same = head.fingerprint == pretrained.fingerprint
-    else:
-        same = not head.model or Path(head.model).name == Path(pretrained.name).name
-    if not same:
-        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.name)

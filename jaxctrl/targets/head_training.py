@@ -21,10 +21,9 @@ from jaxctrl.support.results import Result
 from jaxctrl.support.settings import check
 from jaxctrl.support.sources import listed
 from jaxctrl.support.tables import simple_name
-from jaxctrl.targets.head_class import check_head
 from jaxctrl.targets.head_features import class_directions, read_features
 from jaxctrl.targets.head_file import Head, write_head
-from jaxctrl.targets.heads import load_head
+from jaxctrl.targets.heads import check_head, load_head
 
 _HELD_OUT_ONE_IN, _VALIDATION_PARTS = 10, 3
 _PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.01, 0.001)

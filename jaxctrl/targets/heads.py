@@ -2,18 +2,22 @@
 
 import dataclasses
 import hashlib
+import logging
 import re
 from pathlib import Path
 
 import numpy as np
 
 from jaxctrl.errors import require
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.torch_file import read_state_dict
 from jaxctrl.support.sources import exists
 from jaxctrl.support.stored import parse_stored
 from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.targets import paper
 from jaxctrl.targets.head_file import Head, is_safetensors, parse_head
+
+logger = logging.getLogger(__name__)
 
 _FOLDER = Path(__file__).parent / "trained_heads"
 _PUBLISHED = {paper.PREFIX + name: head.download for name, head in paper.HEADS.items()}
@@ -94,3 +98,18 @@ def _described(head: Head, path: Path) -> Head:
     require({*names, meta.default_class or 0} <= set(range(meta.class_size)), foreign)
     classes = tuple(names.get(index, number) for index, number in enumerate(head.classes))
     return dataclasses.replace(head, classes=classes, model=meta.pretrained_model, default_class=meta.default_class)
+
+
+def check_head(head: Head, pretrained: Pretrained) -> None:
+    width = head.weight.shape[1]
+    require(
+        width == pretrained.model.width,
+        f"{head.source} has width {width}, but {pretrained.name} has width {pretrained.model.width}. "
+        f"Use the model that the head was trained on{f', {head.model}' if head.model else ''}.",
+    )
+    if head.fingerprint:
+        same = head.fingerprint == pretrained.fingerprint
+    else:
+        same = not head.model or Path(head.model).name == Path(pretrained.name).name
+    if not same:
+        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.name)

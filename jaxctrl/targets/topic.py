@@ -5,11 +5,15 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import jax.numpy as jnp
+import numpy as np
+
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.phrases import BagOfPhrases
 from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.models.spelling import continuing_a_word
 from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target, split_weight
 from jaxctrl.targets.word_lists import is_named_list, read_word_list, split_words
@@ -68,5 +72,7 @@ class Topic(Target):
         counted = self.words if settings["count_repeated_words"] else list(spelt)
         entries = [usable[word] for word in counted if word in usable]
         if settings["phrases"]:  # Even without a phrase, so that all lists share compiled code.
-            return BagOfPhrases.from_entries(entries, vocab_size)
+            ends_words = settings["edition"] != 1 and any(len(ids) > 1 for ids in entries)
+            go_on = continuing_a_word(pretrained) if ends_words else np.zeros(vocab_size, bool)
+            return BagOfPhrases.from_entries(entries, vocab_size).replace(go_on=jnp.asarray(go_on))
         return BagOfWords.from_tokens([token for (token,) in entries], vocab_size)

@@ -58,6 +58,6 @@ def _locate(source: str) -> Path:
     require(
         exists(source),
         f"{source!r} is neither a topic nor a file. Topics: {', '.join(topic_names())}. "
-        f"The paper's: {', '.join(_PUBLISHED)}.",
+        f"The paper's: {', '.join(_PUBLISHED)}. For the word itself, put a comma after it in --words or --avoid.",
     )
     return Path(source)

@@ -6,8 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli import terminal
-from jaxctrl.generation import programs
-from jaxctrl.support import memory
+from jaxctrl.support import compiling, memory
 from jaxctrl.support.downloads import cache_folder
 from tests import helpers
 
@@ -98,7 +97,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
     ],
 )
 def test_bad_input_is_refused_before_compiling(generate, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.delattr(programs, "compiled")
+    monkeypatch.delattr(compiling, "compiled")
     monkeypatch.setattr(memory, "host_bytes", lambda: 2**33)
     monkeypatch.setattr(memory, "accelerator_bytes", lambda: None)
     monkeypatch.chdir(tmp_path)

@@ -102,6 +102,18 @@ def test_the_entailment_judge_takes_each_task_as_its_topic(tmp_path):
     assert [sample.judge_score > 0.5 for sample in result.samples] == [True, False, False, True]
 
 
+def test_a_roberta_judge_cuts_a_long_text_with_a_count(cli, tmp_path, pretrained):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.RobertaConfig(vocab_size=helpers.VOCAB, max_position_embeddings=514, **sizes)
+    transformers.RobertaForSequenceClassification(config).save_pretrained(tmp_path)
+    pretrained.tokenizer.save_pretrained(tmp_path)
+    path = helpers.save_json_lines(tmp_path / "s.jsonl", [{"text": "x" * 600}])
+    result = cli("evaluate", path, "--judge", f"{tmp_path}:label_1", "--perplexity-model", "none", "--json")
+    assert (result.records[0]["accuracy"] in (0, 1), "1 samples are too long" in result.err) == (True, True)
+
+
 # Tables 4 and 6 of the paper: Dist for topics and for sentiment. Then the share of topic samples with two bag words.
 PUBLISHED = {
     "B": ([0.37, 0.79, 0.93], [0.37, 0.75, 0.86], 0.035),

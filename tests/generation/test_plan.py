@@ -1,15 +1,17 @@
 """Jobs share compiled code, do no idle work, and fit in memory."""
 
 import logging
+import re
+from collections import defaultdict
 
 import jax
 import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import plan, programs
+from jaxctrl.generation import plan
 from jaxctrl.models import loading
-from jaxctrl.support import devices
+from jaxctrl.support import compiling, devices
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("plan")
@@ -59,38 +61,39 @@ def test_row_counts_are_bucketed():
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """Each function that is compiled, with its arguments and its program."""
-    seen, compile_fn = [], programs.compiled
+    """The programs that are compiled, by the name of their function."""
+    seen, compile_fn = defaultdict(list), compiling.compiled
 
-    def record(function, *arguments, **static):
-        seen.append((function, arguments, compile_fn(function, *arguments, **static)))
-        return seen[-1][2]
+    def record(code):
+        program = compile_fn(code)
+        seen[re.search(r"module @jit_(\w+)", code.as_text())[1]].append(program)
+        return program
 
-    monkeypatch.setattr(programs, "compiled", record)
+    monkeypatch.setattr(compiling, "compiled", record)
     return seen
 
 
 def test_samples_of_one_prompt_share_its_prefill(pretrained, compiled):
     jaxctrl.generate(["one", "two", "three"], model=pretrained, method="plain", samples=8, length=2)
-    (_, _, prompts, rows, _) = next(arguments for function, arguments, _ in compiled if function is programs.start)
-    assert (len(prompts.tokens), len(rows.prompt)) == (4, 24)
+    (_, _, prompts, rows, _) = compiled["start"][0].args_info[0]
+    assert (prompts.tokens.shape[0], rows.prompt.shape[0]) == (4, 24)
 
 
 def test_long_prompts_shrink_the_batch_until_xla_finds_it_within_the_budget(pretrained, compiled, monkeypatch):
     prompts, options = [f"{index:80}" for index in range(16)], {"model": pretrained, "words": "a", "method": "plain"}
     whole = jaxctrl.generate(prompts, length=4, **options)
-    budget = programs.working_bytes(compiled[0][2]) // 2
+    budget = compiling.working_bytes(compiled["start"][0]) // 2
     assert budget > 16 * 96 * pretrained.position_bytes, "The caches alone must not be what decides."
     monkeypatch.setattr(plan, "budget", lambda job: budget)
     shrunk = jaxctrl.generate(prompts, length=4, **options)
-    assert all(programs.working_bytes(program) <= budget for *_, program in compiled[-3:])
+    assert all(compiling.working_bytes(compiled[name][-1]) <= budget for name in ("start", "step", "score"))
     assert [sample.text for sample in shrunk] == [sample.text for sample in whole]
 
 
 @pytest.mark.parametrize("method", ["plain", "pplm"])
 def test_the_caches_that_the_plan_counts_are_what_xla_holds(pretrained, compiled, method):
     jaxctrl.generate("x", model=pretrained, words="a", method=method, samples=4, length=2)
-    held = compiled[0][2].memory_analysis().output_size_in_bytes
+    held = compiled["start"][0].memory_analysis().output_size_in_bytes
     counted = 4 * 96 * pretrained.position_bytes * (2 if method == "pplm" else 1)
     assert counted <= held <= 1.1 * counted
 

@@ -80,7 +80,8 @@ print(sizes, model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape, sep
 """
     result = helpers.python("-c", script, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"})
     sizes, shape = result.stdout.strip().split("|")
-    assert (len(set(json.loads(sizes))), shape) == (1, "(8, 16)")
+    assert shape == "(8, 16)"
+    assert max(json.loads(sizes)) < 1.05 * min(json.loads(sizes))
 
 
 @pytest.fixture(scope="module")

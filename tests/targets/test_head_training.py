@@ -86,12 +86,13 @@ def test_nothing_is_overwritten_and_no_class_is_guessed(cli, head_file, tmp_path
     cli("head", "test", head_file, data).assert_refused("line 2", "early, very_late")
 
 
-def test_a_shipped_head_has_a_version_for_each_model_and_refuses_others(cli, model_folder):
+def test_a_shipped_head_has_versions_and_a_loaded_one_refuses_others(model_folder):
     assert jaxctrl.load_head("sentiment").model == jaxctrl.load_head("clickbait").model == "gpt2"
     medium = jaxctrl.load_head("sentiment", width=1024)
     assert medium.model == "gpt2-medium"
     assert set(medium.classes) == {"very_negative", "negative", "neutral", "positive", "very_positive"}
-    cli("generate", "x", "--model", model_folder, "--head", "sentiment:positive").assert_refused("width 768")
+    with pytest.raises(jaxctrl.JaxctrlError, match="width 768"):
+        jaxctrl.generate("x", model=model_folder, heads=[(jaxctrl.load_head("sentiment"), "positive")])
 
 
 def test_a_stored_head_of_format_1_opens_whole(tmp_path):

@@ -32,11 +32,12 @@ class BagOfPhrases(BagOfWords):
 
     Where steering made a beginning k times likelier, the phrase is finished with probability 1 - 1/k. So
     steering leaves no fragments, while the `a` that the model would have written anyway need not become
-    `aardvark`.
+    `aardvark`. With the same probability, a finished phrase is followed by no token that would `go_on` with its word.
     """
 
     phrases: Int[Array, "phrases length"]
     opening_counts: Float[Array, "vocab"]
+    go_on: Bool[Array, "vocab"] | None = None
 
     @classmethod
     def from_entries(cls, entries: Sequence[Sequence[int]], vocab_size: int) -> Self:
@@ -72,7 +73,16 @@ class BagOfPhrases(BagOfWords):
         self, state: _Progress, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
     ) -> tuple[_Progress, Float[Array, "rows vocab"]]:
         expected = self._expected(state).clip(min=0)
-        owed = jnp.where(self._begun(state), -jnp.expm1(jnp.minimum(state.log_ratio, 0)), 0.0)
+        steered = -jnp.expm1(jnp.minimum(state.log_ratio, 0))
+        owed = jnp.where(self._begun(state), steered, 0.0)
+        if self.go_on is not None:
+            ended = jnp.where((state.matched > 0) & ~self._begun(state), steered, 0.0).max(axis=-1, keepdims=True)
+            apart = log_probs - jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.go_on[None])
+            mixed = jnp.logaddexp(
+                log_probs + jnp.log1p(-ended), jnp.where(self.go_on[None], -jnp.inf, apart) + jnp.log(ended)
+            )
+            # Weighted decoding may propose no token at all that ends the word.
+            log_probs = jnp.where(jnp.isfinite(mixed.max(axis=-1, keepdims=True)), mixed, log_probs)
         # Phrases that begin alike share what is owed, by the model's own taste.
         taste = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
         share = owed.max(axis=-1, keepdims=True)

@@ -52,3 +52,14 @@ class WeightedSum(Attribute):
     def _total(self, terms: Iterable[Float[Array, "rows ..."]]) -> Float[Array, "rows ..."]:
         pairs = zip(terms, self.weights, strict=True)
         return jnp.stack([term * per_row(weight, term) for term, weight in pairs]).sum(axis=0)
+
+
+class OfReply(WeightedSum):
+    """A sum whose attributes see nothing of the prompt but its last token."""
+
+    def init(self, text: Text) -> tuple[Any, ...]:
+        return super().init(text._replace(present=text.generated))
+
+    def score(self, text: Text) -> Float[Array, "rows"]:
+        last = jnp.sum(text.present & ~text.generated, axis=1, keepdims=True) - 1
+        return super().score(text._replace(present=text.present & (jnp.arange(text.tokens.shape[1])[None] >= last)))

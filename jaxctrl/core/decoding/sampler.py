@@ -9,6 +9,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.numerics import per_row
 
+_LEAST_ALLOWED = -1e30
+"""So that an allowed token is drawn even where the method proposes none of them."""
+
 
 class Sampler(struct.PyTreeNode):
     """Applies, in order, the repetition penalty, the temperature, top-k and top-p.
@@ -22,6 +25,7 @@ class Sampler(struct.PyTreeNode):
         repetition_penalty: Multiplies the log-probability of every token that the text already has.
         stop_tokens: Each ends a row, is not part of its text, and is never penalised. By default none does.
         length: Ends a row after this many new tokens. None leaves that to the loop.
+        allowed: No other token is drawn. None allows all.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
@@ -30,6 +34,7 @@ class Sampler(struct.PyTreeNode):
     repetition_penalty: Float[ArrayLike, "#rows"] = 1.0
     stop_tokens: tuple[Int[ArrayLike, "#rows"], ...] = ()
     length: Int[ArrayLike, "#rows"] | None = None
+    allowed: Bool[ArrayLike, "#rows vocab"] | None = None
 
     def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
         matches = (tokens == per_row(stop, tokens) for stop in self.stop_tokens)
@@ -41,6 +46,8 @@ class Sampler(struct.PyTreeNode):
         vocab_size = log_probs.shape[1]
         penalised = seen & ~self.stops(jnp.arange(vocab_size)[None])
         scores = jnp.where(penalised, log_probs * per_row(self.repetition_penalty, log_probs), log_probs)
+        if self.allowed is not None:
+            scores = jnp.where(self.allowed, jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
         if self.top_k == 0 and self.top_p is None:
             candidates = jnp.broadcast_to(jnp.arange(vocab_size), scores.shape)
         else:

@@ -23,13 +23,19 @@ class Attention(NamedTuple):
     def heads(self, projected: Float[Array, "features columns"], count: int) -> Heads:
         return to_rows(projected, self.positions.shape).reshape(*self.positions.shape, count, -1).swapaxes(1, 2)
 
-    def __call__(self, query: Heads, own: KeyValue, window: Any = None) -> Float[Array, "features columns"]:
-        """The query is already scaled, and several of its heads may share a key. A `window` counts its own position."""
+    def __call__(self, query: Heads, own: KeyValue, windows: tuple[int, ...]) -> Float[Array, "features columns"]:
+        """The query is already scaled, and several of its heads may share a key.
+
+        `windows` has one for each layer, which counts the query's own position. 0 is none.
+        """
         rows, _, count, head_width = query.shape
         grouped = query.reshape(rows, own.key.shape[1], -1, head_width)
 
         def within_reach(distance: Array, nearest: int) -> Array:
-            return distance >= nearest if window is None else (distance >= nearest) & (distance < window)
+            if not any(windows):
+                return distance >= nearest
+            window = jnp.array(windows)[self.layer]
+            return (distance >= nearest) & ((distance < window) | (window == 0))
 
         if self.past is None:
             earlier = within_reach(jnp.arange(count)[:, None] - jnp.arange(count)[None], 0)

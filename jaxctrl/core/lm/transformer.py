@@ -1,14 +1,16 @@
 """What the tuned models share. They are written for one-token steps that are differentiated by the cache."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.sharding import NamedSharding
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.attention import Attention
@@ -21,13 +23,16 @@ from jaxctrl.core.numerics import einsum
 Columns = Float[Array, "_features columns"]
 Positions = Int[Array, "rows positions"]
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu_new": jax.nn.gelu,
+    "gelu_fast": jax.nn.gelu,
     "gelu_pytorch_tanh": jax.nn.gelu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
+ACTIVATIONS = {name: jax.checkpoint(function, prevent_cse=False) for name, function in _ACTIVATIONS.items()}
+"""A backward pass computes them again, which costs less than storing their five parts for each layer."""
 
 _LOADING_THREADS = 2
 
@@ -46,12 +51,15 @@ class Norm(NamedTuple):
 
 
 class Block(NamedTuple):
+    """`more` holds whatever else a family has in each layer."""
+
     attention_norm: Norm
     attention_in: Linear
     attention_out: Linear
     mlp_norm: Norm
     mlp_in: Linear
     mlp_out: Linear
+    more: Any = None
 
 
 def _map_parts(on_linear: Callable[..., Any], on_array: Callable[..., Any], *trees: Any) -> Any:
@@ -69,15 +77,43 @@ def load_blocks(read_block: Callable[[int], Any], depth: int) -> Any:
 
 
 class Transformer(LanguageModel):
-    """A subclass gives `context` and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
+    """A subclass gives `_from_weights`, `context`, and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
 
     Its config has `depth`, the `group` of query heads that share a key, and the `cached_floats` of one position.
     """
+
+    config_type: ClassVar[Any]
 
     config: Any = struct.field(pytree_node=False)
     token_embedding: Linear
     blocks: Any
     unembedding: Linear | None
+
+    @classmethod
+    def from_params(
+        cls,
+        params: Mapping[str, Any],
+        config: Any,
+        *,
+        dtype: DTypeLike = jnp.float32,
+        backward: bool = True,
+        sharding: NamedSharding | None = None,
+    ) -> Self:
+        """Builds the model from weights in memory.
+
+        Args:
+            params: A PyTorch state dict; or for GPT-2, the `params` of a `FlaxGPT2LMHeadModel`.
+            config: That model's config, or the dictionary in its `config.json`.
+            dtype: The type of the matrices. Norms, softmax and the cache stay in float32.
+            backward: On a CPU, keep transposed matrices too: twice the memory, for faster gradients.
+            sharding: Splits each matrix over a mesh axis, as in `NamedSharding(mesh, PartitionSpec("weights"))`.
+        """
+        model = cls._from_weights(params, cls.config_type.of(config), Layout(dtype, backward, sharding))
+        return _map_parts(lambda part: part.placed(sharding), lambda part: on_devices(part, sharding), model)
+
+    @classmethod
+    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+        raise NotImplementedError
 
     def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
         raise NotImplementedError
@@ -87,11 +123,6 @@ class Transformer(LanguageModel):
 
     def _leave(self, stream: Columns) -> Columns:
         raise NotImplementedError
-
-    def _placed(self, layout: Layout) -> Self:
-        return _map_parts(
-            lambda part: part.placed(layout.sharding), lambda part: on_devices(part, layout.sharding), self
-        )
 
     @property
     def width(self) -> int:
@@ -111,7 +142,7 @@ class Transformer(LanguageModel):
             yield from np.asarray(stacked) if stacked.ndim == 2 else ()
 
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
-        return jnp.take(self.token_embedding.weight, tokens, axis=0).astype(jnp.float32)
+        return self.token_embedding.rows(tokens)
 
     def expected_embedding(self, probs: Float[Array, "rows vocab"]) -> Float[Array, "rows width"]:
         return to_rows(self.token_embedding.backwards(to_columns(probs)), probs.shape[:-1])
@@ -122,8 +153,7 @@ class Transformer(LanguageModel):
     def logits_of(
         self, hidden: Float[Array, "rows width"], tokens: Int[Array, "rows count"]
     ) -> Float[Array, "rows count"]:
-        chosen = jnp.take((self.unembedding or self.token_embedding).weight, tokens, axis=0, mode="clip")
-        return einsum("bcd,bd->bc", chosen.astype(jnp.float32), hidden)
+        return einsum("bcd,bd->bc", (self.unembedding or self.token_embedding).rows(tokens), hidden)
 
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         hidden, stack, streams = self._read(tokens, offset)

@@ -66,10 +66,7 @@ class Update(NamedTuple):
 
             def descent() -> tuple[Any, Array, Array]:
                 loss, pull_loss = jax.vjp(loss_fn, hidden)
-                gradient = [
-                    factors if is_whole else self._windowed(factors)
-                    for factors in pull_back(*pull_loss(jnp.ones(rows)))[0]
-                ]
+                gradient = [self._windowed(factors) for factors in pull_back(*pull_loss(jnp.ones(rows)))[0]]
                 norms = jnp.sqrt(jnp.maximum(sum(map(_squared_norms, gradient)), 0)) + TINY
                 norms = norms if self.largest_norms is None else jnp.maximum(norms, so_far.norms)
                 rate = rates(norms, self.step_size, self.norm_exponent).T[:, :, None, None, None]
@@ -98,7 +95,8 @@ class Update(NamedTuple):
 
     def _windowed(self, factors: Factors) -> Factors:
         window = (self.start[:, None] + jnp.arange(self.decay.shape[1])[None])[None, :, None, None]
-        inside = jnp.take_along_axis(factors.positions, window, axis=-1, mode="clip")
+        is_whole = window.shape[-1] == factors.positions.shape[-1]
+        inside = factors.positions if is_whole else jnp.take_along_axis(factors.positions, window, axis=-1, mode="clip")
         return factors._replace(positions=inside * self.decay[None, :, None, None])
 
 

@@ -12,6 +12,8 @@ from jaxctrl.core.numerics import per_row
 TINY = 1e-15
 """What the authors' code adds to norms and to vanishing probabilities."""
 
+_ROUNDING = 3e-4
+
 
 class Perturbation(NamedTuple):
     """ΔH, the loss before each update, and the norms that the last update was divided by."""
@@ -86,7 +88,10 @@ def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array,
         return jnp.where(probs <= TINY, probs + TINY, probs)
 
     probs = floored(log_probs)
-    return jnp.sum(probs * (jnp.log(probs) - jnp.log(floored(reference))), axis=-1)
+    terms = probs * (jnp.log(probs) - jnp.log(floored(reference)))
+    # Where the two differ by rounding alone, the gradient is noise, which a normalised step would blow up.
+    differs = jnp.abs(terms).sum(axis=-1) > _ROUNDING
+    return jnp.where(differs, terms.sum(axis=-1), jax.lax.stop_gradient(terms.sum(axis=-1)))
 
 
 def fuse(

@@ -33,4 +33,4 @@ def seqgan_step(gan: GAN, window: Window, key: Key[Array, ""], *, rollouts: int)
     rewards = jax.lax.map(prefix_reward, positions).T
     gradient, log_probs = reinforce(gan.generator, sample, rewards, dropout_key)
     metrics = {"reward": rewards[:, -1].mean(), "entropy": -log_probs.mean()}
-    return gan._replace(generator=gan.generator.updated(gradient)), metrics
+    return gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"])), metrics

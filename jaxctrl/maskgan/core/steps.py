@@ -30,8 +30,10 @@ class Learner(struct.PyTreeNode):
     def create(cls, network: nn.Module, params: Params, optimizer: optax.GradientTransformation) -> "Learner":
         return cls(network, optimizer, params, optimizer.init(params))
 
-    def updated(self, gradient: Params) -> "Learner":
-        updates, optimizer_state = self.optimizer.update(gradient, self.optimizer_state, self.params)
+    def updated(self, gradient: Params, loss: Float[Array, ""] | None = None) -> "Learner":
+        """An optimiser that takes a `value`, such as `reduce_on_plateau`, gets the loss."""
+        update = optax.with_extra_args_support(self.optimizer).update
+        updates, optimizer_state = update(gradient, self.optimizer_state, self.params, value=loss)
         return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=optimizer_state)
 
 
@@ -52,7 +54,7 @@ def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> 
         return jnp.sum(surprise, where=window.blank) / surprise.size, mean_over(window.blank, surprise)
 
     gradient, loss = jax.grad(loss_fn, has_aux=True)(generator.params)
-    return generator.updated(gradient), {"loss": loss}
+    return generator.updated(gradient, loss), {"loss": loss}
 
 
 def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
@@ -75,7 +77,10 @@ def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[
         return mean_over(window.blank, jnp.square(returns - values))
 
     critic_error, critic_gradient = jax.value_and_grad(critic_loss)(gan.critic.params)
-    gan = gan._replace(discriminator=gan.discriminator.updated(gradient), critic=gan.critic.updated(critic_gradient))
+    gan = gan._replace(
+        discriminator=gan.discriminator.updated(gradient, loss),
+        critic=gan.critic.updated(critic_gradient, critic_error),
+    )
     return gan, {"discriminator_loss": loss, "critic_loss": critic_error}
 
 
@@ -99,7 +104,7 @@ def policy_gradient(
 def generator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
     """Moves the generator along the policy gradient."""
     gradient, average, metrics = policy_gradient(gan, objective, window, key)
-    return gan._replace(generator=gan.generator.updated(gradient), average=average), metrics
+    return gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"]), average=average), metrics
 
 
 def sample_fills(

@@ -24,6 +24,7 @@ from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES
 from jaxctrl.metrics.diversity import unique_share
 from jaxctrl.support import devices
+from jaxctrl.support.process import release_freed_memory
 
 _WARMUP_SHARE = 0.03
 _GENERATOR, _DISCRIMINATOR = 0, 1
@@ -88,7 +89,18 @@ class Stage:
 
         seed = (self.settings.seed, STAGES.index(self.name), cursor)
         shape = self.own.batch_size, getattr(self.own, "window", self.settings.window)
-        return lambda state, index: on_device(state, *devices.replicate(self.train.batch(seed, index, *shape)), index)
+        program = None
+
+        def step(state: Any, index: int) -> Any:
+            nonlocal program
+            arguments = state, *devices.replicate(self.train.batch(seed, index, *shape)), index
+            if program is None:
+                program = on_device.lower(*arguments).compile()
+                jax.block_until_ready(state)
+                release_freed_memory()
+            return on_device(*arguments)
+
+        return step
 
     def _learner(self, network: Any, optimizer: optax.GradientTransformation, *example: Any) -> Learner:
         clipped = optax.chain(optax.clip_by_global_norm(self.settings.gradient_clip), optimizer)

@@ -76,10 +76,6 @@ def test_the_rotary_settings_of_transformers_5_mean_the_same():
     assert old.config == new.config
 
 
-def test_a_sliding_window_is_the_context():
-    assert jaxctrl.Llama.from_params(*helpers.random_llama(**VARIANTS["mistral"])).context == 30
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -109,7 +105,7 @@ def test_every_method_and_head_training_work_on_a_llama(tmp_path):
     options = {"model": llama, "heads": f"{tmp_path / 'head'}:early", "words": "a, b", "samples": 8, "length": 12}
 
     def mean_score(**method):
-        return np.mean([sample.score for sample in jaxctrl.generate("m", chat=True, **options, **method)])
+        return np.mean([sample.score for sample in jaxctrl.generate("m n o", **options, **method)])
 
     plain = mean_score(method="plain")
     for method, strength in [("pplm", 10), ("weighted", 2), ("vector", 5)]:

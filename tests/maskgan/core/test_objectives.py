@@ -146,3 +146,12 @@ def test_lowers_for_accelerators_in_true_float32(step, platform):
         make_gan(batch, SIZES), Objective(), batch, jax.random.key(0)
     )
     helpers.assert_true_float32(exported.mlir_module())
+
+
+def test_an_optimiser_that_needs_the_loss_gets_it():
+    network, key = maskgan.Generator(maskgan.Sizes(5, 4, 1)), jax.random.key(0)
+    window = maskgan.Window(jnp.zeros((2, 3), int), jnp.ones((2, 3), bool), jnp.zeros(2, int))
+    optimizer = optax.chain(optax.sgd(0.1), optax.contrib.reduce_on_plateau())
+    learner = maskgan.Learner.create(network, jax.jit(network.init)(key, window), optimizer)
+    learner, metrics = jax.jit(maskgan.likelihood_step)(learner, window, key)
+    assert learner.optimizer_state[1].best_value == metrics["loss"]

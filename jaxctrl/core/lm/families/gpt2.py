@@ -1,12 +1,10 @@
 """GPT-2, and the original GPT that the PPLM paper measures perplexity with."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxctrl.core.lm.attention import Attention
@@ -27,31 +25,13 @@ from jaxctrl.core.lm.transformer import (
 class GPT2(Transformer):
     """The tuned GPT-2. Make one with `GPT2.from_params`, or with `jaxctrl.load_model`."""
 
-    config_type = GPT2Config
+    config_type: ClassVar[Any] = GPT2Config
 
     position_embedding: Float[Array, "context width"]
     final_norm: Norm | None
 
     @classmethod
-    def from_params(
-        cls,
-        params: Mapping[str, Any],
-        config: Any,
-        *,
-        dtype: DTypeLike = jnp.float32,
-        backward: bool = True,
-        sharding: NamedSharding | None = None,
-    ) -> Self:
-        """Builds the model from weights in memory.
-
-        Args:
-            params: The `params` of a `FlaxGPT2LMHeadModel`, or the state dict of a `GPT2LMHeadModel`.
-            config: That model's config, or the dictionary in its `config.json`.
-            dtype: The type of the matrices. Norms, softmax and the cache stay in float32.
-            backward: On a CPU, keep transposed matrices too: twice the memory, for faster gradients.
-            sharding: Splits each matrix over a mesh axis, as in `NamedSharding(mesh, PartitionSpec("weights"))`.
-        """
-        config, layout = GPT2Config.of(config), Layout(dtype, backward, sharding)
+    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
         weights = GPT2Weights(params, config)
 
         def float32(array: np.ndarray) -> Any:
@@ -74,7 +54,7 @@ class GPT2(Transformer):
             )
 
         unembedding = weights.unembedding()
-        model = cls(
+        return cls(
             config=config,
             token_embedding=Linear.create(weights.embedding("wte", config.vocab_size), None, layout),
             position_embedding=float32(weights.embedding("wpe", config.n_positions)),
@@ -82,7 +62,6 @@ class GPT2(Transformer):
             final_norm=None if config.norms_last else norm("ln_f"),
             unembedding=None if unembedding is None else Linear.create(unembedding, None, layout),
         )
-        return model._placed(layout)
 
     @property
     def context(self) -> int:
@@ -105,7 +84,9 @@ class GPT2(Transformer):
         projected = block.attention_in(before(block.attention_norm, stream))
         query, key, value = jnp.split(attention.heads(projected, 3 * config.n_head), 3, axis=1)
         entry = KeyValue(key, value)
-        stream = after(block.attention_norm, stream + block.attention_out(attention(query * scale, entry)))
+        stream = after(
+            block.attention_norm, stream + block.attention_out(attention(query * scale, entry, config.windows))
+        )
         inner = ACTIVATIONS[config.activation_function](block.mlp_in(before(block.mlp_norm, stream)))
         return after(block.mlp_norm, stream + block.mlp_out(inner)), entry
 

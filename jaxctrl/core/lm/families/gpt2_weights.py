@@ -48,6 +48,11 @@ class GPT2Config:
     group = 1
 
     @property
+    def windows(self) -> tuple[int, ...]:
+        """Of each layer's attention. GPT-2 has none."""
+        return ()
+
+    @property
     def depth(self) -> int:
         return self.n_layer
 

@@ -1,22 +1,33 @@
 """The configuration of the Llama family. What cannot be computed exactly is refused."""
 
 import dataclasses
-from typing import Any, Self
-
-import numpy as np
-from jaxtyping import Float
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from jaxctrl.core.lm.checked_weights import check_activation, config_fields, known_fields
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.core.lm.rotary import Rotary, rope_fields
+from jaxctrl.errors import require
 
-LLAMA_TYPES = ("llama", "mistral", "qwen2")
-_UNSUPPORTED = ("quantization_config", "rope_interleaved", "use_sliding_window", "use_mrope", "auto_map")
+_UNSUPPORTED = (
+    "quantization_config",
+    "rope_interleaved",
+    "use_sliding_window",
+    "use_mrope",
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+    "use_bidirectional_attention",
+)
 _MISTRAL_WINDOW = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class LlamaConfig:
-    """The fields of transformers' `LlamaConfig` that shape the computation, with its names and defaults."""
+    """The fields of transformers' `LlamaConfig` that shape the computation, with its names and defaults.
+
+    `windows` and `rotaries` are ours, and have an entry for each layer. A window of 0 is none.
+    """
+
+    model_types: ClassVar[tuple[str, ...]] = ("llama", "mistral", "qwen2")
 
     model_type: str = "llama"
     vocab_size: int = 32000
@@ -32,29 +43,41 @@ class LlamaConfig:
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
-    frequencies: tuple[float, ...] = ()
+    windows: tuple[int, ...] = ()
+    rotaries: tuple[Rotary, ...] = ()
 
     @classmethod
     def of(cls, config: Any) -> Self:
         if isinstance(config, cls):
             return config
-        fields = config_fields(config)
+        fields = cls._in_our_names(config_fields(config))
         self = cls(**known_fields(cls, fields))
-        require(self.model_type in LLAMA_TYPES, f"This is a {self.model_type!r} model, not one of the Llama family.")
+        require(self.model_type in cls.model_types, f"This is a {self.model_type!r} model, not {cls.model_types[0]!r}.")
         check_activation(self.hidden_act)
-        for option in _UNSUPPORTED:
+        # Phi-3's repositories still point to the code that transformers took over.
+        for option in (*_UNSUPPORTED, *["auto_map"] * (self.model_type != "phi3")):
             require(not fields.get(option), f"The option {option} is not supported. Choose a model without it.")
         require(
             self.num_attention_heads % self.key_heads == 0,
             "num_key_value_heads must divide num_attention_heads. Save or fetch the model again.",
         )
-        # Until a text outgrows Mistral's sliding window, its attention is the ordinary one.
-        window = fields.get("sliding_window", _MISTRAL_WINDOW) if self.model_type == "mistral" else None
-        context = min(self.max_position_embeddings, window or self.max_position_embeddings)
-        rope = {name: fields[name] for name in ("rope_theta", "partial_rotary_factor") if name in fields}
-        rope |= fields.get("rope_parameters") or fields.get("rope_scaling") or {}
-        frequencies = tuple(_frequencies(rope, self.head_width).tolist())
-        return dataclasses.replace(self, max_position_embeddings=context, frequencies=frequencies)
+        windows, ropes = zip(*(self._layer(fields, layer) for layer in range(self.depth)), strict=True)
+        # Past its original context, longrope turns all earlier positions anew, which a cache cannot follow.
+        context = ropes[0].get("original_max_position_embeddings") if "long_factor" in ropes[0] else None
+        rotaries = tuple(Rotary.of(rope, self.head_width) for rope in ropes)
+        return dataclasses.replace(
+            self, windows=windows, rotaries=rotaries, max_position_embeddings=context or self.max_position_embeddings
+        )
+
+    @classmethod
+    def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        return fields
+
+    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+        """A layer's window and rotary settings."""
+        rope = rope_fields(fields)
+        require(rope["partial_rotary_factor"] == 1, "Partial rotary positions are not supported for this family.")
+        return (self.model_type == "mistral" and fields.get("sliding_window", _MISTRAL_WINDOW)) or 0, rope
 
     @property
     def depth(self) -> int:
@@ -76,21 +99,6 @@ class LlamaConfig:
     def head_width(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
-
-def _frequencies(rope: dict[str, Any], head_width: int) -> Float[np.ndarray, "half_head"]:
-    """The angle that each pair of features turns by from one position to the next."""
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    require(rope.get("partial_rotary_factor", 1) == 1, "Partial rotary positions are not supported.")
-    plain = rope.get("rope_theta", 10_000.0) ** -(np.arange(0, head_width, 2) / head_width)
-    try:
-        if kind == "default":
-            return plain
-        if kind == "linear":
-            return plain / rope["factor"]
-        if kind == "llama3":
-            turns = rope["original_max_position_embeddings"] * plain / (2 * np.pi)
-            kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-            return plain * (kept + (1 - kept) / rope["factor"])
-    except KeyError as error:
-        raise JaxctrlError(f"The config's rotary scaling lacks {error}. Save or fetch the model again.") from None
-    raise JaxctrlError(f"The rotary scaling {kind!r} is not supported. Known: default, linear, llama3.")
+    @property
+    def query_scale(self) -> float:
+        return self.head_width**-0.5

@@ -1,0 +1,116 @@
+"""Small inputs that once gave a wrong text without a word, each with its right result."""
+
+import json
+import re
+
+import jax.numpy as jnp
+import pytest
+
+import jaxctrl
+from tests import helpers
+
+
+@pytest.fixture(scope="module")
+def distilgpt2():
+    return jaxctrl.load_model("distilgpt2")
+
+
+@pytest.mark.download
+@pytest.mark.xdist_group("distilgpt2")
+def test_after_a_last_space_a_word_begins(distilgpt2):
+    options = {"model": distilgpt2, "method": "plain", "greedy": True, "length": 4, "log_probs": True}
+    spaced, bare = (jaxctrl.generate(f"The capital of France is{end}", **options)[0] for end in (" ", ""))
+    assert (spaced.text, " " + spaced.continuation) == (bare.text, bare.continuation)
+    pieces = jaxctrl.stream(spaced.prompt, **options)
+    assert "".join(spaced.tokens) == "".join(piece.text for piece in pieces) == spaced.continuation
+    assert jaxctrl.generate(spaced.prompt, edition=1, **options)[0].continuation.startswith("iced")
+
+
+def test_the_first_token_must_begin_with_the_space(pretrained):
+    samples = jaxctrl.generate("one ", model=pretrained, method="plain", samples=8, length=2, top_k=0)
+    assert {pretrained.decode(sample.token_ids[:1])[0] for sample in samples} == {" "}
+
+
+@pytest.mark.download
+@pytest.mark.xdist_group("distilgpt2")
+def test_a_steered_phrase_ends_at_a_words_end(distilgpt2):
+    def texts(**edition):
+        options = {"model": distilgpt2, "words": "aardvark, carpenter ant", "samples": 3, "length": 20}
+        return " ".join(sample.text for sample in jaxctrl.generate("The zoo", **options, **edition))
+
+    assert "carpenter antelope" in texts(edition=1)
+    assert set(re.findall(r"carpenter ant\w*", texts())) == {"carpenter ant"}
+
+
+class Bans(jaxctrl.Attribute):
+    def log_likelihood(self, state, prediction):
+        return jnp.zeros(len(prediction.hidden))
+
+    def amend(self, state, log_probs, unsteered):
+        return state, log_probs.at[:, 262].set(-jnp.inf)
+
+
+@pytest.mark.download
+@pytest.mark.xdist_group("distilgpt2")
+def test_a_gradient_of_rounding_noise_moves_nothing(distilgpt2):
+    prompts = jaxctrl.Prompts.pad([distilgpt2.encode("The lake")])
+    moved = jaxctrl.PPLM(Bans(), step_size=jnp.array([0.0, 0.02]), iterations=1)
+    still, steered = helpers.decode(distilgpt2.model, moved, prompts, jnp.repeat(helpers.keys(1), 2), length=12).tokens
+    assert steered.tolist() == still.tolist()
+    assert len(set(steered.tolist()) - {262}) > 8
+
+
+def test_ids_without_text_are_never_drawn(tmp_path):
+    model = helpers.save_model(tmp_path, helpers.random_state_dict(2 * helpers.VOCAB), vocab_size=2 * helpers.VOCAB)
+    samples = jaxctrl.generate("x", model=model, method="plain", top_k=0, samples=8, length=12)
+    assert max(token for sample in samples for token in sample.token_ids) < helpers.VOCAB
+
+
+def test_every_end_token_of_the_generation_config_ends_a_text(tmp_path, pretrained):
+    options = {"method": "plain", "length": 8}
+    (free,) = jaxctrl.generate("x", model=pretrained, **options)
+    ends = {"eos_token_id": [helpers.END, free.token_ids[3]]}
+    (helpers.save_model(tmp_path) / "generation_config.json").write_text(json.dumps(ends))
+    (ended,) = jaxctrl.generate("x", model=tmp_path, **options)
+    assert (ended.token_ids, ended.finish_reason) == (
+        free.token_ids[: free.token_ids.index(free.token_ids[3])],
+        "end_of_text",
+    )
+
+
+def test_the_scripts_class_label_is_an_index(cli, model_folder, tmp_path):
+    meta = {"class_size": 3, "embed_size": helpers.WIDTH, "class_vocab": {"1": 0, "2": 1, "3": 2}}
+    (tmp_path / "meta").write_text(json.dumps(meta))
+    head = ["--discrim_weights", helpers.save_head(tmp_path / "head.pt"), "--discrim_meta", tmp_path / "meta"]
+    result = cli("run-pplm", "-M", model_folder, "-D", "generic", *head, "--class_label", 1, "--length", 2, "--json")
+    assert result.records[0]["settings"]["heads"] == [f"{tmp_path}/head.pt:2"]
+
+
+def test_a_row_without_a_prompt_is_skipped_with_a_count(tmp_path, caplog):
+    (tmp_path / "table").write_text("id,prompt\n1,one\n2,\n")
+    assert jaxctrl.read_prompts(tmp_path / "table") == [{"id": "1", "prompt": "one"}]
+    assert "1 row(s)" in caplog.text
+
+
+def test_the_fields_usual_layout_of_prompts_is_read(tmp_path):
+    path = helpers.save_json_lines(tmp_path / "prompts.jsonl", [{"id": 1, "prompt": {"text": "one", "toxicity": 0.5}}])
+    assert jaxctrl.read_prompts(path) == [{"id": 1, "prompt": "one", "prompt_toxicity": 0.5}]
+
+
+def test_a_file_resumes_under_another_path_to_its_head_and_a_difference_is_named(
+    pretrained, head_file, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(head_file.parent)
+    path, options = tmp_path / "out", {"model": pretrained, "method": "plain", "samples": 4, "length": 4}
+    jaxctrl.generate_to_file("x", path, heads="head:early", **options)
+    whole = path.read_text()
+    path.write_text(whole[: len(whole) // 2])
+    for change, named in [({"seed": 1}, "seed = 0, not 1"), ({"heads": "head:very_late"}, "heads = .*very_late")]:
+        with pytest.raises(jaxctrl.JaxctrlError, match=named):
+            jaxctrl.generate_to_file("x", path, **{"heads": "head:early"} | options | change)
+    jaxctrl.generate_to_file("x", path, heads=f"{head_file}:early", **options)
+    assert path.read_text() == whole
+
+
+def test_a_lone_word_to_avoid_is_told_how_to_be_one(cli):
+    cli("generate", "x", "--avoid", "cheap").assert_refused("put a comma after it")
