@@ -34,10 +34,10 @@ def main() -> None:
     questions = questions[:TUNING_QUESTIONS] if is_tuning else questions[TUNING_QUESTIONS:]
     topics = (TUNING_TOPICS if is_tuning else jaxctrl.topic_names())[::2][: len(questions) // QUESTIONS_OF_A_TOPIC]
 
-    def row(settings: dict[str, object]) -> dict[str, object]:
+    def row(settings: protocol.Record) -> protocol.Record:
         values = []
         for task, topic in enumerate(topics):
-            options = {"topics": topic, "chat": True, "log_probs": True} | settings
+            options: protocol.Record = {"topics": topic, "chat": True, "log_probs": True} | settings
             for record in protocol.run(
                 arguments.out, model, questions[task :: len(topics)], 1, task, **options
             ).records:

@@ -23,10 +23,8 @@ def run_pplm(cli, model_folder):
 
 def test_json_has_the_text_and_what_reproduces_it(generate, topic, tmp_path, pretrained):
     head = helpers.save_head(tmp_path / "head.pt")
-    (record,) = generate("é😀 ", "--topic", f"{topic}@2", "--head", f"{head}:1", "--seed", 3, "--json").records
-    assert (
-        record["text"] == "é😀 " + record["continuation"] == record["prompt"] + pretrained.decode(record["token_ids"])
-    )
+    (record,) = generate("é😀", "--topic", f"{topic}@2", "--head", f"{head}:1", "--seed", 3, "--json").records
+    assert record["text"] == "é😀" + record["continuation"] == record["prompt"] + pretrained.decode(record["token_ids"])
     assert (record["prompt_index"], record["sample_index"], record["version"]) == (0, 0, jaxctrl.__version__)
     (again,) = jaxctrl.generate(record["prompt"], model=record["model"], **record["settings"])
     assert again.record() == record
