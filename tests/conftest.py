@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -13,7 +15,7 @@ os.environ.setdefault(
     "USE_TORCH", "AUTO"
 )  # A command that runs in this process must not hide PyTorch from later tests.
 # Compiling takes most of the tests' time, and their models are too small to gain from optimised code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {helpers.QUICK_COMPILING}")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
@@ -21,6 +23,15 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 def _private_cache(tmp_path_factory):
     os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     jaxctrl.configure_process()
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code():
+    """Each compiled kernel is mapped into memory, and XLA crashes at Linux's limit of 65,530 mappings."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,10 @@ import jaxctrl
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+QUICK_COMPILING = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_disable_expensive_passes=true"
+)
 
 SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
 TOKENS = [*sorted(ByteLevel.alphabet()), *(SPACE + letter for letter in string.ascii_lowercase), "<|endoftext|>"]
@@ -148,7 +152,7 @@ def skip_without_flax_transformers():
 
 def with_optimised_code():
     """The environment for a process whose arithmetic outweighs its compiling."""
-    return os.environ | {"XLA_FLAGS": "", "USE_TORCH": "0"}
+    return os.environ | {"XLA_FLAGS": f"--xla_backend_optimization_level=1 {QUICK_COMPILING}", "USE_TORCH": "0"}
 
 
 def python(*arguments, cwd=ROOT, **options):

@@ -11,7 +11,16 @@ from tests.promises import surface
 DOCS = helpers.ROOT / "docs"
 PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 PUBLIC = {name.removeprefix("maskgan."): value for name, value in surface.public_names().items()}
-ONLY_RETURNED_OR_PASSED_IN = {"Candidates", "Progress", "Context", "Prefill", "KeyValue", "LanguageModel", "Filled"}
+ONLY_RETURNED_OR_PASSED_IN = {
+    "Candidates",
+    "Progress",
+    "Context",
+    "Prefill",
+    "KeyValue",
+    "LanguageModel",
+    "Filled",
+    "LayerView",
+}
 
 
 def examples(page):

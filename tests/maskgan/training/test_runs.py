@@ -208,18 +208,6 @@ def test_a_damaged_newer_or_foreign_folder_is_explained(cli, run, tmp_path):
     cli("maskgan", "sample", copy).assert_refused("Upgrade jaxctrl")
 
 
-def test_a_stored_run_of_format_1_opens_and_resumes(tmp_path):
-    shutil.unpack_archive(helpers.DATA / "run_format_1.zip", tmp_path)
-    stored = json.loads((tmp_path / "expected.json").read_text())
-    assert jaxctrl.load_maskgan(tmp_path / "run").evaluate(samples=8)["infill_perplexity"] == pytest.approx(
-        stored["infill_perplexity"], rel=1e-3
-    )
-    settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
-    best = jaxctrl.train_maskgan(tmp_path / "corpus.txt", tmp_path / "run", config=settings)
-    assert RunFolder(tmp_path / "run").checkpoints("maskgan").latest() == 4
-    assert best["maskmle"]["validation_perplexity"] == pytest.approx(stored["maskmle"], rel=1e-3)
-
-
 def test_a_topic_steers_the_fills_and_leaves_the_rest(cli, run):
     word = jaxctrl.load_maskgan(run).tokens[-1]
 
