@@ -19,6 +19,7 @@ ONLY_RETURNED_OR_PASSED_IN = {
     "KeyValue",
     "LanguageModel",
     "Filled",
+    "Drawn",
     "LayerView",
 }
 
