@@ -16,6 +16,7 @@ from jaxctrl.models import folder as model_folder
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import devices
 from jaxctrl.support.memory import require_memory
+from jaxctrl.support.process import release_freed_memory
 from jaxctrl.support.settings import check
 
 ModelLike = str | Path | Pretrained
@@ -74,4 +75,5 @@ def load_model(
         else:
             family = families[config.model_type]
             model = family.from_params(weights, config, dtype=dtype, backward=backward, sharding=sharding)
+    release_freed_memory()
     return Pretrained(model, tokenizer.result(), str(name), backend, dtype, model_folder.read_end_tokens(folder))

@@ -29,6 +29,6 @@ def configure_process() -> None:
 
 
 def release_freed_memory() -> None:
-    """After a compile, whose scratch space `configure_process` would otherwise keep for good."""
+    """After loading or compiling, whose scratch space `configure_process` would otherwise keep for good."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
