@@ -128,7 +128,7 @@ class Job:
         try:
             if attribute is None:
                 raise LackError("Ranking needs something to aim at. Add a topic, a head or an attribute.")
-            if self.own_method or "attributes" in self.origin["settings"]:
+            if self.own_method or any(target.option == "attributes" for target in self.aim.targets):
                 prompts = loop.Prompts.pad([[0]])
                 jax.eval_shape(loop.score, self.pretrained.model, attribute, prompts, *prompts)
         except LackError as error:
