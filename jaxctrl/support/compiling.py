@@ -8,6 +8,8 @@ import jax
 
 _LEVEL = "xla_backend_optimization_level"
 _QUICK: dict[str, Any] = {_LEVEL: 1, "xla_llvm_disable_expensive_passes": True}
+if jax.__version_info__ < (0, 11):  # The older emitters compile a quarter faster, but XLA is retiring them.
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
 
 
 def compiled(code: jax.stages.Lowered) -> Any:
