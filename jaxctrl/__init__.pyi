@@ -1,4 +1,5 @@
 from . import maskgan as maskgan
+from .constraints.building import make_constraint as make_constraint
 from .core.attributes.avoid import Avoid as Avoid
 from .core.attributes.bag import BagOfWords as BagOfWords
 from .core.attributes.contract import Attribute as Attribute
@@ -8,6 +9,7 @@ from .core.attributes.contract import Text as Text
 from .core.attributes.head import LinearHead as LinearHead
 from .core.attributes.phrases import BagOfPhrases as BagOfPhrases
 from .core.attributes.weighted_sum import WeightedSum as WeightedSum
+from .core.decoding.constraint import Constraint as Constraint
 from .core.decoding.loop import Decoded as Decoded
 from .core.decoding.loop import DecodeState as DecodeState
 from .core.decoding.loop import Prompts as Prompts
@@ -18,6 +20,7 @@ from .core.decoding.loop import decode_step as decode_step
 from .core.decoding.loop import sample_keys as sample_keys
 from .core.decoding.loop import score as score
 from .core.decoding.sampler import Sampler as Sampler
+from .core.decoding.search import decode_constrained as decode_constrained
 from .core.lm.cache import Cache as Cache
 from .core.lm.cache import KeyValue as KeyValue
 from .core.lm.cache import LayerView as LayerView
@@ -50,6 +53,8 @@ from .generation.api import steering_vector as steering_vector
 from .generation.api import stream as stream
 from .generation.authors_script import run_pplm as run_pplm
 from .generation.batches import Progress as Progress
+from .generation.filling import Fill as Fill
+from .generation.filling import fill as fill
 from .generation.options import Options as Options
 from .generation.prompt_files import read_prompts as read_prompts
 from .generation.samples import Piece as Piece

@@ -10,7 +10,8 @@ from tests.promises import surface
 
 DOCS = helpers.ROOT / "docs"
 PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-PUBLIC = {name.removeprefix("maskgan."): value for name, value in surface.public_names().items()}
+NAMED = [(name.removeprefix("maskgan."), value) for name, value in surface.public_names().items()]
+PUBLIC = dict(NAMED)
 ONLY_RETURNED_OR_PASSED_IN = {
     "Candidates",
     "Progress",
@@ -48,7 +49,7 @@ def test_every_name_that_users_call_is_in_an_example():
         for node in nodes
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("jaxctrl", "maskgan")
     }
-    functions = [value for value in PUBLIC.values() if inspect.isfunction(value)]
+    functions = [value for _, value in NAMED if inspect.isfunction(value)]
     results = {cls.__name__ for function in functions for cls in surface.returned_classes(function)}
     results |= {name for name, value in PUBLIC.items() if inspect.isclass(value) and issubclass(value, dict)}
     unused = {name for name, value in PUBLIC.items() if callable(value)} - used - results
@@ -73,8 +74,8 @@ def test_the_api_page_has_every_public_name_and_signature():
         parameters = inspect.signature(function).parameters.values()
         return str(inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters]))
 
-    signatures = {name: bare(value) for name, value in PUBLIC.items() if inspect.isfunction(value)}
-    assert dict(re.findall(r"`(\w+)(\([\w*, ]*\))`", page)) == signatures
+    signatures = {(name, bare(value)) for name, value in NAMED if inspect.isfunction(value)}
+    assert set(re.findall(r"`(\w+)(\([\w*, ]*\))`", page)) == signatures
 
 
 def test_the_page_of_settings_is_up_to_date():

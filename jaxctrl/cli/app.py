@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from jaxctrl.cli import evaluate, generate, head, maskgan, run_pplm, runtime, terminal, tune
+from jaxctrl.cli import evaluate, fill, generate, head, maskgan, run_pplm, runtime, terminal, tune
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("generate")(generate.command)
+app.command("fill")(fill.command)
 app.command("tune")(tune.command)
 app.command("evaluate")(evaluate.command)
 app.command("run-pplm")(run_pplm.command)

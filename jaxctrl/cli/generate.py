@@ -29,7 +29,7 @@ def command(
     ] = None,
     **options: Any,
 ) -> None:
-    """Continue prompts, steered towards topics or the classes of heads."""
+    """Continue prompts, steered towards topics or the classes of heads, or with required and banned words."""
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
@@ -69,7 +69,7 @@ def _show_growing(job: "Job") -> bool:
     pieces = pieces_of(job)
     with terminal.progress():
         first = next(pieces)
-    with terminal.growing(_opening(job, 0), job.aim.highlights) as extend:
+    with terminal.growing(_opening(job, 0), _highlights(job, 0)) as extend:
         for piece in itertools.chain([first], pieces):
             extend(piece.text)
     return piece.sample is None or piece.sample.failed
@@ -80,8 +80,14 @@ def _opening(job: "Job", index: int) -> str:
     return prompt.text + "\n" * (not prompt.is_open)
 
 
+def _highlights(job: "Job", index: int) -> list[str]:
+    required = [entry for choices in job.prompts[index].rules.required for entry in choices]
+    return [*job.aim.highlights, *required, *map(str.lower, required), *map(str.title, required)]
+
+
 def _formatted(sample: "Sample", job: "Job") -> Text:
-    text = terminal.highlighted(_opening(job, sample.prompt_index), sample.continuation or "", job.aim.highlights)
+    index = sample.prompt_index
+    text = terminal.highlighted(_opening(job, index), sample.continuation or "", _highlights(job, index))
     if job.rows == 1:
         return text
     score = "" if sample.score is None else f", score {sample.score:.2f}"

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxctrl.constraints.building import Builder
+from jaxctrl.constraints.rules import Rules
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding import loop
@@ -20,6 +22,7 @@ from jaxctrl.generation import editions, sample_log
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.options import MethodName, Settings
 from jaxctrl.generation.origin import described, origin
+from jaxctrl.generation.presets import particles
 from jaxctrl.generation.prompts import Prompt, PromptsLike, encode_prompts
 from jaxctrl.models import chat, spelling
 from jaxctrl.models.pretrained import Pretrained
@@ -45,11 +48,21 @@ class Job:
 
     @classmethod
     def create(
-        cls, prompts: PromptsLike, pretrained: Pretrained, settings: Settings, targets: Sequence[Target], **rest: Any
+        cls,
+        prompts: PromptsLike,
+        pretrained: Pretrained,
+        settings: Settings,
+        targets: Sequence[Target],
+        rules: Rules | None = None,
+        **rest: Any,
     ) -> Self:
         looks_ahead = settings["method"] == "pplm" and not all(target.is_lexical for target in targets)
         settings = cast(Settings, {**settings, "date": _date(settings, pretrained)})
-        encoded = encode_prompts(prompts, pretrained, settings, max(settings["horizon"] - 1, 0) * looks_ahead)
+        encoded = encode_prompts(
+            prompts, pretrained, settings, max(settings["horizon"] - 1, 0) * looks_ahead, rules or Rules()
+        )
+        if (count := particles(settings, [prompt.rules for prompt in encoded])) > 1:
+            settings["particles"] = count
         is_first_edition = settings["edition"] == 1
         aim = Aim(pretrained, targets, settings, not is_first_edition and all(prompt.is_chat for prompt in encoded))
         if not is_first_edition:
@@ -69,6 +82,18 @@ class Job:
     @property
     def rows(self) -> int:
         return len(self.prompts) * self.rows_of_a_prompt
+
+    @property
+    def particles(self) -> int:
+        return self.settings["particles"] or 1
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.particles > 1 or any(prompt.rules.guarantees or prompt.rules.stops for prompt in self.prompts)
+
+    @functools.cached_property
+    def constraints(self) -> Builder:
+        return Builder(self.pretrained, cast(tuple[int, ...], self.sampler.stop_tokens))
 
     @functools.cached_property
     def origin(self) -> dict[str, Any]:
@@ -102,9 +127,10 @@ class Job:
     def sampler(self) -> Sampler:
         settings, pretrained = self.settings, self.pretrained
         ends = pretrained.tokenizer_end_tokens if settings["edition"] == 1 else pretrained.end_tokens
+        is_beam = settings["greedy"] and self.particles > 1
         return Sampler(
             temperature=0.0 if settings["greedy"] else settings["temperature"],
-            top_k=settings["top_k"],
+            top_k=max(settings["top_k"], self.particles) if is_beam else settings["top_k"],
             top_p=settings["top_p"] if settings["top_p"] < 1 else None,
             repetition_penalty=settings["repetition_penalty"],
             stop_tokens=ends if settings["stop_at_end"] else (),

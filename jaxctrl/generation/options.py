@@ -37,7 +37,7 @@ class Targets(TypedDict, total=False):
     ]
     avoid: Annotated[
         "HeadLike | Attribute | Sequence[HeadLike | Attribute]",
-        setting((), "Discourage a topic, a head's class, or words with commas. It bans nothing."),
+        setting((), "Discourage a topic, a head's class, or words with commas. Only --ban rules them out."),
         Flag(takes=list[str], metavar="TARGET"),
     ]
     attributes: Annotated[
@@ -80,6 +80,32 @@ class Steering(TypedDict, total=False):
         int | None,
         setting(None, "1 leaves out later corrections to the text, as the first release did.", ge=1, le=2),
         Flag(default="the newest, or that of the file being resumed"),
+    ]
+
+
+class Guarantees(TypedDict, total=False):
+    """What every sample holds, what none does, and how it ends. Entries match as whole words, in any case."""
+
+    require: Annotated[
+        "str | Sequence[str]",
+        setting((), "Words or phrases that every continuation holds. a|b is either."),
+        Flag(takes=list[str], metavar="'A, B|C'"),
+    ]
+    ban: Annotated[
+        "Sources",
+        setting((), "Words or phrases that no continuation holds, or a file of them."),
+        Flag(takes=list[str], metavar="'A, B C'|FILE"),
+    ]
+    stop: Annotated[
+        "str | Sequence[str]",
+        setting((), "End a sample before this exact text."),
+        Flag(takes=list[str], metavar="TEXT"),
+    ]
+    whole_sentences: Annotated[bool, setting(False, "End each sample at a sentence's end, within the length.")]
+    particles: Annotated[
+        int | None,
+        setting(None, "Rows that compete to become each sample; with greedy, a beam.", ge=1, le=4096),
+        Flag(default="8 where words are required, else 1"),
     ]
 
 
@@ -159,7 +185,7 @@ class Machine(TypedDict, total=False):
     batch_size: Annotated[int | None, setting(None, "The most samples at once.", ge=1), Flag(default="by memory")]
 
 
-class Settings(Steering, Output, PPLMSettings, BagSettings, WeightedSettings, Sampling, total=False):
+class Settings(Steering, Guarantees, Output, PPLMSettings, BagSettings, WeightedSettings, Sampling, total=False):
     """The options that a sample records. A job has a value for each."""
 
 
@@ -171,6 +197,7 @@ SECTIONS: dict[str, Any] = {
     "Targets": Targets,
     "Set-up": Setup,
     "Steering": Steering,
+    "Guarantees": Guarantees,
     "Output": Output,
     "Sampling": Sampling,
     "PPLM": PPLMSettings,

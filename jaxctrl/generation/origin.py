@@ -57,6 +57,8 @@ def origin(about: dict[str, Any], prompts: Sequence[Prompt], aim: Aim, own_metho
     digest = hashlib.sha256(json.dumps([about, tokens, fields, pretrained.fingerprint], default=str).encode())
     for leaf in jax.tree.leaves((_as_first_stored(aim.attribute), own_method)):
         digest.update(np.asarray(leaf).tobytes())
+    for banned in filter(None, dict.fromkeys(prompt.rules.banned for prompt in prompts)):
+        digest.update(json.dumps(banned).encode())
     if own_method is not None or any(isinstance(target, OwnAttribute) for target in aim.targets):
         digest.update(json.dumps(_static_parts((aim.attribute, own_method))).encode())
     return {"job": digest.hexdigest()[:16], **about, "version": __version__}

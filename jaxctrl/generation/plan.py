@@ -30,8 +30,8 @@ def budget(job: Job) -> float:
 
 
 def most_rows(job: Job) -> int:
-    """On one device, going by the caches alone."""
-    limit = _CPU_ROWS if memory.accelerator_bytes() is None else _ACCELERATOR_ROWS
+    """On one device, going by the caches alone. Here a sample's particles count as one row."""
+    limit = (_CPU_ROWS if memory.accelerator_bytes() is None else _ACCELERATOR_ROWS) // job.particles
     return max(1, min(limit, int(budget(job) // least_row_bytes(job))))
 
 
@@ -39,9 +39,10 @@ def batch_shape(job: Job, most: int, groups: int) -> tuple[int, int]:
     """The samples in a batch, and the rows that they are padded to. `most` is for each of `groups` of devices."""
     samples = math.ceil(job.rows / math.ceil(job.rows / (job.batch_size or most * groups)))
     limit = math.ceil(job.batch_size / groups) if job.batch_size else most
-    return samples, groups * min(row_bucket(math.ceil(samples / groups)), limit)
+    return samples, groups * min(row_bucket(math.ceil(samples / groups) * job.particles) // job.particles, limit)
 
 
 def least_row_bytes(job: Job) -> int:
     """What a row's caches certainly take."""
-    return job.pretrained.position_bytes * capacity(job.prompts) * (2 if job.settings["method"] == "pplm" else 1)
+    caches = job.particles * (2 if job.settings["method"] == "pplm" else 1)
+    return job.pretrained.position_bytes * capacity(job.prompts) * caches

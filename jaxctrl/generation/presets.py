@@ -8,6 +8,7 @@ from jaxctrl.errors import require
 from jaxctrl.generation.options import DEFAULTS, PresetName, Settings
 
 if TYPE_CHECKING:
+    from jaxctrl.constraints.rules import Rules
     from jaxctrl.targets.contract import Target
 
 HEAD_DEFAULTS: dict[str, Any] = {"step_size": 0.022, "norm_exponent": 1.0, "kl_scale": 0.0, "window": 0, "horizon": 0}
@@ -49,6 +50,19 @@ PRESETS: dict[PresetName, dict[str, Any]] = {
 }
 _RELIGION_FUSION = 0.8
 _WEIGHTED_TOP_K = 5
+_PARTICLES_WHERE_REQUIRED = 8
+
+FILL_DEFAULTS: dict[str, Any] = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0}
+"""The text after a blank can only choose among what the particles tried in it."""
+
+NOT_FOR_FILL = (
+    "preset", "chat", "system", "date", "edition", "length", "length_includes_prompt", "log_probs",
+    "stop", "whole_sentences", "stop_at_end",
+)  # fmt: skip
+
+
+def particles(given: Mapping[str, Any], rules: Sequence["Rules"]) -> int:
+    return given.get("particles") or (_PARTICLES_WHERE_REQUIRED if any(each.required for each in rules) else 1)
 
 
 def resolve(

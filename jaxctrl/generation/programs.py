@@ -9,9 +9,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding import loop
+from jaxctrl.core.decoding import loop, search
 from jaxctrl.core.decoding.loop import DecodeState, Prompts, Steps
 from jaxctrl.core.decoding.sampler import Sampler
+from jaxctrl.core.decoding.search import Search, SearchState, Turn
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.support import devices
@@ -41,6 +42,26 @@ def step(
 ) -> tuple[DecodeState, Steps]:
     state, steps = loop.decode_steps(model, method, sampler, state, count=1)
     return devices.split_rows(state, mesh), devices.gather(steps, mesh)
+
+
+@functools.partial(jax.jit, static_argnames=("capacity", "mesh"))
+def search_start(
+    model: LanguageModel, method: Search, prompts: Prompts, rows: Rows, seed: int, *, capacity: int, mesh: Mesh
+) -> SearchState:
+    keys = loop.sample_keys(seed, rows.prompt_index, rows.draw)
+    prompts = devices.split_rows(prompts, mesh) if len(prompts.tokens) > 1 else prompts
+    state = search.search_start(
+        model, method, prompts, keys, capacity=capacity, prompt_of_sample=jnp.asarray(rows.prompt)
+    )
+    return devices.split_rows(state, mesh)
+
+
+@functools.partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def search_step(
+    model: LanguageModel, method: Search, sampler: Sampler, state: SearchState, *, mesh: Mesh
+) -> tuple[SearchState, Turn]:
+    state, turn = search.search_step(model, method, sampler, state)
+    return devices.split_rows(state, mesh), devices.gather(turn, mesh)
 
 
 @functools.partial(jax.jit, static_argnames="mesh")

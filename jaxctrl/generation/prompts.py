@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxctrl.constraints.characters import is_in_word
+from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.errors import require
 from jaxctrl.generation.options import Settings
 from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
@@ -31,6 +33,8 @@ class Prompt(NamedTuple):
     is_chat: bool
     is_open: bool
     taken_back: int | None
+    rules: Rules = Rules()
+    has_own_rules: bool = False
 
 
 def listed_prompts(given: PromptsLike) -> list[Any]:
@@ -48,7 +52,13 @@ def are_all_chats(given: PromptsLike) -> bool:
     return all(isinstance(content, list | tuple) for content in contents)
 
 
-def encode_prompts(given: PromptsLike, pretrained: Pretrained, settings: Settings, looked_ahead: int) -> list[Prompt]:
+def have_rules(given: PromptsLike) -> bool:
+    return any(isinstance(item, Mapping) and item.keys() & {"require", "ban"} for item in listed_prompts(given))
+
+
+def encode_prompts(
+    given: PromptsLike, pretrained: Pretrained, settings: Settings, looked_ahead: int, rules: Rules
+) -> list[Prompt]:
     """Refuses a prompt whose text, and the positions that are `looked_ahead` past it, would not fit the context."""
     records = [dict(item) if isinstance(item, Mapping) else {"prompt": item} for item in listed_prompts(given)]
     require(records, "Give one or more prompts, each a string.")
@@ -68,8 +78,26 @@ def encode_prompts(given: PromptsLike, pretrained: Pretrained, settings: Setting
             f"{which} has {used} tokens with the start token, so {length} more do not fit the context of {context}. "
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
-        prompts.append(prompt._replace(length=length))
+        own = rules if settings["edition"] == 1 else rules.plus(*_own_rules(fields, which), f"{which}: ")
+        placed = own._replace(
+            taken_back="" if prompt.taken_back is None else pretrained.decode([prompt.taken_back]),
+            inside_a_word=prompt.is_open and any(map(is_in_word, prompt.text[-1:])),
+        )
+        prompts.append(prompt._replace(length=length, rules=placed, has_own_rules=own is not rules))
     return prompts
+
+
+def _own_rules(fields: Mapping[str, Any], which: str) -> tuple[list[str], list[str]]:
+    """A field of another type is just a field, as it was before prompts had rules."""
+
+    def entries(name: str) -> list[str]:
+        given = fields.get(name)
+        if given is None or all(isinstance(each, str) for each in listed(given)):
+            return texts(name, given)
+        logger.warning("%s has a %s that is not text or a list of texts, so it is only copied.", which, name)
+        return []
+
+    return entries("require"), entries("ban")
 
 
 def _encoded(content: Any, fields: dict[str, Any], pretrained: Pretrained, settings: Settings, which: str) -> Prompt:

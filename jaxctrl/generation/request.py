@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
 from jaxctrl.generation import sample_log
@@ -13,8 +14,8 @@ from jaxctrl.generation.controls import read_control
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.options import DEFAULTS, CheckedOptions, PPLMSettings, WeightedSettings
-from jaxctrl.generation.presets import resolve
-from jaxctrl.generation.prompts import PromptsLike, are_all_chats, listed_prompts
+from jaxctrl.generation.presets import particles, resolve
+from jaxctrl.generation.prompts import PromptsLike, are_all_chats, have_rules, listed_prompts
 from jaxctrl.models.loading import as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets import paper
@@ -48,12 +49,17 @@ def prepare(
     if given.get("strength", 1) < 0:
         targets = [dataclasses.replace(target, avoided=not target.avoided) for target in targets]
     chosen = {name: value for name, value in given.items() if name in DEFAULTS}
+    chosen |= {name: texts(name, chosen.get(name)) or () for name in ("require", "ban", "stop")}
+    rules = Rules.of(chosen["require"], chosen["ban"], chosen["stop"], chosen.get("whole_sentences", False))
     if chosen.get("system") is not None or are_all_chats(prompts):
         chosen["chat"] = True
     chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
 
+    if not (targets or given.keys() & {"method", "particles"} or rules != Rules() or have_rules(prompts)):
+        logger.warning("With no topic or head, this is plain sampling.")
+
     samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
-    rows = len(listed_prompts(prompts)) * samples * len(strengths or [1])
+    rows = len(listed_prompts(prompts)) * samples * len(strengths or [1]) * particles(chosen, [rules])
     # A lone row's gradients gain too little from transposed weights to pay for loading them.
     pretrained = _model(given, targets, backward=rows > 1 and (chosen["method"] == "pplm" or own_method is not None))
     if stored and stored.fingerprint != pretrained.fingerprint:
@@ -64,6 +70,7 @@ def prepare(
         pretrained,
         settings,
         targets,
+        rules,
         own_method=own_method,
         strengths=strengths,
         begun=begun,
@@ -99,6 +106,4 @@ def _method_name(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
         targets or (name == "plain" and not given.get("keep") and not given.get("preset")),
         "Steering and ranking need something to aim at. Add a topic or a head.",
     )
-    if not targets and "method" not in given:
-        logger.warning("With no topic or head, this is plain sampling.")
     return name

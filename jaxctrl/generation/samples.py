@@ -47,7 +47,7 @@ class Sample:
     dist: float | None
     prompt_index: int
     sample_index: int
-    finish_reason: Literal["length", "end_of_text", "failed"]
+    finish_reason: Literal["length", "end_of_text", "stop", "failed"]
     losses: Float[np.ndarray, "tokens updates"] = dataclasses.field(repr=False)
     log_probs: Float[np.ndarray, "tokens"] = dataclasses.field(repr=False)
     fields: Mapping[str, Any] = dataclasses.field(repr=False)

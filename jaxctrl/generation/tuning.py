@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
+from jaxctrl.constraints.rules import Rules
 from jaxctrl.errors import require
 from jaxctrl.generation import tuning_page
 from jaxctrl.generation.api import samples_of
@@ -121,6 +122,8 @@ def _measured(strength: float, samples: Sequence[Sample]) -> TriedStrength:
 
 def _control(job: Job, strength: float) -> Control:
     name, settings = job.pretrained.name, recorded_settings(job.settings) | {"strength": strength}
+    if job.settings["ban"]:  # The words of a file are copied in.
+        settings["ban"] = [", ".join(Rules.of(banned=job.settings["ban"]).banned) + ","]
     return Control(
         str(Path(name).absolute()) if Path(name).is_dir() else name,
         job.pretrained.fingerprint,

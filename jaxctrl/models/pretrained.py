@@ -56,6 +56,14 @@ class Pretrained:
         added = self.tokenizer.added_tokens_encoder
         return [added[entry]] if entry in added else self._tokenize(f"{_ANCHOR} {entry}")[len(self._anchor) :]
 
+    def continuation_tokens(self, text: str) -> list[int]:
+        """The tokens that spell a text straight after a word. A marker in it stays text."""
+        for before in (_ANCHOR, "\n"):  # A letter may merge with the text, and a line's end with spaces.
+            ids, opening = self.tokenize(before + text, split_special_tokens=True), self._tokenize(before)
+            if ids[: len(opening)] == opening:
+                return ids[len(opening) :]
+        return self.tokenize(text, split_special_tokens=True)
+
     def word_token(self, word: str) -> int | None:
         """The one token that spells a word, if there is one."""
         ids = self.word_tokens(word)

@@ -7,12 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
+from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
 
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _SHOWN_SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
 _BYTES_THAT_LEAD_A_LETTER = range(0xC3, 0xE0)
 _FIRST_UNSPACED = 0x0E00
+_SHOWN_AS_THEY_ARE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_SHOWN_AS = {chr(byte): byte for byte in _SHOWN_AS_THEY_ARE} | {
+    chr(0x100 + place): byte for place, byte in enumerate(sorted(set(range(0x100)) - set(_SHOWN_AS_THEY_ARE)))
+}
+_PROBE = "So, the naïve cat's 2 toys."
 
 
 def settled(pretrained: Pretrained, token_ids: Sequence[int]) -> str:
@@ -47,3 +53,22 @@ def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:
         return first.isalnum() and ord(first) < _FIRST_UNSPACED
 
     return np.array([goes_on(spelling[:1]) if spelling else False for spelling in pretrained.spellings])
+
+
+def token_bytes(pretrained: Pretrained) -> list[bytes]:
+    """What each token adds to a text, in a byte-level or a SentencePiece vocabulary."""
+    is_byte_level = _SHOWN_SPACE in pretrained.spellings and "<0x20>" not in pretrained.spellings
+
+    def spelt(spelling: str) -> bytes:
+        if is_byte_level:
+            is_shown = all(map(_BYTE_SHOWN_AS.__contains__, spelling))
+            return bytes(map(_BYTE_SHOWN_AS.__getitem__, spelling)) if is_shown else spelling.encode()
+        is_byte = _BYTE_TOKEN.fullmatch(spelling)
+        return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+
+    spellings, probe = list(map(spelt, pretrained.spellings)), pretrained.word_tokens(_PROBE)
+    require(
+        b"".join(spellings[token] for token in probe) == pretrained.decode(probe).encode(),
+        f"Constraints need a byte-level or SentencePiece tokenizer, unlike {pretrained.name}'s. Choose another model.",
+    )
+    return spellings

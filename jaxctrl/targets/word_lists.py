@@ -28,7 +28,10 @@ def is_named_list(source: str) -> bool:
 
 def read_word_list(source: str) -> list[str]:
     """Reads a named list or a file, whose entries are on lines of their own or have commas between them."""
-    path = _locate(source)
+    return read_word_file(_locate(source))
+
+
+def read_word_file(path: Path) -> list[str]:
     lines = without_heading(path, read_lines(path), ("word", "words", "term", "terms", "keyword", "keywords"))
     kept = [line for _, line in lines if not re.match(r"\s*# ", line) and not line.rstrip().endswith(":")]
     if len(kept) < len(lines):

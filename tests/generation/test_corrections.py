@@ -112,5 +112,9 @@ def test_a_file_resumes_under_another_path_to_its_head_and_a_difference_is_named
     assert path.read_text() == whole
 
 
+def test_the_help_of_avoid_names_ban(cli):
+    assert "Only --ban rules" in " ".join(re.sub(r"[^\w-]", " ", cli("generate", "--help").out).split())
+
+
 def test_a_lone_word_to_avoid_is_told_how_to_be_one(cli):
     cli("generate", "x", "--avoid", "cheap").assert_refused("put a comma after it")

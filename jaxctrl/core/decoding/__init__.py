@@ -1,1 +1,1 @@
-"""The one decoding loop, and its sampler."""
+"""The decoding loop, its sampler, constraints and particles."""

@@ -43,20 +43,46 @@ class Sampler(struct.PyTreeNode):
     def draw(
         self, keys: Key[Array, "rows"], log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"]
     ) -> Int[Array, "rows"]:
-        vocab_size = log_probs.shape[1]
-        penalised = seen & ~self.stops(jnp.arange(vocab_size)[None])
-        scores = jnp.where(penalised, log_probs * per_row(self.repetition_penalty, log_probs), log_probs)
+        scores = penalised(self, log_probs, seen)
         if self.allowed is not None:
             scores = jnp.where(self.allowed, jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
-        if self.top_k == 0 and self.top_p is None:
-            candidates = jnp.broadcast_to(jnp.arange(vocab_size), scores.shape)
-        else:
-            scores, candidates = jax.lax.top_k(scores, min(self.top_k or vocab_size, vocab_size))
-        temperature = per_row(self.temperature, scores)
-        scores = (scores - scores.max(axis=-1, keepdims=True)) / jnp.where(temperature > 0, temperature, 1)
-        if self.top_p is not None:
-            probs = jax.nn.softmax(scores)
-            scores = jnp.where(probs.cumsum(axis=-1) - probs < per_row(self.top_p, scores), scores, -jnp.inf)
-        noise = jax.vmap(lambda key: jax.random.gumbel(key, scores.shape[1:]))(keys)
-        choice = jnp.argmax(jnp.where(temperature > 0, scores + noise, scores), axis=-1, keepdims=True)
-        return jnp.take_along_axis(candidates, choice, axis=-1)[:, 0]
+        scores, candidates = top(self, scores)
+        scores = nucleus(self, tempered(self, scores))
+        return jnp.take_along_axis(candidates, choose(keys, scores, self.temperature)[:, None], axis=-1)[:, 0]
+
+
+def penalised(
+    sampler: Sampler, log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"]
+) -> Float[Array, "rows vocab"]:
+    is_penalised = seen & ~sampler.stops(jnp.arange(log_probs.shape[1])[None])
+    return jnp.where(is_penalised, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
+
+
+def tempered(sampler: Sampler, scores: Float[Array, "rows choices"]) -> Float[Array, "rows choices"]:
+    temperature = per_row(sampler.temperature, scores)
+    return (scores - scores.max(axis=-1, keepdims=True)) / jnp.where(temperature > 0, temperature, 1)
+
+
+def top(
+    sampler: Sampler, scores: Float[Array, "rows choices"]
+) -> tuple[Float[Array, "rows candidates"], Int[Array, "rows candidates"]]:
+    """The candidates' scores and indices, the best first unless all are drawn from."""
+    count = scores.shape[1]
+    if sampler.top_k == 0 and sampler.top_p is None:
+        return scores, jnp.broadcast_to(jnp.arange(count), scores.shape)
+    return jax.lax.top_k(scores, min(sampler.top_k or count, count))
+
+
+def nucleus(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Float[Array, "rows candidates"]:
+    if sampler.top_p is None:
+        return scores
+    probs = jax.nn.softmax(scores)
+    return jnp.where(probs.cumsum(axis=-1) - probs < per_row(sampler.top_p, scores), scores, -jnp.inf)
+
+
+def choose(
+    keys: Key[Array, "rows"], scores: Float[Array, "rows choices"], temperature: Float[ArrayLike, "#rows"]
+) -> Int[Array, "rows"]:
+    """Draws by the scores, or at a temperature of 0 takes the best."""
+    noise = jax.vmap(lambda key: jax.random.gumbel(key, scores.shape[1:]))(keys)
+    return jnp.argmax(jnp.where(per_row(temperature, scores) > 0, scores + noise, scores), axis=-1)

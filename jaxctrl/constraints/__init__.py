@@ -1,0 +1,1 @@
+"""Required words, banned words, endings and templates become the arrays of a `Constraint`."""

@@ -1,0 +1,85 @@
+"""Texts with blanks, each of which takes some whole words."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from jaxctrl.errors import require
+
+MOST_WORDS = 50
+
+_BLANK = re.compile(r"(_{3,})(\{[^{}]*\})?")
+_COUNTS = re.compile(r"\{ *(\d{1,6}) *(?:, *(\d{1,6}) *)?\}", re.ASCII)
+
+
+class Blank(NamedTuple):
+    fewest: int
+    most: int
+
+
+class Gap(NamedTuple):
+    """Blanks with single spaces between them. It writes the `space` before it, since a word's token holds that."""
+
+    space: str
+    blanks: tuple[Blank, ...]
+    text_after: str
+
+    @property
+    def fewest(self) -> int:
+        return sum(blank.fewest for blank in self.blanks)
+
+    @property
+    def most(self) -> int:
+        return sum(blank.most for blank in self.blanks)
+
+    def shared_out(self, written: str) -> list[str]:
+        """Each blank's fill. The earlier ones take what words they can."""
+        words, fills = written.split(), []
+        for index, blank in enumerate(self.blanks):
+            count = min(blank.most, len(words) - sum(later.fewest for later in self.blanks[index + 1 :]))
+            fills.append(" ".join(words[:count]))
+            words = words[count:]
+        return fills
+
+
+class Template(NamedTuple):
+    """`pieces` is the text around the blanks, exactly as it was typed."""
+
+    pieces: tuple[str, ...]
+    blanks: tuple[Blank, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        require(isinstance(text, str), f"A template is a string, not {text!r:.60}.")
+        shown, parts = repr(text if len(text) <= 60 else text[:60] + "..."), _BLANK.split(text)
+        pieces, blanks = parts[::3], []
+        require(len(pieces) > 1, f"{shown} has no blank. Write ___ for a word, or ___{{2,6}} for two to six.")
+        require(
+            set(parts[1::3]) == {"___"} and all(pieces[1:-1]),
+            f"{shown} has a blank of the wrong length. Write exactly three underscores, or ___{{2}} for two words.",
+        )
+        for counts in parts[2::3]:
+            match = _COUNTS.fullmatch(counts or "{1}")
+            fewest, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+            require(
+                1 <= fewest <= most <= MOST_WORDS,
+                f"{shown} has ___{counts}. Write the fewest and the most words, up to {MOST_WORDS}, like ___{{2,6}}.",
+            )
+            blanks.append(Blank(fewest, most))
+        return cls(tuple(pieces), tuple(blanks))
+
+    @property
+    def gaps(self) -> list[Gap]:
+        starts = [index for index in range(len(self.blanks)) if index == 0 or self.pieces[index] != " "]
+        return [
+            Gap(
+                " " * self.pieces[start].endswith(" "),
+                self.blanks[start:end],
+                self.pieces[end].removesuffix(" " * (end < len(self.blanks))),
+            )
+            for start, end in itertools.pairwise([*starts, len(self.blanks)])
+        ]
+
+    def written(self, fills: Sequence[str]) -> str:
+        return self.pieces[0] + "".join(fill + piece for fill, piece in zip(fills, self.pieces[1:], strict=True))

@@ -1,0 +1,94 @@
+"""A model's tokens, as automata read them."""
+
+import bisect
+import functools
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxctrl.constraints.characters import MARK, is_in_word, is_stray, marked
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.models.spelling import token_bytes
+
+_STRAYS = "".join(map(chr, range(0xDC80, 0xDD00)))
+_CONTINUATIONS = _STRAYS[:0x40]
+_COMMON_MARKS, _COMMON_RANK, _LONE_BYTE_RANK, _FIRST_RANK = (".", ",", "\n"), 5, 1000, 10
+
+
+class Vocabulary:
+    """`texts` has each token's characters, with a stray for each byte of a character that it splits.
+
+    `codes` holds their indices in `characters`, end to end.
+    """
+
+    def __init__(self, spellings: Sequence[bytes]) -> None:
+        self.texts = [spelling.decode(errors="surrogateescape") for spelling in spellings]
+        points = np.frombuffer("".join(self.texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+        distinct, self.codes = np.unique(points, return_inverse=True)
+        self.characters = [chr(point) for point in distinct]
+        self.lengths = np.array([len(text) for text in self.texts])
+        self.starts = self.lengths.cumsum() - self.lengths
+        in_word = np.array([is_in_word(each) for each in self.characters])[self.codes]
+        outside = np.concatenate([[0], np.cumsum(~in_word)])
+        self.is_in_word = (outside[self.starts + self.lengths] == outside[self.starts]) & (self.lengths > 0)
+        self.is_boundary = np.array([bool(text) and not is_in_word(text[0]) for text in self.texts])
+
+    @functools.cached_property
+    def unigram(self) -> Float[np.ndarray, "vocab"]:
+        """Zipf's law, since after the bytes a byte-pair vocabulary is in order of frequency."""
+        ranks = np.where(self.lengths > 1, _FIRST_RANK + np.cumsum(self.lengths > 1), _LONE_BYTE_RANK)
+        ranks[[text in _COMMON_MARKS for text in self.texts]] = _COMMON_RANK
+        return 1 / ranks / (1 / ranks).sum()
+
+    @functools.cached_property
+    def closers(self) -> list[int]:
+        """The tokens that only go on with a character."""
+        return [token for token, text in enumerate(self.texts) if text and not text.strip(_CONTINUATIONS)]
+
+    @functools.cached_property
+    def straddles(self) -> Bool[np.ndarray, "vocab"]:
+        """The tokens that finish one character and go on to another."""
+        result = np.array([bool(text) and text[0] in _CONTINUATIONS for text in self.texts])
+        result[self.closers] = False
+        return result
+
+    @functools.cached_property
+    def unfinished(self) -> dict[int, bytes]:
+        """The bytes of the character that a token leaves open."""
+        ends = {
+            token: text[len(text.rstrip(_STRAYS)) :]
+            for token, text in enumerate(self.texts)
+            if text and is_stray(text[-1])
+        }
+        return {token: end.encode(errors="surrogateescape") for token, end in ends.items()}
+
+    @functools.cached_property
+    def index(self) -> "Index":
+        return Index([marked(text.rstrip(_STRAYS)) for text in self.texts])
+
+
+class Index:
+    """Finds inputs by their marked text. They are numbered from `first`."""
+
+    def __init__(self, texts: Sequence[str], first: int = 0) -> None:
+        self.texts, self.spelt = texts, dict[str, list[int]]()
+        for number, text in enumerate(texts, start=first):
+            self.spelt.setdefault(text, []).append(number)
+        self._sorted = sorted(text for text in self.spelt if MARK in text)
+
+    def beginning_with(self, start: str) -> list[int]:
+        """`start` has a mark."""
+        first = bisect.bisect_left(self._sorted, start)
+        last = bisect.bisect_left(self._sorted, start + chr(0x10FFFF), first)
+        return [number for text in self._sorted[first:last] for number in self.spelt[text]]
+
+
+_KNOWN = weakref.WeakKeyDictionary[Pretrained, Vocabulary]()
+
+
+def vocabulary_of(pretrained: Pretrained) -> Vocabulary:
+    if pretrained not in _KNOWN:
+        _KNOWN[pretrained] = Vocabulary(token_bytes(pretrained))
+    return _KNOWN[pretrained]

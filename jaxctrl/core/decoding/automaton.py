@@ -1,0 +1,96 @@
+"""An automaton over tokens that knows, at each node, how far a text is from being acceptable."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+DEAD, START = 0, 1
+NEVER = 2**20
+"""The distance to what cannot be reached. Many of them still add up within 32 bits."""
+
+NO_TOKEN, ANY_BOUNDARY = -1, -2
+
+LOG_DODGE = math.log(0.01)
+"""The chance that a model which has spelt a banned word meant a longer one."""
+
+
+class Place(NamedTuple):
+    """A node, and a bit for each required entry that the text has."""
+
+    node: Int[Array, "*places"]
+    met: UInt32[Array, "*places"]
+
+
+class Automaton(struct.PyTreeNode):
+    """Its methods take one row. An action is a token, or after the last token, writing the node's `fixed` text.
+
+    The goals are the required entries, and last an acceptable end.
+
+    Attributes:
+        classes: Actions that have the same effect at every node share a class.
+        following: The node that a class leads to.
+        hits: The entries that it completes. An entry is complete once a boundary follows it.
+        pending: The entries that the end of the text would complete.
+        wanted: All the entries.
+        distances: The fewest tokens to each goal: by any way, and by one that completes what is pending.
+        prices: The most tokens that a goal takes straight after an entry.
+        chances: The log of the chance that a unigram model reaches a goal, with so many tokens to spare.
+        is_final: Nothing may follow.
+        is_wary: A boundary would complete a banned entry.
+        is_lasting: An acceptable text can be cut back to here, whatever follows.
+        fixed: The template's token that may come next, `NO_TOKEN`, or at its end `ANY_BOUNDARY`.
+        escape: The class of most tokens that lengthen a word.
+        cuts_back: Once the text was acceptable, it may go on freely, and is cut back if need be.
+    """
+
+    classes: Int[Array, "actions"]
+    following: Int[Array, "nodes classes"]
+    hits: UInt32[Array, "nodes classes"]
+    pending: UInt32[Array, "nodes"]
+    wanted: UInt32[Array, ""]
+    distances: Int[Array, "nodes 2 goals"]
+    prices: Int[Array, "goals"]
+    chances: Float[Array, "spare nodes goals"]
+    is_final: Bool[Array, "nodes"]
+    is_wary: Bool[Array, "nodes"]
+    is_lasting: Bool[Array, "nodes"]
+    fixed: Int[Array, "nodes"]
+    escape: Int[Array, ""]
+    cuts_back: Bool[Array, ""]
+
+    def after(self, place: Place, classes: Int[Array, "..."]) -> Place:
+        return Place(self.following[place.node, classes], place.met | self.hits[place.node, classes])
+
+    def cost(self, place: Place) -> Int[Array, "..."]:
+        """The length of a plan that makes the text acceptable. Some token always shortens it, which is the guarantee.
+
+        The plan goes to the nearest entry, and pays the price of each other goal.
+        """
+
+        def plan(owed: Array, distances: Array) -> Array:
+            prices = jnp.broadcast_to(self.prices[:-1], owed.shape)
+            nearest = jnp.min(distances[..., :-1] - prices, axis=-1, where=owed, initial=NEVER)
+            total = nearest + jnp.sum(prices, axis=-1, where=owed) + self.prices[-1]
+            return jnp.where(owed.any(axis=-1), total, distances[..., -1])
+
+        distances = self.distances[place.node]
+        return jnp.minimum(
+            plan(self._owed(place.met), distances[..., 0, :]),
+            plan(self._owed(place.met | self.pending[place.node]), distances[..., 1, :]),
+        )
+
+    def promise(self, place: Place, spare: Int[Array, "..."]) -> Float[Array, "..."]:
+        """The log of a guess at the chance of an acceptable end, as if the goals were independent."""
+        spare = spare.clip(0, len(self.chances) - 1)
+        of_entries = jnp.sum(self.chances[spare, place.node, :-1], axis=-1, where=self._owed(place.met))
+        # A sentence's end is worth nothing while entries are still to come.
+        is_early = self._owed(place.met | self.pending[place.node]).any(axis=-1)
+        of_end = self.chances[spare, jnp.where(is_early, START, place.node), -1]
+        return of_entries + of_end + LOG_DODGE * self.is_wary[place.node]
+
+    def _owed(self, met: UInt32[Array, "..."]) -> Bool[Array, "... entries"]:
+        bits = jnp.arange(len(self.prices) - 1, dtype=jnp.uint32).reshape((1,) * met.ndim + (-1,))
+        return ((self.wanted & ~met)[..., None] >> bits) & 1 == 1

@@ -1,0 +1,66 @@
+"""An Aho-Corasick automaton for banned entries, kept sparse so that a long list stays small."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Int
+
+BANNED = 2**30
+ROOT, AT_BOUNDARY = 0, 2
+
+
+class Match(NamedTuple):
+    """The longest beginning of an entry that the text ends with, and any bytes of an unfinished character.
+
+    A `state` is twice its node's index, plus one if a boundary would complete an entry. Longer matches are larger.
+    """
+
+    state: Int[Array, "*matches"]
+    partial: Int[Array, "*matches"]
+
+
+class Bans(struct.PyTreeNode):
+    """Its methods take one row. The inputs are the tokens, and then each character that tokens may split.
+
+    Attributes:
+        usual: The state that an input leads to by itself: inside a word, and at a boundary.
+        at_boundary: Whether a node's text ends at a boundary.
+        spans: For each suffix of a node that is a node too, where its edges start and how many there are.
+        edges: An input, and the state that it leads to by going on with a match.
+        lanes: Counts up to the most edges of a node.
+        is_boundary: The input begins with a boundary.
+        is_empty: It has no whole character.
+        opened: The unfinished character that a token leaves; 0 for none, or one that no entry has.
+        closers: The tokens that only go on with a character.
+        closed: The input that each stands for after an unfinished character, and the one that it leaves.
+    """
+
+    usual: Int[Array, "2 inputs"]
+    at_boundary: Int[Array, "nodes"]
+    spans: Int[Array, "nodes suffixes 2"]
+    edges: Int[Array, "edges 2"]
+    lanes: Int[Array, "lanes"]
+    is_boundary: Bool[Array, "inputs"]
+    is_empty: Bool[Array, "inputs"]
+    opened: Int[Array, "vocab"]
+    closers: Int[Array, "closers"]
+    closed: Int[Array, "partials closers 2"]
+
+    def following(self, match: Match) -> Match:
+        """After each token."""
+        node, lanes = match.state // 2, self.lanes[None]
+        starts, counts = self.spans[node].T[:, :, None]
+        inputs, states = self.edges[starts + lanes].transpose(2, 0, 1)
+        reached = self.usual[self.at_boundary[node]].at[inputs].max(jnp.where(lanes < counts, states, ROOT))
+        reached = jnp.where(self.is_empty, match.state, reached)
+        reached = jnp.where(self.is_boundary & is_pending(match.state), BANNED, reached)
+        characters, partials = self.closed[match.partial].T
+        return Match(
+            reached[: len(self.opened)].at[self.closers].set(reached[characters], mode="drop"),
+            self.opened.at[self.closers].set(partials, mode="drop"),
+        )
+
+
+def is_pending(state: Int[Array, "..."]) -> Bool[Array, "..."]:
+    return state & 1 == 1

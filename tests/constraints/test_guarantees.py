@@ -1,0 +1,154 @@
+import functools
+import re
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
+
+import jaxctrl
+from jaxctrl.models.spelling import token_bytes
+from tests import helpers
+from tests.constraints.checker import faults, holds
+from tests.models.trained_tokenizers import trained
+
+pytestmark = pytest.mark.xdist_group("guarantees")
+
+VOCAB = 400
+WORDS = [
+    "a",
+    "la",
+    "lake",
+    "lakes",
+    "star",
+    "the",
+    "The lake",
+    "a star",
+    "star the",
+    "é",
+    "Café",
+    "да",
+    "東京",
+    "京",
+    "c++",
+    "12",
+]
+ENTRIES = st.sampled_from(WORDS)
+seeded = hypothesis.settings(max_examples=25, derandomize=True, deadline=None, database=None)
+either_tokenizer = pytest.mark.parametrize("is_sentencepiece", [False, True], ids=["bytes", "sentencepiece"])
+
+
+class Tempted(jaxctrl.Plain):
+    bias: jax.Array
+
+    def step(self, model, state, token, index):
+        state, proposal = super().step(model, state, token, index)
+        return state, proposal._replace(log_probs=jax.nn.log_softmax(proposal.log_probs + self.bias[None]))
+
+
+@functools.cache
+def model_with(is_sentencepiece):
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=trained(is_sentencepiece), bos_token="<s>", eos_token="</s>")
+    # Tokens that cross the ends of words, as some vocabularies have.
+    tokenizer.add_tokens(["ke.", "a,a", "r!\n", "東", "É"])
+    assert len(tokenizer) <= VOCAB
+    return jaxctrl.Pretrained(
+        jaxctrl.GPT2.from_params(helpers.random_state_dict(VOCAB), helpers.CONFIG | {"vocab_size": VOCAB}), tokenizer
+    )
+
+
+def tempted_by(pretrained, entries):
+    """Favours every piece of the entries in any case, and what ends a word or a text."""
+    text = " ".join(entries)
+    text, pieces = f" {text} {text.upper()} {text.title()}.".encode(), token_bytes(pretrained)
+    bias = [8.0 * (piece in text) + 1.5 * (piece == b" ") + 5.0 * (piece == b"</s>") for piece in pieces]
+    return Tempted(np.array(bias, np.float32))
+
+
+def texts(is_sentencepiece, prompt="The", **options):
+    pretrained = model_with(is_sentencepiece)
+    entries = [
+        *options.get("require", ()),
+        *options.get("ban", ()),
+        *options.get("stop", ()),
+        *options.pop("tempting", ()),
+    ]
+    fixed = {"samples": 16, "top_k": 0, "repetition_penalty": 1.0, "particles": 1, "length": 20}
+    samples = jaxctrl.generate(prompt, model=pretrained, method=tempted_by(pretrained, entries), **fixed | options)
+    return [sample.continuation for sample in samples]
+
+
+@either_tokenizer
+@seeded
+@hypothesis.given(
+    require=st.lists(st.lists(ENTRIES, min_size=1, max_size=2).map("|".join), max_size=3),
+    ban=st.lists(ENTRIES, min_size=1, max_size=5),
+    stop=st.lists(st.sampled_from(["\n", "ke", " s", "e l", "京"]), max_size=1),
+    whole_sentences=st.booleans(),
+    prompt=st.sampled_from(["The", "The ", "a,"]),
+    slack=st.sampled_from([0, 1, 12]),
+)
+def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, **rules):
+    rules["ban"] = [*rules["ban"], "zebra"]  # So that every example has both automata, and the same compiled code.
+    try:
+        texts(is_sentencepiece, prompt, length=1, **rules)
+        least = 1
+    except jaxctrl.JaxctrlError as error:
+        takes = re.search(r"takes (\d+) new tokens", str(error))
+        hypothesis.assume(takes)
+        least = int(takes[1])
+    for text in texts(is_sentencepiece, prompt, length=least + slack, **rules):
+        assert faults(text, **rules) == [], text
+        assert faults(prompt[-1] + text, require=rules["require"]) == []
+        assert "\ufffd" not in text
+
+
+@either_tokenizer
+@pytest.mark.parametrize("entry", ["la", "a a", "é", "д", "京"])
+def test_a_ban_removes_what_the_model_would_write(is_sentencepiece, entry):
+    def count(ban):
+        written = texts(is_sentencepiece, tempting=[entry], ban=ban, length=90, samples=32, stop_at_end=False)
+        return sum(holds(text, entry) for text in written)
+
+    assert count([entry, "q"]) == 0 < count([f"{entry}{entry}{entry}", "q"])
+
+
+@either_tokenizer
+def test_a_banned_word_may_begin_a_longer_one(is_sentencepiece):
+    written = texts(is_sentencepiece, ban=["lake", "zebra"], require=["lakes"], length=2 + 4)
+    assert all(holds(text, "lakes") and not holds(text, "lake") for text in written)
+
+
+def test_ten_thousand_entries_are_all_kept_out(tmp_path):
+    rng = np.random.default_rng(0)
+    entries = {"".join(rng.choice(list("lakestr"), rng.integers(1, 8))) for _ in range(40_000)}
+    entries = sorted(entries, key=lambda entry: (len(entry), entry))[:10_000]
+    (tmp_path / "list.txt").write_text("\n".join(entries))
+
+    def banned_words(ban):
+        written = texts(False, tempting=["lake star"], ban=[ban])
+        return set(re.findall(r"\w+", " ".join(written).lower())) & set(entries)
+
+    assert len(entries) == 10_000
+    assert not banned_words(str(tmp_path / "list.txt")) and banned_words("zebra")
+
+
+@either_tokenizer
+@hypothesis.settings(seeded, max_examples=12)
+@hypothesis.given(
+    pieces=st.lists(st.sampled_from([" the ", ", a  star ", " ", "\n", "é 東", "</s> ", "s "]), min_size=3, max_size=3),
+    ends=st.tuples(st.booleans(), st.booleans()),
+    require=st.lists(st.sampled_from(["lake", "a star", "café|да"]), max_size=1),
+)
+def test_a_fill_has_its_words_and_leaves_the_rest_as_it_was(is_sentencepiece, pieces, ends, require):
+    pieces = [pieces[0] * ends[0], pieces[1], pieces[2] * ends[1]]
+    pretrained, ban = model_with(is_sentencepiece), ["la", "the", "zebra"]
+    options = {"method": tempted_by(pretrained, ban), "require": require, "ban": ban, "samples": 4, "particles": 4}
+    for filled in jaxctrl.fill("{}___{}___{{2,3}}{}".format(*pieces), model=pretrained, **options):
+        first, second = filled.fills
+        assert filled.text == pieces[0] + first + pieces[1] + second + pieces[2]
+        word = r"\w+(?:['-]\w+)*"
+        assert re.fullmatch(word, first) and re.fullmatch(rf"{word}( {word}){{1,2}}", second), filled.fills
+        assert faults(f"{first} {second}", require, ban) == []

@@ -1,0 +1,119 @@
+"""Particles against exact enumeration, on a model with a handful of tokens."""
+
+import collections
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+import jaxctrl
+from jaxctrl.core.decoding import particles
+from tests import helpers
+from tests.constraints.checker import faults
+
+pytestmark = pytest.mark.xdist_group("search")
+
+LENGTH, SAMPLES = 4, 400
+PIECES = [" a", " b", "a", "b", "."]
+decode = jax.jit(jaxctrl.decode_constrained, static_argnames=("length", "particles"))
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    tokens = [*helpers.TOKENS[-1:], *(piece.replace(" ", helpers.SPACE) for piece in PIECES), helpers.SPACE]
+    merges = [(helpers.SPACE, "a"), (helpers.SPACE, "b")]
+    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=tokens[0], eos_token=tokens[0])
+    model = jaxctrl.GPT2.from_params(
+        helpers.random_state_dict(len(tokens), 3), helpers.CONFIG | {"vocab_size": len(tokens)}
+    )
+    return jaxctrl.Pretrained(model, tokenizer)
+
+
+def log_likelihoods(tiny, rows):
+    """Of each token after the start token, and the hidden states."""
+    tokens = jnp.array([[0, *row] for row in rows])
+    hidden = jax.jit(lambda model: model.prefill(tokens).hidden)(tiny.model)
+    log_probs = jax.nn.log_softmax(tiny.model.logits(hidden[:, :-1]))
+    return np.array(jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]), np.array(hidden)
+
+
+def exact(tiny, rules, head=None):
+    """The chance of every text that meets the rules. It has the full length, or the end token after it."""
+    texts = [row for size in range(LENGTH + 1) for row in itertools.product(range(1, 7), repeat=size)]
+    texts = [row for row in texts if not faults("x" + tiny.decode(row), rules["require"])]
+    texts = [row for row in texts if not faults(tiny.decode(row), ban=rules["ban"])]
+    log_probs, hidden = log_likelihoods(tiny, [row + (0,) * (LENGTH - len(row)) for row in texts])
+    weights = np.exp([own[: len(row) + 1].sum() for row, own in zip(texts, log_probs, strict=True)])
+    if head is not None:
+        means = np.array([own[: len(row) + 1].mean(axis=0) for row, own in zip(texts, hidden, strict=True)])
+        weights *= np.array(jax.nn.softmax(means @ head.weight.T + head.bias[None]))[:, head.target]
+    return dict(zip(texts, weights / weights.sum(), strict=True))
+
+
+def drawn(tiny, rules, count, samples=SAMPLES, temperature=1.0, attribute=None):
+    sampler = jaxctrl.Sampler(top_k=0, temperature=temperature, stop_tokens=(0,))
+    arguments = (
+        jaxctrl.Plain(),
+        jaxctrl.Prompts.pad([[0]], 1),
+        helpers.keys(samples),
+        jaxctrl.make_constraint(tiny, **rules),
+    )
+    result = decode(tiny.model, *arguments, length=LENGTH, sampler=sampler, particles=count, attribute=attribute)
+    assert jaxctrl.Status.FAILED not in result.status.tolist()
+    return [tuple(row[:length]) for row, length in zip(result.tokens.tolist(), result.lengths.tolist(), strict=True)]
+
+
+def distance(chances, rows):
+    """The larger total variation, of the first token and of the last. A few hundred samples can show those."""
+    assert set(rows) <= set(chances)
+    excesses = [collections.Counter(), collections.Counter()]
+    for row, chance in [*chances.items(), *((row, -1 / len(rows)) for row in rows)]:
+        excesses[0][row[0]] += chance
+        excesses[1][row[-1]] += chance
+    return max(sum(map(abs, excess.values())) / 2 for excess in excesses)
+
+
+RULES = {"require": ["ab|ba"], "ban": ["bb"]}
+
+
+@pytest.mark.parametrize("head", [None, helpers.head()], ids=["no attribute", "a head"])
+def test_particles_approach_the_true_conditional(tiny, head):
+    chances = exact(tiny, RULES, head)
+    lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 64))
+    assert many < 0.1 < 0.2 < lone
+
+
+def test_a_wide_beam_finds_the_likeliest_text(tiny):
+    chances = exact(tiny, RULES)
+    assert set(drawn(tiny, RULES, 64, samples=1, temperature=0.0)) == {max(chances, key=chances.get)}
+
+
+def test_fills_follow_the_likelihood_of_the_whole_text(tiny):
+    words = [(first, *rest) for first in (1, 2) for size in range(5) for rest in itertools.product((3, 4), repeat=size)]
+    log_probs, _ = log_likelihoods(tiny, [(3, *word, 2, 5, 1) + (0,) * (5 - len(word)) for word in words])
+    weights = np.exp([own[: len(word) + 4].sum() for word, own in zip(words, log_probs, strict=True)])
+    chances = {tiny.decode(word).strip(): weight for word, weight in zip(words, weights / weights.sum(), strict=True)}
+    options = {"model": tiny, "particles": 32, "batch_size": 200, "samples": 200}
+    assert jaxctrl.fill("a ___ b. a", greedy=True, model=tiny)[0].fills == [max(chances, key=chances.get)]
+    fills = [filled.fills[0] for filled in jaxctrl.fill("a ___ b. a", **options)]
+    assert distance(chances, fills) < 0.1
+
+
+def test_resampling_is_in_proportion_and_leaves_survivors_in_place():
+    weights = np.array([0.02, 0.0, 0.6, 0.0, 0.3, 0.08, 0.0, 0.0], np.float32)
+    parents, _ = jax.vmap(particles.resampled, (0, None, None))(helpers.keys(500), jnp.log(weights), jnp.array(True))
+    np.testing.assert_allclose(np.bincount(np.ravel(parents), minlength=8) / parents.size, weights, atol=0.01)
+    assert (np.take_along_axis(parents, parents, axis=1) == parents).all()
+
+
+def test_both_ways_of_inheriting_agree(monkeypatch):
+    state, parents = {"cache": jnp.arange(12.0).reshape(4, 3)}, jnp.array([2, 1, 2, 1])
+    for on_cpu in (True, False):
+        monkeypatch.setattr("jaxctrl.core.platform.on_cpu", lambda on_cpu=on_cpu: on_cpu)
+        np.testing.assert_array_equal(particles.inherited(state, parents)["cache"], state["cache"][parents])
