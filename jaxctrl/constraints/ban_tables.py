@@ -1,6 +1,7 @@
 """From a list of banned entries, however long, to the arrays of `Bans`."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,53 +11,41 @@ from jaxtyping import Int
 from jaxctrl.constraints.characters import MARK, Patterns, beginnings_of_characters, in_every_case, is_unspaced, marked
 from jaxctrl.constraints.readers import UNKNOWN
 from jaxctrl.constraints.vocabulary import Index, Vocabulary
-from jaxctrl.core.decoding.bans import BANNED, Bans
+from jaxctrl.core.decoding.bans import BANNED, ROOT, Bans
 
 
 def ban_tables(entries: Sequence[str], vocabulary: Vocabulary) -> Bans:
     patterns, vocab_size = Patterns(entries), len(vocabulary.texts)
     split = sorted(character for character in in_every_case("".join(entries)) if not character.isascii())
     characters = Index([marked(each) for each in ("", UNKNOWN, *split)], vocab_size)
-    texts = [*vocabulary.index.texts, *characters.texts]
-    paths = [
-        list(itertools.accumulate(map(marked, entry), initial=MARK * (not is_unspaced(entry[0])))) for entry in entries
-    ]
-    nodes = sorted({"", MARK, *itertools.chain.from_iterable(paths)}, key=lambda node: (len(node), node))
-    suffixes = {node: [each for each in patterns.suffixes(node) if each != MARK] for node in nodes}
-    states = {node: _state(index, suffixes[node], patterns) for index, node in enumerate(nodes)}
-
-    def reached(text: str) -> int:
-        if patterns.is_complete_in(text):
-            return BANNED
-        return next(
-            (states[each] for each in patterns.suffixes(text) if each in states), states[MARK] * text.endswith(MARK)
-        )
-
-    by_text = {text: (reached(text), reached(MARK + text)) for text in dict.fromkeys(texts)}
-    edges = _edges(paths, states, patterns, (vocabulary.index, characters))
-    ends = dict(zip(edges, itertools.accumulate(map(len, edges.values())), strict=True))
-    chains = [
-        [(ends[each] - len(edges[each]), len(edges[each])) for each in suffixes[node] if each in edges]
-        for node in nodes
-    ]
+    texts, paths = [*vocabulary.index.texts, *characters.texts], list(map(_path, entries))
+    nodes = sorted(sorted({"", MARK, *itertools.chain.from_iterable(paths)}), key=len)
+    suffixes = [[each for each in patterns.suffixes(node) if each != MARK] for node in nodes]
+    states = {node: _state(index, suffixes[index], patterns) for index, node in enumerate(nodes)}
+    spans, edges = _edges(paths, states, patterns, vocabulary.index, characters)
+    chains = [[spans[each] for each in own if each in spans] for own in suffixes]
     depth = max(1, *map(len, chains))
-    partials = [b"", *sorted(beginnings_of_characters(split))]
-    numbers = {partial: number for number, partial in enumerate(partials)}
+    partials = {partial: number for number, partial in enumerate([b"", *sorted(beginnings_of_characters(split))])}
     opened = np.zeros(vocab_size, np.int32)
-    opened[list(vocabulary.unfinished)] = [numbers.get(end, 0) for end in vocabulary.unfinished.values()]
+    opened[list(vocabulary.unfinished)] = [partials.get(end, 0) for end in vocabulary.unfinished.values()]
     arrays: dict[str, Any] = {
-        "usual": np.array([by_text[text] for text in texts], np.int32).T,
+        "usual": _usual(texts, states, patterns),
         "at_boundary": np.array([node.endswith(MARK) for node in nodes], np.int32),
         "spans": np.array([chain + [(0, 0)] * (depth - len(chain)) for chain in chains], np.int32),
-        "edges": np.array([(0, 0), *itertools.chain.from_iterable(edges.values())], np.int32)[bool(edges) :],
-        "lanes": np.arange(max(map(len, edges.values()), default=1), dtype=np.int32),
+        "edges": edges,
+        "lanes": np.arange(max((count for _, count in spans.values()), default=1), dtype=np.int32),
         "is_boundary": np.array([text.startswith(MARK) for text in texts]),
         "is_empty": np.array([not text for text in texts]),
         "opened": opened,
         "closers": np.array(vocabulary.closers, np.int32),
-        "closed": _closed(vocabulary, numbers, split),
+        "closed": _closed(vocabulary, partials, split),
     }
     return Bans(**arrays)
+
+
+def _path(entry: str) -> list[str]:
+    """A root, and then the node after each character."""
+    return list(itertools.accumulate(map(marked, entry), initial=MARK * (not is_unspaced(entry[0]))))
 
 
 def _state(index: int, suffixes: Sequence[str], patterns: Patterns) -> int:
@@ -64,24 +53,45 @@ def _state(index: int, suffixes: Sequence[str], patterns: Patterns) -> int:
     return 2 * index + bool(ending) if all(ending) else BANNED
 
 
+def _usual(texts: Sequence[str], states: dict[str, int], patterns: Patterns) -> Int[np.ndarray, "2 inputs"]:
+    def reached(text: str) -> int:
+        if patterns.is_complete_in(text):
+            return BANNED
+        root = states[MARK] if text.endswith(MARK) else ROOT
+        return next((states[each] for each in patterns.suffixes(text) if each in states), root)
+
+    def both(text: str) -> tuple[int, int]:
+        if MARK not in text:
+            return ROOT, states.get(MARK + text, ROOT)
+        alone = reached(text)
+        return alone, reached(MARK + text) if MARK + text[:2] in patterns.beginnings or text[0] != MARK else alone
+
+    distinct = {text: both(text) for text in dict.fromkeys(texts)}
+    return np.array([distinct[text] for text in texts], np.int32).T
+
+
 def _edges(
-    paths: Sequence[Sequence[str]], states: dict[str, int], patterns: Patterns, indices: Sequence[Index]
-) -> dict[str, list[tuple[int, int]]]:
-    """For each node, the inputs that go on with its match or complete it. Those of the two roots are in `usual`."""
-    edges: dict[str, list[tuple[int, int]]] = {}
-    done = set()
+    paths: Sequence[Sequence[str]], states: dict[str, int], patterns: Patterns, tokens: Index, characters: Index
+) -> tuple[dict[str, tuple[int, int]], Int[np.ndarray, "2 edges"]]:
+    """The inputs that go on with a node's match or complete it, and each node's span of them. The roots have none."""
+    spelt = tokens.spelt | {text: tokens.spelt.get(text, []) + own for text, own in characters.spelt.items()}
+    inputs, targets = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    for node, earlier_nodes in {node: path[1:depth] for path in paths for depth, node in enumerate(path)}.items():
+        for earlier in earlier_nodes:
+            if found := spelt.get(node[len(earlier) :]):
+                inputs[earlier] += found
+                targets[earlier] += [states[node]] * len(found)
     for path in paths:
-        for depth, node in enumerate(path[2:], start=2):
-            if node not in done:
-                done.add(node)
-                for earlier, index in itertools.product(path[1:depth], indices):
-                    if inputs := index.spelt.get(node[len(earlier) :]):
-                        edges.setdefault(earlier, []).extend((each, states[node]) for each in inputs)
         whole = path[-1] + MARK * patterns.needs_boundary[path[-1]]
         for earlier in path[1:-1]:
-            if inputs := indices[0].beginning_with(whole[len(earlier) :]):
-                edges.setdefault(earlier, []).extend((each, BANNED) for each in inputs)
-    return edges
+            if found := tokens.beginning_with(whole[len(earlier) :]):
+                inputs[earlier] += found
+                targets[earlier] += [BANNED] * len(found)
+    ends = itertools.accumulate(map(len, inputs.values()))
+    spans = {node: (end - len(own), len(own)) for (node, own), end in zip(inputs.items(), ends, strict=True)}
+    return spans, np.array(
+        [[*itertools.chain.from_iterable(each.values()), ROOT] for each in (inputs, targets)], np.int32
+    )
 
 
 def _closed(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 MARK = "\ud800"
 
+_MARKS = re.compile(MARK)
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
     "\U00020000-\U0003ffff]"
@@ -105,7 +106,4 @@ class Patterns:
 
 
 def _marks(text: str) -> list[int]:
-    places = [text.find(MARK)]
-    while places[-1] >= 0:
-        places.append(text.find(MARK, places[-1] + 1))
-    return places[:-1]
+    return [match.start() for match in _MARKS.finditer(text)]

@@ -77,9 +77,12 @@ class Index:
         for number, text in enumerate(texts, start=first):
             self.spelt.setdefault(text, []).append(number)
         self._sorted = sorted(text for text in self.spelt if MARK in text)
+        self._heads = {text.partition(MARK)[0] for text in self._sorted}
 
     def beginning_with(self, start: str) -> list[int]:
         """`start` has a mark."""
+        if start.partition(MARK)[0] not in self._heads:
+            return []
         first = bisect.bisect_left(self._sorted, start)
         last = bisect.bisect_left(self._sorted, start + chr(0x10FFFF), first)
         return [number for text in self._sorted[first:last] for number in self.spelt[text]]

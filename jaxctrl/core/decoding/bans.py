@@ -39,7 +39,7 @@ class Bans(struct.PyTreeNode):
     usual: Int[Array, "2 inputs"]
     at_boundary: Int[Array, "nodes"]
     spans: Int[Array, "nodes suffixes 2"]
-    edges: Int[Array, "edges 2"]
+    edges: Int[Array, "2 edges"]
     lanes: Int[Array, "lanes"]
     is_boundary: Bool[Array, "inputs"]
     is_empty: Bool[Array, "inputs"]
@@ -47,19 +47,31 @@ class Bans(struct.PyTreeNode):
     closers: Int[Array, "closers"]
     closed: Int[Array, "partials closers 2"]
 
-    def following(self, match: Match) -> Match:
+    def states(self, match: Match) -> Int[Array, "vocab"]:
         """After each token."""
-        node, lanes = match.state // 2, self.lanes[None]
-        starts, counts = self.spans[node].T[:, :, None]
-        inputs, states = self.edges[starts + lanes].transpose(2, 0, 1)
-        reached = self.usual[self.at_boundary[node]].at[inputs].max(jnp.where(lanes < counts, states, ROOT))
-        reached = jnp.where(self.is_empty, match.state, reached)
-        reached = jnp.where(self.is_boundary & is_pending(match.state), BANNED, reached)
-        characters, partials = self.closed[match.partial].T
-        return Match(
-            reached[: len(self.opened)].at[self.closers].set(reached[characters], mode="drop"),
-            self.opened.at[self.closers].set(partials, mode="drop"),
-        )
+        inputs, states = self._edges(match)
+        usual = self.usual[self.at_boundary[match.state // 2]]
+        reached = self._settled(match, usual.at[inputs].max(states), slice(None))
+        return reached[: len(self.opened)].at[self.closers].set(reached[self.closed[match.partial, :, 0]], mode="drop")
+
+    def after(self, match: Match, token: Int[Array, ""]) -> Match:
+        """The same for one token."""
+        is_closer = (self.closers == token)[:, None]
+        closed = jnp.sum(self.closed[match.partial], axis=0, where=is_closer)
+        read, partial = jnp.where(is_closer.any(), closed, jnp.array([token, self.opened[token]]))
+        inputs, states = self._edges(match)
+        going_on = jnp.max(states, where=inputs == read, initial=ROOT)
+        reached = jnp.maximum(self.usual[self.at_boundary[match.state // 2], read], going_on)
+        return Match(self._settled(match, reached, read), partial)
+
+    def _edges(self, match: Match) -> tuple[Int[Array, "suffixes lanes"], Int[Array, "suffixes lanes"]]:
+        starts, counts = self.spans[match.state // 2].T[:, :, None]
+        places = starts + self.lanes[None]
+        return self.edges[0, places], jnp.where(self.lanes[None] < counts, self.edges[1, places], ROOT)
+
+    def _settled(self, match: Match, reached: Array, inputs: Array | slice) -> Array:
+        reached = jnp.where(self.is_empty[inputs], match.state, reached)
+        return jnp.where(self.is_boundary[inputs] & is_pending(match.state), BANNED, reached)
 
 
 def is_pending(state: Int[Array, "..."]) -> Bool[Array, "..."]:

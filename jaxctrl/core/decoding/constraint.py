@@ -62,7 +62,7 @@ class Constraint(struct.PyTreeNode):
         if self.bans is None:
             promises = self._by_action(clear)
         else:
-            states = _over_rows(Bans.following, self.bans, standing.match).state
+            states = _over_rows(Bans.states, self.bans, standing.match)
             closing = jnp.where(is_pending(standing.match.state), BANNED, AT_BOUNDARY)
             states = jnp.concatenate([states, closing[:, None]], axis=-1)
             promises = jnp.where(is_pending(states), self._by_action(dodging), self._by_action(clear))
@@ -77,8 +77,8 @@ class Constraint(struct.PyTreeNode):
             return automaton.after(place, automaton.classes[action])
 
         def matched(bans: Bans, match: Match, action: Array) -> Match:
-            following, after_fixed = bans.following(match), Match(jnp.int32(AT_BOUNDARY), jnp.int32(0))
-            return jax.tree.map(lambda each, last: jnp.append(each, last)[action], following, after_fixed)
+            following, is_fixed = bans.after(match, action), action == len(self.is_boundary)
+            return Match(jnp.where(is_fixed, AT_BOUNDARY, following.state), jnp.where(is_fixed, 0, following.partial))
 
         match = standing.match if self.bans is None else _over_rows(matched, self.bans, standing.match, action)
         return self._standing(_over_rows(moved, self.automata, standing.place, action), match, standing.kept, written)
