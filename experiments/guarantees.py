@@ -144,7 +144,7 @@ def cost(arguments: argparse.Namespace) -> Iterator[Record]:
 
 
 def blanks(arguments: argparse.Namespace) -> Iterator[Record]:
-    stories = protocol.read_records(arguments.data)
+    stories = protocol.read_records(arguments.data)[: arguments.blanks]
     model = jaxctrl.load_model(arguments.model, backward=False)
 
     def row(name: str, guess: Callable[[list[str]], list[str]]) -> Record:
@@ -193,6 +193,7 @@ def main() -> None:
     of_words.add_argument("--sets", type=int, default=300)
     of_words.add_argument("--chat", action="store_true")
     of_words.add_argument("--judge", default="gpt2-medium", help="the model that gives the perplexity")
+    of_blanks.add_argument("--blanks", type=int, help="use only the first so many")
     of_blanks.add_argument("--masked", help="a masked language model to compare with; it needs PyTorch")
     arguments = parser.parse_args()
     jaxctrl.configure_process()

@@ -1,6 +1,7 @@
 """`jaxctrl generate`."""
 
 import itertools
+import logging
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from jaxctrl.generation.job import Job
     from jaxctrl.generation.samples import Sample
 
+logger = logging.getLogger(__name__)
+
 
 @with_flags(OPTIONS)
 def command(
@@ -33,6 +36,8 @@ def command(
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
+    if any("\\n" in stop for stop in options.get("stop", ())):
+        logger.warning("A stop has a backslash and an n, and is taken as typed. For a line's end, type $'\\n'.")
     runtime.start()
     from jaxctrl.generation import api
     from jaxctrl.generation.request import prepare

@@ -66,7 +66,7 @@ class Job:
         is_first_edition = settings["edition"] == 1
         aim = Aim(pretrained, targets, settings, not is_first_edition and all(prompt.is_chat for prompt in encoded))
         if not is_first_edition:
-            settings["edition"] = editions.NEWEST if editions.matters(encoded, aim) else None
+            settings["edition"] = editions.NEWEST if editions.matters(encoded, aim, settings) else None
         if not any(prompt.is_chat for prompt in encoded):
             settings["date"] = None
         return cls(encoded, aim, settings, **rest)

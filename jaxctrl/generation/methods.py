@@ -19,7 +19,7 @@ def _from_settings(kind: type[Method]) -> Callable[[Aim, Settings], Method]:
 
     def build(aim: Aim, settings: Settings) -> Method:
         chosen = {name: value for name, value in settings.items() if name in names}
-        chosen |= {"spares_prompt": aim.of_reply} if "spares_prompt" in names else {}
+        chosen |= {"eases_in": aim.of_reply} if "eases_in" in names else {}
         return kind(attribute=aim.attribute, **chosen)
 
     return build

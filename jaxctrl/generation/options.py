@@ -126,7 +126,9 @@ class Output(TypedDict, total=False):
 class PPLMSettings(TypedDict, total=False):
     """For the method `pplm`."""
 
-    step_size: Annotated[float, setting(0.22, "The length of an update.", ge=0)]
+    step_size: Annotated[
+        float, setting(0.22, "The length of an update. Beyond GPT-2, its default is scaled to the model.", ge=0)
+    ]
     norm_exponent: Annotated[float, setting(1.5, "Divide a layer's gradient by its norm to this power.", ge=0, le=10)]
     kl_scale: Annotated[float, setting(1.0, "Pulls the steered distribution back towards the model's own.", ge=0)]
     fusion: Annotated[float, setting(0.95, "The steered share of the geometric mean with the model's own.", ge=0, le=1)]

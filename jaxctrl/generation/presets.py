@@ -17,8 +17,8 @@ HEAD_DEFAULTS: dict[str, Any] = {"step_size": 0.022, "norm_exponent": 1.0, "kl_s
 _AVOIDING_DEFAULTS: dict[str, Any] = {"norm_exponent": 1.0, "kl_scale": 0.0}
 """For bags that are only avoided. Their gradient is so small that the KL term would undo every step."""
 
-_CHAT_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 1.1, "window": 0}
-"""A chat model is surer of its words, and only the positions of its reply are updated."""
+_CHAT_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 2.0, "window": 0}
+"""A chat model is surer of its words, and needs a far larger step."""
 
 _FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
 _FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.066}

@@ -9,7 +9,7 @@ from typing import Any
 from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
-from jaxctrl.generation import sample_log
+from jaxctrl.generation import calibration, sample_log
 from jaxctrl.generation.controls import read_control
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.methods import METHODS
@@ -65,6 +65,8 @@ def prepare(
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
     settings = resolve(chosen, preset, targets, pretrained.model.depth)
+    if calibration.applies(pretrained, settings) and not preset and "step_size" not in chosen:
+        settings["step_size"] = calibration.step_size(pretrained, settings)
     return Job.create(
         prompts,
         pretrained,

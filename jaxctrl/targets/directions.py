@@ -2,15 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxctrl.core.methods.vector import Direction, gradient_direction
-from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import compiling
 from jaxctrl.targets.aim import Aim
-from jaxctrl.targets.ordinary_text import ordinary_sentences
-
-_PROBE_POSITIONS, _PROBE_ROWS = 12, 32
+from jaxctrl.targets.ordinary_text import probe
 
 # From and to which share of the model's depth a direction is added, and its share of the stream's length in all.
 _FROM_TEXT = (0.25, 0.75, 0.42)
@@ -28,7 +25,7 @@ def direction(aim: Aim) -> Direction:
         if known is not None and known.shape == total.shape:
             part = _spread(known, *_FROM_TEXT)
         else:
-            part = _spread(np.asarray(_gradient_direction(model, attribute, _probe(aim.pretrained))), *_FROM_GRADIENT)
+            part = _spread(np.asarray(_gradient_direction(model, attribute, probe(aim.pretrained))), *_FROM_GRADIENT)
         total += part * target.weight * (-1 if target.avoided else 1)
     return jnp.asarray(total)
 
@@ -37,11 +34,3 @@ def _spread(full: Float[np.ndarray, "layers width"], start: float, stop: float, 
     first = int(start * len(full))
     layers = np.arange(first, max(round(stop * len(full)), first + 1))
     return full * np.isin(np.arange(len(full)), layers)[:, None] * share / len(layers)
-
-
-def _probe(pretrained: Pretrained) -> Int[np.ndarray, "rows positions"]:
-    """Pieces of ordinary text, each after the start token."""
-    start = pretrained.encode("")
-    tokens = pretrained.encode(" ".join(ordinary_sentences()))[len(start) :]
-    pieces = np.resize(tokens, (_PROBE_ROWS, min(_PROBE_POSITIONS, pretrained.model.context) - len(start)))
-    return np.array([[*start, *piece] for piece in pieces], np.int32)

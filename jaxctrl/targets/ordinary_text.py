@@ -2,6 +2,21 @@
 
 from pathlib import Path
 
+import numpy as np
+from jaxtyping import Int
+
+from jaxctrl.models.pretrained import Pretrained
+
+_PROBE_POSITIONS, _PROBE_ROWS = 12, 32
+
 
 def ordinary_sentences() -> list[str]:
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
+
+
+def probe(pretrained: Pretrained) -> Int[np.ndarray, "rows positions"]:
+    """Pieces of ordinary text, each after the start token."""
+    start = pretrained.encode("")
+    tokens = pretrained.encode(" ".join(ordinary_sentences()))[len(start) :]
+    pieces = np.resize(tokens, (_PROBE_ROWS, min(_PROBE_POSITIONS, pretrained.model.context) - len(start)))
+    return np.array([[*start, *piece] for piece in pieces], np.int32)

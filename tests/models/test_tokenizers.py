@@ -46,3 +46,11 @@ def test_ids_and_text_agree(saved, kind, roomy_model):
         assert ours.encode(text) == (expected if expected != bare else [theirs.bos_token_id, *bare])
         spelt = [theirs.decode(part, clean_up_tokenization_spaces=False) for part in (bare[:1], bare)]
         assert spelt[0] + ours.decode(bare[1:]) == spelt[1]
+
+
+def test_a_llamas_start_token_follows_its_tokenizers_config(saved):
+    folder = saved / "llama with a start in its config alone"
+    ours = jaxctrl.Pretrained(jaxctrl.Llama.from_params(*helpers.random_llama()), read_tokenizer(folder))
+    theirs = AutoTokenizer.from_pretrained(folder).encode("a")
+    # transformers 5 goes by tokenizer.json, which adds none.
+    assert ours.encode("a") == (theirs if theirs[0] == 1 else [3, *theirs])

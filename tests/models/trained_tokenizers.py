@@ -15,6 +15,7 @@ KINDS = {
     "gpt2 with its own kind": ("gpt2", None, True, False),
     "llama": ("llama", "LlamaTokenizer", True, True),
     "llama without a start": ("llama", "LlamaTokenizer", True, False),
+    "llama with a start in its config alone": ("llama", "LlamaTokenizer", True, None),
     "llama 3": ("llama", None, False, True),
     "qwen3": ("qwen3", "Qwen2Tokenizer", False, False),
     "gemma3": ("gemma3_text", "GemmaTokenizer", True, True),
@@ -49,7 +50,9 @@ def trained(is_sentencepiece):
 def save_all(root):
     for name, (model_type, class_name, is_sentencepiece, adds_start) in KINDS.items():
         backend = trained(is_sentencepiece)
-        backend.post_processor = processors.TemplateProcessing("<s> " * adds_start + "$A", special_tokens=[("<s>", 1)])
+        backend.post_processor = processors.TemplateProcessing(
+            "<s> " * bool(adds_start) + "$A", special_tokens=[("<s>", 1)]
+        )
         tokenizer = PreTrainedTokenizerFast(
             tokenizer_object=backend, bos_token="<s>", eos_token="</s>", unk_token="<unk>"
         )
@@ -57,7 +60,7 @@ def save_all(root):
         tokenizer.save_pretrained(root / name)
         (root / name / "config.json").write_text(json.dumps({"model_type": model_type}))
         path = root / name / "tokenizer_config.json"
-        named = {"tokenizer_class": class_name, "add_bos_token": adds_start} if class_name else {}
+        named = {"tokenizer_class": class_name, "add_bos_token": adds_start is not False} if class_name else {}
         path.write_text(json.dumps(json.loads(path.read_text()) | named))
 
 

@@ -48,8 +48,12 @@ def two_hosts(*arguments):
     return leader
 
 
-@pytest.mark.parametrize("launch", [split_weights, two_hosts])
-def test_generation(launch, cli, model_folder, topic, tmp_path):
+@pytest.mark.parametrize(
+    ("launch", "rules"),
+    [(split_weights, []), (two_hosts, []), (four_devices, ["--require", "ab", "--ban", "c", "--particles", 2])],
+    ids=["split_weights", "two_hosts", "particles"],
+)
+def test_generation(launch, rules, cli, model_folder, topic, tmp_path):
     (tmp_path / "prompts").write_text("one\na longer prompt than one bucket")
     arguments = [
         "generate",
@@ -62,7 +66,7 @@ def test_generation(launch, cli, model_folder, topic, tmp_path):
         "--samples",
         3,
     ]
-    arguments += ["--head", f"{helpers.save_head(tmp_path / 'head.pt')}:0", "--length", 8, "--iterations", 2]
+    arguments += ["--head", f"{helpers.save_head(tmp_path / 'head.pt')}:0", "--length", 8, "--iterations", 2, *rules]
     launch(*arguments, "--out", tmp_path / "out")
     spread = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert spread == [

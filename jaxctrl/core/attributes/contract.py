@@ -57,7 +57,7 @@ class Attribute(struct.PyTreeNode):
 
     @property
     def is_lexical(self) -> bool:
-        """Whether it looks at `log_probs` alone, and need not show in every token, as a topic need not."""
+        """Whether it looks at `log_probs` and tokens alone, and need not show in every token, as a topic need not."""
         return False
 
     def init(self, text: Text) -> Any:

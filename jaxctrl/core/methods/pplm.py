@@ -52,7 +52,7 @@ class PPLM(Method):
         top_layers: An approximation: update only this many layers, so the lower ones run once; 0 for all.
         shortlist: An approximation for bags: steer among this many tokens, the likeliest in and out of the bag;
             0 for all.
-        spares_prompt: Update only the positions of new tokens, and raise the step over the first ten.
+        eases_in: Raise the step from 0 over the first ten tokens, as their square.
     """
 
     takes_any_cache = True
@@ -70,7 +70,7 @@ class PPLM(Method):
     decay: bool = struct.field(pytree_node=False, default=False)
     top_layers: int = struct.field(pytree_node=False, default=0)
     shortlist: int = struct.field(pytree_node=False, default=0)
-    spares_prompt: bool = struct.field(pytree_node=False, default=False)
+    eases_in: bool = struct.field(pytree_node=False, default=False)
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> _State:
         require(self.window_side in ("newest", "oldest"), "window_side must be 'newest' or 'oldest'.")
@@ -120,9 +120,9 @@ class PPLM(Method):
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
         largest = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
-        if self.spares_prompt:  # A whole step would wreck the first few positions, which it all falls on.
-            step_size *= jnp.minimum(index / _EASED_TOKENS, 1)
-        update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered, index))
+        if self.eases_in:  # A reply opens with words that no topic fits, and any other word there derails it.
+            step_size *= jnp.minimum(index / _EASED_TOKENS, 1) ** 2
+        update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered))
         if isinstance(state.steered, Cache):
             return update.by_delta(step_fn, loss_fn, state.steered)
         if self.steered_tokens is None:
@@ -133,16 +133,13 @@ class PPLM(Method):
         )
         return done._replace(losses=losses)
 
-    def _window(self, cache: Any, index: Int[Array, ""]) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
+    def _window(self, cache: Any) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
         size = min(self.window or cache.capacity, cache.capacity)
         excess = jnp.maximum(cache.length - size, 0)
         ramp = jnp.arange(1, size + 1, dtype=jnp.float32) / size
         start = excess if self.window_side == "newest" else jnp.zeros_like(excess)
-        first = cache.length + 1 - index if self.spares_prompt else jnp.zeros_like(start)
-        start = jnp.maximum(start, first) if self.window_side == "oldest" and size < cache.capacity else start
-        is_open = start[:, None] + jnp.arange(size)[None] >= first[:, None]
-        return start, is_open * jnp.where((excess[:, None] > 0) & self.decay, ramp[None], 1.0)
+        return start, jnp.where((excess[:, None] > 0) & self.decay, ramp[None], 1.0)
 
 
 def _through(
