@@ -40,7 +40,7 @@ class Search(struct.PyTreeNode):
 
     @property
     def proposer(self) -> Method:
-        return Rated(self.method, self.attribute) if self.is_rated else self.method
+        return Rated(self.method, self.attribute) if self.attribute is not None and self.is_rated else self.method
 
 
 class Trail(NamedTuple):

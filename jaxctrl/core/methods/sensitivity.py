@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.cache import Cache, Layers
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.perturbation import perturb
 
@@ -14,7 +14,7 @@ def gradient_norms(model: LanguageModel, tokens: Int[Array, "rows positions"]) -
     cache = Cache(model.prefill(tokens[:, :-1]).layers, jnp.full(len(tokens), tokens.shape[1] - 1))
     words = jnp.roll(tokens[:, 1:], 1, axis=0)
 
-    def loss_fn(delta: tuple[Array, ...]) -> Float[Array, "rows"]:
+    def loss_fn(delta: Layers) -> Float[Array, "rows"]:
         hidden, _ = model.step(model.embed(tokens[:, -1]), cache.with_delta(delta, jnp.zeros_like(cache.length)))
         return -jnp.take_along_axis(jax.nn.log_softmax(model.logits(hidden)), words, axis=-1).mean(axis=-1)
 
