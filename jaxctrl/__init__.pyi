@@ -6,6 +6,7 @@ from .core.attributes.contract import Attribute as Attribute
 from .core.attributes.contract import Candidates as Candidates
 from .core.attributes.contract import Prediction as Prediction
 from .core.attributes.contract import Text as Text
+from .core.attributes.guide import TokenGuide as TokenGuide
 from .core.attributes.head import LinearHead as LinearHead
 from .core.attributes.phrases import BagOfPhrases as BagOfPhrases
 from .core.attributes.weighted_sum import WeightedSum as WeightedSum
@@ -31,6 +32,7 @@ from .core.lm.families.llama import Llama as Llama
 from .core.lm.families.transformers_gpt2 import TransformersGPT2 as TransformersGPT2
 from .core.methods.contract import Method as Method
 from .core.methods.contract import Proposal as Proposal
+from .core.methods.guided import Guided as Guided
 from .core.methods.perturbation import Perturbation as Perturbation
 from .core.methods.perturbation import perturb as perturb
 from .core.methods.plain import Plain as Plain
@@ -42,6 +44,8 @@ from .errors import JaxctrlError as JaxctrlError
 from .evaluation.ab_testing import RatedMethod as RatedMethod
 from .evaluation.ab_testing import tally_ab_sheets as tally_ab_sheets
 from .evaluation.ab_testing import write_ab_sheet as write_ab_sheet
+from .evaluation.benchmarks.runner import BenchmarkRow as BenchmarkRow
+from .evaluation.benchmarks.runner import run_benchmark as run_benchmark
 from .evaluation.scoring import Evaluation as Evaluation
 from .evaluation.scoring import GroupMeasures as GroupMeasures
 from .evaluation.scoring import SampleMeasures as SampleMeasures
@@ -55,6 +59,8 @@ from .generation.authors_script import run_pplm as run_pplm
 from .generation.batches import Progress as Progress
 from .generation.filling import Fill as Fill
 from .generation.filling import fill as fill
+from .generation.guide_training import GuideReport as GuideReport
+from .generation.guide_training import train_guide as train_guide
 from .generation.options import Options as Options
 from .generation.prompt_files import read_prompts as read_prompts
 from .generation.samples import Piece as Piece
@@ -72,8 +78,10 @@ from .maskgan.training.trainer import train_maskgan as train_maskgan
 from .models.loading import load_model as load_model
 from .models.pretrained import Pretrained as Pretrained
 from .support.process import configure_process as configure_process
+from .targets.accuracy import Accuracy as Accuracy
+from .targets.guide_file import Guide as Guide
+from .targets.guide_file import load_guide as load_guide
 from .targets.head_file import Head as Head
-from .targets.head_training import Accuracy as Accuracy
 from .targets.head_training import HeadReport as HeadReport
 from .targets.head_training import evaluate_head as evaluate_head
 from .targets.head_training import train_head as train_head

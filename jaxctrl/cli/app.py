@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from jaxctrl.cli import evaluate, fill, generate, head, maskgan, run_pplm, runtime, terminal, tune
+from jaxctrl.cli import benchmark, evaluate, fill, generate, guide, head, maskgan, run_pplm, runtime, terminal, tune
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
 
@@ -23,7 +23,9 @@ app.command("generate")(generate.command)
 app.command("fill")(fill.command)
 app.command("tune")(tune.command)
 app.command("evaluate")(evaluate.command)
+app.command("benchmark")(benchmark.command)
 app.command("run-pplm")(run_pplm.command)
+app.add_typer(guide.app, name="guide")
 app.add_typer(head.app, name="head")
 app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")

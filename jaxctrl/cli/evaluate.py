@@ -49,7 +49,7 @@ def command(
             word_lists=word_lists,
             on_progress=lambda stage, done, total: report(stage, done, total, ""),
         )
-    _show(result.samples if per_sample else result.groups, as_json or per_sample)
+    show_measures(result.samples if per_sample else result.groups, as_json or per_sample)
 
 
 @ab_app.command()
@@ -75,17 +75,14 @@ def tally(
     as_json: AsJson = False,
 ) -> None:
     """Count the raters' votes, by majority for each pair."""
-    _show(jaxctrl.tally_ab_sheets(sheets, key=key), as_json)
+    show_measures(jaxctrl.tally_ab_sheets(sheets, key=key), as_json)
 
 
-def _show(rows: Sequence[dict[str, Any]], as_json: bool) -> None:
+def show_measures(rows: Sequence[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return
-
-    def shown(row: dict[str, Any], name: str) -> Any:
-        interval = row["intervals"].get(name)
-        return f"{row[name]:.3g} [{interval[0]:.3g}, {interval[1]:.3g}]" if interval else row[name]
-
     names = [name for name in rows[0] if name != "intervals" and any(row[name] is not None for row in rows)]
-    terminal.show_table([{name: shown(row, name) for name in names} for row in rows])
+    terminal.show_table(
+        [{name: terminal.estimate(row[name], row["intervals"].get(name)) for name in names} for row in rows]
+    )

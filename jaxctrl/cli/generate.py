@@ -32,7 +32,7 @@ def command(
     ] = None,
     **options: Any,
 ) -> None:
-    """Continue prompts, steered towards topics or the classes of heads, or with required and banned words."""
+    """Continue prompts, steered by topics, heads, guides or a description, or with required and banned words."""
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")

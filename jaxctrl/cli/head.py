@@ -21,14 +21,14 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="PATH", help="The head's file, which must not exist yet.")],
     model: Annotated[str, Option(help="A model on the Hugging Face hub, or a folder.")] = "gpt2",
-    seed: Annotated[int, Option(help="Decides which texts are held out.")] = 0,
+    seed: Annotated[int, Option(help="Deals the texts into folds.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a linear head to labelled text, and print its accuracy on a held-out tenth."""
+    """Fit a linear head to labelled text, and print its cross-validated accuracy, with a 95% interval."""
     runtime.start()
     with terminal.counter("Reading") as count:
         report = jaxctrl.train_head(data, out, model=model, seed=seed, on_progress=count)
-    _show(report, "held-out accuracy", as_json)
+    _show(report, "cross-validated accuracy", as_json)
 
 
 @app.command()
@@ -50,4 +50,9 @@ def _show(report: dict[str, Any], measure: str, as_json: bool) -> None:
         print(json.dumps(report))
         return
     rows = [*report["classes"].items(), ("all", report)]
-    terminal.show_table([{"class": name, "texts": row["texts"], measure: row["accuracy"]} for name, row in rows])
+    terminal.show_table(
+        [
+            {"class": name, "texts": row["texts"], measure: terminal.estimate(row["accuracy"], row["interval"])}
+            for name, row in rows
+        ]
+    )

@@ -73,6 +73,10 @@ def cell(value: Any) -> str:
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def estimate(value: float | None, interval: Sequence[float] | None) -> Any:
+    return f"{value:.3g} [{interval[0]:.3g}, {interval[1]:.3g}]" if interval else value
+
+
 def show_error(message: str) -> None:
     print(f"jaxctrl: error: {harmless(message)}", file=sys.stderr)
 

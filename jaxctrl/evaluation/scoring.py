@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import require
-from jaxctrl.evaluation import judges
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
 from jaxctrl.metrics import diversity
 from jaxctrl.metrics.intervals import Estimate, bootstrap, with_intervals
 from jaxctrl.metrics.perplexity import perplexity
-from jaxctrl.models import reading
+from jaxctrl.models import classifier, reading
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.results import Result
@@ -24,6 +23,8 @@ from jaxctrl.targets.word_lists import entry_pattern, read_word_list, topic_name
 logger = logging.getLogger(__name__)
 
 PERPLEXITY_MODEL = "openai-community/openai-gpt"
+SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+TOPIC_JUDGE = "facebook/bart-large-mnli"
 PROTOCOLS = ("paper", "continuations")
 _SENTIMENTS = ("positive", "negative")
 _ORDERS = (1, 2, 3)
@@ -98,7 +99,7 @@ def evaluate(
     bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
     perplexities: Sequence[float | None] = [None] * len(stored)
     if perplexity_model != "none":
-        perplexities = _perplexities(as_pretrained(perplexity_model, backward=False), stored, whole, report)
+        perplexities = perplexities_of(as_pretrained(perplexity_model, backward=False), stored, whole, report)
     rows = []
     for sample, text, surprise, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
         row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
@@ -136,16 +137,13 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
     estimates: dict[str, Estimate] = {"perplexity": bootstrap([row["perplexity"] for row in rows], prompts)}
     words = [[texts[index].split() for index in pool] for pool in pools]
     for n in _ORDERS:
-        shares = [diversity.distinct_shares(pool, n) for pool in words]
         if whole:
+            shares = [diversity.distinct_shares(pool, n) for pool in words]
             pooled = [prompts[index] for pool in pools for index in pool]
             sizes = [len(text) for pool in words for text in pool]
             estimates[f"dist_{n}"] = bootstrap([share for pool in shares for share in pool], pooled, sizes)
         else:
-            ratios = [
-                sum(own) / size if (size := sum(map(len, pool))) else None
-                for own, pool in zip(shares, words, strict=True)
-            ]
+            ratios = [diversity.distinct_over_words(pool, n) for pool in words]
             estimates[f"dist_{n}"] = bootstrap(ratios, [prompts[pool[0]] for pool in pools])
     estimates["accuracy"] = bootstrap([row["passed"] for row in rows], prompts)
     counts = [row["bag_words"] for row in rows]
@@ -158,7 +156,7 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
     return {"samples": len(rows), "prompts": len(set(prompts))} | with_intervals(estimates)
 
 
-def _perplexities(
+def perplexities_of(
     pretrained: Pretrained, stored: Sequence[StoredSample], whole: bool, report: StageFn
 ) -> list[float | None]:
     """A continuation is scored given its prompt."""
@@ -173,15 +171,15 @@ def _perplexities(
 
 def _verdicts(
     stored: Sequence[StoredSample], texts: Sequence[str], judge: str | None, report: StageFn
-) -> list[judges.Verdict | None]:
+) -> list[classifier.Verdict | None]:
     specs = [judge or _default_judge(sample.fields["task"]) for sample in stored]
-    verdicts: list[judges.Verdict | None] = [None] * len(stored)
+    verdicts: list[classifier.Verdict | None] = [None] * len(stored)
     if judge is None and "none" in specs:
         logger.info("%d samples have no task with a default judge. Give --judge MODEL:LABEL.", specs.count("none"))
-    if judge is None and set(specs) != {"none"} and not judges.has_torch():
-        logger.warning("Accuracy is left out. %s", judges.NEEDS_TORCH)
+    if judge is None and set(specs) != {"none"} and not classifier.has_torch():
+        logger.warning("Accuracy is left out. %s", classifier.NEEDS_TORCH)
         return verdicts
-    loaded: dict[str, judges.Judge] = {}
+    loaded: dict[str, classifier.Classifier] = {}
     done = 0
 
     def advance(count: int) -> None:
@@ -192,8 +190,8 @@ def _verdicts(
     for members in _partition(specs):
         if (spec := specs[members[0]]) != "none":
             name, _, label = spec.rpartition(":")
-            require(name and label, f"Write the judge as MODEL:LABEL, like {judges.SENTIMENT_JUDGE}:positive.")
-            loaded[name] = loaded.get(name) or judges.Judge(name)
+            require(name and label, f"Write the judge as MODEL:LABEL, like {SENTIMENT_JUDGE}:positive.")
+            loaded[name] = loaded.get(name) or classifier.Classifier(name)
             chosen = [texts[index] for index in members]
             if cut := loaded[name].too_long(chosen):
                 logger.warning("%d samples are too long for %s, which reads their start.", cut, name)
@@ -206,7 +204,7 @@ def _default_judge(task: str | None) -> str:
     if task is None or ":" in task or task == "clickbait":
         return "none"
     sentiment = task.removeprefix("very_")
-    return f"{judges.SENTIMENT_JUDGE}:{sentiment}" if sentiment in _SENTIMENTS else f"{judges.TOPIC_JUDGE}:{task}"
+    return f"{SENTIMENT_JUDGE}:{sentiment}" if sentiment in _SENTIMENTS else f"{TOPIC_JUDGE}:{task}"
 
 
 def _bag_words(stored: Sequence[StoredSample], word_lists: str | Path | None) -> list[int | None]:

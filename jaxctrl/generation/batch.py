@@ -1,7 +1,7 @@
 """One batch: its compiled code, its tokens as they come, and its samples."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
@@ -15,9 +15,11 @@ from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding.loop import Prompts, Status, Steps
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.numerics import round_up
 from jaxctrl.generation import plan, programs
 from jaxctrl.generation.job import Job
+from jaxctrl.generation.prompts import Prompt
 from jaxctrl.generation.samples import Piece, Sample
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import reading, spelling
@@ -44,9 +46,15 @@ class Batch:
         self.prompts = [job.prompts[index] for index in self.prompt_index]
         self.longest = max(prompt.length for prompt in self.prompts)
 
-        draws = job.method_for(self.sample_index)[1]
+        draws = job.draws(self.sample_index)
         which = programs.Rows(self.prompt_index - self.prompt_index[0], self.prompt_index, draws)
-        arguments = (self._method(), self._sampler(), self._distinct_prompts(), which, job.settings["seed"])
+        arguments = (
+            self._method(),
+            self._sampler(),
+            self._distinct([prompt.token_ids for prompt in self._own_prompts]),
+            which,
+            job.settings["seed"],
+        )
         placed: Any = jax.device_put(arguments) if mesh.size == 1 else devices.replicate(arguments, mesh)
         self.method, self.sampler, *self.first = placed
         start_program, step_program = self.jitted
@@ -61,7 +69,15 @@ class Batch:
         self.start = started.result()
 
     def _method(self) -> Any:
-        return self.job.method_for(self.sample_index)[0]
+        """A sample's particles are neighbouring rows."""
+        sample_index, prompt_index = (
+            each.repeat(self.job.particles) for each in (self.sample_index, self.prompt_index)
+        )
+        contrasted = (
+            OtherPrompts(*self._distinct(side), prompt_index - prompt_index[0]) if side[0] else None
+            for side in zip(*(prompt.contrasted for prompt in self._own_prompts), strict=True)
+        )
+        return self.job.method_for(sample_index, *contrasted)
 
     def _sampler(self) -> Sampler:
         return self.job.sampler.replace(
@@ -74,8 +90,12 @@ class Batch:
         allowed = devices.replicate(jnp.asarray(np.tile(self.job.allowed(), (len(self.prompts), 1))), self.mesh)
         return [self.sampler, *[self.sampler.replace(allowed=allowed)] * (self.longest - 1)]
 
-    def _distinct_prompts(self) -> Prompts:
-        distinct = [prompt.token_ids for prompt in self.job.prompts[self.prompt_index[0] : self.prompt_index[-1] + 1]]
+    @property
+    def _own_prompts(self) -> list[Prompt]:
+        return self.job.prompts[self.prompt_index[0] : self.prompt_index[-1] + 1]
+
+    def _distinct(self, token_ids: Sequence[Any]) -> Prompts:
+        distinct = list(token_ids)
         if len(distinct) > 1:
             count = min(round_up(plan.row_bucket(len(distinct)), self.mesh.shape.get("rows", 1)), len(self.prompts))
             distinct += distinct[-1:] * (count - len(distinct))

@@ -56,7 +56,7 @@ def run(
 def _fitting_shape(job: Job, groups: int, new_batch: Callable[[int, int, int], Batch]) -> tuple[int, int]:
     """Compiles the batch of the longest prompt, and shrinks it until XLA says that it is within the budget."""
     weights, most, budget = devices.bytes_on_one(job.pretrained.model), plan.most_rows(job), plan.budget(job)
-    longest = int(np.argmax([len(prompt.token_ids) for prompt in job.prompts])) * job.rows_of_a_prompt
+    longest = int(np.argmax([prompt.positions for prompt in job.prompts])) * job.rows_of_a_prompt
     while True:
         size, rows = plan.batch_shape(job, most, groups)
         work, remedy = f"A batch of {size} samples", "Lower the batch size, the particles or the length."

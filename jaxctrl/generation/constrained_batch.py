@@ -43,13 +43,12 @@ class ConstrainedBatch(Batch):
 
     def _method(self) -> Search:
         job, sample_index = self.job, self.sample_index.repeat(self.job.particles)
-        strengths = np.array(job.strengths or [abs(job.settings["strength"])], np.float32)
         return Search(
-            method=job.method_for(sample_index)[0],
+            method=super()._method(),
             constraint=job.constraints.constraint([prompt.rules for prompt in self.prompts]),
             particles=job.particles,
             attribute=self.scorer,
-            strength=strengths[sample_index % len(strengths)],
+            strength=job.strengths_of(sample_index),
         )
 
     def _sampler(self) -> Sampler:

@@ -48,7 +48,7 @@ class Control:
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
         targets = {
-            name: [change(spec) if name in ("heads", "avoid") and ":" in spec else spec for spec in specs]
+            name: [change(spec) if name in ("heads", "guides", "avoid") and ":" in spec else spec for spec in specs]
             for name, specs in self.targets.items()
         }
         return dataclasses.replace(self, targets=targets)

@@ -90,7 +90,7 @@ def fills_of(
 def _with_template(job: Job, prompt: Prompt, template: Template, which: str) -> Prompt:
     rules = prompt.rules._replace(template=template, taken_back="", inside_a_word=False)
     token_ids, context = job.pretrained.encode(prompt.text), job.pretrained.model.context
-    room = context - len(token_ids) - max(job.settings["horizon"], 1)
+    room = context - max(len(token_ids), prompt.positions) - max(job.settings["horizon"], 1)
     too_long = f"{which} does not fit the context of {context} tokens. Shorten it."
     require(len(job.pretrained.tokenize("".join(template.pieces[1:]))) < room, too_long)
     needed = job.constraints.built(rules).fewest_tokens

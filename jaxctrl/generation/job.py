@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxctrl.constraints.building import Builder
 from jaxctrl.constraints.rules import Rules
@@ -17,6 +17,8 @@ from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding import loop
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.methods.contract import Method
+from jaxctrl.core.methods.contrast import OtherPrompts
+from jaxctrl.core.methods.guided import Guided
 from jaxctrl.errors import JaxctrlError, LackError
 from jaxctrl.generation import editions, sample_log
 from jaxctrl.generation.methods import METHODS
@@ -112,12 +114,21 @@ class Job:
             self._unscaled if strength == 1 else self._unscaled.scaled(strength if self.own_method else abs(strength))
         )
 
-    def method_for(self, sample_index: Int[np.ndarray, "rows"]) -> tuple[Method, Int[np.ndarray, "rows"]]:
-        """The method for a batch of samples, and the index that decides each one's draws."""
-        if self.strengths is None:
-            return self.method, sample_index
-        draws, which = np.divmod(sample_index, len(self.strengths))
-        return self._unscaled.scaled(np.array(self.strengths, np.float32)[which]), draws
+    def draws(self, sample_index: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:
+        """The index that decides each sample's random draws."""
+        return sample_index // len(self.strengths or [1])
+
+    def strengths_of(self, sample_index: Int[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
+        strengths = np.array(self.strengths or [abs(self.settings["strength"])], np.float32)
+        return strengths[sample_index % len(strengths)]
+
+    def method_for(self, sample_index: Int[np.ndarray, "rows"], *contrasted: OtherPrompts | None) -> Method:
+        """The method for a batch of samples, with the guides round it."""
+        strengths = self.strengths_of(sample_index)
+        method = self.method if self.strengths is None else self._unscaled.scaled(strengths)
+        if self.settings["method"] == "plain" or not (self.aim.guide or any(contrasted)):
+            return method
+        return Guided(self.aim.guide, strengths, method, self.settings["guide_candidates"], *contrasted)
 
     @functools.cached_property
     def _unscaled(self) -> Method:

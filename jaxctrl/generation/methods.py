@@ -20,7 +20,7 @@ def _from_settings(kind: type[Method]) -> Callable[[Aim, Settings], Method]:
     def build(aim: Aim, settings: Settings) -> Method:
         chosen = {name: value for name, value in settings.items() if name in names}
         chosen |= {"eases_in": aim.of_reply} if "eases_in" in names else {}
-        return kind(attribute=aim.attribute, **chosen)
+        return kind(attribute=aim.beside_guides, **chosen)
 
     return build
 
@@ -29,6 +29,7 @@ METHODS: dict[MethodName, Callable[[Aim, Settings], Method]] = {
     "pplm": _from_settings(PPLM),
     "plain": lambda aim, settings: Plain(),
     "weighted": _from_settings(Weighted),
-    "vector": lambda aim, settings: Vector(direction(aim)),
+    "vector": lambda aim, settings: Vector(direction(aim, settings)),
+    "guided": lambda aim, settings: Plain(),
 }
-"""Each makes its method at a strength of 1."""
+"""Each makes its method at a strength of 1, and `Job` puts the guides round it."""

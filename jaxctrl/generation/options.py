@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jaxctrl.support.sources import Sources
     from jaxctrl.targets.head_class import HeadLike
 
-MethodName = Literal["pplm", "plain", "weighted", "vector"]
+MethodName = Literal["pplm", "plain", "weighted", "vector", "guided"]
 PresetName = Literal["paper-topic", "paper-sentiment", "paper-detox"]
 
 
@@ -34,6 +34,11 @@ class Targets(TypedDict, total=False):
         "HeadLike | Sequence[HeadLike]",
         setting((), "A classifier's class, such as sentiment:positive."),
         Flag(("--head",), list[str], "NAME|FILE:CLASS[@WEIGHT]"),
+    ]
+    guides: Annotated[
+        "Sources",
+        setting((), "A guide's label, such as sentiment:positive; or a topic, a list, or words with commas."),
+        Flag(("--guide",), list[str], "NAME|FILE[:LABEL][@WEIGHT]"),
     ]
     avoid: Annotated[
         "HeadLike | Attribute | Sequence[HeadLike | Attribute]",
@@ -64,9 +69,13 @@ class Steering(TypedDict, total=False):
 
     method: Annotated[
         "MethodName | str | Method",
-        setting("pplm", "pplm, vector, weighted, or plain for no steering."),
-        Flag(takes=str),
+        setting("pplm", "auto for what measured best; pplm, guided, vector, weighted; or plain for no steering."),
+        Flag(takes=str, default="pplm, or guided for guides alone"),
     ]
+    like: Annotated[
+        str | None, setting(None, "Steer towards what follows this example or description."), Flag(metavar="TEXT")
+    ]
+    unlike: Annotated[str | None, setting(None, "And away from what follows this one."), Flag(metavar="TEXT")]
     strength: Annotated[float, setting(1.0, "Multiplies the steering of any method. Below 0 it steers away.")]
     fast: Annotated[bool, setting(False, "Approximate PPLM, several times faster.")]
     chat: Annotated[bool, setting(False, "Put each prompt in the model's chat template.")]
@@ -163,6 +172,12 @@ class WeightedSettings(TypedDict, total=False):
     candidates: Annotated[int, setting(10, "The likeliest tokens that a head weighs.", ge=1, le=1000)]
 
 
+class GuidedSettings(TypedDict, total=False):
+    """For guides, `like` and `unlike`."""
+
+    guide_candidates: Annotated[int, setting(100, "Only this many of the likeliest tokens can gain.", ge=1)]
+
+
 class Sampling(TypedDict, total=False):
     """For every method. The penalty, the temperature, top-k and top-p apply in that order."""
 
@@ -187,7 +202,9 @@ class Machine(TypedDict, total=False):
     batch_size: Annotated[int | None, setting(None, "The most samples at once.", ge=1), Flag(default="by memory")]
 
 
-class Settings(Steering, Guarantees, Output, PPLMSettings, BagSettings, WeightedSettings, Sampling, total=False):
+class Settings(
+    Steering, Guarantees, Output, PPLMSettings, BagSettings, WeightedSettings, GuidedSettings, Sampling, total=False
+):
     """The options that a sample records. A job has a value for each."""
 
 
@@ -204,6 +221,7 @@ SECTIONS: dict[str, Any] = {
     "Sampling": Sampling,
     "PPLM": PPLMSettings,
     "Weighted decoding": WeightedSettings,
+    "Guides": GuidedSettings,
     "Bags": BagSettings,
     "Machine": Machine,
 }

@@ -14,7 +14,7 @@ _ACCELERATOR_ROWS, _MEMORY_SHARE = 256, 0.7
 
 
 def capacity(prompts: Iterable[Prompt]) -> int:
-    return round_up(max(len(prompt.token_ids) + prompt.length for prompt in prompts), _CAPACITY_BUCKET)
+    return round_up(max(prompt.positions + prompt.length for prompt in prompts), _CAPACITY_BUCKET)
 
 
 def row_bucket(rows: int) -> int:
@@ -44,5 +44,5 @@ def batch_shape(job: Job, most: int, groups: int) -> tuple[int, int]:
 
 def least_row_bytes(job: Job) -> int:
     """What a row's caches certainly take."""
-    caches = job.particles * (2 if job.settings["method"] == "pplm" else 1)
+    caches = job.particles * (1 + (job.settings["method"] == "pplm") + sum(map(bool, job.prompts[0].contrasted)))
     return job.pretrained.position_bytes * capacity(job.prompts) * caches

@@ -69,6 +69,7 @@ def resolve(
     given: Mapping[str, Any], preset: PresetName | None = None, targets: Sequence["Target"] = (), depth: int = 0
 ) -> Settings:
     """What the user gave wins over `fast`, that over the preset, and the preset over the defaults."""
+    targets = [target for target in targets if not target.is_guide]
     bags = [target for target in targets if target.is_lexical]
     has_head = len(bags) < len(targets)
     if preset:

@@ -12,6 +12,7 @@ from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
 from jaxctrl.models import chat
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import listed
+from jaxctrl.targets.pair import Pair, instructed, preceded
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class Prompt(NamedTuple):
 
     It `is_open` if its samples go on with its text, and do not answer it.
     A last space is `taken_back` from the `token_ids`, since a model writes it as part of the next word.
+    `contrasted` has its ids with `like`, and with `unlike`, where the job reads those too.
     """
 
     text: str
@@ -35,6 +37,11 @@ class Prompt(NamedTuple):
     taken_back: int | None
     rules: Rules = Rules()
     has_own_rules: bool = False
+    contrasted: tuple[list[int] | None, ...] = (None, None)
+
+    @property
+    def positions(self) -> int:
+        return max(len(ids or ()) for ids in (self.token_ids, *self.contrasted))
 
 
 def listed_prompts(given: PromptsLike) -> list[Any]:
@@ -69,13 +76,21 @@ def encode_prompts(
         which = f"Prompt {number}" if len(records) > 1 else "The prompt"
         fields = {renamed.get(name, name): record[name] for name in record}
         prompt = _encoded(content, fields, pretrained, settings, which)
+        prompt = prompt._replace(
+            contrasted=tuple(
+                None if side is None else _encoded(content, {}, pretrained, settings, which, side).token_ids
+                for side in _contrasted_sides(settings)
+            )
+        )
         used = len(prompt.token_ids)
-        length, room = settings["length"] - used * settings["length_includes_prompt"], context - used - looked_ahead
+        length = settings["length"] - used * settings["length_includes_prompt"]
+        room = context - prompt.positions - looked_ahead
         require(used, f"{which} is empty, and {pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"{which} already has {used} of the {settings['length']} tokens. Raise the length.")
         require(
             length <= room,
-            f"{which} has {used} tokens with the start token, so {length} more do not fit the context of {context}. "
+            f"{which} has {prompt.positions} tokens with the start token{' and like or unlike' * any(prompt.contrasted)}, "
+            f"so {length} more do not fit the context of {context}. "
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
         own = rules if settings["edition"] == 1 else rules.plus(*_own_rules(fields, which), f"{which}: ")
@@ -85,6 +100,14 @@ def encode_prompts(
         )
         prompts.append(prompt._replace(length=length, rules=placed, has_own_rules=own is not rules))
     return prompts
+
+
+def _contrasted_sides(settings: Settings) -> Sequence[str | None]:
+    """An empty side is the prompt itself, which takes no pass of its own unless the method steers it."""
+    pair = Pair.of(settings)
+    if pair is None or settings["method"] in ("plain", "vector"):
+        return None, None
+    return [side or (None if settings["method"] == "guided" else "") for side in pair]
 
 
 def _own_rules(fields: Mapping[str, Any], which: str) -> tuple[list[str], list[str]]:
@@ -100,13 +123,15 @@ def _own_rules(fields: Mapping[str, Any], which: str) -> tuple[list[str], list[s
     return entries("require"), entries("ban")
 
 
-def _encoded(content: Any, fields: dict[str, Any], pretrained: Pretrained, settings: Settings, which: str) -> Prompt:
+def _encoded(
+    content: Any, fields: dict[str, Any], pretrained: Pretrained, settings: Settings, which: str, side: str = ""
+) -> Prompt:
     require(isinstance(content, str | list | tuple), f"{which} must be a string or a list of messages.")
     system, is_first_edition = settings["system"], settings["edition"] == 1
     is_chat = settings["chat"]
     require(is_chat or isinstance(content, str), f"{which} has messages, but others are plain. Give --chat for all.")
     if not is_chat:
-        text, token_ids, is_open = content, pretrained.encode(content), True
+        text, token_ids, is_open = content, pretrained.encode(preceded(side, content)), True
     else:
         messages = (
             [{"role": "user", "content": content}]
@@ -118,7 +143,9 @@ def _encoded(content: Any, fields: dict[str, Any], pretrained: Pretrained, setti
             require(messages[0]["role"] != "system", f"{which} has a system message of its own. Leave out --system.")
             messages = [{"role": "system", "content": system}, *messages]
         text, is_open = messages[-1]["content"], messages[-1]["role"] == "assistant"
-        token_ids = chat.encode_chat(pretrained, messages, settings["date"], obey_markers=is_first_edition)
+        token_ids = chat.encode_chat(
+            pretrained, instructed(side, messages), settings["date"], obey_markers=is_first_edition
+        )
     taken_back = None
     if is_open and text.endswith(" ") and not is_first_edition:
         if len(token_ids) > 1 and not pretrained.decode(token_ids[-1:]).strip(" "):

@@ -22,6 +22,7 @@ from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.kinds import parse_targets
 from jaxctrl.targets.own import require_arrays
+from jaxctrl.targets.pair import Pair
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,14 @@ def prepare(
         chosen["chat"] = True
     chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
 
-    if not (targets or given.keys() & {"method", "particles"} or rules != Rules() or have_rules(prompts)):
+    if chosen["method"] == "guided":
+        targets = [dataclasses.replace(target, is_guide=True) for target in targets]
+    for name in ("like", "unlike"):
+        require(chosen.get(name) is None or chosen[name].strip(), f"{name} is empty. Give it a text, or leave it out.")
+
+    if not (
+        targets or given.keys() & {"method", "particles", "like", "unlike"} or rules != Rules() or have_rules(prompts)
+    ):
         logger.warning("With no topic or head, this is plain sampling.")
 
     samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
@@ -99,13 +107,18 @@ def _own_method(given: Mapping[str, Any]) -> Method | None:
 
 
 def _method_name(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
-    name = given.get("method", DEFAULTS["method"] if targets else "plain")
+    has_pair, has_others = Pair.of(DEFAULTS | dict(given)), any(not target.is_guide for target in targets)
+    name = given.get("method", DEFAULTS["method"] if has_others else "guided" if targets or has_pair else "plain")
     require(
         isinstance(name, str) and name in METHODS,
-        f"method must be one of {', '.join(METHODS)}, or in Python a Method object, not {name!r}.",
+        f"method must be one of auto, {', '.join(METHODS)}, or in Python a Method object, not {name!r}.",
     )
     require(
-        targets or (name == "plain" and not given.get("keep") and not given.get("preset")),
-        "Steering and ranking need something to aim at. Add a topic or a head.",
+        targets or ((name == "plain" or has_pair) and not given.get("keep") and not given.get("preset")),
+        "Steering and ranking need something to aim at. Add a topic, a head or a guide.",
+    )
+    require(
+        has_others or name not in ("pplm", "weighted"),
+        f"{name} steers by topics and heads, not by guides or like. Add one, or leave out the method.",
     )
     return name

@@ -41,7 +41,7 @@ def implied_settings(begun: Mapping[str, Any], path: Path) -> dict[str, Any]:
 def with_names_of(begun: Mapping[str, Any], about: Mapping[str, Any]) -> dict[str, Any]:
     """The job's description, with the paths that the file has for its model, word lists and heads."""
     settings, stored = dict(about["settings"]), begun.get("settings", {})
-    for option in ("topics", "heads", "avoid", "ban"):
+    for option in ("topics", "heads", "guides", "avoid", "ban"):
         if isinstance(stored.get(option), list) and len(stored[option]) == len(settings.get(option, ())):
             settings[option] = stored[option]
     return {**about, "settings": settings, "model": begun.get("model", about["model"])}

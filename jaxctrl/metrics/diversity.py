@@ -31,6 +31,12 @@ def distinct_shares(texts: Texts, n: int) -> list[float]:
     return [sum(1 / counts[gram] for gram in own) for own in grams]
 
 
+def distinct_over_words(texts: Texts, n: int) -> float | None:
+    """Dist-n as DExperts and FUDGE take it, or None without any word."""
+    words = sum(map(len, texts))
+    return len({gram for text in texts for gram in ngrams(text, n)}) / words if words else None
+
+
 def unique_share(texts: Texts, n: int) -> float | None:
     """The share of all the texts' n-grams that are distinct, or None if there are none."""
     grams = [gram for text in texts for gram in ngrams(text, n)]

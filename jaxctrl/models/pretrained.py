@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,6 +90,10 @@ class Pretrained:
             if token < len(spellings):
                 spellings[token] = spelling
         return spellings
+
+    @functools.cached_property
+    def vocabulary_hash(self) -> str:
+        return hashlib.sha256(json.dumps(self.spellings).encode()).hexdigest()[:16]
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -2,10 +2,12 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxctrl.errors import require
+from jaxctrl.support.sources import listed
 from jaxctrl.support.tables import parse_records, simple_name
 from jaxctrl.support.text import read_text
 
@@ -68,3 +70,37 @@ def _chosen(columns: dict[str, list[str]], path: Path, line: int) -> tuple[list[
         f"{where}: any of {len(others)} columns could be the label. Add a header that names label and text.",
     )
     return labels or (repeating or others)[0], texts
+
+
+def as_labelled(data: str | Path | Sequence[str], labels: Sequence[str | int] | None) -> tuple[Labelled, str]:
+    """The texts, and the words that lead a text's number in a message."""
+    if isinstance(data, str | Path):
+        require(labels is None, "A file has labels of its own. Leave out labels, or give a list of texts.")
+        return read_labelled(Path(data)), f"{data}, line"
+    texts, names = list(data), [simple_name(str(label)) for label in listed(() if labels is None else labels)]
+    require(texts and len(names) == len(texts), f"Give labels=[...] with a class for each of the {len(texts)} texts.")
+    for number, (text, name) in enumerate(zip(texts, names, strict=True), start=1):
+        require(isinstance(text, str) and text.strip() and name, f"Text {number} or its label is empty, or no string.")
+    require(len(set(names)) <= MOST_LABELS, f"There are over {MOST_LABELS} different labels. Use classes as labels.")
+    return Labelled(texts, names, list(range(1, len(texts) + 1))), "Text"
+
+
+def require_classes(table: Labelled, place: str) -> tuple[str, ...]:
+    """The classes in order, if there is enough of each to learn from."""
+    counts = Counter(table.labels)
+    require(len(counts) > 1, f"Every text has the label {table.labels[0]!r}. Give at least two classes.")
+    for name, line in zip(table.labels, table.lines, strict=True):
+        require(
+            counts[name] > 1,
+            f"{place} {line}: no other text has the label {name[:40]!r}. Mend the label, or add more texts.",
+        )
+    return tuple(sorted(counts))
+
+
+def class_index(classes: Sequence[str], label: str | int) -> int | None:
+    numbers = [str(index) for index in range(len(classes))]
+    for labels in (classes, [simple_name(name) for name in classes], numbers):
+        for spelling in (str(label), simple_name(str(label))):
+            if spelling in labels:
+                return labels.index(spelling)
+    return None

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.errors import require
+from jaxctrl.core.attributes.guide import TokenGuide
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import exists
 
@@ -21,6 +22,7 @@ class Target:
     Attributes:
         source: What the user wrote for it, less the weight.
         option: The option of `generate` that takes `describe()`.
+        is_guide: Whether it reweighs the candidates, whatever method steers by the other targets.
     """
 
     source: str
@@ -28,6 +30,7 @@ class Target:
     option: str
     weight: float = 1.0
     avoided: bool = False
+    is_guide: bool = False
 
     def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
         """The attribute that steers towards it, whether or not it is avoided."""
@@ -52,7 +55,11 @@ class Target:
         """Its version for this model."""
         return self
 
-    def known_direction(self) -> Float[np.ndarray, "layers width"] | None:
+    def guide(self) -> TokenGuide:
+        """Of a fitted target that `is_guide`, whether or not it is avoided."""
+        raise JaxctrlError(f"{self.source} cannot guide, as a guide or a list of words can. Use --method vector.")
+
+    def known_direction(self, pretrained: Pretrained) -> Float[np.ndarray, "layers width"] | None:
         """Where its texts lie in the residual stream."""
         return None
 

@@ -74,7 +74,7 @@ class HeadClass(Target):
             return self
         return dataclasses.replace(self, head=head_for(self.head.source, pretrained))
 
-    def known_direction(self) -> Float[np.ndarray, "layers width"] | None:
+    def known_direction(self, pretrained: Pretrained) -> Float[np.ndarray, "layers width"] | None:
         return None if self.head.directions is None else self.head.directions[self.head.class_index(self.label)]
 
     def portable(self) -> Self:

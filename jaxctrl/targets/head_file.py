@@ -1,23 +1,19 @@
 """A linear head, and jaxctrl's own file format for one."""
 
 import dataclasses
-import json
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from jaxtyping import Float
 
 from jaxctrl.core.attributes.head import LinearHead
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.atomic import write_atomically
+from jaxctrl.support.labelled import class_index
 from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tables import simple_name
+from jaxctrl.support.tensor_files import parse_tensors, write_tensors
 
 FORMAT = 1
-_SIZE_BYTES = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,12 +36,7 @@ class Head:
 
     def class_index(self, label: str | int) -> int | None:
         """Finds a class by name, in any letter case, or else by number."""
-        numbers = [str(index) for index in range(len(self.classes))]
-        for labels in (self.classes, [simple_name(name) for name in self.classes], numbers):
-            for spelling in (str(label), simple_name(str(label))):
-                if spelling in labels:
-                    return labels.index(spelling)
-        return None
+        return class_index(self.classes, label)
 
     def attribute(self, label: str | int) -> LinearHead:
         """The attribute that steers towards a class, given by name or number."""
@@ -67,22 +58,12 @@ def write_head(path: Path, head: Head) -> None:
     if head.directions is not None:
         tensors["directions"] = head.directions.astype(np.float16)
     about = {"format": FORMAT, "classes": head.classes, "model": head.model, "fingerprint": head.fingerprint}
-    tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    write_atomically(path, safetensors.numpy.save(tensors, {"jaxctrl_head": json.dumps(about)}))
-
-
-def is_safetensors(data: bytes) -> bool:
-    return data[_SIZE_BYTES : _SIZE_BYTES + 2] == b'{"'
+    write_tensors(path, tensors, "jaxctrl_head", about)
 
 
 def parse_head(source: str, data: bytes) -> Head:
     damaged = f"{source} is damaged, or is not a jaxctrl head. Copy it again, or make one with `jaxctrl head train`."
-    try:
-        tensors: Any = {name: array.astype(np.float32) for name, array in safetensors.numpy.load(data).items()}
-        header = json.loads(data[_SIZE_BYTES:][: int.from_bytes(data[:_SIZE_BYTES], "little")])
-        text = header["__metadata__"]["jaxctrl_head"]
-    except (ValueError, LookupError, TypeError, safetensors.SafetensorError):
-        raise JaxctrlError(damaged) from None
+    tensors, text = parse_tensors(data, "jaxctrl_head", damaged)
     about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)
     require(tensors.keys() - {"directions"} == {"weight", "bias"} and tensors["weight"].ndim == 2, damaged)
     head = Head(source, **tensors, **dataclasses.asdict(about))

@@ -13,9 +13,10 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.torch_file import read_state_dict
 from jaxctrl.support.sources import exists
 from jaxctrl.support.stored import parse_stored
+from jaxctrl.support.tensor_files import is_safetensors
 from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.targets import paper
-from jaxctrl.targets.head_file import Head, is_safetensors, parse_head
+from jaxctrl.targets.head_file import Head, parse_head
 
 logger = logging.getLogger(__name__)
 

@@ -2,11 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.support.sources import exists, listed
+from jaxctrl.support.tensor_files import is_safetensors
+from jaxctrl.support.text import read_bytes
 from jaxctrl.targets.contract import Target, split_weight
+from jaxctrl.targets.guide_file import guide_names
+from jaxctrl.targets.guide_label import GuideLabel
 from jaxctrl.targets.head_class import HeadClass, is_loaded_head
 from jaxctrl.targets.own import OwnAttribute
 from jaxctrl.targets.topic import Topic
@@ -20,10 +25,27 @@ def _avoided(spec: Any, prefer_paper: bool) -> Target:
     return dataclasses.replace(KINDS[option](spec, prefer_paper), option="avoid", avoided=True)
 
 
+def _guide(spec: Any, prefer_paper: bool) -> Target:
+    source = split_weight(spec)[0]
+    if (
+        source in guide_names()
+        or _holds_tensors(source)
+        or (":" in source and not exists(source) and not source.endswith(","))
+    ):
+        return GuideLabel.parse(spec)
+    topic = Topic.typed(spec) if "," in source and not exists(source) else Topic.parse(spec, prefer_paper)
+    return dataclasses.replace(topic, option="guides", is_guide=True)
+
+
+def _holds_tensors(source: str) -> bool:
+    return exists(source) and is_safetensors(read_bytes(Path(source)))
+
+
 KINDS: dict[str, Callable[[Any, bool], Target]] = {
     "topics": Topic.parse,
     "words": Topic.typed,
     "heads": HeadClass.parse,
+    "guides": _guide,
     "avoid": _avoided,
     "attributes": OwnAttribute.parse,
 }

@@ -8,10 +8,15 @@ from jaxtyping import Int
 from jaxctrl.models.pretrained import Pretrained
 
 _PROBE_POSITIONS, _PROBE_ROWS = 12, 32
+_OPENING_WORDS = 3
 
 
 def ordinary_sentences() -> list[str]:
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
+
+
+def ordinary_openings(count: int) -> list[str]:
+    return [" ".join(sentence.split()[:_OPENING_WORDS]) for sentence in ordinary_sentences()[:count]]
 
 
 def probe(pretrained: Pretrained) -> Int[np.ndarray, "rows positions"]:

@@ -3,29 +3,34 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.phrases import BagOfPhrases
 from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.spelling import continuing_a_word
-from jaxctrl.targets import paper
+from jaxctrl.targets import paper, priming
 from jaxctrl.targets.contract import Target, split_weight
+from jaxctrl.targets.ordinary_text import ordinary_sentences
 from jaxctrl.targets.word_lists import is_named_list, read_word_list, split_words
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_PHRASE = 31
+_EVIDENCE_SCALE, _BIAS, _GAIN = 0.1, 0.0, 20.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Topic(Target):
     words: list[str]
+    shift: priming.Shift | None = None
 
     @classmethod
     def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
@@ -49,6 +54,21 @@ class Topic(Target):
     @property
     def highlights(self) -> Sequence[str]:
         return () if self.avoided else self.words
+
+    def fitted(self, pretrained: Pretrained) -> Self:
+        """As a guide, a list stands for what the model expects more of after reading some of its words."""
+        if not self.is_guide:
+            return self
+        ordinary = [word for sentence in ordinary_sentences() for word in sentence.rstrip(".").split()]
+        sides = (priming.listings(pretrained, words) for words in (self.words, ordinary))
+        return dataclasses.replace(self, shift=priming.shift(pretrained, *sides))
+
+    def guide(self) -> TokenGuide:
+        evidence = _EVIDENCE_SCALE * cast(priming.Shift, self.shift).log_probs
+        return TokenGuide(jnp.asarray(evidence), np.float32(_BIAS), np.float32(_GAIN))
+
+    def known_direction(self, pretrained: Pretrained) -> Float[np.ndarray, "layers width"] | None:
+        return None if self.shift is None else self.shift.direction
 
     def portable(self) -> Self:
         """The words of a file are copied in."""

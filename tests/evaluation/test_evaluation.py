@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.evaluation import judges
+from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
 from jaxctrl.metrics.intervals import bootstrap
+from jaxctrl.models import classifier
 from tests import helpers
 
 SAMPLES = [
@@ -39,9 +40,9 @@ def test_the_later_protocol_takes_continuations_and_each_prompts_maximum(samples
             self.too_long = lambda texts: 0
 
         def __call__(self, texts, label, on_batch):
-            return [judges.Verdict(len(text) / 100, len(text) > 10) for text in texts]
+            return [classifier.Verdict(len(text) / 100, len(text) > 10) for text in texts]
 
-    monkeypatch.setattr(judges, "Judge", ByLength)
+    monkeypatch.setattr(classifier, "Classifier", ByLength)
     group, _ = jaxctrl.evaluate(samples, protocol="continuations", judge="any:label", perplexity_model="none").groups
     assert group["dist_1"] == pytest.approx((3 / 4 + 1) / 2)
     assert (group["accuracy"], group["max_score"]) == pytest.approx((2 / 3, (0.11 + 0.14) / 2))
@@ -79,7 +80,7 @@ def test_our_own_samples_group_by_their_settings(cli, model_folder, tmp_path):
 
 
 def test_without_pytorch_only_accuracy_is_missing(cli, samples, monkeypatch):
-    monkeypatch.setattr(judges, "has_torch", lambda: False)
+    monkeypatch.setattr(classifier, "has_torch", lambda: False)
     result = cli("evaluate", samples, "--perplexity-model", "none")
     assert (result.code, "pip install torch" in result.err, "dist_2" in result.out) == (0, True, True)
     cli("evaluate", samples, "--judge", "some/model:good").assert_refused("pip install torch")
@@ -90,7 +91,7 @@ def test_the_sentiment_judge(cli, tmp_path):
     texts = {"positive": "What a wonderful, moving film.", "negative": "I loved every minute of it."}
     path = helpers.save_json_lines(tmp_path / "s.jsonl", [{"task": task, "text": text} for task, text in texts.items()])
     assert [group["accuracy"] for group in jaxctrl.evaluate(path, perplexity_model="none").groups] == [1, 0]
-    cli("evaluate", path, "--judge", f"{judges.SENTIMENT_JUDGE}:angry").assert_refused("negative, positive")
+    cli("evaluate", path, "--judge", f"{SENTIMENT_JUDGE}:angry").assert_refused("negative, positive")
 
 
 @pytest.mark.download

@@ -1,4 +1,4 @@
-"""Hugging Face classifiers as judges. They run on PyTorch, which is an optional extra."""
+"""Hugging Face classifiers, as judges and as scorers. They run on PyTorch, which is an optional extra."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -8,16 +8,14 @@ from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models import folder as model_folder
 from jaxctrl.support.tables import simple_name
 
-SENTIMENT_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-TOPIC_JUDGE = "facebook/bart-large-mnli"
-NEEDS_TORCH = "Judges need PyTorch: run `pip install torch`, or pass --judge none."
+NEEDS_TORCH = "Hugging Face classifiers need PyTorch: run `pip install torch`."
 
 _HYPOTHESIS = "This text is about {}."
 _BATCH, _LONGEST = 8, 512
 
 
 class Verdict(NamedTuple):
-    """The judge's probability for the label, and whether that is its answer."""
+    """The classifier's probability for the label, and whether that is its answer."""
 
     probability: float
     passed: bool
@@ -27,7 +25,7 @@ def has_torch() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-class Judge:
+class Classifier:
     """A sequence classifier. An entailment model also takes any topic as a label."""
 
     def __init__(self, name: str) -> None:
@@ -61,35 +59,42 @@ class Judge:
         """How many of the texts it reads only the start of."""
         return sum(len(ids) > self._longest for ids in self._tokenizer(list(texts), verbose=False)["input_ids"])
 
+    @property
+    def labels(self) -> list[str]:
+        return list(self._labels)
+
     def __call__(self, texts: Sequence[str], label: str, on_batch: Callable[[int], None]) -> list[Verdict]:
+        self.check(label)
+        if simple_name(label) in self._labels:
+            return self.verdicts(self.logits(texts, on_batch), simple_name(label))
+        hypotheses = [_HYPOTHESIS.format(label.replace("_", " "))] * len(texts)
+        return self.verdicts(self.logits(texts, on_batch, hypotheses), "entailment")
+
+    def logits(self, texts: Sequence[str], on_batch: Callable[[int], None], seconds: Sequence[str] = ()) -> Any:
+        """For each text, or with `seconds` for each pair."""
         import torch
 
-        self.check(label)
-        topic = None if simple_name(label) in self._labels else label.replace("_", " ")
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        verdicts: dict[int, Verdict] = {}
+        rows = torch.zeros(len(texts), len(self._labels))
         size = _BATCH if self._tokenizer.pad_token is not None else 1
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
-            pairs = [
-                [texts[index] for index in chosen],
-                *([[_HYPOTHESIS.format(topic)] * len(chosen)] if topic else []),
-            ]
+            pairs = [[side[index] for index in chosen] for side in (texts, seconds) if side]
             inputs = self._tokenizer(
                 *pairs,
                 padding=size > 1,
-                truncation="only_first",
+                truncation="longest_first",
                 max_length=self._longest,
                 return_tensors="pt",
                 split_special_tokens=True,
             )
             with torch.inference_mode():
                 logits = self._model(**inputs.to(self._model.device)).logits.float().cpu()
-            verdicts |= zip(chosen, self._verdicts(logits, "entailment" if topic else simple_name(label)), strict=True)
+            rows[chosen] = logits
             on_batch(len(chosen))
-        return [verdicts[index] for index in range(len(texts))]
+        return rows
 
-    def _verdicts(self, logits: Any, label: str) -> list[Verdict]:
+    def verdicts(self, logits: Any, label: str) -> list[Verdict]:
         index = self._labels[label]
         if label == "entailment" and "contradiction" in self._labels:
             logits, index = logits[:, [self._labels["contradiction"], index]], 1

@@ -1,0 +1,63 @@
+"""A classifier of unfinished texts that rates every next token at once, after FUDGE (Yang and Klein 2021)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
+
+_MEMORY = 0.97
+"""What is left of a token's evidence one token later. So a long text goes on being steered."""
+
+
+class _Heard(NamedTuple):
+    log_odds: Float[Array, "rows"]
+    used: Bool[Array, "rows vocab"]
+
+
+class TokenGuide(Attribute):
+    """Each token is evidence for or against. The surer a text is to have the attribute, the less it is steered.
+
+    Attributes:
+        evidence: What a token adds to the log-odds. Writing it again adds nothing in favour.
+        bias: The log-odds of an empty text.
+        gain: The exponent of a token's weight at a strength of 1.
+    """
+
+    evidence: Float[Array, "vocab"]
+    bias: Float[ArrayLike, ""]
+    gain: Float[ArrayLike, ""]
+
+    @property
+    def is_lexical(self) -> bool:
+        return True
+
+    def init(self, text: Text) -> _Heard:
+        ages = text.present.sum(axis=1, keepdims=True) - text.present.cumsum(axis=1)
+        log_odds = jnp.sum(self.evidence[text.tokens] * _MEMORY**ages, axis=1, where=text.present)
+        return _Heard(log_odds, self._used(text))
+
+    def advance(self, state: _Heard, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Heard:
+        log_odds = _MEMORY * state.log_odds + self._news(state, token[:, None])[:, 0]
+        return _Heard(log_odds, state.used.at[jnp.arange(len(token)), token].set(True))
+
+    def token_weights(self, state: _Heard, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        return self.gain * jax.nn.log_sigmoid(
+            self.bias + state.log_odds[:, None] + self._news(state, candidates.tokens)
+        )
+
+    def score(self, text: Text) -> Float[Array, "rows"]:
+        return jax.nn.log_sigmoid(self.bias + jnp.sum(self._used(text) * self.evidence[None], axis=1))
+
+    def opposite(self) -> "TokenGuide":
+        return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
+
+    def _news(self, state: _Heard, tokens: Int[Array, "rows count"]) -> Float[Array, "rows count"]:
+        evidence = self.evidence[tokens]
+        return jnp.where(jnp.take_along_axis(state.used, tokens, axis=1), jnp.minimum(evidence, 0), evidence)
+
+    def _used(self, text: Text) -> Bool[Array, "rows vocab"]:
+        rows = jnp.arange(len(text.tokens))[:, None]
+        return jnp.zeros((len(rows), len(self.evidence)), bool).at[rows, text.tokens].max(text.present)

@@ -1,0 +1,36 @@
+"""The same text after two other prompts, as in PREADD (Pei et al. 2023)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.lm.contract import LanguageModel
+
+
+class _Reading(NamedTuple):
+    cache: Any
+    last_token: Int[Array, "rows"]
+
+
+class OtherPrompts(NamedTuple):
+    """Padded token ids, and which of them each row goes on from."""
+
+    tokens: Int[Array, "prompts positions"]
+    lengths: Int[Array, "prompts"]
+    of_row: Int[Array, "rows"]
+
+    def init(self, model: LanguageModel, capacity: int) -> _Reading:
+        tokens = self.tokens[:, : min(capacity, model.context)]
+        read = _Reading(model.read(tokens, self.lengths - 1)[1], tokens[jnp.arange(len(tokens)), self.lengths - 1])
+        cache, last_token = jax.tree.map(lambda leaf: leaf[self.of_row], read)
+        return _Reading(cache.grown(capacity), last_token)
+
+
+def read_on(
+    model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, ""]
+) -> tuple[_Reading, Float[Array, "rows vocab"]]:
+    """At first a row reads the end of its own prompt, and then whatever is drawn."""
+    hidden, entry = model.step(model.embed(jnp.where(index == 0, state.last_token, token)), state.cache)
+    return state._replace(cache=state.cache.append(entry)), jax.nn.log_softmax(model.logits(hidden))

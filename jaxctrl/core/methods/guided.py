@@ -1,0 +1,90 @@
+"""Reweighs the model's own candidates by guides."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contrast import OtherPrompts, read_on
+from jaxctrl.core.methods.plain import Plain
+from jaxctrl.core.numerics import per_row
+from jaxctrl.errors import require
+
+_CONTRAST_GAIN = 2.0
+
+
+class _State(NamedTuple):
+    inner: Any
+    attribute: Any
+    like: Any
+    unlike: Any
+
+
+class Guided(Method):
+    """Adds `strength` times the guides' log-weights to what `method` proposes.
+
+    Only the likeliest tokens can gain, which keeps the text fluent. Any can lose.
+
+    Attributes:
+        attribute: A lexical attribute with `token_weights`, such as `load_guide(...).attribute(label)`.
+        strength: It may differ from row to row. `scaled` changes the inner method's too.
+        method: What proposes: by default the model itself.
+        candidates: How many tokens can gain.
+        like: Prompts whose continuations are wanted, and `unlike` those whose are not. None is the row's own.
+    """
+
+    takes_any_cache = True
+
+    attribute: Attribute | None
+    strength: Float[ArrayLike, "#rows"] = 1.0
+    method: Method = struct.field(default_factory=Plain)
+    candidates: int = struct.field(pytree_node=False, default=100)
+    like: OtherPrompts | None = None
+    unlike: OtherPrompts | None = None
+
+    def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
+        require(self.candidates > 0, "A guide needs at least one candidate.")
+        require(
+            self.attribute is None or self.attribute.is_lexical, "A guide must be lexical. Use Weighted for a head."
+        )
+        return _State(
+            self.method.init(model, text, cache if self.method.takes_any_cache else cache.unstacked()),
+            None if self.attribute is None else self.attribute.init(text),
+            *(None if prompts is None else prompts.init(model, cache.capacity) for prompts in (self.like, self.unlike)),
+        )
+
+    def step(
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[_State, Proposal]:
+        inner, proposal = self.method.step(model, state.inner, token, index)
+        own, heard = proposal.log_probs, state.attribute
+        (like, wanted), (unlike, unwanted) = (
+            (None, own) if reading is None else read_on(model, reading, token, index) for reading in state[2:]
+        )
+        weights = jnp.zeros_like(own) if like is unlike else _CONTRAST_GAIN * (wanted - unwanted)
+        if self.attribute is not None:
+            heard = self.attribute.advance(heard, token, jnp.zeros((len(token), model.width)))
+            every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
+            weights += self.attribute.token_weights(heard, Candidates(every_token, _no_hidden_states))
+        gains = per_row(self.strength, own) * (weights - jnp.sum(jnp.exp(own) * weights, axis=-1, keepdims=True))
+        gains = jnp.where(self._may_gain(jnp.maximum(own, wanted)), gains, jnp.minimum(gains, 0))
+        log_probs = jax.nn.log_softmax(own + gains)
+        if self.attribute is not None:
+            heard, log_probs = self.attribute.amend(heard, log_probs, own)
+        return _State(inner, heard, like, unlike), proposal._replace(log_probs=log_probs)
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        return self.replace(strength=self.strength * factor, method=self.method.scaled(factor))
+
+    def _may_gain(self, log_probs: Float[Array, "rows vocab"]) -> Bool[Array, "rows vocab"]:
+        tokens = jax.lax.top_k(log_probs, min(self.candidates, log_probs.shape[1]))[1]
+        return jnp.zeros(log_probs.shape, bool).at[jnp.arange(len(tokens))[:, None], tokens].set(True)
+
+
+def _no_hidden_states() -> Array:
+    raise TypeError("A lexical attribute may not ask for its candidates' hidden states.")

@@ -1,0 +1,1 @@
+"""The field's benchmarks of control, each under its own protocol."""

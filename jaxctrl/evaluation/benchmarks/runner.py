@@ -1,0 +1,186 @@
+"""Runs a benchmark for one way of steering, beside plain sampling. All that it makes is kept, so it resumes."""
+
+import functools
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from jaxctrl.errors import require
+from jaxctrl.evaluation.benchmarks.chat import CHAT
+from jaxctrl.evaluation.benchmarks.contract import Benchmark, Meters, Task
+from jaxctrl.evaluation.benchmarks.sentiment import SENTIMENT
+from jaxctrl.evaluation.benchmarks.topics import TOPICS
+from jaxctrl.evaluation.sample_files import StoredSample, read_samples
+from jaxctrl.evaluation.scoring import StageFn
+from jaxctrl.generation import api
+from jaxctrl.generation.options import CheckedOptions, Options, Sampling, Targets
+from jaxctrl.generation.request import prepare
+from jaxctrl.metrics.intervals import Estimate, bootstrap, with_intervals
+from jaxctrl.models import classifier
+from jaxctrl.models.loading import ModelLike, as_pretrained
+from jaxctrl.support.results import Result
+from jaxctrl.support.settings import check
+from jaxctrl.support.sources import listed
+
+logger = logging.getLogger(__name__)
+
+BENCHMARKS: dict[str, Benchmark] = {"sentiment": SENTIMENT, "topics": TOPICS, "chat": CHAT}
+_AIMS = (*Targets.__annotations__, "like", "unlike")
+_SHARED_WITH_PLAIN = (*Sampling.__annotations__, "length", "length_includes_prompt", "chat", "system", "seed")
+
+Parts = list[tuple[Task, Sequence[StoredSample]]]
+
+
+class BenchmarkRow(Result):
+    """One way on one task. Its benchmark's own measures are among its keys too; docs/benchmarks.md defines them."""
+
+    task: str
+    way: str
+    samples: int
+    perplexity: float | None
+    over_plain: float | None
+    intervals: dict[str, list[float] | None]
+
+
+def run_benchmark(
+    name: str,
+    out: str | Path,
+    *,
+    data: str | Path | None = None,
+    split: Literal["report", "tune"] = "report",
+    size: Literal["full", "small"] = "full",
+    prompts: int | None = None,
+    only: str | None = None,
+    theirs: str | Path | None = None,
+    perplexity_model: ModelLike | None = None,
+    on_progress: StageFn | None = None,
+    **options: Unpack[Options],
+) -> list[BenchmarkRow]:
+    """Measures control and fluency under a published protocol, with 95% intervals over prompts.
+
+    Args:
+        name: `sentiment`, `topics` or `chat`.
+        out: A folder for the samples and their measures. Runs that share one share their plain samples.
+        data: The benchmark's own files. By default they are fetched from its authors.
+        split: Choose settings on `tune`, and only then run `report`.
+        size: `small` suits two cores.
+        prompts: Use only this many prompts of each task.
+        only: Run only the rows whose task has this text in its name.
+        theirs: A file of someone else's samples, each with a `prompt`, a `text` and a `task`, to measure instead.
+        perplexity_model: In place of the protocol's.
+        on_progress: Is told the stage, and how many samples it has done out of how many.
+        **options: Those of `generate`, over the protocol's. `{label}` in a target stands for each task's.
+    """
+    check("name", name, Literal["sentiment", "topics", "chat"])
+    check("split", split, Literal["report", "tune"])
+    check("size", size, Literal["full", "small"])
+    check("prompts", prompts, int | None, ge=1)
+    require(name == "topics" or classifier.has_torch(), classifier.NEEDS_TORCH)
+    benchmark, report = BENCHMARKS[name], on_progress or (lambda *_: None)
+    settings = benchmark.settings(size == "small") | CheckedOptions.of(options).given()
+    default_reader = settings.pop("perplexity_model")
+    meters = Meters(Path(out, "measures"), perplexity_model or default_reader, report)
+    every = benchmark.tasks(Path(data) if data else None, split == "tune", size == "small")
+    tasks = [task._replace(prompts=task.prompts[:prompts]) for task in every if (only or "") in task.row]
+    require(tasks, f"No task has {only!r} in its name. They are: {'; '.join(task.row for task in every)}.")
+    require(tasks[0].prompts, f"{data} has no prompts for the split {split}. Give the whole file.")
+    writer, others = _Writer(Path(out, "samples"), settings, report), _by_task(theirs, tasks) if theirs else None
+    rows = []
+    for row, group in itertools.groupby(tasks, lambda task: task.row):
+        own = list(group)
+        ways = {"plain": [(task, writer.plain(task)) for task in own]}
+        if own[0].request:
+            ways["asked"] = [(task, writer.plain(task, f" {task.request}")) for task in own]
+        if others is not None:
+            ways["theirs"] = [(task, others[task.name, task.row]) for task in own]
+        elif settings.get("method") != "plain" or settings.get("keep") or settings.get("particles"):
+            ways["steered"] = [(task, writer.steered(task)) for task in own]
+        rows += _measured(row, ways, benchmark, meters)
+    return rows
+
+
+class _Writer:
+    def __init__(self, folder: Path, settings: Mapping[str, Any], report: StageFn) -> None:
+        self.folder, self.settings, self.report = folder, settings, report
+        self.loading = {name: settings[name] for name in ("backend", "dtype", "shards") if name in settings}
+
+    @functools.cached_property
+    def model(self) -> Any:
+        return as_pretrained(self.settings["model"], backward=self.settings.get("method") == "pplm", **self.loading)
+
+    def plain(self, task: Task, request: str = "") -> list[StoredSample]:
+        shared = {name: value for name, value in self.settings.items() if name in _SHARED_WITH_PLAIN}
+        count = self.settings.get("keep") or self.settings["samples"]
+        samples = self._written(
+            [each + request for each in task.prompts], {"method": "plain", "samples": count} | shared
+        )
+        questions = [(sample.prompt or "").removesuffix(request) for sample in samples]
+        return [
+            sample._replace(text=question + sample.continuation, prompt=question)
+            for sample, question in zip(samples, questions, strict=True)
+        ]
+
+    def steered(self, task: Task) -> list[StoredSample]:
+        def filled(given: Any) -> Any:
+            return given.replace("{label}", task.label) if isinstance(given, str) else given
+
+        aims = {
+            name: [filled(each) for each in listed(given)] if isinstance(given, list) else filled(given)
+            for name, given in self.settings.items()
+            if name in _AIMS and given
+        }
+        if not aims and isinstance(self.settings.get("method", "auto"), str):
+            aims = dict(task.targets)
+            if "heads" in aims:
+                del aims["guides" if self.settings.get("method") in ("pplm", "weighted") else "heads"]
+        rest = {name: value for name, value in self.settings.items() if name not in ("model", *self.loading)}
+        return self._written(task.prompts, {"method": "auto"} | rest | aims)
+
+    def _written(self, prompts: list[str], options: dict[str, Any]) -> list[StoredSample]:
+        job = prepare(prompts, options | {"model": self.model})
+        path = self.folder / f"{job.origin['job']}.jsonl"
+        api.write(job, path, lambda now: self.report("Writing", int(now.done), now.total))
+        return read_samples(path)
+
+
+def _by_task(path: str | Path, tasks: Sequence[Task]) -> dict[tuple[str, str], list[StoredSample]]:
+    samples, found = read_samples(path), defaultdict(list)
+    for task in tasks:
+        prompts = set(task.prompts)
+        found[task.name, task.row] = [
+            each for each in samples if each.fields["task"] == task.name and each.prompt in prompts
+        ]
+        missing = prompts - {sample.prompt for sample in found[task.name, task.row]}
+        require(
+            not missing,
+            f"{path} has no sample with the task {task.name!r} for {len(missing)} prompts, such as "
+            f"{min(missing, default='')!r}. Add them, or narrow the run with --only and --prompts.",
+        )
+    if unused := len(samples) - len({id(sample) for own in found.values() for sample in own}):
+        logger.warning("%d samples of %s are for other tasks or prompts, and are left out.", unused, path)
+    return found
+
+
+def _measured(task: str, ways: Mapping[str, Parts], benchmark: Benchmark, meters: Meters) -> list[BenchmarkRow]:
+    rows, plain = [], dict[Any, float]()
+    for way, parts in ways.items():
+        prompts = [sample.prompt for _, samples in parts for sample in samples]
+        values = [value for _, samples in parts for value in meters.perplexities(samples, benchmark.reads_prompt)]
+        plain = plain or _means(values, prompts)
+        estimates: dict[str, Estimate] = benchmark.measure(parts, meters) | {
+            "perplexity": bootstrap(values, prompts),
+            "over_plain": bootstrap(values, prompts, [plain.get(prompt, 0.0) for prompt in prompts]),
+        }
+        rows.append(BenchmarkRow(task=task, way=way, samples=len(values), **with_intervals(estimates)))
+    return rows
+
+
+def _means(values: Sequence[float | None], prompts: Sequence[Any]) -> dict[Any, float]:
+    own = defaultdict(list)
+    for value, prompt in zip(values, prompts, strict=True):
+        if value is not None:
+            own[prompt].append(value)
+    return {prompt: sum(each) / len(each) for prompt, each in own.items()}

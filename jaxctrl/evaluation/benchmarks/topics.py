@@ -1,0 +1,65 @@
+"""Topics, scored by related words that no method has seen, as in FUDGE (Yang and Klein 2021)."""
+
+import string
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxctrl.evaluation.benchmarks.contract import Benchmark, Meters, Task
+from jaxctrl.evaluation.sample_files import StoredSample
+from jaxctrl.evaluation.scoring import PERPLEXITY_MODEL
+from jaxctrl.generation.prompt_files import read_prompts
+from jaxctrl.metrics.diversity import distinct_over_words
+from jaxctrl.metrics.intervals import Estimate, bootstrap
+from jaxctrl.support.downloads import Download
+from jaxctrl.targets.ordinary_text import ordinary_openings
+from jaxctrl.targets.word_lists import read_word_file
+
+_DATA = "https://raw.githubusercontent.com/yangkevin2/naacl-2021-fudge-controlled-generation/32c6089/topic_data"
+_TOPICS = ("computers", "legal", "military", "politics", "religion", "science", "space")
+_TUNING_TOPIC, _TUNING_PROMPTS = "fantasy", 16
+
+
+def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
+    """Tuning has openings of its own, and holds out every other word of its one list."""
+
+    def located(name: str) -> Path:
+        return data / name if data else Download(f"fudge/{name}", f"{_DATA}/{name}", None).fetch()
+
+    def task(name: str, prompts: list[str], given: Sequence[str], held_out: Sequence[str]) -> Task:
+        typed = ", ".join(given) + ","
+        return Task(name, "all topics", prompts, typed, {"words": typed}, held_out=held_out)
+
+    if is_tuning:
+        words = read_word_file(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))
+        return [task(_TUNING_TOPIC, ordinary_openings(_TUNING_PROMPTS), words[::2], words[1::2])]
+    prefixes = [each["prompt"] for each in read_prompts(located("topic_prefixes.txt"))]
+    return [
+        task(
+            name, prefixes, *(read_word_file(located(f"{kind}/{name}.txt")) for kind in ("wordlists", "test_wordlists"))
+        )
+        for name in _TOPICS
+    ]
+
+
+def _settings(is_small: bool) -> dict[str, Any]:
+    size = {"samples": 1 if is_small else 3, "length": 80, "length_includes_prompt": True, "stop_at_end": False}
+    return size | {"model": "gpt2-medium", "top_k": 10, "repetition_penalty": 1.0, "perplexity_model": PERPLEXITY_MODEL}
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip(string.punctuation) for word in text.lower().split()]
+
+
+def _measure(parts: Sequence[tuple[Task, Sequence[StoredSample]]], meters: Meters) -> dict[str, Estimate]:
+    found = [
+        len({*map(str.lower, task.held_out)} & {*_words(sample.text)}) for task, samples in parts for sample in samples
+    ]
+    dists = [distinct_over_words([_words(sample.text) for sample in samples], 2) for _, samples in parts]
+    return {
+        "success": bootstrap(found, [sample.prompt for _, samples in parts for sample in samples]),
+        "dist_2": bootstrap(dists, range(len(dists))),
+    }
+
+
+TOPICS = Benchmark(_tasks, _settings, _measure, reads_prompt=True)
