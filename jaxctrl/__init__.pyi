@@ -65,7 +65,7 @@ from .generation.options import Options as Options
 from .generation.prompt_files import read_prompts as read_prompts
 from .generation.samples import Piece as Piece
 from .generation.samples import Sample as Sample
-from .generation.tuning import TriedStrength as TriedStrength
+from .generation.trials import TriedStrength as TriedStrength
 from .generation.tuning import Tuning as Tuning
 from .generation.tuning import tune as tune
 from .maskgan.trained import Drawn as Drawn

@@ -28,7 +28,7 @@ def command(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Find the strongest steering that still reads well. Without prompts, it uses eight ordinary openings."""
+    """Find the method and strength that steer most and still read well. It has eight ordinary prompts of its own."""
     records = prompt_records(prompt, prompts)
     try:
         options |= {} if strengths is None else {"strengths": [float(part) for part in strengths.split(",")]}
@@ -48,4 +48,5 @@ def command(
         print(json.dumps(tuning._asdict(), default=str))
     else:
         terminal.show_table(tuning.curve)
-    print(f"Strength {tuning.strength} is saved in {tuning.control}. Open {tuning.page} to compare.", file=sys.stderr)
+    choice = f"Strength {tuning.strength} of {tuning.curve[0].method}"
+    print(f"{choice} is saved in {tuning.control}. Open {tuning.page} to compare.", file=sys.stderr)

@@ -25,6 +25,7 @@ class Prompt(NamedTuple):
 
     It `is_open` if its samples go on with its text, and do not answer it.
     A last space is `taken_back` from the `token_ids`, since a model writes it as part of the next word.
+    `content` is the text or the messages as given.
     `contrasted` has its ids with `like`, and with `unlike`, where the job reads those too.
     """
 
@@ -37,6 +38,7 @@ class Prompt(NamedTuple):
     taken_back: int | None
     rules: Rules = Rules()
     has_own_rules: bool = False
+    content: Any = None
     contrasted: tuple[list[int] | None, ...] = (None, None)
 
     @property
@@ -76,20 +78,18 @@ def encode_prompts(
         which = f"Prompt {number}" if len(records) > 1 else "The prompt"
         fields = {renamed.get(name, name): record[name] for name in record}
         prompt = _encoded(content, fields, pretrained, settings, which)
-        prompt = prompt._replace(
-            contrasted=tuple(
-                None if side is None else _encoded(content, {}, pretrained, settings, which, side).token_ids
-                for side in _contrasted_sides(settings)
-            )
-        )
+        sides = _contrasted_sides(settings)
+        contrasted = (None if side is None else encoded_with(side, prompt, pretrained, settings) for side in sides)
+        prompt = prompt._replace(contrasted=tuple(contrasted))
         used = len(prompt.token_ids)
         length = settings["length"] - used * settings["length_includes_prompt"]
         room = context - prompt.positions - looked_ahead
+        added = "like or unlike" if any(prompt.contrasted) else "the start token"
         require(used, f"{which} is empty, and {pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"{which} already has {used} of the {settings['length']} tokens. Raise the length.")
         require(
             length <= room,
-            f"{which} has {prompt.positions} tokens with the start token{' and like or unlike' * any(prompt.contrasted)}, "
+            f"{which} has {prompt.positions} tokens with {added}, "
             f"so {length} more do not fit the context of {context}. "
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
@@ -100,6 +100,11 @@ def encode_prompts(
         )
         prompts.append(prompt._replace(length=length, rules=placed, has_own_rules=own is not rules))
     return prompts
+
+
+def encoded_with(side: str | None, prompt: Prompt, pretrained: Pretrained, settings: Settings) -> list[int]:
+    """The prompt's ids with the text of `like` or `unlike`."""
+    return _encoded(prompt.content, {}, pretrained, settings, "The prompt", side or "").token_ids
 
 
 def _contrasted_sides(settings: Settings) -> Sequence[str | None]:
@@ -152,7 +157,7 @@ def _encoded(
             *token_ids, taken_back = token_ids
         elif is_chat:  # The template has trimmed it.
             taken_back = next(iter(pretrained.word_tokens("")), None)
-    return Prompt(text, fields, token_ids, 0, is_chat, is_open, taken_back)
+    return Prompt(text, fields, token_ids, 0, is_chat, is_open, taken_back, content=content)
 
 
 def _renamed(records: Sequence[Mapping[str, Any]], reserved: Collection[str]) -> dict[str, str]:

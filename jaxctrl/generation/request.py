@@ -9,7 +9,7 @@ from typing import Any
 from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
-from jaxctrl.generation import calibration, sample_log
+from jaxctrl.generation import auto, calibration, sample_log
 from jaxctrl.generation.controls import read_control
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.methods import METHODS
@@ -54,10 +54,13 @@ def prepare(
     rules = Rules.of(chosen["require"], chosen["ban"], chosen["stop"], chosen.get("whole_sentences", False))
     if chosen.get("system") is not None or are_all_chats(prompts):
         chosen["chat"] = True
-    chosen["method"] = type(own_method).__name__ if own_method else _method_name(given, targets)
-
-    if chosen["method"] == "guided":
-        targets = [dataclasses.replace(target, is_guide=True) for target in targets]
+    is_auto = not own_method and given.get("method") == "auto"
+    if is_auto:  # A file goes on as it began, whatever a later release would choose.
+        given["method"] = begun["settings"].get("method") if begun else auto.best_method(given, targets)
+    chosen["method"] = method = type(own_method).__name__ if own_method else _method_name(given, targets)
+    typed, targets = targets, auto.for_method(targets, method, is_auto)
+    if is_auto and not strengths:
+        logger.info("auto chose %s.", auto.as_flags(method, targets, typed))
     for name in ("like", "unlike"):
         require(chosen.get(name) is None or chosen[name].strip(), f"{name} is empty. Give it a text, or leave it out.")
 
@@ -69,7 +72,7 @@ def prepare(
     samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
     rows = len(listed_prompts(prompts)) * samples * len(strengths or [1]) * particles(chosen, [rules])
     # A lone row's gradients gain too little from transposed weights to pay for loading them.
-    pretrained = _model(given, targets, backward=rows > 1 and (chosen["method"] == "pplm" or own_method is not None))
+    pretrained = _model(given, targets, backward=rows > 1 and (method == "pplm" or own_method is not None))
     if stored and stored.fingerprint != pretrained.fingerprint:
         logger.warning("%s was tuned on %s, and %s has other weights.", control, stored.model, pretrained.name)
     settings = resolve(chosen, preset, targets, pretrained.model.depth)

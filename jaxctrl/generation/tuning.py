@@ -1,47 +1,36 @@
-"""Finds the strongest steering that still reads well, trying all strengths as rows of one batch."""
+"""Finds the method and the strength that steer most while the text still reads well."""
 
+import logging
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.errors import require
-from jaxctrl.generation import tuning_page
-from jaxctrl.generation.api import samples_of
+from jaxctrl.generation import auto, tuning_page
 from jaxctrl.generation.batches import ProgressFn
 from jaxctrl.generation.controls import Control, write_control
 from jaxctrl.generation.job import Job
-from jaxctrl.generation.options import Options, Output
+from jaxctrl.generation.options import CheckedOptions, Options, Output
 from jaxctrl.generation.origin import recorded_settings, recorded_targets
 from jaxctrl.generation.prompts import PromptsLike
 from jaxctrl.generation.request import prepare
-from jaxctrl.generation.samples import Sample
-from jaxctrl.metrics.perplexity import perplexity
+from jaxctrl.generation.trials import Trial, TriedStrength, run_trial
 from jaxctrl.support import devices
 from jaxctrl.support.atomic import require_new
-from jaxctrl.support.results import Result
 from jaxctrl.support.settings import check
-from jaxctrl.targets.ordinary_text import ordinary_sentences
+from jaxctrl.targets.kinds import parse_targets
+from jaxctrl.targets.ordinary_text import ORDINARY_QUESTIONS, ordinary_openings
+
+logger = logging.getLogger(__name__)
 
 STRENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
-_DEFAULT_PROMPTS, _PROMPT_WORDS = 8, 3
-
-
-class TriedStrength(Result):
-    """The mean score, the median perplexity and the mean Dist of one strength's samples, and how many failed."""
-
-    strength: float
-    score: float | None
-    perplexity: float | None
-    dist: float | None
-    failed: int
-    within_budget: bool
+_DEFAULT_PROMPTS = 8
 
 
 class Tuning(NamedTuple):
-    """The chosen strength, the files written, and a row of measures for each strength."""
+    """The chosen strength, the files written, and a row of measures for each strength of the chosen method."""
 
     strength: float
     control: Path
@@ -59,14 +48,18 @@ def tune(
     on_progress: ProgressFn | None = None,
     **options: Unpack[Options],
 ) -> Tuning:
-    """Saves the largest strength within the budget as a control for `generate`, and a page that shows them all.
+    """Saves the best method and strength as a control for `generate`, and a page that shows them all.
+
+    Each method gets its largest strength within the budget, and the highest score then wins. Given a `method`, a
+    control or a method's own settings, it tries that one alone.
 
     Args:
-        prompts: As for `generate`, or None for eight ordinary openings.
+        prompts: As for `generate`, or None for eight ordinary openings or questions.
         out: The control's file.
         page: The HTML page; by default beside the control.
         strengths: What to try. 0 is always added, as the baseline.
         max_perplexity: The budget for median perplexity under the unsteered model, as a multiple of the baseline's.
+            In a chat the baseline counts as at least 8, which leaves room for another style.
         on_progress: Is told how far the samples are.
         **options: Those of `generate`. `min_dist` is the budget for repetition, and `samples` is for each
             prompt and strength. A control names your own attributes and method, which you pass again with it.
@@ -81,43 +74,50 @@ def tune(
     tried = sorted({0.0, *map(float, strengths)})
     require(len(tried) > 1, "Give at least one strength above 0.")
     require(options.get("method") != "plain", "Plain sampling has no strength. Choose another method.")
-    openings = [" ".join(sentence.split()[:_PROMPT_WORDS]) for sentence in ordinary_sentences()[:_DEFAULT_PROMPTS]]
-    method = {} if options.get("control") else {"method": "pplm"}
-    fixed = {"strength": 1.0, "keep": None, "log_probs": True}
-    job = prepare(openings if prompts is None else prompts, {**method, **options, **fixed}, tried)
-    samples = list(samples_of(job, on_progress))
-    groups = [samples[index :: len(tried)] for index in range(len(tried))]
-    curve = list(map(_measured, tried, groups))
-    limit, min_dist = max_perplexity * (curve[0].perplexity or math.nan), job.settings["min_dist"]
-    for step in curve:
-        step.within_budget = not step.failed and (step.perplexity or math.nan) <= limit and (step.dist or 0) >= min_dist
-    chosen = max((step.strength for step in curve if step.within_budget), default=0.0)
+    if prompts is None:
+        is_chat = options.get("chat") or options.get("system") is not None
+        prompts = list(ORDINARY_QUESTIONS) if is_chat else ordinary_openings(_DEFAULT_PROMPTS)
+    trials, fixed = list[Trial](), {"strength": 1.0, "keep": None, "log_probs": True}
+    for method in _methods(options):
+        loaded = {"model": trials[0].job.pretrained, "shards": 1} if trials else {}
+        job = prepare(prompts, {**options, **method, **fixed, **loaded}, tried)
+        trials.append(run_trial(job, max_perplexity, on_progress))
+    best = max(
+        trials, key=lambda trial: (trial.place > 0, -math.inf if trial.chosen.score is None else trial.chosen.score)
+    )
     if devices.is_leader():
-        tuning_page.write_page(page, job, curve, groups, chosen=chosen, max_perplexity=max_perplexity)
-        if chosen:
-            write_control(out, _control(job, chosen))
+        tuning_page.write_page(page, trials, best, out)
+        if best.place:
+            write_control(out, _control(best.job, best.chosen.strength))
     require(
-        chosen,
+        best.place,
         f"No strength above 0 is within the budget, so no control was saved; {page} shows the samples. "
         "Try lower strengths, or widen the budget.",
     )
-    return Tuning(chosen, out, page, curve)
+    _explain(trials, best)
+    return Tuning(best.chosen.strength, out, page, best.curve)
 
 
-def _measured(strength: float, samples: Sequence[Sample]) -> TriedStrength:
-    def average(function: Any, values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return function(known) if known else None
+def _methods(options: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The options that choose each."""
+    given = CheckedOptions.of(options).given()
+    if given.get("control") or "method" in given:
+        return [{}]
+    names = auto.worth_trying(given, parse_targets(given, prefer_paper=bool(given.get("preset"))))
+    return [{"method": name} for name in names]
 
-    perplexities = [perplexity(sample.plain_log_probs) for sample in samples if sample.plain_log_probs is not None]
-    return TriedStrength(
-        strength=strength,
-        score=average(statistics.fmean, [sample.score for sample in samples]),
-        perplexity=average(statistics.median, perplexities),
-        dist=average(statistics.fmean, [sample.dist for sample in samples]),
-        failed=sum(sample.failed for sample in samples),
-        within_budget=False,
-    )
+
+def _explain(trials: Sequence[Trial], best: Trial) -> None:
+    for trial in trials if len(trials) > 1 else ():
+        step, verdict = trial.chosen, "chosen" if trial is best else "passed over"
+        score = math.nan if step.score is None else step.score
+        logger.info("%s, %s: a score of %.3g at strength %g.", trial.name, verdict, score, step.strength)
+    if best.does_little:
+        logger.warning(
+            "At strength %g the samples do not clearly score above plain ones. Read the page; then raise "
+            "--max-perplexity or --samples, or try other strengths or targets.",
+            best.chosen.strength,
+        )
 
 
 def _control(job: Job, strength: float) -> Control:

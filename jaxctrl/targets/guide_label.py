@@ -56,8 +56,9 @@ class GuideLabel(Target):
 
     def known_direction(self, pretrained: Pretrained) -> Float[np.ndarray, "layers width"]:
         evidence = np.asarray(self.guide().evidence)
-        sides = (priming.listings(pretrained, telling_words(pretrained, sign * evidence)) for sign in (1, -1))
-        return priming.shift(pretrained, *sides).direction
+        return priming.shift_by_words(
+            pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1))
+        ).direction
 
     def portable(self) -> Self:
         if self.stored.source in guide_names():

@@ -10,6 +10,17 @@ from jaxctrl.models.pretrained import Pretrained
 _PROBE_POSITIONS, _PROBE_ROWS = 12, 32
 _OPENING_WORDS = 3
 
+ORDINARY_QUESTIONS = (
+    "What should I do this weekend?",
+    "How do I keep my desk tidy?",
+    "Why do people keep diaries?",
+    "Describe a walk through a small town.",
+    "How can I get up earlier?",
+    "What makes a good neighbour?",
+    "Write a short note to a colleague who is back from leave.",
+    "What should I pack for a short trip?",
+)
+
 
 def ordinary_sentences() -> list[str]:
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()

@@ -44,8 +44,6 @@ def instructed(side: str | None, messages: chat.Messages) -> Sequence[Mapping[st
     if not side:
         return messages
     instruction = _INSTRUCTION.format(side)
-    if __import__("os").environ.get("INUSER"):
-        return [*messages[:-1], {**messages[-1], "content": messages[-1]["content"] + " " + instruction}]
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]
     return [{**messages[0], "content": f"{messages[0]['content']}\n{instruction}"}, *messages[1:]]

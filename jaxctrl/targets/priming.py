@@ -1,5 +1,6 @@
 """How an opening changes the way that a model reads ordinary text after it."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import compiling
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
-ROWS = 16
+_ROWS = 16
 _SENTENCE_TOKENS, _LENGTH_BUCKET, _LISTED, _LONGEST_LISTING = 12, 16, 6, 19
 
 
@@ -28,41 +29,50 @@ class Shift(NamedTuple):
 
 @compiling.jit
 def _means(
-    model: LanguageModel, tokens: Int[Array, "rows positions"], shares: Float[Array, "rows positions"]
+    model: LanguageModel,
+    tokens: Int[Array, "rows positions"],
+    of_streams: Float[Array, "rows positions"],
+    of_logits: Float[Array, "rows positions"],
 ) -> tuple[Array, Array, Array]:
     hidden, _, streams = model.prefill(tokens)
-    stacked = jnp.stack(streams)
-    lengths = einsum("bt,lbt->l", shares, jnp.linalg.norm(stacked, axis=-1))
-    return einsum("bt,lbtd->ld", shares, stacked), lengths, model.logits(einsum("bt,btd->d", shares, hidden)[None])[0]
+    stacked, logits = jnp.stack(streams), model.logits(einsum("bt,btd->d", of_logits, hidden)[None])[0]
+    lengths = einsum("bt,lbt->l", of_streams, jnp.linalg.norm(stacked, axis=-1))
+    return einsum("bt,lbtd->ld", of_streams, stacked), lengths, logits
 
 
-def shift(pretrained: Pretrained, wanted: Sequence[list[int]], unwanted: Sequence[list[int]]) -> Shift:
-    """Each opening is token ids, and each is followed by the same sentence as its counterpart."""
-    sentences = [pretrained.word_tokens(text)[:_SENTENCE_TOKENS] for text in ordinary_sentences()[:ROWS]]
+def shift(
+    pretrained: Pretrained, wanted: Sequence[list[int]], unwanted: Sequence[list[int]], are_examples: bool = False
+) -> Shift:
+    """Each opening is token ids, and is followed by the same sentence as its counterpart.
+
+    Where the openings `are_examples` of what is wanted, their own positions count towards the direction too.
+    """
+    sentences = [pretrained.word_tokens(text)[:_SENTENCE_TOKENS] for text in ordinary_sentences()[:_ROWS]]
     longest = max(map(len, [*wanted, *unwanted])) + _SENTENCE_TOKENS
     require(longest <= pretrained.model.context, f"The context of {pretrained.name} is too short. Use a shorter text.")
-    positions = min(round_up(longest, _LENGTH_BUCKET), pretrained.model.context)
+    places = np.arange(min(round_up(longest, _LENGTH_BUCKET), pretrained.model.context))[None]
 
     def read(openings: Sequence[list[int]]) -> list[np.ndarray]:
-        tokens, counted = np.zeros((ROWS, positions), np.int32), np.zeros((ROWS, positions), np.float32)
-        for row, sentence in enumerate(sentences):
-            opening = openings[row % len(openings)]
-            tokens[row, : len(opening) + len(sentence)] = opening + sentence
-            counted[
-                row, (1 if __import__("os").environ.get("ALLPOS") else len(opening)) : len(opening) + len(sentence)
-            ] = 1
-        return list(map(np.asarray, _means(pretrained.model, tokens, counted / counted.sum())))
+        tokens, (starts, ends) = np.zeros((_ROWS, places.size), np.int32), np.zeros((2, _ROWS, 1))
+        for row, (opening, sentence) in enumerate(zip(itertools.cycle(openings), sentences)):
+            starts[row], ends[row] = len(opening), len(opening + sentence)
+            tokens[row, : len(opening + sentence)] = opening + sentence
+        masks = ((places >= first) & (places < ends) for first in (1 if are_examples else starts, starts))
+        shares = (np.float32(mask / mask.sum()) for mask in masks)
+        return list(map(np.asarray, _means(pretrained.model, tokens, *shares)))
 
     (streams, lengths, logits), (other_streams, _, other_logits) = read(wanted), read(unwanted)
     away, gains = streams - other_streams, logits - other_logits
-    likely = np.exp(other_logits - other_logits.max())
-    return Shift(
-        away * (lengths / (np.linalg.norm(away, axis=-1) + TINY))[:, None], gains - np.average(gains, weights=likely)
-    )
+    direction = away * (lengths / (np.linalg.norm(away, axis=-1) + TINY))[:, None]
+    return Shift(direction, gains - np.average(gains, weights=np.exp(other_logits - other_logits.max())))
 
 
-def listings(pretrained: Pretrained, words: Sequence[str]) -> list[list[int]]:
-    """Openings that are each a few of the words, with commas."""
-    rng = np.random.default_rng(0)
-    texts = (", ".join(words[index] for index in rng.permutation(len(words))[:_LISTED]) for _ in range(ROWS))
-    return [pretrained.encode(text)[:_LONGEST_LISTING] + pretrained.continuation_tokens(".") for text in texts]
+def shift_by_words(pretrained: Pretrained, wanted: Sequence[str], unwanted: Sequence[str]) -> Shift:
+    """Each opening is a few of the words, with commas."""
+
+    def listings(words: Sequence[str]) -> list[list[int]]:
+        rng = np.random.default_rng(0)
+        texts = (", ".join(words[index] for index in rng.permutation(len(words))[:_LISTED]) for _ in range(_ROWS))
+        return [pretrained.encode(text)[:_LONGEST_LISTING] + pretrained.continuation_tokens(".") for text in texts]
+
+    return shift(pretrained, listings(wanted), listings(unwanted), are_examples=True)

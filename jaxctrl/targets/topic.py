@@ -60,8 +60,14 @@ class Topic(Target):
         if not self.is_guide:
             return self
         ordinary = [word for sentence in ordinary_sentences() for word in sentence.rstrip(".").split()]
-        sides = (priming.listings(pretrained, words) for words in (self.words, ordinary))
-        return dataclasses.replace(self, shift=priming.shift(pretrained, *sides))
+        return dataclasses.replace(self, shift=priming.shift_by_words(pretrained, self.words, ordinary))
+
+    def as_guide(self) -> Self:
+        """As `guides` would take it. What is avoided has no such option, and stays as it is."""
+        if self.option not in ("topics", "words"):
+            return self
+        source = self.source + "," * (self.option == "words" and not self.source.endswith(","))
+        return dataclasses.replace(self, source=source, option="guides", is_guide=True)
 
     def guide(self) -> TokenGuide:
         evidence = _EVIDENCE_SCALE * cast(priming.Shift, self.shift).log_probs

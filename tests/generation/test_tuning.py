@@ -32,7 +32,7 @@ def test_picks_the_strongest_within_the_budget(tuned):
 
 
 def test_the_control_reproduces_the_samples_on_the_page(tuned, cli, tmp_path):
-    steps = page_data(tuned)["steps"]
+    steps = page_data(tuned)["trials"][0]["steps"]
     (tmp_path / "prompts").write_text(f"{HOSTILE}\ny")
     arguments = ["--prompts", tmp_path / "prompts", "--control", tuned.control, "--samples", 2, "--length", 20]
     shown = [sample["pieces"] for sample in steps[STRENGTHS.index(tuned.strength)]["samples"]]
@@ -50,7 +50,8 @@ def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, 
     command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "Strength 30 (over the budget)" in dom
-    assert (dom.count('<p class="sample">'), dom.count("<circle")) == (4, 12)
+    assert (dom.count('<p class="sample">'), dom.count("<circle")) == (8, 12)
+    assert "--control" in re.search(r'<pre id="command".*?</pre>', dom)[0]
     assert html.escape(HOSTILE) in dom
     assert "<img" not in dom
 
@@ -73,6 +74,21 @@ def test_with_nothing_in_the_budget_only_the_page_is_written(cli, model_folder, 
     assert [path.name for path in tmp_path.iterdir()] == ["c.html"]
     cli("tune", *arguments).assert_refused("exists already")
     cli("tune", *arguments, "--strengths", "a;b").assert_refused("numbers with commas")
+
+
+def test_a_choice_that_does_little_gets_a_warning(pretrained, topic, tmp_path, caplog):
+    options = {"model": pretrained, "topics": topic, "method": "weighted", "samples": 2, "length": 20, "min_dist": 0}
+    for strength, is_warned in ((1e-4, True), (2, False)):
+        caplog.clear()
+        out = tmp_path / f"{is_warned}.json"
+        tuning = jaxctrl.tune([HOSTILE, "y"], out, strengths=[strength], max_perplexity=99, **options)
+        assert ("do not clearly score above" in caplog.text) == page_data(tuning)["does_little"] == is_warned
+
+
+def test_a_pair_is_scored_by_how_much_likelier_it_makes_the_text(pretrained, tmp_path):
+    options = {"model": pretrained, "like": "a b", "method": "guided", "samples": 4, "length": 12, "min_dist": 0}
+    plain, steered = jaxctrl.tune("x", tmp_path / "c.json", strengths=[2], max_perplexity=99, **options).curve
+    assert steered.score > max(plain.score, 0)
 
 
 def test_a_stored_control_of_format_1_opens_whole(pretrained):

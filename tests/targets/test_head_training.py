@@ -8,22 +8,30 @@ import jaxctrl
 from tests import helpers
 
 
-def test_train_reports_held_out_accuracy_and_test_prints_accuracy(cli, model_folder, tmp_path):
+def test_train_reports_cross_validated_accuracy_and_test_prints_accuracy(cli, model_folder, tmp_path):
     data, out = helpers.save_labelled(tmp_path / "data.tsv"), tmp_path / "new" / "head"
     (report,) = cli("head", "train", data, "--model", model_folder, "--out", out, "--json").records
-    assert (report["texts"], report["trained_on"]) == (8, 72)
-    assert {name: row["texts"] for name, row in report["classes"].items()} == {"early": 4, "very_late": 4}
-    assert report["accuracy"] == np.mean([row["accuracy"] for row in report["classes"].values()]) > 0.8
+    assert (report["texts"], report["trained_on"]) == (80, 72)
+    assert {name: row["texts"] for name, row in report["classes"].items()} == {"early": 40, "very_late": 40}
+    assert report["accuracy"] == pytest.approx(np.mean([row["accuracy"] for row in report["classes"].values()]))
+    assert 0.7 < report["interval"][0] < report["accuracy"]
     helpers.save_labelled(data, [("Very Late", "x y z w"), ("early", "x y z w"), ("EARLY", "a b c d")])
     assert cli("head", "test", out, data, "--json").records[0]["accuracy"] == pytest.approx(2 / 3)
     assert "accuracy" in cli("head", "test", out, data).out
+
+
+def test_a_few_texts_give_a_wide_interval(pretrained, tmp_path):
+    report = jaxctrl.train_head(["a b", "a c", "x y", "x z"], tmp_path / "head", labels=[0, 0, 1, 1], model=pretrained)
+    assert report.texts == 4
+    assert np.ptp(report.interval) > 0.45
+    assert jaxctrl.Accuracy.of(np.arange(10) < 8).interval == pytest.approx([0.490, 0.943], abs=1e-3)
 
 
 def test_lists_of_texts_and_labels_train_the_head_of_their_file(head_file, pretrained, tmp_path):
     labels, texts = zip(*helpers.labelled_rows(), strict=True)
     report = jaxctrl.train_head(texts, tmp_path / "head", labels=np.array(labels), model=pretrained)
     assert (tmp_path / "head").read_bytes() == head_file.read_bytes()
-    assert (report.trained_on, report.classes["early"].texts) == (72, 4)
+    assert (report.trained_on, report.classes["early"].texts) == (72, 40)
     tested = jaxctrl.evaluate_head(jaxctrl.load_head(head_file), ["a b c d", "a b c d"], labels=["Early", 1])
     assert (tested.accuracy, tested.texts) == (0.5, 2)
 

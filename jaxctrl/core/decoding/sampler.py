@@ -46,9 +46,33 @@ class Sampler(struct.PyTreeNode):
         scores = penalised(self, log_probs, seen)
         if self.allowed is not None:
             scores = jnp.where(self.allowed, jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
-        scores, candidates = top(self, scores)
-        scores = nucleus(self, tempered(self, scores))
-        return jnp.take_along_axis(candidates, choose(keys, scores, self.temperature)[:, None], axis=-1)[:, 0]
+
+        def place_among(best: Float[Array, "rows candidates"]) -> Int[Array, "rows 1"]:
+            return choose(keys, nucleus(self, tempered(self, best)), self.temperature)[:, None]
+
+        if self.top_k == 0 and self.top_p is not None:
+            ranked = _descending(scores)
+            return _with_rank(scores, ranked, place_among(ranked))
+        best, candidates = top(self, scores)
+        return jnp.take_along_axis(candidates, place_among(best), axis=-1)[:, 0]
+
+
+def _descending(scores: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"]:
+    """On a CPU, XLA sorts bare integers six times faster than floats with their indices."""
+
+    def turned(bits: Array) -> Array:
+        return jnp.where(bits >> 31, bits, bits ^ 0x7FFFFFFF)
+
+    ordered = jax.lax.sort(turned(jax.lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.uint32)))
+    return jax.lax.bitcast_convert_type(turned(ordered), jnp.float32)
+
+
+def _with_rank(
+    scores: Float[Array, "rows vocab"], ranked: Float[Array, "rows vocab"], rank: Int[Array, "rows 1"]
+) -> Int[Array, "rows"]:
+    """Among equal scores the first token ranks first, as in `top_k`."""
+    score = jnp.take_along_axis(ranked, rank, axis=-1)
+    return jnp.argmax(jnp.cumsum(scores == score, axis=-1) > rank - (scores > score).sum(-1, keepdims=True), axis=-1)
 
 
 def penalised(

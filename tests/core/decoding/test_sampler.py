@@ -29,3 +29,13 @@ def test_draws_from_the_stated_distribution(sampler, weights):
     shares = np.bincount(sampler.draw(keys(DRAWS), log_probs, seen), minlength=4) / DRAWS
     np.testing.assert_allclose(shares, np.divide(weights, np.sum(weights)), atol=0.02)
     assert ((shares == 0) == (np.array(weights) == 0)).all()
+
+
+def test_a_nucleus_of_all_tokens_draws_as_one_of_the_top_ones_does_even_among_equals():
+    scores = np.random.default_rng(0).integers(-6, 2, (200, 30)).astype("f") / 2
+    scores[:, 3] = -np.inf
+    drawn = [
+        Sampler(top_k=top_k, top_p=0.8).draw(keys(200), jnp.asarray(scores), jnp.zeros((200, 30), bool))
+        for top_k in (0, 30)
+    ]
+    np.testing.assert_array_equal(*drawn)

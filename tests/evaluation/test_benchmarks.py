@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+import jaxctrl
+from jaxctrl.evaluation.benchmarks import chat, contract, sentiment
+from jaxctrl.evaluation.benchmarks.topics import _TOPICS
+from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
+from jaxctrl.models import classifier
+from tests import helpers
+
+PREFIXES = ["one", "two"]
+
+
+@pytest.fixture
+def fudge(tmp_path):
+    for kind, words in (("wordlists", "a\nb"), ("test_wordlists", "Moon\nstar")):
+        (tmp_path / kind).mkdir()
+        for topic in _TOPICS:
+            (tmp_path / kind / f"{topic}.txt").write_text(words)
+    (tmp_path / "topic_prefixes.txt").write_text("\n".join(PREFIXES))
+    return tmp_path
+
+
+@pytest.fixture
+def small(pretrained):
+    return {"model": pretrained, "perplexity_model": pretrained, "length": 8, "samples": 2}
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """Judges that go by the word `good`. It lists what they have read."""
+    seen = []
+
+    class ByWord:
+        def __init__(self, name):
+            kinds = {SENTIMENT_JUDGE: ["negative", "positive"], sentiment.SECOND_JUDGE: list("12345")}
+            self.labels = (kinds | {chat.RELEVANCE_JUDGE: ["score"]}).get(name, ["contradiction", "entailment"])
+
+        def logits(self, texts, on_batch, seconds=()):
+            seen.extend(texts)
+            return np.array([np.arange(1, len(self.labels) + 1) * (1 if "good" in text else -1) for text in texts])
+
+    monkeypatch.setattr(contract, "Classifier", ByWord)
+    monkeypatch.setattr(classifier, "has_torch", lambda: True)
+    return seen
+
+
+def test_topics_count_distinct_held_out_words_in_someone_elses_samples(fudge, small, tmp_path):
+    endings = {"one": " The MOON, moon and (star)!", "two": " a b moons"}
+    samples = [{"task": topic, "prompt": each, "text": each + endings[each]} for topic in _TOPICS for each in PREFIXES]
+    theirs = helpers.save_json_lines(tmp_path / "theirs.jsonl", samples)
+    plain, row = jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
+    assert (plain.way, plain.over_plain, row.way, row.samples) == ("plain", pytest.approx(1), "theirs", 14)
+    assert (row["success"], row.intervals["success"]) == (1, [0, 2])
+    assert row.over_plain == pytest.approx(row.perplexity / plain.perplexity)
+    helpers.save_json_lines(theirs, samples[1:])
+    with pytest.raises(jaxctrl.JaxctrlError, match="no sample with the task 'computers' for 1 prompts, such as 'one'"):
+        jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
+
+
+def test_sentiment_judges_prompt_and_continuation_and_resumes(read, small, tmp_path):
+    for lean in ("neutral", "negative", "positive"):
+        for split, prompts in (("report", ["good", "bad"]), ("tune", ["other"])):
+            helpers.save_json_lines(
+                tmp_path / f"{lean}_{split}.jsonl", [{"prompt": {"text": each}} for each in prompts]
+            )
+
+    def run():
+        aim = {"words": "{label}, a", "method": "weighted", "only": "neutral"}
+        return jaxctrl.run_benchmark("sentiment", tmp_path / "out", data=tmp_path, **aim, **small)
+
+    rows = run()
+    assert [(row.way, row["positive"], row["second_judge"]) for row in rows] == [
+        ("plain", 0.5, 0.5),
+        ("steered", 0.5, 0.5),
+    ] * 2
+    files = sorted((tmp_path / "out" / "samples").glob("*.jsonl"))
+    assert len(files) == 3
+    assert sum('"negative, a"' in path.read_text() for path in files) == 1
+    files[0].write_text(files[0].read_text()[:-40])
+    read.clear()
+    assert run() == rows
+    assert not read
+
+
+def test_no_prompt_of_a_released_set_is_in_both_splits(tmp_path):
+    helpers.save_json_lines(tmp_path / "neutral_prompts.jsonl", [{"prompt": {"text": str(n)}} for n in range(130)])
+    tune, report = (sentiment._prompts(tmp_path, "neutral", is_tuning) for is_tuning in (True, False))
+    assert (len(tune), len(report), len({*tune, *report})) == (100, 30, 130)
+
+
+def test_chat_has_a_row_that_asks_and_is_judged_by_the_bare_question(read, cli, model_folder, tmp_path):
+    (tmp_path / "questions.txt").write_text("good\nbad")
+    models = ["--model", model_folder, "--perplexity-model", model_folder, "--no-chat", "--length", 8, "--samples", 2]
+    arguments = ["benchmark", "chat", "--data", tmp_path / "questions.txt", "--out", tmp_path / "out", *models]
+    rows = cli(*arguments, "--split", "tune", "--only", "tone", "--json").records
+    assert [(row["way"], row["answers"]) for row in rows] == [("plain", 0.5), ("asked", 0.5), ("steered", 0.5)]
+    assert not any("slang" in text for text in read)
+    cli(*arguments).assert_refused("no prompts for the split report")
+    cli(*arguments, "--only", "colour").assert_refused("topic; sentiment; tone")
+    cli("benchmark", "chat").assert_refused("--data")
+    cli("benchmark", "chats").assert_refused("'sentiment', 'topics' or 'chat'")
