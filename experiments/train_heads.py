@@ -37,7 +37,7 @@ def main() -> None:
         if not path.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 report = jaxctrl.train_head(training_file(name, arguments.data, Path(scratch)), path, model=model)
-            print(f"{path.name}, held out: {json.dumps(report)}", flush=True)
+            print(f"{path.name}, cross-validated: {json.dumps(report)}", flush=True)
     if not arguments.no_test:
         for head in (paths["sentiment", "gpt2"], paths["sentiment", "gpt2-medium"], "paper-sentiment"):
             report = jaxctrl.evaluate_head(head, arguments.data / "sst5_test.tsv")

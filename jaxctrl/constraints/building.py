@@ -79,7 +79,7 @@ class Builder:
             "wanted": np.uint32(2**entries - 1),
             "distances": plan.distances,
             "prices": plan.prices,
-            "chances": plan.chances,
+            "chances": plan.with_copying(rules.mentioned if entries else ()),
             "is_final": facts["is_final"],
             "is_wary": facts["is_wary"],
             "is_lasting": facts["is_lasting"],

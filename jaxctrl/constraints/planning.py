@@ -1,6 +1,7 @@
 """How far each node is from each goal, and how likely a text is to get there by chance."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,10 @@ MOST_SPARE = 24
 """With more tokens than this to spare, an entry is wanted as much as with this many. A text may end early."""
 
 _FIXED_TOKEN_CHANCE = 0.05
+_COPYING_CHANCE = 0.02
+"""For each token, of writing a given word of the prompt. By its frequency alone, a model that has been asked for
+some words would be pushed to list them at once."""
+
 _LEAST_LOG_CHANCE, _TINY = -1e4, 1e-300
 
 
@@ -38,6 +43,13 @@ class Plan(NamedTuple):
     def fewest_tokens(self) -> int:
         distances = self.distances[START, 0]
         return int(min(distances[:-1] - self.prices[:-1]) + self.prices.sum() if len(distances) > 1 else distances[0])
+
+    def with_copying(self, entries: Sequence[int]) -> Float[np.ndarray, "spare nodes goals"]:
+        """The chances, where the model can copy these entries from its prompt."""
+        chances, places = self.chances.copy(), list(entries)
+        least = np.log1p(-((1 - _COPYING_CHANCE) ** np.arange(1, len(chances) + 1)))
+        chances[..., places] = np.maximum(chances[..., places], least[:, None, None])
+        return chances
 
 
 def plan(

@@ -22,6 +22,7 @@ class Rules(NamedTuple):
     """Each of the `required` is a choice among entries.
 
     A text begins by repeating what was `taken_back` from its prompt, or else perhaps `inside_a_word` of it.
+    `mentioned` has the places of the required entries that the prompt holds too.
     """
 
     required: tuple[tuple[str, ...], ...] = ()
@@ -31,6 +32,7 @@ class Rules(NamedTuple):
     template: Template | None = None
     taken_back: str = ""
     inside_a_word: bool = False
+    mentioned: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, required: Any = (), banned: Any = (), stops: Any = (), whole_sentences: bool = False) -> Self:
@@ -57,6 +59,11 @@ class Rules(NamedTuple):
         )
         require(len(bans) <= 10 * MOST_ENTRIES, f"{which}At most {10 * MOST_ENTRIES:,} entries can be banned in all.")
         return self._replace(required=distinct, banned=bans)
+
+    def after(self, prompt: str) -> Self:
+        text = marked(prompt) if self.required else ""
+        places = (place for place, choices in enumerate(self.required) if any(marked(each) in text for each in choices))
+        return self._replace(mentioned=tuple(places))
 
     @property
     def guarantees(self) -> bool:

@@ -11,6 +11,7 @@ from jaxctrl.support.sources import Sources, listed
 from jaxctrl.support.tables import parse_records, simple_name
 from jaxctrl.support.text import read_text
 from jaxctrl.targets import paper
+from jaxctrl.targets.word_lists import topic_names
 
 logger = logging.getLogger(__name__)
 
@@ -67,5 +68,9 @@ def _task(settings: Mapping[str, Any]) -> str | None:
     for head in targets_of(settings, "heads"):
         label = head.rpartition(":")[2].removeprefix("very_")
         names.append(label if label in ("positive", "negative") else head)
+    for guide in targets_of(settings, "guides"):
+        label = guide.rpartition(":")[2]
+        names.append(label if label in ("positive", "negative", *topic_names()) else f"guides:{guide}")
+    names += [f"{side}:{settings[side]}" for side in ("like", "unlike") if settings.get(side)]
     names += [f"{option}:{spec}" for option in ("words", "avoid") for spec in targets_of(settings, option)]
     return None if not names else names[0] if len(names) == 1 else "all:" + "+".join(names)

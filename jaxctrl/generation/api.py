@@ -30,7 +30,7 @@ class Tally(NamedTuple):
 
 
 def generate(prompts: PromptsLike, **options: Unpack[Options]) -> list[Sample]:
-    """Continues each prompt, steered towards topics, the classes of heads, or attributes of your own.
+    """Continues each prompt, steered by topics, the classes of heads, guides, a description or attributes of your own.
 
     Args:
         prompts: One or a list. Each is a string, a list of messages with a `role` and a `content`, or a dictionary

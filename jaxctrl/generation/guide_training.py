@@ -111,8 +111,8 @@ def _from_words(words: str | Path) -> LearnFn:
 
     def learn(pretrained: Pretrained, seed: int) -> tuple[Guide, Accuracy]:
         own = topic.fitted(pretrained).guide()
-        parts: Any = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
-        guide = Guide("", *parts, labels=("topic",), model=pretrained.name, vocabulary=pretrained.vocabulary_hash)  # type: ignore[misc]
+        evidence, bias, gain = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
+        guide = Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
         return guide, Accuracy.of(np.zeros(0, bool))
 
     return learn
@@ -154,8 +154,9 @@ def _as_targets(scores: Float[np.ndarray, "texts labels"]) -> Float[np.ndarray, 
     """Scores that are no probabilities count by their rank."""
     if scores.min() >= 0 and scores.max() <= 1:
         return scores.astype(np.float32)
-    ranks = sum(np.searchsorted(np.sort(scores[:, 0]), scores, side) for side in ("left", "right"))  # type: ignore[call-overload]
-    return np.float32(ranks / (2 * len(scores)))  # type: ignore[return-value]
+    ordered = np.sort(scores[:, 0])
+    below, up_to = ordered.searchsorted(scores, "left"), ordered.searchsorted(scores, "right")
+    return ((below + up_to) / (2 * len(scores))).astype(np.float32)
 
 
 def _classifier(spec: str | Path) -> tuple[list[str], RateFn]:

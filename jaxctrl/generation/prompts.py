@@ -94,7 +94,7 @@ def encode_prompts(
             f"Shorten the prompt{f', or ask for a length of at most {room}' if room > 0 else ''}.",
         )
         own = rules if settings["edition"] == 1 else rules.plus(*_own_rules(fields, which), f"{which}: ")
-        placed = own._replace(
+        placed = own.after(prompt.text)._replace(
             taken_back="" if prompt.taken_back is None else pretrained.decode([prompt.taken_back]),
             inside_a_word=prompt.is_open and any(map(is_in_word, prompt.text[-1:])),
         )

@@ -47,7 +47,7 @@ class Trial:
 
     @property
     def name(self) -> str:
-        method = self.job.settings["method"]
+        method = str(self.job.settings["method"])
         return method + " and guide" * (method != "guided" and self.job.aim.guide is not None)
 
     @property
@@ -107,5 +107,5 @@ def _measured(job: Job, strength: float, samples: Sequence[Sample], scores: Sequ
         dist=average(statistics.fmean, [sample.dist for sample in samples]),
         failed=sum(sample.failed for sample in samples),
         within_budget=False,
-        method=job.settings["method"],
+        method=str(job.settings["method"]),
     )

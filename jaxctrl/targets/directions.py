@@ -11,10 +11,11 @@ from jaxctrl.core.methods.vector import Direction, gradient_direction
 from jaxctrl.support import compiling
 from jaxctrl.targets.aim import Aim
 from jaxctrl.targets.ordinary_text import probe
+from jaxctrl.targets.topic import Topic
 
 # From and to which share of the model's depth a direction is added, and its share of the stream's length in all.
 _FROM_TEXT = (0.25, 0.75, 0.42)
-_FROM_GRADIENT = _BESIDE_A_GUIDE = (0.25, 0.75, 0.3)
+_FROM_GRADIENT = _FROM_A_LIST = (0.25, 0.75, 0.3)
 
 _gradient_direction = compiling.jit(gradient_direction)
 
@@ -26,7 +27,7 @@ def direction(aim: Aim, settings: Mapping[str, Any]) -> Direction:
     for target, attribute in zip(aim.targets, aim.wanted, strict=True):
         known = target.known_direction(aim.pretrained)
         if known is not None and known.shape == total.shape:
-            part = _spread(known, *(_BESIDE_A_GUIDE if target.is_guide else _FROM_TEXT))
+            part = _spread(known, *(_FROM_A_LIST if isinstance(target, Topic) else _FROM_TEXT))
         else:
             part = _spread(np.asarray(_gradient_direction(model, attribute, probe(aim.pretrained))), *_FROM_GRADIENT)
         total += part * target.weight * (-1 if target.avoided else 1)

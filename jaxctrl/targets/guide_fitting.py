@@ -13,7 +13,7 @@ from jaxctrl.targets.accuracy import Accuracy, folds
 from jaxctrl.targets.guide_file import Guide
 
 _FOLDS, _FEATURE_COPIES = 5, 4
-_SPREAD_AT_STRENGTH_1 = 4.0
+_SPREAD_AT_STRENGTH_1 = 3.3
 """The standard deviation over the vocabulary of gain times evidence, however many texts a guide has learnt from."""
 
 _fit = jax.jit(fit_guide)

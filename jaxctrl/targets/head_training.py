@@ -136,7 +136,7 @@ def _cross_validated(features: Any, labels: np.ndarray, fold: np.ndarray, penalt
     """Each text's class, as guessed by a head that did not learn from its fold."""
     guesses = np.zeros_like(labels)
     for part in np.unique(fold):
-        weights, biases = jax.device_get(_fit(features, labels, fold != part, np.float32([penalty]), classes))
+        weights, biases = jax.device_get(_fit(features, labels, fold != part, np.array([penalty], np.float32), classes))
         guesses[fold == part] = _guesses(weights[0], biases[0], features[fold == part])
     return guesses
 

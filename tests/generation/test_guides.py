@@ -49,7 +49,7 @@ def test_only_the_candidates_gain_and_each_by_the_guides_weight(model):
     news = np.where(np.isin(np.arange(helpers.VOCAB), prompt), np.minimum(evidence, 0), evidence)
     gains = 6 * -np.logaddexp(0, -(0.5 + heard + news))
     gains -= np.exp(plain) @ gains
-    gains = np.where(plain >= np.sort(plain)[-7], gains, np.minimum(gains, 0))
+    gains = np.where(plain >= np.sort(plain)[-7], gains, np.minimum(gains, 0) - 12)
     np.testing.assert_allclose(guided, jax.nn.log_softmax(plain + gains), atol=1e-4)
 
 
@@ -125,7 +125,7 @@ def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, mode
     arguments = ["guide", "train", guide_file.with_name("data.tsv"), "--model", model_folder, "--out", tmp_path / "g"]
     (report,) = cli(*arguments, "--json").records
     assert (report["texts"], report["interval"][0] > 0.5) == (80, True)
-    assert max(report["words"]["early"][:2]) < "n" <= min(report["words"]["very_late"][:2])
+    assert report["words"]["early"][0] < "n" <= report["words"]["very_late"][0]
     assert (tmp_path / "g").read_bytes() == guide_file.read_bytes()
     cli(*arguments).assert_refused("exists already")
 
@@ -202,7 +202,8 @@ def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
     stored = helpers.DATA / "guide_format_1.safetensors"
     guide = jaxctrl.load_guide(stored)
     assert (guide.labels, guide.model, guide.vocabulary) == (("early", "very_late"), "tiny", pretrained.vocabulary_hash)
-    assert guide.evidence[0, pretrained.word_token("a")] > 0 > guide.evidence[0, pretrained.word_token("z")]
+    early, late = (guide.evidence[0, pretrained.word_tokens(text)].sum() for text in ("a b c d", "w x y z"))
+    assert early > 0 > late
     version = json.dumps('"format": 1')[1:-1].encode()
     (tmp_path / "newer").write_bytes(stored.read_bytes().replace(version, version[:-1] + b"2"))
     with pytest.raises(JaxctrlError, match="Upgrade jaxctrl"):

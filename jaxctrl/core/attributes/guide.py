@@ -44,7 +44,7 @@ class TokenGuide(Attribute):
         return _Heard(log_odds, state.used.at[jnp.arange(len(token)), token].set(True))
 
     def token_weights(self, state: _Heard, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        return self.gain * jax.nn.log_sigmoid(
+        return jnp.asarray(self.gain) * jax.nn.log_sigmoid(
             self.bias + state.log_odds[:, None] + self._news(state, candidates.tokens)
         )
 

@@ -16,6 +16,8 @@ from jaxctrl.core.numerics import per_row
 from jaxctrl.errors import require
 
 _CONTRAST_GAIN = 2.0
+_CUT = 6.0
+"""What a token that is no candidate loses at a strength of 1. A required word must stay possible."""
 
 
 class _State(NamedTuple):
@@ -28,7 +30,7 @@ class _State(NamedTuple):
 class Guided(Method):
     """Adds `strength` times the guides' log-weights to what `method` proposes.
 
-    Only the likeliest tokens can gain, which keeps the text fluent. Any can lose.
+    Only the likeliest tokens can gain, and the others are all but ruled out, which keeps the text fluent.
 
     Attributes:
         attribute: A lexical attribute with `token_weights`, such as `load_guide(...).attribute(label)`.
@@ -71,8 +73,9 @@ class Guided(Method):
             heard = self.attribute.advance(heard, token, jnp.zeros((len(token), model.width)))
             every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
             weights += self.attribute.token_weights(heard, Candidates(every_token, _no_hidden_states))
-        gains = per_row(self.strength, own) * (weights - jnp.sum(jnp.exp(own) * weights, axis=-1, keepdims=True))
-        gains = jnp.where(self._may_gain(jnp.maximum(own, wanted)), gains, jnp.minimum(gains, 0))
+        strength = per_row(self.strength, own)
+        gains = strength * (weights - jnp.sum(jnp.exp(own) * weights, axis=-1, keepdims=True))
+        gains = jnp.where(self._may_gain(jnp.maximum(own, wanted)), gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
         log_probs = jax.nn.log_softmax(own + gains)
         if self.attribute is not None:
             heard, log_probs = self.attribute.amend(heard, log_probs, own)

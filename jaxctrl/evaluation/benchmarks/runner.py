@@ -1,10 +1,9 @@
 """Runs a benchmark for one way of steering, beside plain sampling. All that it makes is kept, so it resumes."""
 
-import functools
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -13,25 +12,19 @@ from jaxctrl.evaluation.benchmarks.chat import CHAT
 from jaxctrl.evaluation.benchmarks.contract import Benchmark, Meters, Task
 from jaxctrl.evaluation.benchmarks.sentiment import SENTIMENT
 from jaxctrl.evaluation.benchmarks.topics import TOPICS
+from jaxctrl.evaluation.benchmarks.writing import Writer, Written
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
-from jaxctrl.generation import api
-from jaxctrl.generation.options import CheckedOptions, Options, Sampling, Targets
-from jaxctrl.generation.request import prepare
-from jaxctrl.metrics.intervals import Estimate, bootstrap, with_intervals
+from jaxctrl.generation.options import CheckedOptions, Options
+from jaxctrl.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.models import classifier
-from jaxctrl.models.loading import ModelLike, as_pretrained
+from jaxctrl.models.loading import ModelLike
 from jaxctrl.support.results import Result
 from jaxctrl.support.settings import check
-from jaxctrl.support.sources import listed
 
 logger = logging.getLogger(__name__)
 
 BENCHMARKS: dict[str, Benchmark] = {"sentiment": SENTIMENT, "topics": TOPICS, "chat": CHAT}
-_AIMS = (*Targets.__annotations__, "like", "unlike")
-_SHARED_WITH_PLAIN = (*Sampling.__annotations__, "length", "length_includes_prompt", "chat", "system", "seed")
-
-Parts = list[tuple[Task, Sequence[StoredSample]]]
 
 
 class BenchmarkRow(Result):
@@ -42,6 +35,7 @@ class BenchmarkRow(Result):
     samples: int
     perplexity: float | None
     over_plain: float | None
+    cost: float | None
     intervals: dict[str, list[float] | None]
 
 
@@ -87,63 +81,19 @@ def run_benchmark(
     tasks = [task._replace(prompts=task.prompts[:prompts]) for task in every if (only or "") in task.row]
     require(tasks, f"No task has {only!r} in its name. They are: {'; '.join(task.row for task in every)}.")
     require(tasks[0].prompts, f"{data} has no prompts for the split {split}. Give the whole file.")
-    writer, others = _Writer(Path(out, "samples"), settings, report), _by_task(theirs, tasks) if theirs else None
-    rows = []
-    for row, group in itertools.groupby(tasks, lambda task: task.row):
+    writer, others = Writer(Path(out, "samples"), settings, report), _by_task(theirs, tasks) if theirs else None
+    rows: list[BenchmarkRow] = []
+    for _, group in itertools.groupby(tasks, lambda task: task.row):
         own = list(group)
-        ways = {"plain": [(task, writer.plain(task)) for task in own]}
+        ways = {"plain": [writer.plain(task) for task in own]}
         if own[0].request:
-            ways["asked"] = [(task, writer.plain(task, f" {task.request}")) for task in own]
+            ways["asked"] = [writer.plain(task, f" {task.request}") for task in own]
         if others is not None:
-            ways["theirs"] = [(task, others[task.name, task.row]) for task in own]
+            ways["theirs"] = [Written(others[task.name, task.row]) for task in own]
         elif settings.get("method") != "plain" or settings.get("keep") or settings.get("particles"):
-            ways["steered"] = [(task, writer.steered(task)) for task in own]
-        rows += _measured(row, ways, benchmark, meters)
+            ways["steered"] = [writer.steered(task) for task in own]
+        rows += _measured(own, ways, benchmark, meters)
     return rows
-
-
-class _Writer:
-    def __init__(self, folder: Path, settings: Mapping[str, Any], report: StageFn) -> None:
-        self.folder, self.settings, self.report = folder, settings, report
-        self.loading = {name: settings[name] for name in ("backend", "dtype", "shards") if name in settings}
-
-    @functools.cached_property
-    def model(self) -> Any:
-        return as_pretrained(self.settings["model"], backward=self.settings.get("method") == "pplm", **self.loading)
-
-    def plain(self, task: Task, request: str = "") -> list[StoredSample]:
-        shared = {name: value for name, value in self.settings.items() if name in _SHARED_WITH_PLAIN}
-        count = self.settings.get("keep") or self.settings["samples"]
-        samples = self._written(
-            [each + request for each in task.prompts], {"method": "plain", "samples": count} | shared
-        )
-        questions = [(sample.prompt or "").removesuffix(request) for sample in samples]
-        return [
-            sample._replace(text=question + sample.continuation, prompt=question)
-            for sample, question in zip(samples, questions, strict=True)
-        ]
-
-    def steered(self, task: Task) -> list[StoredSample]:
-        def filled(given: Any) -> Any:
-            return given.replace("{label}", task.label) if isinstance(given, str) else given
-
-        aims = {
-            name: [filled(each) for each in listed(given)] if isinstance(given, list) else filled(given)
-            for name, given in self.settings.items()
-            if name in _AIMS and given
-        }
-        if not aims and isinstance(self.settings.get("method", "auto"), str):
-            aims = dict(task.targets)
-            if "heads" in aims:
-                del aims["guides" if self.settings.get("method") in ("pplm", "weighted") else "heads"]
-        rest = {name: value for name, value in self.settings.items() if name not in ("model", *self.loading)}
-        return self._written(task.prompts, {"method": "auto"} | rest | aims)
-
-    def _written(self, prompts: list[str], options: dict[str, Any]) -> list[StoredSample]:
-        job = prepare(prompts, options | {"model": self.model})
-        path = self.folder / f"{job.origin['job']}.jsonl"
-        api.write(job, path, lambda now: self.report("Writing", int(now.done), now.total))
-        return read_samples(path)
 
 
 def _by_task(path: str | Path, tasks: Sequence[Task]) -> dict[tuple[str, str], list[StoredSample]]:
@@ -164,18 +114,22 @@ def _by_task(path: str | Path, tasks: Sequence[Task]) -> dict[tuple[str, str], l
     return found
 
 
-def _measured(task: str, ways: Mapping[str, Parts], benchmark: Benchmark, meters: Meters) -> list[BenchmarkRow]:
-    rows, plain = [], dict[Any, float]()
-    for way, parts in ways.items():
-        prompts = [sample.prompt for _, samples in parts for sample in samples]
-        values = [value for _, samples in parts for value in meters.perplexities(samples, benchmark.reads_prompt)]
-        plain = plain or _means(values, prompts)
-        estimates: dict[str, Estimate] = benchmark.measure(parts, meters) | {
-            "perplexity": bootstrap(values, prompts),
-            "over_plain": bootstrap(values, prompts, [plain.get(prompt, 0.0) for prompt in prompts]),
-        }
-        rows.append(BenchmarkRow(task=task, way=way, samples=len(values), **with_intervals(estimates)))
-    return rows
+def _measured(
+    tasks: Sequence[Task], ways: Mapping[str, Sequence[Written]], benchmark: Benchmark, meters: Meters
+) -> Iterator[BenchmarkRow]:
+    def perplexities(way: str) -> tuple[list[float | None], list[str | None]]:
+        values = [value for each in ways[way] for value in meters.perplexities(each.samples, benchmark.reads_prompt)]
+        return values, [sample.prompt for each in ways[way] for sample in each.samples]
+
+    plain = _means(*perplexities("plain"))
+    for way, written in ways.items():
+        values, prompts = perplexities(way)
+        estimates = benchmark.measure([(task, each.samples) for task, each in zip(tasks, written, strict=True)], meters)
+        estimates["perplexity"] = bootstrap(values, prompts)
+        estimates["over_plain"] = bootstrap(values, prompts, [plain.get(prompt, 0.0) for prompt in prompts])
+        seconds, plain_seconds = (sum(each.seconds or 0 for each in ways[name]) for name in (way, "plain"))
+        cost = seconds / plain_seconds if seconds and plain_seconds else None
+        yield BenchmarkRow(task=tasks[0].row, way=way, samples=len(values), **with_intervals(estimates), cost=cost)
 
 
 def _means(values: Sequence[float | None], prompts: Sequence[Any]) -> dict[Any, float]:
