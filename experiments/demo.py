@@ -12,19 +12,20 @@ import jaxctrl
 EXAMPLES = [
     ("In the morning", "topics", "music"),
     ("In the morning", "topics", "legal"),
-    ("The movie", "heads", "sentiment:very_positive"),
+    ("The movie", "guides", "sentiment:positive"),
+    ("The movie", "guides", "sentiment:negative"),
 ]
 
 
 def main() -> None:
     print("Loading GPT-2 and compiling. The first run downloads 550 MB.", file=sys.stderr)
     jaxctrl.configure_process()
-    model = jaxctrl.load_model("gpt2")
+    model = jaxctrl.load_model("gpt2", backward=False)
     table = Table("Towards", "Plain", "Steered", show_lines=True)
     for prompt, option, target in EXAMPLES:
         print(f"Steering {prompt!r} towards {target}", file=sys.stderr)
         texts = []
-        for method in ("plain", "pplm"):
+        for method in ("plain", "auto"):
             aim: dict[str, Any] = {option: target}
             (sample,) = jaxctrl.generate(prompt, model=model, method=method, **aim)
             texts.append(Text("".join(filter(str.isprintable, " ".join((sample.text or "").split())))))

@@ -17,6 +17,7 @@ from jaxctrl.support.text import read_text
 from jaxctrl.targets.kinds import KINDS, listed_targets
 
 FORMAT = 2
+_FIRST_METHODS = ("pplm", "plain", "weighted", "vector")
 _RELATIVE = "./"
 
 
@@ -61,7 +62,7 @@ def write_control(path: Path, control: Control) -> None:
         return _RELATIVE + os.path.relpath(spec, path.absolute().parent) if Path(spec).is_absolute() else spec
 
     names = {*control.targets, *control.settings}
-    fits_format_1 = names <= {*FIRST_TARGETS, *FIRST_SETTINGS} and control.settings["method"] in METHODS
+    fits_format_1 = names <= {*FIRST_TARGETS, *FIRST_SETTINGS} and control.settings["method"] in _FIRST_METHODS
     stored = {"jaxctrl_control": 1 if fits_format_1 else FORMAT} | dataclasses.asdict(control.with_paths(relative))
     write_atomically(path, json.dumps(stored, indent=1).encode() + b"\n")
 

@@ -1,34 +1,30 @@
 """Learning a guide from labelled text, from a list of words, or from what a scorer makes of the model's own text."""
 
+import functools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxctrl.errors import require
 from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.request import prepare
-from jaxctrl.models.classifier import Classifier
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import CountFn
 from jaxctrl.support.atomic import require_new
-from jaxctrl.support.labelled import as_labelled, require_classes
+from jaxctrl.support.labelled import Labelled, as_labelled, require_classes
 from jaxctrl.support.settings import check
-from jaxctrl.support.sources import exists
-from jaxctrl.support.tables import simple_name
 from jaxctrl.targets.accuracy import Accuracy
+from jaxctrl.targets.contract import Target
 from jaxctrl.targets.guide_file import Guide, write_guide
 from jaxctrl.targets.guide_fitting import fitted_guide
 from jaxctrl.targets.guide_label import telling_words
 from jaxctrl.targets.kinds import parse_targets
+from jaxctrl.targets.scorers import Scorer, ScorerLike, Scores, as_probabilities, as_scorer
 from jaxctrl.targets.topic import Topic
-
-Scorer = str | Callable[[str], float]
-RateFn = Callable[[Sequence[str]], Float[np.ndarray, "texts labels"]]
 
 _SHOWN_WORDS, _FEWEST_SAMPLES = 10, 20
 _SAMPLING = {"length": 24, "top_k": 200, "repetition_penalty": 1.0}
@@ -47,7 +43,7 @@ def train_guide(
     *,
     labels: Sequence[str | int] | None = None,
     words: str | Path | None = None,
-    scorer: Scorer | None = None,
+    scorer: ScorerLike | None = None,
     samples: int = 1024,
     model: ModelLike = "gpt2",
     seed: int = 0,
@@ -69,126 +65,61 @@ def train_guide(
     """
     check("seed", seed, int, ge=0)
     check("samples", samples, int, ge=_FEWEST_SAMPLES)
-    require(
-        sum(each is not None for each in (data, words, scorer)) == 1, "Give one of labelled text, words or a scorer."
-    )
+    sources = [each for each in (data, words, scorer) if each is not None]
+    require(len(sources) == 1, "Give one of labelled text, words or a scorer.")
     require(isinstance(out, str | Path), "out is the guide's file. Call train_guide(texts, out, labels=labels).")
     require_new(Path(out))
-    learn = (
-        _from_scorer(scorer, samples, on_progress)
-        if scorer
-        else _from_words(words)
-        if words
-        else _from_text(data, labels)
-    )
+    if scorer is not None:
+        learn = functools.partial(_from_scorer, as_scorer(scorer), samples, on_progress)
+    elif words is not None:
+        learn = functools.partial(_from_words, *parse_targets({"guides": [words]}))
+    else:
+        table, place = as_labelled(sources[0], labels)  # type: ignore[arg-type]
+        learn = functools.partial(_from_text, table, require_classes(table, place))
     pretrained = as_pretrained(model, backward=False)
     guide, accuracy = learn(pretrained, seed)
-    require(
-        np.isfinite(guide.evidence).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights."
-    )
+    is_sound = np.isfinite(guide.evidence).all()
+    require(is_sound, f"{pretrained.name} gives numbers that are not finite. Check its weights.")
     write_guide(Path(out), guide)
     telling = (telling_words(pretrained, evidence)[:_SHOWN_WORDS] for evidence in guide.evidence)
     return GuideReport(**accuracy, words=dict(zip(guide.labels, telling, strict=True)))
 
 
-LearnFn = Callable[[Pretrained, int], tuple[Guide, Accuracy]]
-"""What is left to do once the input has been checked, given the model and the seed."""
-
-
-def _from_text(data: Any, labels: Sequence[str | int] | None) -> LearnFn:
-    require(data is not None, "The words or the scorer are empty. Give some, or labelled text.")
-    table, place = as_labelled(data, labels)
-    classes = require_classes(table, place)
+def _from_text(table: Labelled, classes: Sequence[str], pretrained: Pretrained, seed: int) -> tuple[Guide, Accuracy]:
     targets = np.equal.outer(table.labels, classes).astype(np.float32)
-    return lambda pretrained, seed: fitted_guide(pretrained, table.texts, targets, classes, seed)
+    return fitted_guide(pretrained, table.texts, targets, classes, seed)
 
 
-def _from_words(words: str | Path) -> LearnFn:
-    (topic,) = parse_targets({"guides": words})
-    require(
-        isinstance(topic, Topic), f"{words} is a guide already. Give a topic, a file of words, or words with commas."
-    )
-
-    def learn(pretrained: Pretrained, seed: int) -> tuple[Guide, Accuracy]:
-        own = topic.fitted(pretrained).guide()
-        evidence, bias, gain = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
-        guide = Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
-        return guide, Accuracy.of(np.zeros(0, bool))
-
-    return learn
+def _from_words(topic: Target, pretrained: Pretrained, seed: int) -> tuple[Guide, Accuracy]:
+    require(isinstance(topic, Topic), f"{topic.source} is a guide already. Give a topic or a list of words.")
+    own = topic.fitted(pretrained).guide()
+    evidence, bias, gain = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
+    guide = Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
+    return guide, Accuracy.of(np.zeros(0, bool))
 
 
-def _from_scorer(scorer: Scorer, samples: int, on_progress: CountFn | None) -> LearnFn:
-    labels, rate = _classifier(scorer) if isinstance(scorer, str | Path) else _function(scorer)
+def _from_scorer(
+    scorer: Scorer, samples: int, on_progress: CountFn | None, pretrained: Pretrained, seed: int
+) -> tuple[Guide, Accuracy]:
+    texts, scores = list[str](), list[Scores]()
 
-    def learn(pretrained: Pretrained, seed: int) -> tuple[Guide, Accuracy]:
-        texts: list[str] = []
+    def write_and_rate(count: int, **options: Any) -> None:
+        before = len(texts)
+        job = prepare("", {"model": pretrained, "samples": count, "seed": seed + before, **_SAMPLING, **options})
+        written = samples_of(job, lambda now: on_progress(before + int(now.done), samples) if on_progress else None)
+        texts.extend(text for sample in written if (text := (sample.continuation or "").strip()))
+        scores.append(scorer.rate(texts[before:]))
 
-        def rated(count: int, **options: Any) -> Float[np.ndarray, "texts labels"]:
-            before, size = len(texts), {"samples": count, "seed": seed + len(texts)}
-            job = prepare("", {"model": pretrained, **_SAMPLING, **size, **options})
-            written = samples_of(job, lambda now: on_progress(before + int(now.done), samples) if on_progress else None)
-            texts.extend(text for sample in written if (text := (sample.continuation or "").strip()))
-            return rate(texts[before:])
+    def fitted() -> tuple[Guide, Accuracy]:
+        return fitted_guide(pretrained, texts, as_probabilities(np.concatenate(scores)), scorer.labels, seed)
 
-        first = rated(samples // 2, method="plain")
-        require(len(texts) > 1, f"{pretrained.name} wrote nothing to score. Choose another model.")
-        require(
-            np.ptp(first, axis=0).any(),
-            "The scorer gave every text the same score. Use more samples, or labelled text.",
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            write_guide(Path(folder, "first"), fitted_guide(pretrained, texts, _as_targets(first), labels, seed)[0])
-            shares = np.array_split(np.arange(samples - samples // 2), len(labels))
-            second = [
-                rated(len(share), guides=f"{Path(folder, 'first')}:{label}", strength=_SECOND_ROUND_STRENGTH)
-                for label, share in zip(labels, shares, strict=True)
-                if len(share)
-            ]
-        return fitted_guide(pretrained, texts, _as_targets(np.concatenate([first, *second])), labels, seed)
-
-    return learn
-
-
-def _as_targets(scores: Float[np.ndarray, "texts labels"]) -> Float[np.ndarray, "texts labels"]:
-    """Scores that are no probabilities count by their rank."""
-    if scores.min() >= 0 and scores.max() <= 1:
-        return scores.astype(np.float32)
-    ordered = np.sort(scores[:, 0])
-    below, up_to = ordered.searchsorted(scores, "left"), ordered.searchsorted(scores, "right")
-    return ((below + up_to) / (2 * len(scores))).astype(np.float32)
-
-
-def _classifier(spec: str | Path) -> tuple[list[str], RateFn]:
-    name, _, label = (str(spec), "", "") if ":" not in str(spec) or exists(str(spec)) else str(spec).rpartition(":")
-    classifier = Classifier(name)
-    if label:
-        classifier.check(label)
-
-    def rate(texts: Sequence[str]) -> np.ndarray:
-        if label:
-            return np.array([[verdict.probability] for verdict in classifier(texts, label, lambda _: None)]).reshape(
-                -1, 1
-            )
-        logits = classifier.logits(texts, lambda _: None)
-        return np.array(
-            [[each.probability for each in classifier.verdicts(logits, own)] for own in classifier.labels]
-        ).T
-
-    return [simple_name(label)] if label else classifier.labels, rate
-
-
-def _function(scorer: Callable[[str], float]) -> tuple[list[str], RateFn]:
-    require(
-        callable(scorer), f"scorer is a classifier's name, or a function from a text to a number, not {scorer!r:.60}."
-    )
-
-    def score(text: str) -> float:
-        value = np.asarray(scorer(text))
-        require(
-            value.shape == () and value.dtype.kind in "biuf" and np.isfinite(value),
-            f"The scorer gave {value.tolist()!r:.60} for {text[:40]!r}. It must give one finite number.",
-        )
-        return float(value)
-
-    return ["high"], lambda texts: np.array(list(map(score, texts))).reshape(-1, 1)
+    write_and_rate(samples // 2, method="plain")
+    require(len(texts) > 1, f"{pretrained.name} wrote nothing to score. Choose another model.")
+    differ = np.ptp(scores[0], axis=0).any()
+    require(differ, "The scorer gave every text the same score. Use more samples, or labelled text.")
+    with tempfile.TemporaryDirectory() as folder:
+        write_guide(first := Path(folder, "first"), fitted()[0])
+        counts = np.bincount(np.arange(samples - samples // 2) % len(scorer.labels))
+        for label, count in zip(scorer.labels, counts, strict=False):
+            write_and_rate(count, guides=f"{first}:{label}", strength=_SECOND_ROUND_STRENGTH)
+    return fitted()

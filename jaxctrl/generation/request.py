@@ -54,19 +54,10 @@ def prepare(
     rules = Rules.of(chosen["require"], chosen["ban"], chosen["stop"], chosen.get("whole_sentences", False))
     if chosen.get("system") is not None or are_all_chats(prompts):
         chosen["chat"] = True
-    is_auto = not own_method and given.get("method") == "auto"
-    if is_auto:  # A file goes on as it began, whatever a later release would choose.
-        given["method"] = begun["settings"].get("method") if begun else auto.best_method(given, targets)
-    chosen["method"] = method = type(own_method).__name__ if own_method else _method_name(given, targets)
-    typed, targets = targets, auto.for_method(targets, method, is_auto)
-    if is_auto and not strengths:
-        logger.info("auto chose %s.", auto.as_flags(method, targets, typed))
-    for name in ("like", "unlike"):
-        require(chosen.get(name) is None or chosen[name].strip(), f"{name} is empty. Give it a text, or leave it out.")
-
-    if not (
-        targets or given.keys() & {"method", "particles", "like", "unlike"} or rules != Rules() or have_rules(prompts)
-    ):
+    method, targets = _way(given, targets, own_method, begun, is_quiet=bool(strengths))
+    chosen["method"] = method
+    has_rules = rules != Rules() or have_rules(prompts)
+    if not (targets or has_rules or given.keys() & {"method", "particles", "like", "unlike"}):
         logger.warning("With no topic or head, this is plain sampling.")
 
     samples = resolve(chosen, preset, targets)["samples"]  # Refuses settings that clash before the model is loaded.
@@ -107,6 +98,23 @@ def _own_method(given: Mapping[str, Any]) -> Method | None:
     if unused := sorted(given.keys() & {*PPLMSettings.__annotations__, *WeightedSettings.__annotations__}):
         logger.warning("A Method object is used as it is, so set these on it: %s.", ", ".join(unused))
     return method
+
+
+def _way(
+    given: Mapping[str, Any], targets: list[Target], own: Method | None, begun: Mapping[str, Any], is_quiet: bool
+) -> tuple[str, list[Target]]:
+    """The method's name, and the targets as it takes them."""
+    for name in ("like", "unlike"):
+        require(given.get(name) is None or given[name].strip(), f"{name} is empty. Give it a text, or leave it out.")
+    if own:
+        return type(own).__name__, targets
+    if is_auto := given.get("method") == "auto":  # A file goes on as it began, whatever a later release would choose.
+        given = {**given, "method": begun["settings"].get("method") if begun else auto.best_method(given, targets)}
+    method = _method_name(given, targets)
+    taken = auto.for_method(targets, method, is_auto)
+    if is_auto and not is_quiet:
+        logger.info("auto chose %s.", auto.as_flags(method, taken, targets))
+    return method, taken
 
 
 def _method_name(given: Mapping[str, Any], targets: Sequence[Target]) -> str:

@@ -27,18 +27,11 @@ def _avoided(spec: Any, prefer_paper: bool) -> Target:
 
 def _guide(spec: Any, prefer_paper: bool) -> Target:
     source = split_weight(spec)[0]
-    if (
-        source in guide_names()
-        or _holds_tensors(source)
-        or (":" in source and not exists(source) and not source.endswith(","))
-    ):
+    has_label = ":" in source and not exists(source) and not source.endswith(",")
+    if has_label or source in guide_names() or (exists(source) and is_safetensors(read_bytes(Path(source)))):
         return GuideLabel.parse(spec)
     topic = Topic.typed(spec) if "," in source and not exists(source) else Topic.parse(spec, prefer_paper)
     return dataclasses.replace(topic, option="guides", is_guide=True)
-
-
-def _holds_tensors(source: str) -> bool:
-    return exists(source) and is_safetensors(read_bytes(Path(source)))
 
 
 KINDS: dict[str, Callable[[Any, bool], Target]] = {

@@ -1,0 +1,66 @@
+"""What rates texts for a guide to learn from: a Hugging Face classifier, or the user's own function."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxctrl.errors import require
+from jaxctrl.models.classifier import Classifier
+from jaxctrl.support.sources import exists
+from jaxctrl.support.tables import simple_name
+
+ScorerLike = str | Path | Callable[[str], float]
+Scores = Float[np.ndarray, "texts labels"]
+
+
+class Scorer(NamedTuple):
+    labels: list[str]
+    rate: Callable[[Sequence[str]], Scores]
+
+
+def as_scorer(given: ScorerLike) -> Scorer:
+    if isinstance(given, str | Path):
+        return _classifier(str(given))
+    require(callable(given), f"scorer is a classifier's name or a function of a text, not {given!r:.60}.")
+    return _function(given)
+
+
+def as_probabilities(scores: Scores) -> Scores:
+    """A function's scores count by their rank, unless all are from 0 to 1."""
+    if scores.min() >= 0 and scores.max() <= 1:
+        return scores.astype(np.float32)
+    ordered = np.sort(scores[:, 0])
+    below, up_to = ordered.searchsorted(scores, "left"), ordered.searchsorted(scores, "right")
+    return ((below + up_to) / (2 * len(scores))).astype(np.float32)
+
+
+def _classifier(spec: str) -> Scorer:
+    name, _, label = (spec, "", "") if ":" not in spec or exists(spec) else spec.rpartition(":")
+    classifier = Classifier(name)
+    if label:
+        classifier.check(label)
+
+    def rate(texts: Sequence[str]) -> Scores:
+        if label:
+            verdicts = [classifier(texts, label, lambda _: None)]
+        else:
+            logits = classifier.logits(texts, lambda _: None)
+            verdicts = [classifier.verdicts(logits, own) for own in classifier.labels]
+        return np.array([[verdict.probability for verdict in own] for own in verdicts]).T
+
+    return Scorer([simple_name(label)] if label else classifier.labels, rate)
+
+
+def _function(function: Callable[[str], float]) -> Scorer:
+    def score(text: str) -> float:
+        value = np.asarray(function(text))
+        require(
+            value.shape == () and value.dtype.kind in "biuf" and np.isfinite(value),
+            f"The scorer gave {value.tolist()!r:.60} for {text[:40]!r}. It must give one finite number.",
+        )
+        return float(value)
+
+    return Scorer(["high"], lambda texts: np.array(list(map(score, texts))).reshape(-1, 1))
