@@ -72,7 +72,7 @@ def train_guide(
     if scorer is not None:
         learn = functools.partial(_from_scorer, as_scorer(scorer), samples, on_progress)
     elif words is not None:
-        learn = functools.partial(_from_words, *parse_targets({"guides": [words]}))
+        learn = functools.partial(_from_words, parse_targets({"guides": [words]})[0])
     else:
         table, place = as_labelled(sources[0], labels)  # type: ignore[arg-type]
         learn = functools.partial(_from_text, table, require_classes(table, place))
