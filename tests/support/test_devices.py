@@ -50,7 +50,11 @@ def two_hosts(*arguments):
 
 @pytest.mark.parametrize(
     ("launch", "rules"),
-    [(split_weights, []), (two_hosts, []), (four_devices, ["--require", "ab", "--ban", "c", "--particles", 2])],
+    [
+        (split_weights, ["--guide", "x, y", "--like", "a b"]),
+        (two_hosts, []),
+        (four_devices, ["--require", "ab", "--ban", "c", "--particles", 2]),
+    ],
     ids=["split_weights", "two_hosts", "particles"],
 )
 def test_generation(launch, rules, cli, model_folder, topic, tmp_path):

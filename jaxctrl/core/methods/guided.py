@@ -37,7 +37,7 @@ class Guided(Method):
         strength: It may differ from row to row. `scaled` changes the inner method's too.
         method: What proposes: by default the model itself.
         candidates: How many tokens can gain.
-        like: Prompts whose continuations are wanted, and `unlike` those whose are not. None is the row's own.
+        like: With `unlike`, how `generate` passes its options of those names. Leave them out.
     """
 
     takes_any_cache = True
