@@ -50,8 +50,10 @@ def main() -> None:
                 errors = [abs(ends[1:, None] - ends[0]) for ends in (100 * y, x)]
                 panels[row["task"]].errorbar(x[0], 100 * y[0], *errors, fmt="o", color=look[0], label=look[1])
     for task, panel in panels.items():
-        panel.set(title=task.capitalize(), xscale="log", xlim=(0.4, 7), xlabel="Perplexity over plain's")
-        panel.set_xticks([0.5, 1, 2, 4], ["0.5", "1", "2", "4"])
+        panel.set(
+            title=task.capitalize().replace(", ", ",\n"), xscale="log", xlim=(0.6, 8), xlabel="Perplexity over plain's"
+        )
+        panel.set_xticks([1, 2, 4], ["1", "2", "4"])
         panel.minorticks_off()
     panels[TASKS[0]].set_ylabel("Positive, %")
     panels[TASKS[0]].legend(loc="lower right", fontsize=8)
