@@ -22,6 +22,7 @@ ONLY_RETURNED_OR_PASSED_IN = {
     "Filled",
     "Drawn",
     "LayerView",
+    "TokenGuide",
 }
 
 

@@ -126,7 +126,7 @@ def _method_name(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
     )
     require(
         targets or ((name == "plain" or has_pair) and not given.get("keep") and not given.get("preset")),
-        "Steering and ranking need something to aim at. Add a topic, a head or a guide.",
+        "Steering and ranking need something to aim at. Add a topic or a head, or a guide.",
     )
     require(
         has_others or name not in ("pplm", "weighted"),

@@ -125,7 +125,10 @@ def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, mode
     arguments = ["guide", "train", guide_file.with_name("data.tsv"), "--model", model_folder, "--out", tmp_path / "g"]
     (report,) = cli(*arguments, "--json").records
     assert (report["texts"], report["interval"][0] > 0.5) == (80, True)
-    assert report["words"]["early"][0] < "n" <= report["words"]["very_late"][0]
+    for evidence, words in zip(jaxctrl.load_guide(guide_file).evidence, report["words"].values(), strict=True):
+        own = [evidence[helpers.TOKENS.index(helpers.SPACE + word)] for word in words]
+        assert own == sorted(own, reverse=True)
+        assert own[-1] > 0
     assert (tmp_path / "g").read_bytes() == guide_file.read_bytes()
     cli(*arguments).assert_refused("exists already")
 

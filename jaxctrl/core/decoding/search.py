@@ -9,7 +9,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding import particles
-from jaxctrl.core.decoding.constraint import Constraint, Standing
+from jaxctrl.core.decoding.constraint import (
+    Constraint,
+    Standing,
+    first_standing,
+    fixed_tokens,
+    promises_of,
+    standing_after,
+    with_fixed,
+)
 from jaxctrl.core.decoding.loop import Decoded, DecodeState, Prompts, Status, Steps, decode_start
 from jaxctrl.core.decoding.rated import Rated
 from jaxctrl.core.decoding.sampler import Sampler, choose, nucleus, penalised, tempered, top
@@ -91,7 +99,11 @@ def search_start(
         model, search.proposer, prompts, own, capacity=capacity, prompt_of_row=prompt_of_sample.repeat(count)
     )
     trail = Trail(
-        search.constraint.init(rows), state.status, jnp.zeros(rows, jnp.int32), jnp.zeros(rows), jnp.zeros(rows)
+        first_standing(search.constraint, rows),
+        state.status,
+        jnp.zeros(rows, jnp.int32),
+        jnp.zeros(rows),
+        jnp.zeros(rows),
     )
     return SearchState(state, trail, jnp.zeros(rows))
 
@@ -104,10 +116,10 @@ def search_step(model: LanguageModel, search: Search, sampler: Sampler, state: S
     trail, log_weights = _reviewed(search, state, proposal, method_state, left)
 
     log_probs = tempered(sampler, penalised(sampler, jnp.maximum(proposal.log_probs, _LEAST_LOG_PROB), rows.seen))
-    log_probs = constraint.with_fixed(
-        trail.standing, jax.nn.log_softmax(log_probs) if search.particles > 1 else log_probs
+    log_probs = with_fixed(
+        constraint, trail.standing, jax.nn.log_softmax(log_probs) if search.particles > 1 else log_probs
     )
-    promises = constraint.promises(trail.standing, left, sampler.stops(jnp.arange(log_probs.shape[1])[None]))
+    promises = promises_of(constraint, trail.standing, left, sampler.stops(jnp.arange(log_probs.shape[1])[None]))
     scores, candidates = top(sampler, log_probs + promises)
     scores = nucleus(sampler, scores)
     is_stuck = (trail.status == Status.RUNNING.value) & ~jnp.isfinite(scores.max(axis=-1))
@@ -118,7 +130,7 @@ def search_step(model: LanguageModel, search: Search, sampler: Sampler, state: S
     trail, seen = jax.tree.map(lambda leaf: leaf[parents], (trail, rows.seen))
     action = candidates[parents, choice]
     is_fixed = action == model.vocab_size
-    token = jnp.where(is_fixed, constraint.fixed(trail.standing), action)
+    token = jnp.where(is_fixed, fixed_tokens(constraint, trail.standing), action)
     trail = _advanced(
         constraint, trail._replace(promise=promises[parents, action]), action, token, sampler.stops(action)
     )
@@ -191,7 +203,7 @@ def _advanced(constraint: Constraint, trail: Trail, action: Array, token: Array,
     status = jnp.where((trail.status == Status.RUNNING.value) & is_end, Status.STOPPED.value, trail.status)
     writes = status == Status.RUNNING.value
     written = trail.written + (writes & (token >= 0))
-    moved = constraint.advance(trail.standing, action, written)
+    moved = standing_after(constraint, trail.standing, action, written)
     standing = jax.tree.map(lambda new, old: jnp.where(writes, new, old), moved, trail.standing)
     return trail._replace(standing=standing, status=status, written=written)
 
