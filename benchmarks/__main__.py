@@ -53,7 +53,7 @@ def run_case(case: Case, folder: Path, scratch: Path, seconds: float, limits: di
         script = "import sys; from benchmarks.peer_runners import convert; convert(*sys.argv[1:])"
         python("-c", script, folder, scratch / case.runner, USE_TORCH="1")
     weights = scratch / case.runner if case.runner == "ctranslate2" else folder
-    result = worker(with_torch=case.runner == "generate", case=case, folder=str(weights), seconds=seconds)
+    result = worker(with_torch=case.runner in ("generate", "peft"), case=case, folder=str(weights), seconds=seconds)
     if unit := limits.get("sweep_seconds"):
         sweeps = result["step_seconds"] / unit / (1 if case.is_training else case.rows)
         result |= {"sweep_seconds": unit, "sweeps": sweeps, "target": None}

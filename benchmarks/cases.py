@@ -11,6 +11,7 @@ PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
 VOCAB, WIDTH, LAYERS, WINDOW = 10_000, 650, 2, 20
 DISCRIMINATOR_STEPS = 2
 MIDDLE_STEPS = 4
+TRAINED_TOKENS, RANK = 32, 8
 FIRST_TOKEN = ("first-token/warm", "first-token/cold", "first-token/transformers")
 
 
@@ -26,11 +27,17 @@ class Case(NamedTuple):
 
     @property
     def is_training(self) -> bool:
-        return self.task in ("maskmle", "adversarial")
+        return self.task in ("maskmle", "adversarial", "finetune")
 
     @property
     def library(self) -> str:
-        return "peer" if self.runner in ("ctranslate2", "generate") else "torch" if "torch" in self.runner else "jax"
+        return (
+            "peer"
+            if self.runner in ("ctranslate2", "generate", "peft")
+            else "torch"
+            if "torch" in self.runner
+            else "jax"
+        )
 
     @property
     def is_timed_in_the_middle(self) -> bool:
@@ -51,6 +58,9 @@ class Case(NamedTuple):
 
     def least_work(self, config: GPT2Config) -> tuple[float, float]:
         """The bytes of weights read and the floating-point operations in products, for one step of all rows."""
+        if self.task == "finetune":
+            weights = 2 * (12 * config.n_layer * config.n_embd + config.vocab_size) * config.n_embd
+            return 4 * weights, 2 * self.rows * TRAINED_TOKENS * weights
         if self.is_training:
             lstm, attention, words = LAYERS * 8 * WIDTH**2, 3 * WIDTH**2, VOCAB * WIDTH
             generator, judge = 2 * lstm + attention + words, 3 * lstm + 5 * WIDTH**2
@@ -88,5 +98,7 @@ CASES = [
     Case("maskmle", "torch", 20),
     Case("adversarial", "jaxctrl", 128),
     Case("adversarial", "torch", 128),
+    Case("finetune", "jaxctrl", 8),
+    Case("finetune", "peft", 8),
 ]
 ACCELERATOR_CASES = [Case("topic", "jaxctrl", 256), Case("topic", "bfloat16", 256), Case("topic", "torch-batched", 256)]

@@ -10,6 +10,8 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.cases import Case
 from jaxctrl.core.lm.stacked_cache import BLOCK
+from jaxctrl.finetuning.courses import ByLikelihood
+from jaxctrl.finetuning.settings import CheckedSettings
 from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.presets import resolve
@@ -20,6 +22,7 @@ from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.maskgan.training.stages import make_stage
 from jaxctrl.models.loading import load_model
 from jaxctrl.support import devices
+from jaxctrl.support.labelled import Labelled
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.head_class import HeadClass
 from jaxctrl.targets.head_file import Head
@@ -65,6 +68,17 @@ def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
     tick()
     for step in itertools.count():
         state, _ = jax.block_until_ready(stage.advance(state, step))
+        tick()
+
+
+def finetune(case: Case, folder: Path, tick: Callable[[], None]) -> None:
+    settings = CheckedSettings.of({"batch_size": case.rows, "length": cases.TRAINED_TOKENS, "rank": cases.RANK})
+    table = Labelled([" a" * cases.TRAINED_TOKENS], ["any"], [1])
+    course = ByLikelihood(load_model(folder), settings.model_dump() | {"only": "any"}, table)
+    state = devices.replicate(course.fresh())
+    tick()
+    for step in itertools.count():
+        state, _ = jax.block_until_ready(course.advance(state, step))
         tick()
 
 

@@ -1,4 +1,4 @@
-"""Plain sampling by transformers' `generate` and by CTranslate2, with the same interface as `jax_runners`."""
+"""Plain sampling by transformers' `generate` and by CTranslate2, and training by PEFT, as in `jax_runners`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -50,6 +50,29 @@ def _transformers(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     lengths = {"min_new_tokens": case.length, "max_new_tokens": case.length}
     tick()
     model.generate(prompts, do_sample=True, top_k=_TOP_K, logits_processor=[on_token], **lengths)
+
+
+def finetune(case: Case, folder: Path, tick: Callable[[], None]) -> None:
+    """The same adapter, loss, clipping and optimiser as ours, without dropout."""
+    import peft
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    config = peft.LoraConfig(r=cases.RANK, target_modules="all-linear", fan_in_fan_out=True)
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config).eval()
+    model = model.to("cuda" if torch.cuda.is_available() else "cpu")
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.Adam(trained, 1e-3)
+    tokens = torch.ones((case.rows, cases.TRAINED_TOKENS), dtype=torch.long, device=model.device)
+    tick()
+    while True:
+        loss = torch.nn.functional.cross_entropy(model(tokens, use_cache=False).logits.flatten(0, 1), tokens.flatten())
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+        tick()
 
 
 def device_peak_bytes() -> None:

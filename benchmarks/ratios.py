@@ -69,6 +69,7 @@ RATIOS = [
     Ratio("Peak memory of plain sampling, 10 rows, GB", "peak_bytes", "plain/jaxctrl/10", None, 2.3, 1e-9),
     Ratio("MaskGAN's adversarial iteration over PyTorch's: time", "step_seconds", _GAN, _TORCH_GAN, 0.85),
     Ratio("The same: memory", "peak_bytes", _GAN, _TORCH_GAN, 1.25),
+    Ratio("A step of finetune over PEFT's", "step_seconds", "finetune/jaxctrl/8", "finetune/peft/8", 1),
 ]
 CASE_NAMES = {name for ratio in RATIOS for name in (ratio.case, ratio.over) if name}
 

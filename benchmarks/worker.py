@@ -38,7 +38,9 @@ def measure(case: Case, folder: Path, seconds: float) -> dict[str, Any]:
             raise _EnoughError
 
     with contextlib.suppress(_EnoughError), tempfile.TemporaryDirectory() as scratch:
-        if case.is_training:
+        if case.task == "finetune":
+            runners.finetune(case, folder, tick)
+        elif case.is_training:
             runners.train(case, Path(scratch), tick)
         else:
             runners.generate(case, folder, tick)

@@ -22,6 +22,8 @@ from .core.decoding.loop import sample_keys as sample_keys
 from .core.decoding.loop import score as score
 from .core.decoding.sampler import Sampler as Sampler
 from .core.decoding.search import decode_constrained as decode_constrained
+from .core.lm.adapters import new_adapter as new_adapter
+from .core.lm.adapters import with_adapter as with_adapter
 from .core.lm.cache import Cache as Cache
 from .core.lm.cache import KeyValue as KeyValue
 from .core.lm.cache import LayerView as LayerView
@@ -50,6 +52,8 @@ from .evaluation.scoring import Evaluation as Evaluation
 from .evaluation.scoring import GroupMeasures as GroupMeasures
 from .evaluation.scoring import SampleMeasures as SampleMeasures
 from .evaluation.scoring import evaluate as evaluate
+from .finetuning.trainer import FinetuneReport as FinetuneReport
+from .finetuning.trainer import finetune as finetune
 from .generation.api import Tally as Tally
 from .generation.api import generate as generate
 from .generation.api import generate_to_file as generate_to_file

@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from jaxctrl.cli import benchmark, evaluate, fill, generate, guide, head, maskgan, run_pplm, runtime, terminal, tune
+from jaxctrl.cli import (
+    benchmark,
+    evaluate,
+    fill,
+    finetune,
+    generate,
+    guide,
+    head,
+    maskgan,
+    run_pplm,
+    runtime,
+    terminal,
+    tune,
+)
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
 
@@ -22,6 +35,7 @@ app = typer.Typer(
 app.command("generate")(generate.command)
 app.command("fill")(fill.command)
 app.command("tune")(tune.command)
+app.command("finetune")(finetune.command)
 app.command("evaluate")(evaluate.command)
 app.command("benchmark")(benchmark.command)
 app.command("run-pplm")(run_pplm.command)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from pydantic.fields import FieldInfo
 
+from jaxctrl.finetuning.settings import CheckedSettings
 from jaxctrl.generation.options import SECTIONS, CheckedOptions
 from jaxctrl.generation.presets import HEAD_DEFAULTS
 from jaxctrl.generation.script_flags import CheckedFlags
@@ -58,6 +59,9 @@ def _option(name: str, section: str) -> Declaration:
 
 
 OPTIONS = {name: _option(name, title) for title, section in SECTIONS.items() for name in section.__annotations__}
+FINETUNE_FLAGS = {
+    name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in CheckedSettings.model_fields.items()
+}
 SCRIPT_FLAGS = {name: Declaration.of(field, f"--{name}") for name, field in CheckedFlags.model_fields.items()}
 
 

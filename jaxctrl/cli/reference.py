@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 
-from jaxctrl.cli.flags import OPTIONS, SCRIPT_FLAGS, Declaration
+from jaxctrl.cli.flags import FINETUNE_FLAGS, OPTIONS, SCRIPT_FLAGS, Declaration
 from jaxctrl.generation.options import SECTIONS
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
 
@@ -33,6 +33,8 @@ def lines() -> Iterator[str]:
         yield from _table({name: OPTIONS[name] for name in section.__annotations__})
     yield "## run-pplm\n\nThe flags of [the authors' script](authors-script.md), and the keywords of `run_pplm`."
     yield from _table(SCRIPT_FLAGS)
+    yield "## finetune\n\nFlags and keywords. `only` is for labelled text, and those after it are for PPO."
+    yield from _table(FINETUNE_FLAGS)
     yield "## MaskGAN\n\nThe keys of `maskgan train --config`, with the values of the preset `cpu`."
     fields = RunSettings.model_fields
     yield from _table({name: Declaration.of(fields[name], "") for name in fields if name not in STAGES})

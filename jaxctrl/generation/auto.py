@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxctrl.generation.options import PPLMSettings, WeightedSettings
+from jaxctrl.generation.trained import has_experts
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.topic import Topic
 
@@ -19,7 +20,7 @@ def implied_method(given: Mapping[str, Any]) -> str | None:
 
 def best_method(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
     if not targets:
-        return "guided" if given.get("like") or given.get("unlike") else "plain"
+        return "guided" if given.get("like") or given.get("unlike") or has_experts(given) else "plain"
     if all(target.is_guide for target in targets):
         return "vector"
     return implied_method(given) or ("pplm" if any(target.option == "attributes" for target in targets) else "vector")
@@ -46,4 +47,6 @@ def worth_trying(given: Mapping[str, Any], targets: Sequence[Target]) -> list[st
     has_others = any(not target.is_guide for target in targets)
     if has_others and best_method(given, targets) == "pplm":
         return ["pplm"]
+    if has_experts(given) and not targets:
+        return ["guided"]
     return [*["pplm"] * has_others, "auto" if targets else "vector", *["guided"] * can_guide]

@@ -74,8 +74,12 @@ class Batch:
             each.repeat(self.job.particles) for each in (self.sample_index, self.prompt_index)
         )
         contrasted = (
-            OtherPrompts(*self._distinct(side), prompt_index - prompt_index[0]) if side[0] else None
-            for side in zip(*(prompt.contrasted for prompt in self._own_prompts), strict=True)
+            OtherPrompts(*self._distinct(side), prompt_index - prompt_index[0], expert.model if expert else None)
+            if side[0]
+            else None
+            for expert, *side in zip(
+                self.job.experts, *(prompt.contrasted for prompt in self._own_prompts), strict=True
+            )
         )
         return self.job.method_for(sample_index, *contrasted)
 

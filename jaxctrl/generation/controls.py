@@ -10,6 +10,7 @@ from typing import Any, Self
 from jaxctrl.errors import require
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.origin import FIRST_SETTINGS, FIRST_TARGETS
+from jaxctrl.generation.trained import FOLDERS
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.sources import listed
 from jaxctrl.support.stored import parse_versioned
@@ -52,11 +53,12 @@ class Control:
             name: [change(spec) if name in ("heads", "guides", "avoid") and ":" in spec else spec for spec in specs]
             for name, specs in self.targets.items()
         }
-        return dataclasses.replace(self, targets=targets)
+        folders = {name: change(self.settings[name]) for name in FOLDERS if isinstance(self.settings.get(name), str)}
+        return dataclasses.replace(self, targets=targets, settings=self.settings | folders)
 
 
 def write_control(path: Path, control: Control) -> None:
-    """Stores paths from the control's own folder, so that it can move together with its heads."""
+    """Stores paths from the control's own folder, so that it can move together with its heads and adapters."""
 
     def relative(spec: str) -> str:
         return _RELATIVE + os.path.relpath(spec, path.absolute().parent) if Path(spec).is_absolute() else spec

@@ -15,6 +15,7 @@ from jaxctrl.generation.options import Options
 from jaxctrl.generation.presets import FILL_DEFAULTS, NOT_FOR_FILL
 from jaxctrl.generation.prompts import Prompt
 from jaxctrl.generation.request import prepare
+from jaxctrl.generation.trained import code_text
 from jaxctrl.support.sources import listed
 from jaxctrl.support.tables import is_json, parse_records
 from jaxctrl.support.text import numbered_lines, read_text
@@ -89,7 +90,8 @@ def fills_of(
 
 def _with_template(job: Job, prompt: Prompt, template: Template, which: str) -> Prompt:
     rules = prompt.rules._replace(template=template, taken_back="", inside_a_word=False)
-    token_ids, context = job.pretrained.encode(prompt.text), job.pretrained.model.context
+    token_ids = job.pretrained.encode(code_text(job.pretrained, job.settings["code"]) + prompt.text)
+    context = job.pretrained.model.context
     room = context - max(len(token_ids), prompt.positions) - max(job.settings["horizon"], 1)
     too_long = f"{which} does not fit the context of {context} tokens. Shorten it."
     require(len(job.pretrained.tokenize("".join(template.pieces[1:]))) < room, too_long)

@@ -20,7 +20,7 @@ from jaxctrl.core.methods.contract import Method
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.guided import Guided
 from jaxctrl.errors import JaxctrlError, LackError
-from jaxctrl.generation import editions, sample_log
+from jaxctrl.generation import editions, sample_log, trained
 from jaxctrl.generation.methods import METHODS
 from jaxctrl.generation.options import MethodName, Settings
 from jaxctrl.generation.origin import described, origin
@@ -94,6 +94,10 @@ class Job:
         return self.particles > 1 or any(prompt.rules.guarantees or prompt.rules.stops for prompt in self.prompts)
 
     @functools.cached_property
+    def experts(self) -> tuple[Pretrained | None, ...]:
+        return trained.experts(self.pretrained, self.settings)
+
+    @functools.cached_property
     def constraints(self) -> Builder:
         return Builder(self.pretrained, cast(tuple[int, ...], self.sampler.stop_tokens))
 
@@ -102,9 +106,9 @@ class Job:
         """Takes over the names in the `begun` file, if they are other paths to the same model and targets."""
         about = described(self.aim, self.settings)
         renamed = sample_log.with_names_of(self.begun, about)
-        theirs = origin(renamed, self.prompts, self.aim, self.own_method)
+        theirs = origin(renamed, self.prompts, self.aim, self.own_method, self.experts)
         is_final = renamed == about or theirs["job"] == self.begun.get("job")
-        return theirs if is_final else origin(about, self.prompts, self.aim, self.own_method)
+        return theirs if is_final else origin(about, self.prompts, self.aim, self.own_method, self.experts)
 
     @functools.cached_property
     def method(self) -> Method:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from jaxctrl.core.methods.contract import Method
+from jaxctrl.core.methods.penalised import Penalised
 from jaxctrl.core.methods.plain import Plain
 from jaxctrl.core.methods.pplm import PPLM
 from jaxctrl.core.methods.vector import Vector
@@ -27,7 +28,7 @@ def _from_settings(kind: type[Method]) -> Callable[[Aim, Settings], Method]:
 
 METHODS: dict[MethodName, Callable[[Aim, Settings], Method]] = {
     "pplm": _from_settings(PPLM),
-    "plain": lambda aim, settings: Plain(),
+    "plain": lambda aim, settings: Plain() if settings["logit_penalty"] == 1 else Penalised(settings["logit_penalty"]),
     "weighted": _from_settings(Weighted),
     "vector": lambda aim, settings: Vector(direction(aim, settings)),
     "guided": lambda aim, settings: Plain(),

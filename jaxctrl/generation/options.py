@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jaxctrl.targets.head_class import HeadLike
 
 MethodName = Literal["pplm", "plain", "weighted", "vector", "guided"]
-PresetName = Literal["paper-topic", "paper-sentiment", "paper-detox"]
+PresetName = Literal["paper-topic", "paper-sentiment", "paper-detox", "paper-ctrl"]
 
 
 class Targets(TypedDict, total=False):
@@ -56,7 +56,7 @@ class Setup(TypedDict, total=False):
     model: Annotated[
         "str | Path | Pretrained | None",
         setting(None, "A name on the Hugging Face hub, or a folder."),
-        Flag(takes=str, default="a head's own, or gpt2"),
+        Flag(takes=str, default="an adapter's or a head's own, or gpt2"),
     ]
     control: Annotated[
         "str | Path | None", setting(None, "Targets and settings from tune."), Flag(takes=Path, metavar="FILE")
@@ -89,6 +89,31 @@ class Steering(TypedDict, total=False):
         int | None,
         setting(None, "1 leaves out later corrections to the text, as the first release did.", ge=1, le=2),
         Flag(default="the newest, or that of the file being resumed"),
+    ]
+
+
+class Trained(TypedDict, total=False):
+    """Low-rank adapters, from `finetune` or from PEFT, and control codes."""
+
+    adapter: Annotated[
+        "str | Path | None",
+        setting(None, "Changes the model. Any method steers on top."),
+        Flag(takes=str, metavar="DIR"),
+    ]
+    code: Annotated[
+        str | None,
+        setting(None, "A control code of the adapter or of CTRL, read before each prompt."),
+        Flag(metavar="LABEL"),
+    ]
+    expert: Annotated[
+        "str | Path | None",
+        setting(None, "Guide by what this adapter likes, as in DExperts. Its model needs the same tokens."),
+        Flag(takes=str, metavar="DIR"),
+    ]
+    anti_expert: Annotated[
+        "str | Path | None",
+        setting(None, "And away from what this one likes."),
+        Flag(takes=str, metavar="DIR", default="the expert's bare model"),
     ]
 
 
@@ -173,7 +198,7 @@ class WeightedSettings(TypedDict, total=False):
 
 
 class GuidedSettings(TypedDict, total=False):
-    """For guides, `like` and `unlike`."""
+    """For guides, experts, `like` and `unlike`."""
 
     guide_candidates: Annotated[int, setting(100, "Only this many of the likeliest tokens can gain.", ge=1)]
 
@@ -187,6 +212,9 @@ class Sampling(TypedDict, total=False):
     top_p: Annotated[float, setting(1.0, "Then from the fewest that hold this much probability.", gt=0, le=1)]
     repetition_penalty: Annotated[
         float, setting(1.5, "Multiplies the log-probability of tokens that the text has; 1 for none.", gt=0)
+    ]
+    logit_penalty: Annotated[
+        float, setting(1.0, "CTRL's and transformers' repetition penalty, on the raw logits. For plain alone.", gt=0)
     ]
     stop_at_end: Annotated[bool, setting(True, "Stop at the end-of-text token.")]
 
@@ -203,7 +231,16 @@ class Machine(TypedDict, total=False):
 
 
 class Settings(
-    Steering, Guarantees, Output, PPLMSettings, BagSettings, WeightedSettings, GuidedSettings, Sampling, total=False
+    Steering,
+    Trained,
+    Guarantees,
+    Output,
+    PPLMSettings,
+    BagSettings,
+    WeightedSettings,
+    GuidedSettings,
+    Sampling,
+    total=False,
 ):
     """The options that a sample records. A job has a value for each."""
 
@@ -216,6 +253,7 @@ SECTIONS: dict[str, Any] = {
     "Targets": Targets,
     "Set-up": Setup,
     "Steering": Steering,
+    "Adapters": Trained,
     "Guarantees": Guarantees,
     "Output": Output,
     "Sampling": Sampling,

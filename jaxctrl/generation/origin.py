@@ -13,6 +13,7 @@ from jaxctrl.core.attributes.phrases import BagOfPhrases
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.generation.options import DEFAULTS, Settings
 from jaxctrl.generation.prompts import Prompt
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets.aim import Aim
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.own import OwnAttribute
@@ -50,13 +51,21 @@ def described(aim: Aim, settings: Settings) -> dict[str, Any]:
     return {"settings": recorded | recorded_targets(aim.targets)} | names
 
 
-def origin(about: dict[str, Any], prompts: Sequence[Prompt], aim: Aim, own_method: Method | None) -> dict[str, Any]:
+def origin(
+    about: dict[str, Any],
+    prompts: Sequence[Prompt],
+    aim: Aim,
+    own_method: Method | None,
+    experts: Sequence[Pretrained | None],
+) -> dict[str, Any]:
     """Adds `job`, a hash of all that decides the samples."""
     pretrained = aim.pretrained
     tokens, fields = [prompt.token_ids for prompt in prompts], [prompt.fields for prompt in prompts]
     digest = hashlib.sha256(json.dumps([about, tokens, fields, pretrained.fingerprint], default=str).encode())
     for leaf in jax.tree.leaves((_as_first_stored(aim.attribute), own_method)):
         digest.update(np.asarray(leaf).tobytes())
+    for expert in filter(None, experts):
+        digest.update(expert.fingerprint.encode())
     for banned in filter(None, dict.fromkeys(prompt.rules.banned for prompt in prompts)):
         digest.update(json.dumps(banned).encode())
     if own_method is not None or any(isinstance(target, OwnAttribute) for target in aim.targets):

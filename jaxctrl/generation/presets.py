@@ -47,6 +47,7 @@ PRESETS: dict[PresetName, dict[str, Any]] = {
     "paper-detox": _PAPER
     | {"iterations": 10, "step_size": 0.02, "norm_exponent": 1.0, "fusion": 0.9, "window": 0}
     | {"samples": 1, "min_dist": 0.0, "length": 50},
+    "paper-ctrl": {"greedy": True, "logit_penalty": 1.2, "repetition_penalty": 1.0, "stop_at_end": False, "length": 50},
 }
 _RELIGION_FUSION = 0.8
 _WEIGHTED_TOP_K = 5
@@ -95,5 +96,9 @@ def resolve(
     settings = cast(Settings, DEFAULTS | values | dict(given))
     method, keep, samples = settings["method"], settings["keep"], settings["samples"]
     require(not settings["fast"] or method == "pplm", f"fast approximates pplm, not {method}. Leave it out.")
+    require(
+        settings["logit_penalty"] == 1 or method == "plain",
+        f"CTRL's logit_penalty is for plain sampling, not {method}. Use repetition_penalty.",
+    )
     require((keep or 0) <= samples, f"Cannot keep {keep} of {samples} samples. Raise samples, or lower keep.")
     return settings

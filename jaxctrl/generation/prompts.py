@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from jaxctrl.constraints.characters import is_in_word
 from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.errors import require
 from jaxctrl.generation.options import Settings
 from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
+from jaxctrl.generation.trained import code_text, has_experts
 from jaxctrl.models import chat
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import listed
@@ -84,7 +85,7 @@ def encode_prompts(
         used = len(prompt.token_ids)
         length = settings["length"] - used * settings["length_includes_prompt"]
         room = context - prompt.positions - looked_ahead
-        added = "like or unlike" if any(prompt.contrasted) else "the start token"
+        added = "like or unlike" if Pair.of(settings) else "the code" if settings["code"] else "the start token"
         require(used, f"{which} is empty, and {pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"{which} already has {used} of the {settings['length']} tokens. Raise the length.")
         require(
@@ -104,13 +105,16 @@ def encode_prompts(
 
 def encoded_with(side: str | None, prompt: Prompt, pretrained: Pretrained, settings: Settings) -> list[int]:
     """The prompt's ids with the text of `like` or `unlike`."""
-    return _encoded(prompt.content, {}, pretrained, settings, "The prompt", side or "").token_ids
+    uncoded = cast(Settings, {**settings, "code": None}) if has_experts(settings) else settings
+    return _encoded(prompt.content, {}, pretrained, uncoded, "The prompt", side or "").token_ids
 
 
 def _contrasted_sides(settings: Settings) -> Sequence[str | None]:
-    """An empty side is the prompt itself, which takes no pass of its own unless the method steers it."""
-    pair = Pair.of(settings)
-    if pair is None or settings["method"] in ("plain", "vector"):
+    """An empty side is the prompt itself, which takes no pass of its own unless it is steered or an expert reads it."""
+    pair = None if settings["method"] == "vector" else Pair.of(settings)
+    if has_experts(settings) and settings["method"] != "plain":
+        return [side or "" for side in pair or ("", "")]
+    if pair is None or settings["method"] == "plain":
         return None, None
     return [side or (None if settings["method"] == "guided" else "") for side in pair]
 
@@ -135,8 +139,10 @@ def _encoded(
     system, is_first_edition = settings["system"], settings["edition"] == 1
     is_chat = settings["chat"]
     require(is_chat or isinstance(content, str), f"{which} has messages, but others are plain. Give --chat for all.")
+    require(not is_chat or settings["code"] is None, "A control code precedes plain text. Leave out --chat or --code.")
     if not is_chat:
-        text, token_ids, is_open = content, pretrained.encode(preceded(side, content)), True
+        coded = code_text(pretrained, settings["code"]) + preceded(side, content)
+        text, token_ids, is_open = content, pretrained.encode(coded), True
     else:
         messages = (
             [{"role": "user", "content": content}]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import require
+from jaxctrl.generation.trained import FOLDERS
 from jaxctrl.support import json_lines
 
 FORMAT = 1
@@ -39,11 +40,12 @@ def implied_settings(begun: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 
 def with_names_of(begun: Mapping[str, Any], about: Mapping[str, Any]) -> dict[str, Any]:
-    """The job's description, with the paths that the file has for its model, word lists and heads."""
+    """The job's description, with the paths that the file has for its model, adapters, word lists and heads."""
     settings, stored = dict(about["settings"]), begun.get("settings", {})
     for option in ("topics", "heads", "guides", "avoid", "ban"):
         if isinstance(stored.get(option), list) and len(stored[option]) == len(settings.get(option, ())):
             settings[option] = stored[option]
+    settings |= {option: stored[option] for option in FOLDERS if option in stored and option in settings}
     return {**about, "settings": settings, "model": begun.get("model", about["model"])}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Unpack
 
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.errors import require
-from jaxctrl.generation import auto, tuning_page
+from jaxctrl.generation import auto, trained, tuning_page
 from jaxctrl.generation.batches import ProgressFn
 from jaxctrl.generation.controls import Control, write_control
 from jaxctrl.generation.job import Job
@@ -124,6 +124,7 @@ def _control(job: Job, strength: float) -> Control:
     name, settings = job.pretrained.name, recorded_settings(job.settings) | {"strength": strength}
     if job.settings["ban"]:  # The words of a file are copied in.
         settings["ban"] = [", ".join(Rules.of(banned=job.settings["ban"]).banned) + ","]
+    settings |= {option: str(Path(folder).absolute()) for option, folder in trained.folders(settings).items()}
     return Control(
         str(Path(name).absolute()) if Path(name).is_dir() else name,
         job.pretrained.fingerprint,

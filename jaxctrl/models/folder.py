@@ -140,8 +140,6 @@ def parameter_count(weights: Mapping[str, Any]) -> int:
 def read_weights(folder: Path) -> Mapping[str, Any]:
     """A PyTorch state dict or a Flax parameter tree, whichever the folder holds."""
     paths = _weight_files(folder)
-    if all(path.suffix == ".safetensors" for path in paths):
-        return _Safetensors(paths)
     if len(paths) > 1 and paths[0].suffix == ".msgpack":
         raise JaxctrlError(f"{folder} has sharded Flax weights. Save them as one file, or as safetensors.")
     if paths[0].suffix == ".msgpack":
@@ -150,6 +148,12 @@ def read_weights(folder: Path) -> Mapping[str, Any]:
             return dict(serialization.msgpack_restore(data))
         except (ValueError, TypeError):
             raise JaxctrlError(f"{paths[0]} is damaged. Save or fetch the model again.") from None
+    return read_tensors(paths)
+
+
+def read_tensors(paths: list[Path]) -> Mapping[str, Any]:
+    if all(path.suffix == ".safetensors" for path in paths):
+        return _Safetensors(paths)
     return {name: tensor for path in paths for name, tensor in read_state_dict(path).items()}
 
 

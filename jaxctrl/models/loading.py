@@ -13,6 +13,7 @@ from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
 from jaxctrl.errors import require
 from jaxctrl.models import folder as model_folder
+from jaxctrl.models.adapters import adapted
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import devices
 from jaxctrl.support.memory import require_memory
@@ -33,6 +34,7 @@ def load_model(
     dtype: str = "float32",
     backward: bool = True,
     shards: int = 1,
+    adapter: str | Path | None = None,
 ) -> Pretrained:
     """Loads a model of any family that docs/steering.md lists, with its tokenizer.
 
@@ -42,6 +44,7 @@ def load_model(
         dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
         backward: On a CPU, False halves the memory, and slows PPLM's gradients. No other method is slower.
         shards: Splits each matrix over this many devices.
+        adapter: The folder of a low-rank adapter, from `finetune` or from PEFT.
     """
     require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
@@ -76,4 +79,5 @@ def load_model(
             family = families[config.model_type]
             model = family.from_params(weights, config, dtype=dtype, backward=backward, sharding=sharding)
     release_freed_memory()
-    return Pretrained(model, tokenizer.result(), str(name), backend, dtype, model_folder.read_end_tokens(folder))
+    loaded = Pretrained(model, tokenizer.result(), str(name), backend, dtype, model_folder.read_end_tokens(folder))
+    return loaded if adapter is None else adapted(loaded, adapter)

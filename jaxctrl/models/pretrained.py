@@ -6,19 +6,29 @@ import hashlib
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.chat import encode_chat
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
+_UNFINISHED_WORD = "@@"
 _ANCHOR = "a"
 """Text after which tokens are spelt as in the middle of a sentence. Some tokenizers treat the start apart."""
+
+
+class AdapterNote(NamedTuple):
+    """Its folder, a hash of its weights, and the control code of each label that it was trained with."""
+
+    source: str
+    digest: str
+    codes: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +41,15 @@ class Pretrained:
     backend: str | None = None
     dtype: str | None = None
     configured_end_tokens: tuple[int, ...] = ()
+    adapter: AdapterNote | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} with {self.adapter.source}" if self.adapter else self.name
+
+    @property
+    def is_ctrl(self) -> bool:
+        return isinstance(self.model, CTRL)
 
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
         """The prompt's token ids: after the start token, or with `chat` as a user's turn in the chat template."""
@@ -50,7 +69,7 @@ class Pretrained:
     def decode(self, token_ids: Sequence[int]) -> str:
         """Spells tokens as the continuation of a text, with any space before the first."""
         spelt = self.tokenizer.decode([*self._anchor, *token_ids], clean_up_tokenization_spaces=False)
-        return spelt.lstrip(" ").removeprefix(_ANCHOR)
+        return spelt.lstrip(" ").removeprefix(_ANCHOR).removesuffix(_UNFINISHED_WORD * self.is_ctrl)
 
     def word_tokens(self, entry: str) -> list[int]:
         """The tokens that spell a word or a phrase after a space, or as an added token."""
@@ -97,9 +116,11 @@ class Pretrained:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of the norms and biases, which tell fine-tunes apart, and are the same in every backend and dtype."""
+        """A hash of any adapter, and of the norms and biases, which tell fine-tunes apart in any backend."""
         vectors = sorted(np.asarray(vector).tobytes() for vector in self.model.vectors())
-        return hashlib.sha256(b"".join(vectors)).hexdigest()[:16]
+        return hashlib.sha256(b"".join(vectors) + (self.adapter.digest.encode() if self.adapter else b"")).hexdigest()[
+            :16
+        ]
 
     @functools.cached_property
     def position_bytes(self) -> int:

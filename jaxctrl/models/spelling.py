@@ -12,6 +12,7 @@ from jaxctrl.models.pretrained import Pretrained
 
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _SHOWN_SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
+_WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _BYTES_THAT_LEAD_A_LETTER = range(0xC3, 0xE0)
 _FIRST_UNSPACED = 0x0E00
 _SHOWN_AS_THEY_ARE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -45,6 +46,8 @@ def beginning_with(pretrained: Pretrained, token: int | None) -> Bool[np.ndarray
 
 def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:
     """The tokens that begin with a letter or a digit, in a script that puts spaces between its words."""
+    if not any(spelling.startswith((_SHOWN_SPACE, _WORD_START, " ")) for spelling in pretrained.spellings):
+        return np.zeros(len(pretrained.spellings), bool)  # CTRL and the original GPT mark a word's end instead.
     is_byte_level = _SHOWN_SPACE in pretrained.spellings
 
     def goes_on(first: str) -> bool:
@@ -64,7 +67,7 @@ def token_bytes(pretrained: Pretrained) -> list[bytes]:
             is_shown = all(map(_BYTE_SHOWN_AS.__contains__, spelling))
             return bytes(map(_BYTE_SHOWN_AS.__getitem__, spelling)) if is_shown else spelling.encode()
         is_byte = _BYTE_TOKEN.fullmatch(spelling)
-        return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+        return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace(_WORD_START, " ").encode()
 
     spellings, probe = list(map(spelt, pretrained.spellings)), pretrained.word_tokens(_PROBE)
     require(

@@ -113,4 +113,4 @@ def check_head(head: Head, pretrained: Pretrained) -> None:
     else:
         same = not head.model or Path(head.model).name == Path(pretrained.name).name
     if not same:
-        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.name)
+        logger.warning("%s was trained on %s, and %s has other weights.", head.source, head.model, pretrained.title)

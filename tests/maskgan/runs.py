@@ -19,6 +19,17 @@ CONFIG = {
     "seqgan": SHORT | {"batch_size": 4, "warmup_steps": 2, "rollouts": 1, "filters": 1},
 }
 
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+from jaxctrl.cli.app import main
+stage, step, *arguments = sys.argv[1:]
+def kill(event, details):
+    if event == "os.rename" and str(details[1]).endswith(f"/{stage}/{step}"):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill)
+main(arguments)
+"""
+
 
 def write_corpus(path, seed=0, lines=200):
     rng = np.random.default_rng(seed)

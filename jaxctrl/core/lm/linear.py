@@ -53,23 +53,45 @@ class Layout(NamedTuple):
     sharding: NamedSharding | None = None
 
 
+class Source(NamedTuple):
+    """The PyTorch modules that a map joins, and their numbers of outputs. `order` rearranges those, as int32."""
+
+    modules: tuple[str, ...]
+    outputs: tuple[int, ...]
+    order: bytes | None = None
+
+
+class LowRank(NamedTuple):
+    """Each layer's weight gains `up @ down` (Hu et al. 2021)."""
+
+    down: Float[Array, "layers rank inputs"]
+    up: Float[Array, "layers outputs rank"]
+
+
 class Linear(struct.PyTreeNode):
-    """One map; or with a `layer`, the maps of all layers, of which that one applies."""
+    """One map; or with a `layer`, the maps of all layers, of which that one applies. `source` is then the first's."""
 
     weight: Any
     transposed: Any
     bias: Float[Array, "*layers outputs"] | None
     layer: Int[Array, ""] | None = None
+    change: LowRank | None = None
+    source: Source | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def create(
-        cls, weight: Float[np.ndarray, "outputs inputs"], bias: Float[np.ndarray, "outputs"] | None, layout: Layout
+        cls,
+        weight: Float[np.ndarray, "outputs inputs"],
+        bias: Float[np.ndarray, "outputs"] | None,
+        layout: Layout,
+        source: Source | None = None,
     ) -> Self:
         """Lays the arrays out on the host, ready for `placed`."""
         return cls(
             weight=_row_major(weight, layout.dtype),
             transposed=_row_major(weight.T, layout.dtype) if layout.backward and platform.on_cpu() else None,
             bias=None if bias is None else _row_major(bias[None], jnp.float32)[0],
+            source=source,
         )
 
     @classmethod
@@ -79,6 +101,7 @@ class Linear(struct.PyTreeNode):
             weight=weights if platform.on_cpu() else np.stack(weights),
             transposed=None if transposed[0] is None else transposed,
             bias=None if biases[0] is None else np.stack(biases),  # type: ignore[arg-type]
+            source=layers[0].source,
         )
 
     def placed(self, sharding: NamedSharding | None) -> Self:
@@ -97,6 +120,9 @@ class Linear(struct.PyTreeNode):
 
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
         outputs = _product((self.weight, self.transposed, self.layer), inputs)
+        if self.change is not None:
+            down, up = (factor[self.layer] for factor in self.change)
+            outputs += _by_columns(up, _by_columns(down, inputs))
         if self.bias is None:
             return outputs
         return outputs + (self.bias if self.layer is None else self.bias[self.layer])[:, None]

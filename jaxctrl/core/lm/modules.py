@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxctrl.core.lm.checked_weights import CheckedWeights
-from jaxctrl.core.lm.linear import Layout, Linear
+from jaxctrl.core.lm.linear import Layout, Linear, Source
 from jaxctrl.core.lm.transformer import Norm
 
 
 class Modules(CheckedWeights):
     def __init__(self, tensors: Mapping[str, Any], prefix: str, layout: Layout) -> None:
         super().__init__(tensors, prefix)
-        self.layout = layout
+        self.prefix, self.layout = prefix, layout
 
     def norm(self, name: str, width: int, biased: bool = False) -> Norm:
         parts: Any = (
@@ -28,4 +28,7 @@ class Modules(CheckedWeights):
             parts = [self.read(f"{module}{name}.{part}", (size, *shape)) for name, size in outputs.items()]
             return (np.concatenate(parts) if len(parts) > 1 else parts[0])[order]
 
-        return Linear.create(joined("weight", inputs), joined("bias") if biased else None, self.layout)
+        names = tuple(f"{self.prefix}{module}{name}" for name in outputs)
+        moved = None if isinstance(order, slice) else order.astype(np.int32).tobytes()
+        source = Source(names, tuple(outputs.values()), moved)
+        return Linear.create(joined("weight", inputs), joined("bias") if biased else None, self.layout, source)

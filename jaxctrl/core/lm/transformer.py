@@ -153,7 +153,9 @@ class Transformer(LanguageModel):
     def logits_of(
         self, hidden: Float[Array, "rows width"], tokens: Int[Array, "rows count"]
     ) -> Float[Array, "rows count"]:
-        return einsum("bcd,bd->bc", (self.unembedding or self.token_embedding).rows(tokens), hidden)
+        output = self.unembedding or self.token_embedding
+        logits = einsum("bcd,bd->bc", output.rows(tokens), hidden)
+        return logits if output.bias is None else logits + output.bias[tokens]
 
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         hidden, stack, streams = self._read(tokens, offset)

@@ -1,4 +1,4 @@
-"""The same text after two other prompts, as in PREADD (Pei et al. 2023)."""
+"""The same text after other prompts, as in PREADD (Pei et al. 2023), or under other models, as in DExperts."""
 
 from typing import Any, NamedTuple
 
@@ -15,22 +15,24 @@ class _Reading(NamedTuple):
 
 
 class OtherPrompts(NamedTuple):
-    """Padded token ids, and which of them each row goes on from."""
+    """Padded token ids, and which of them each row goes on from. They may have a `model` of their own."""
 
     tokens: Int[Array, "prompts positions"]
     lengths: Int[Array, "prompts"]
     of_row: Int[Array, "rows"]
+    model: LanguageModel | None = None
 
     def init(self, model: LanguageModel, capacity: int) -> _Reading:
+        model = self.model or model
         tokens = self.tokens[:, : min(capacity, model.context)]
         read = _Reading(model.read(tokens, self.lengths - 1)[1], tokens[jnp.arange(len(tokens)), self.lengths - 1])
         cache, last_token = jax.tree.map(lambda leaf: leaf[self.of_row], read)
         return _Reading(cache.grown(capacity), last_token)
 
-
-def read_on(
-    model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, ""]
-) -> tuple[_Reading, Float[Array, "rows vocab"]]:
-    """At first a row reads the end of its own prompt, and then whatever is drawn."""
-    hidden, entry = model.step(model.embed(jnp.where(index == 0, state.last_token, token)), state.cache)
-    return state._replace(cache=state.cache.append(entry)), jax.nn.log_softmax(model.logits(hidden))
+    def read_on(
+        self, model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[_Reading, Float[Array, "rows vocab"]]:
+        """At first a row reads the end of its own prompt, and then whatever is drawn."""
+        model = self.model or model
+        hidden, entry = model.step(model.embed(jnp.where(index == 0, state.last_token, token)), state.cache)
+        return state._replace(cache=state.cache.append(entry)), jax.nn.log_softmax(model.logits(hidden))

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
-from jaxctrl.core.methods.contrast import OtherPrompts, read_on
+from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.plain import Plain
 from jaxctrl.core.numerics import per_row
 from jaxctrl.errors import require
@@ -37,7 +37,7 @@ class Guided(Method):
         strength: It may differ from row to row. `scaled` changes the inner method's too.
         method: What proposes: by default the model itself.
         candidates: How many tokens can gain.
-        like: With `unlike`, how `generate` passes its options of those names. Leave them out.
+        like: With `unlike`, how `generate` passes its options of those names, and its experts. Leave them out.
     """
 
     takes_any_cache = True
@@ -66,7 +66,8 @@ class Guided(Method):
         inner, proposal = self.method.step(model, state.inner, token, index)
         own, heard = proposal.log_probs, state.attribute
         (like, wanted), (unlike, unwanted) = (
-            (None, own) if reading is None else read_on(model, reading, token, index) for reading in state[2:]
+            (None, own) if side is None else side.read_on(model, reading, token, index)
+            for side, reading in ((self.like, state.like), (self.unlike, state.unlike))
         )
         weights = jnp.zeros_like(own) if like is unlike else _CONTRAST_GAIN * (wanted - unwanted)
         if self.attribute is not None:
@@ -75,7 +76,9 @@ class Guided(Method):
             weights += self.attribute.token_weights(heard, Candidates(every_token, _no_hidden_states))
         strength = per_row(self.strength, own)
         gains = strength * (weights - jnp.sum(jnp.exp(own) * weights, axis=-1, keepdims=True))
-        gains = jnp.where(self._may_gain(jnp.maximum(own, wanted)), gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
+        has_expert = self.like is not None and self.like.model is not None
+        may_gain = self._may_gain(own if has_expert else jnp.maximum(own, wanted))
+        gains = jnp.where(may_gain, gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
         log_probs = jax.nn.log_softmax(own + gains)
         if self.attribute is not None:
             heard, log_probs = self.attribute.amend(heard, log_probs, own)

@@ -90,7 +90,7 @@ def run_benchmark(
             ways["asked"] = [writer.plain(task, f" {task.request}") for task in own]
         if others is not None:
             ways["theirs"] = [Written(others[task.name, task.row]) for task in own]
-        elif settings.get("method") != "plain" or settings.get("keep") or settings.get("particles"):
+        elif settings.get("method") != "plain" or any(map(settings.get, ("keep", "particles", "adapter", "code"))):
             ways["steered"] = [writer.steered(task) for task in own]
         rows += _measured(own, ways, benchmark, meters)
     return rows

@@ -14,14 +14,14 @@ from jaxctrl.evaluation.sample_files import StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
 from jaxctrl.generation import api
 from jaxctrl.generation.batches import Progress
-from jaxctrl.generation.options import Sampling, Targets
+from jaxctrl.generation.options import Sampling, Targets, Trained
 from jaxctrl.generation.request import prepare
 from jaxctrl.models.loading import as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.stored import parse_stored
 
-_AIMS = (*Targets.__annotations__, "like", "unlike")
+_AIMS = (*Targets.__annotations__, "like", "unlike", *Trained.__annotations__)
 _SHARED_WITH_PLAIN = (*Sampling.__annotations__, "length", "length_includes_prompt", "chat", "system", "seed")
 
 
@@ -56,7 +56,7 @@ class Writer:
         def filled(given: Any) -> Any:
             if isinstance(given, list):
                 return list(map(filled, given))
-            return given.replace("{label}", task.label) if isinstance(given, str) else given
+            return str(given).replace("{label}", task.label) if isinstance(given, str | Path) else given
 
         aims = {name: filled(given) for name, given in self.settings.items() if name in _AIMS and given}
         method = self.settings.get("method", "auto")

@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
-from jaxctrl.maskgan.training.checkpoints import Checkpoints
 from jaxctrl.support import json_lines
 from jaxctrl.support.atomic import PARTIAL, write_atomically
+from jaxctrl.support.checkpoints import Checkpoints
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_bytes, read_text
 

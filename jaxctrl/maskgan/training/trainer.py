@@ -14,13 +14,13 @@ import numpy as np
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.maskgan.data.corpus import Corpus, load_corpus
 from jaxctrl.maskgan.training import measures
-from jaxctrl.maskgan.training.curves import plot_curves
 from jaxctrl.maskgan.training.model import Model
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PREDECESSORS, STAGES, RunSettings, resolve
 from jaxctrl.maskgan.training.stages import Stage, make_stage
 from jaxctrl.support import devices
+from jaxctrl.support.curves import plot_curves
 from jaxctrl.support.lock import exclusive
 from jaxctrl.support.memory import require_memory
 from jaxctrl.support.results import Result

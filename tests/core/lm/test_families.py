@@ -32,6 +32,14 @@ CONFIGS = {
     "gpt_neox, in series": LAYERS | {"use_parallel_residual": False, "attention_bias": False},
     "gpt_neo": SIZES
     | {"num_layers": 2, "num_heads": 2, "window_size": 4, "attention_types": [[["global", "local"], 1]]},
+    "ctrl": {
+        "vocab_size": helpers.VOCAB,
+        "n_embd": 16,
+        "dff": 24,
+        "n_layer": 2,
+        "n_head": 2,
+        "layer_norm_epsilon": 0.1,
+    },
     "mistral": GROUPED | {"sliding_window": 6},
 }
 TOKENS = np.arange(0, 280, 7, dtype=np.int32).reshape(2, 20)

@@ -35,21 +35,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-KILLED_WHILE_SAVING = """
-import os, signal, sys
-from jaxctrl.cli.app import main
-stage, step, *arguments = sys.argv[1:]
-def kill(event, details):
-    if event == "os.rename" and str(details[1]).endswith(f"/{stage}/{step}"):
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(kill)
-main(arguments)
-"""
-
-
 def test_a_killed_run_resumes_to_the_same_weights(cli, train, run, tmp_path):
     for stage, step in [("lm", 150), ("maskgan", 4)]:
-        killed = helpers.python("-c", KILLED_WHILE_SAVING, stage, step, *train, tmp_path)
+        killed = helpers.python("-c", runs.KILLED_WHILE_SAVING, stage, step, *train, tmp_path)
         assert killed.returncode == -signal.SIGKILL, killed.stderr
     with (tmp_path / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"stage": "torn')

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.gemma3 import Gemma3
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.gpt_neo import GPTNeo
@@ -11,6 +12,7 @@ from jaxctrl.core.lm.families.phi3 import Phi3
 from jaxctrl.core.lm.families.qwen3 import Qwen3
 
 FAMILIES: dict[str, Any] = {
+    "ctrl": CTRL,
     "gemma3_text": Gemma3,
     "gpt2": GPT2,
     "gpt_neo": GPTNeo,

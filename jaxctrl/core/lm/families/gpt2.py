@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
-from jaxctrl.core.lm.linear import Layout, Linear
+from jaxctrl.core.lm.linear import Layout, Linear, Source
 from jaxctrl.core.lm.transformer import (
     ACTIVATIONS,
     Block,
@@ -42,7 +42,8 @@ class GPT2(Transformer):
 
         def block(layer: int) -> Block:
             def linear(name: str) -> Linear:
-                return Linear.create(*weights.linear(layer, name), layout)
+                weight, bias = weights.linear(layer, name)
+                return Linear.create(weight, bias, layout, Source((f"transformer.h.{layer}.{name}",), (len(bias),)))
 
             return Block(
                 attention_norm=norm(f"h.{layer}.ln_1"),

@@ -14,7 +14,7 @@ _SEPARATOR = "."
 
 
 def _orbax() -> Any:
-    from orbax.checkpoint import v1  # Takes over a second, so only MaskGAN pays for it.
+    from orbax.checkpoint import v1  # Takes over a second, so only training pays for it.
 
     return v1
 

@@ -1,0 +1,1 @@
+"""Steps that train an adapter. Each is pure: wrap it in `jax.jit`."""

@@ -1,0 +1,52 @@
+"""Training by likelihood."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxctrl.core.lm.adapters import Adapter, with_adapter
+from jaxctrl.core.lm.contract import LanguageModel
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+class Texts(NamedTuple):
+    """`counted` marks the tokens to learn. The first of a row never is."""
+
+    tokens: Int[ArrayLike, "rows positions"]
+    counted: Bool[ArrayLike, "rows positions"]
+
+
+class Learning(NamedTuple):
+    adapter: Adapter
+    optimizer_state: Any
+
+
+def log_probs_of(
+    model: LanguageModel, hidden: Float[Array, "rows length width"], tokens: Int[Array, "rows length"], scale: Any = 1.0
+) -> Float[Array, "rows length"]:
+    """Scoring the chosen tokens apart spares the backward pass a scatter into [rows, length, vocab]."""
+    hidden = hidden.reshape(-1, model.width)
+    chosen = model.logits_of(hidden, tokens.reshape(-1, 1))[:, 0]
+    return (scale * chosen - jax.nn.logsumexp(scale * model.logits(hidden), axis=-1)).reshape(tokens.shape)
+
+
+def surprise(model: LanguageModel, texts: Texts) -> Float[Array, ""]:
+    """The sum over the counted tokens, in nats."""
+    tokens, counted = map(jnp.asarray, texts)
+    return -jnp.sum(log_probs_of(model, model.prefill(tokens[:, :-1]).hidden, tokens[:, 1:]), where=counted[:, 1:])
+
+
+def likelihood_step(
+    model: LanguageModel, optimizer: optax.GradientTransformation, state: Learning, texts: Texts
+) -> tuple[Learning, Metrics]:
+    def loss_fn(adapter: Adapter) -> Array:
+        return surprise(with_adapter(model, adapter), texts) / jnp.sum(texts.counted, dtype=jnp.float32).clip(min=1)
+
+    loss, gradient = jax.value_and_grad(loss_fn)(state.adapter)
+    updates, optimizer_state = optimizer.update(gradient, state.optimizer_state, state.adapter)
+    adapter: Any = optax.apply_updates(state.adapter, updates)
+    return Learning(adapter, optimizer_state), {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}

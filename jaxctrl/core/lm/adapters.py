@@ -1,0 +1,44 @@
+"""Low-rank adapters (Hu et al. 2021), on the maps in each layer of a tuned model."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Key
+
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.linear import Linear, LowRank
+from jaxctrl.errors import require
+
+Adapter = dict[str, LowRank]
+"""By the name of a block's map: `attention_in`, `attention_out`, `mlp_in` or `mlp_out`."""
+
+Model = TypeVar("Model", bound=LanguageModel)
+
+
+def block_maps(model: LanguageModel) -> dict[str, Linear]:
+    blocks: Any = getattr(model, "blocks", None)
+    require(blocks is not None, f"A {type(model).__name__} takes no adapter. Use the default backend.")
+    return {name: part for name, part in blocks._asdict().items() if isinstance(part, Linear)}
+
+
+def shape_of(linear: Linear) -> tuple[int, int]:
+    """Its outputs and inputs."""
+    return jax.tree.leaves(linear.weight)[0].shape[-2:]
+
+
+def new_adapter(model: LanguageModel, key: Key[Array, ""], rank: int = 8) -> Adapter:
+    """A pytree of small matrices for `with_adapter`, which changes nothing until it is trained."""
+
+    def fresh(key: Array, outputs: int, inputs: int) -> LowRank:
+        down = jax.random.uniform(key, (model.depth, rank, inputs), minval=-1) * inputs**-0.5
+        return LowRank(down, jnp.zeros((model.depth, outputs, rank)))
+
+    maps = block_maps(model)
+    return {name: fresh(own, *shape_of(maps[name])) for name, own in zip(maps, jax.random.split(key, 4), strict=True)}
+
+
+def with_adapter(model: Model, adapter: Adapter) -> Model:
+    """The model with this adapter in place of any other. It shares its weights, and `jax.grad` reaches the adapter."""
+    changed = {name: linear.replace(change=adapter.get(name)) for name, linear in block_maps(model).items()}
+    return model.replace(blocks=model.blocks._replace(**changed))  # type: ignore[attr-defined]

@@ -1,0 +1,44 @@
+"""CTRL's penalised sampling (Keskar et al. 2019), as transformers has it."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxctrl.core.attributes.contract import Text
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.numerics import per_row
+
+
+class _State(NamedTuple):
+    cache: Any
+    used: Bool[Array, "rows vocab"]
+
+
+class Penalised(Method):
+    """Once for each token that the text has, divides a positive logit by `penalty` and multiplies a negative one.
+
+    Unlike the sampler's penalty, its effect depends on where a model's logits lie.
+    """
+
+    takes_any_cache = True
+
+    penalty: Float[ArrayLike, "#rows"]
+
+    def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
+        rows = jnp.arange(len(text.tokens))[:, None]
+        return _State(cache, jnp.zeros((len(rows), model.vocab_size), bool).at[rows, text.tokens].max(text.present))
+
+    def step(
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+    ) -> tuple[_State, Proposal]:
+        hidden, entry = model.step(model.embed(token), state.cache)
+        logits, used = model.logits(hidden), state.used.at[jnp.arange(len(token)), token].set(True)
+        penalty = per_row(self.penalty, logits)
+        logits = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
+        return _State(state.cache.append(entry), used), Proposal(jax.nn.log_softmax(logits), jnp.zeros((len(token), 0)))
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        return self

@@ -1,0 +1,1 @@
+"""Training an adapter: by likelihood with control codes, or by PPO."""
