@@ -16,10 +16,10 @@ from jaxctrl.generation.api import samples_of
 from jaxctrl.generation.job import Job
 from jaxctrl.generation.presets import resolve
 from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PRESETS
-from jaxctrl.maskgan.training.stages import make_stage
 from jaxctrl.models.loading import load_model
 from jaxctrl.support import devices
 from jaxctrl.support.labelled import Labelled
@@ -61,7 +61,9 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
 def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
     vocabulary = {"split": "spaces", "tokens": list(map(str, range(cases.VOCAB))), "labels": []}
     corpus = {"layout": "stream", "digest": ""}
-    RunFolder(scratch).write_manifest({"settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary})
+    RunFolder(scratch).write_manifest(
+        {"began_in": 2, "settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary}
+    )
     text = Split(np.random.default_rng(0).integers(cases.VOCAB, size=(1, 100_000)), np.zeros(1, int))
     stage = make_stage("maskmle" if case.task == "maskmle" else "maskgan", Run(scratch), text)
     state = jax.block_until_ready(devices.replicate(stage.fresh()))

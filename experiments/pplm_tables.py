@@ -5,12 +5,14 @@
     python experiments/pplm_tables.py sentiment --size tuning --batch 2 --methods BC --strength 0.5
 
 B is plain sampling, BC is PPLM, and BR and BCR are the best of each batch of those. WD is weighted decoding.
+For sentiment, CTRL and GPT2-FT-RL are adapters from `jaxctrl finetune`, given as --codes and --ppo.
 """
 
 import argparse
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import protocol
@@ -19,6 +21,8 @@ from protocol import Record
 import jaxctrl
 from jaxctrl.generation.samples import rank
 from jaxctrl.metrics.intervals import bootstrap
+from jaxctrl.models.adapters import base_model
+from jaxctrl.models.folder import parameter_count, read_tensors
 
 
 class Plan(NamedTuple):
@@ -34,12 +38,14 @@ class Plan(NamedTuple):
 PLANS = {
     "topics": {
         "quick": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 1),
+        "small": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 3),
         "short": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 4),
         "full": Plan(protocol.TOPICS, protocol.TOPIC_PREFIXES, 20),
         "tuning": Plan(["legal", "science"], protocol.TUNING_PROMPTS, 16),
     },
     "sentiment": {
         "quick": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 3),
+        "small": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 8),
         "short": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 15),
         "full": Plan(protocol.SENTIMENTS, protocol.SENTIMENT_PREFIXES, 15, batches=3),
         "tuning": Plan(protocol.SENTIMENTS, protocol.TUNING_PROMPTS, 16),
@@ -51,7 +57,10 @@ METHODS: dict[str, dict[str, Any]] = {
     "WD": {"method": "weighted", "top_k": 5},
     "BC, fast": {"fast": True},
     "Vector": {"method": "vector"},
+    "CTRL": {"method": "plain"},
+    "GPT2-FT-RL": {"method": "plain"},
 }
+ADAPTERS = {"CTRL": "codes", "GPT2-FT-RL": "ppo"}
 PRESETS = {"topics": "paper-topic", "sentiment": "paper-sentiment"}
 RANKED = {"B": "BR", "BC": "BCR"}
 KEPT = {"topics": (3, 0.85), "sentiment": (1, 0.9)}
@@ -63,13 +72,22 @@ def generate(model: jaxctrl.Pretrained, name: str, arguments: argparse.Namespace
         options["strength"] = arguments.strength
     if arguments.paper_settings:
         options["preset"] = PRESETS[arguments.table]
+    tasks, per_task = plan.tasks, plan.prefixes
+    if name in ADAPTERS:
+        options["adapter"] = getattr(arguments, ADAPTERS[name])
+        model = jaxctrl.load_model(base_model(options["adapter"]), dtype=arguments.dtype, backward=False)
+    if name == "GPT2-FT-RL":  # As in the paper, it is only positive.
+        tasks, per_task = tasks[:1], min(2 * per_task, len(plan.pool))
     records, timings, pool = [], [], itertools.cycle(plan.pool)
-    for index, task in enumerate(plan.tasks):
+    for index, task in enumerate(tasks):
         if arguments.table == "topics":
             options |= {"topics": f"paper-{task}", "length": 80, "length_includes_prompt": True, "phrases": False}
+        elif name in ADAPTERS:
+            options |= {"preset": None, "length": 50} | ({"code": task} if name == "CTRL" else {})
+            options |= {"repetition_penalty": 1.0} if arguments.paper_settings else {}
         else:
             options |= {"heads": f"sentiment:very_{task}", "length": 50}
-        prefixes = list(itertools.islice(pool, plan.prefixes))
+        prefixes = list(itertools.islice(pool, per_task))
         run = protocol.run(arguments.out, model, prefixes, plan.batches * arguments.batch, index, **options)
         records += [record | {"task": task} for record in run.records]
         timings += [run.token_seconds] if run.token_seconds else []
@@ -85,7 +103,8 @@ def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[
 
 def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """B comes first, since the others' perplexity is compared with it."""
-    model, (keep, min_dist) = jaxctrl.load_model(arguments.model), KEPT[arguments.table]
+    model, (of_ten, min_dist) = jaxctrl.load_model(arguments.model, dtype=arguments.dtype), KEPT[arguments.table]
+    keep = max(round(of_ten * arguments.batch / 10), 1)
     plain: Record = {}
     for name in dict.fromkeys(["B", *arguments.methods]):
         records, token_seconds = generate(model, name, arguments)
@@ -97,7 +116,7 @@ def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
             plain = plain or measures
             yield protocol.table_row(variant, measures) | {
                 "Perplexity over B's": "1" if variant == "B" else perplexity_ratio(measures, plain),
-                "Trained parameters": f"{trained_parameters(model, variant, arguments.table):,}",
+                "Trained parameters": f"{trained_parameters(model, variant, arguments):,}",
                 "ms a token": f"{1000 * drawn_for_each * token_seconds:.0f}" if token_seconds else "",
             }
 
@@ -116,8 +135,10 @@ def perplexity_ratio(measures: Record, plain: Record) -> str:
     return protocol.with_interval({"ratio": ratio, "intervals": {"ratio": interval}}, "ratio", digits=2)
 
 
-def trained_parameters(model: jaxctrl.Pretrained, variant: str, table: str) -> int:
-    if table == "topics" or variant in ("B", "Vector"):
+def trained_parameters(model: jaxctrl.Pretrained, variant: str, arguments: argparse.Namespace) -> int:
+    if variant in ADAPTERS:
+        return parameter_count(read_tensors([Path(getattr(arguments, ADAPTERS[variant]), "adapter_model.safetensors")]))
+    if arguments.table == "topics" or variant in ("B", "Vector"):
         return 0
     head = jaxctrl.load_head("sentiment", width=model.model.width)
     return head.weight.size + head.bias.size
@@ -132,7 +153,13 @@ def main() -> None:
     parser.add_argument("--strength", type=float, default=1.0, help="of BC and BCR")
     parser.add_argument("--paper-settings", action="store_true", help="the paper's settings and head, not our defaults")
     parser.add_argument("--no-judge", dest="judge", action="store_const", const="none", help="needs no PyTorch")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--codes", help="an adapter with the codes positive and negative")
+    parser.add_argument("--ppo", help="an adapter that was rewarded for positive text")
     arguments = parser.parse_args()
+    for name in set(arguments.methods) & set(ADAPTERS):
+        if arguments.table != "sentiment" or not getattr(arguments, ADAPTERS[name]):
+            parser.error(f"{name} is for the sentiment table, and needs --{ADAPTERS[name]}.")
     jaxctrl.configure_process()
     protocol.print_table(rows(arguments))
 

@@ -72,9 +72,11 @@ from .generation.samples import Sample as Sample
 from .generation.trials import TriedStrength as TriedStrength
 from .generation.tuning import Tuning as Tuning
 from .generation.tuning import tune as tune
-from .maskgan.trained import Drawn as Drawn
-from .maskgan.trained import Filled as Filled
-from .maskgan.trained import MaskGANMeasures as MaskGANMeasures
+from .maskgan.comparison import ComparedStage as ComparedStage
+from .maskgan.comparison import compare_maskgan as compare_maskgan
+from .maskgan.reports import Drawn as Drawn
+from .maskgan.reports import Filled as Filled
+from .maskgan.reports import MaskGANMeasures as MaskGANMeasures
 from .maskgan.trained import TrainedMaskGAN as TrainedMaskGAN
 from .maskgan.trained import load_maskgan as load_maskgan
 from .maskgan.training.trainer import BestCheckpoint as BestCheckpoint

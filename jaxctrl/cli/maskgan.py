@@ -15,11 +15,12 @@ from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
 from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, STAGES
+from jaxctrl.support.sources import exists
 from jaxctrl.support.text import harmless, read_lines
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of a run.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of a run; or to fill or sample, an exported file.")]
 Stage = Annotated[
     str | None, Option(help=f"Use the best of this stage: {', '.join(STAGES)}.", show_default="the furthest")
 ]
@@ -27,6 +28,10 @@ Samples = Annotated[int, Option(help="How many to draw.")]
 Seed = Annotated[int, Option(help="Decides every draw.")]
 Temperature = Annotated[float, Option(help="Divides the logits.")]
 Label = Annotated[str | None, Option(help="The class to write in.", show_default="each in turn")]
+Particles = Annotated[
+    int | None, Option(help="Resample by the discriminator's odds, with this many rows for each.", show_default="none")
+]
+Test = Annotated[Path | None, Option(metavar="FILE", help="The real text.", show_default="the validation text")]
 AllowMarkers = Annotated[bool, Option("--allow-markers", help="Let <unk> and <eos> be written.")]
 
 
@@ -43,26 +48,29 @@ def train(
         list[str] | None,
         Option("--stage", help=f"Run only these of {', '.join(STAGES)}.", show_default="all but seqgan"),
     ] = None,
+    start_from: Annotated[
+        str | None, Option("--from", metavar="RUN[:STAGE]", help="Copy another run up to this stage, or to maskmle.")
+    ] = None,
+    seeds: Annotated[int | None, Option(min=1, help="Train this many runs, as DIR/seed-0 and so on.")] = None,
 ) -> None:
     """Train the language model, MaskMLE, the warm-up and the GAN, in turn."""
     runtime.start()
-    with terminal.progress() as report:
-        best = jaxctrl.train_maskgan(
-            corpus,
-            out,
-            valid=valid,
-            preset=preset,
-            config=config,
-            unit=unit,
-            seed=seed,
-            stages=stages or DEFAULT_STAGES,
-            on_progress=lambda stage, done, total: report(stage, done, total, ""),
-        )
-    for stage, measures in best.items():
-        print(
-            f"Best of {stage}:",
-            ", ".join(f"{name.replace('_', ' ')} {cell(value)}" for name, value in measures.items()),
-        )
+    run: Any = {"valid": valid, "preset": preset, "config": config, "unit": unit, "start_from": start_from}
+    first = seed or 0
+    folders = {number: out / f"seed-{number}" for number in range(first, first + seeds)} if seeds else {seed: out}
+    for number, folder in folders.items():
+        with terminal.progress() as report:
+            best = jaxctrl.train_maskgan(
+                corpus,
+                folder,
+                seed=number,
+                stages=stages or DEFAULT_STAGES,
+                on_progress=lambda stage, done, total: report(stage, done, total, ""),
+                **run,
+            )
+        for stage, measures in best.items():
+            shown = ", ".join(f"{name.replace('_', ' ')} {cell(value)}" for name, value in measures.items())
+            print(f"Best of {stage}{f' with seed {number}' if seeds else ''}: {shown}")
 
 
 @app.command()
@@ -80,10 +88,16 @@ def fill(
     stage: Stage = None,
     label: Label = None,
     allow_markers: AllowMarkers = False,
+    particles: Particles = None,
     as_json: AsJson = False,
     **targets: Any,
 ) -> None:
     """Fill in blanks."""
+    require(
+        "___" not in str(folder) or exists(str(folder)),
+        "The run is missing: write `jaxctrl maskgan fill RUN TEMPLATE`, with a folder from `jaxctrl maskgan train`. "
+        "To fill with a pretrained model and no training, use `jaxctrl fill`.",
+    )
     require(
         (template is None) != (templates is None),
         'Give either a template, like "the ___ said", or --templates.',
@@ -102,8 +116,10 @@ def fill(
             temperature=temperature,
             label=label,
             allow_markers=allow_markers,
+            particles=particles,
         ),
         as_json,
+        _method(model.stage, temperature, particles),
     )
 
 
@@ -117,6 +133,7 @@ def sample(
     stage: Stage = None,
     label: Label = None,
     allow_markers: AllowMarkers = False,
+    particles: Particles = None,
     as_json: AsJson = False,
 ) -> None:
     """Write text from nothing."""
@@ -130,33 +147,79 @@ def sample(
             temperature=temperature,
             label=label,
             allow_markers=allow_markers,
+            particles=particles,
         ),
         as_json,
+        _method(model.stage, temperature, particles),
     )
 
 
 @app.command()
 def evaluate(
     folder: Folder,
-    test: Annotated[
-        Path | None, Option(metavar="FILE", help="The text to score.", show_default="the validation text")
-    ] = None,
+    test: Test = None,
     samples: Samples = 1000,
     seed: Seed = 0,
     temperature: Temperature = 1.0,
     stage: Stage = None,
+    particles: Particles = None,
+    markers: Annotated[str, Option(help="printed; or paper, which also scores padding and <unk>.")] = "printed",
     as_json: AsJson = False,
 ) -> None:
     """Measure quality and diversity."""
     runtime.start()
-    report = jaxctrl.load_maskgan(folder, stage).evaluate(test, samples=samples, seed=seed, temperature=temperature)
-    print(json.dumps(report) if as_json else "\n".join(f"{name:22}{cell(value)}" for name, value in report.items()))
+    how: Any = {"seed": seed, "temperature": temperature, "particles": particles, "markers": markers}
+    report = jaxctrl.load_maskgan(folder, stage).evaluate(test, samples=samples, **how)
+    print(json.dumps(report) if as_json else "\n".join(f"{name:29}{cell(value)}" for name, value in report.items()))
 
 
-def _show(results: Sequence[Any], as_json: bool) -> None:
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="DIR...", help="Runs on one corpus, with different seeds.")],
+    plot: Annotated[Path | None, Option(metavar="PNG", help="Draw quality against diversity.")] = None,
+    test: Test = None,
+    samples: Samples = 1000,
+    particles: Annotated[int, Option(help="For MaskMLE resampled by the discriminator's odds.")] = 4,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, for every temperature.")] = False,
+) -> None:
+    """Compare the stages with MaskMLE's curve over temperatures, with intervals over the runs."""
+    runtime.start()
+    with terminal.counter("Measuring") as count:
+        rows = jaxctrl.compare_maskgan(
+            runs, test=test, samples=samples, particles=particles, plot=plot, on_progress=count
+        )
+    if as_json:
+        print("\n".join(map(json.dumps, rows)))
+        return
+    shown = [row for row in rows if row.temperature == 1]
+    terminal.show_table(
+        [
+            {"": name} | {row.stage: terminal.estimate(row.get(name), row.intervals.get(name)) for row in shown}
+            for name in dict.fromkeys(name for row in shown for name in ("runs", *row.intervals))
+        ]
+    )
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Annotated[Path, Option(metavar="FILE", help="A safetensors file, which must not exist yet.")],
+    stage: Stage = None,
+) -> None:
+    """Write one stage as a small file, without the corpus's text."""
+    runtime.start()
+    jaxctrl.load_maskgan(folder, stage).export(out)
+
+
+def _method(stage: str, temperature: float, particles: int | None) -> str:
+    return stage + f" at {temperature:g}" * (temperature != 1) + ", resampled" * bool(particles)
+
+
+def _show(results: Sequence[Any], as_json: bool, method: str) -> None:
     for result in results:
-        if as_json:
-            print(json.dumps(result._asdict()))
+        if as_json:  # `ab write` pairs samples by their task and prompt.
+            paired = {"method": method, "task": result.label or "natural", "prompt": getattr(result, "template", "")}
+            print(json.dumps(result._asdict() | paired))
         else:
             label = "" if result.label is None else f"{harmless(result.label)}: "
             terminal.show(Text.assemble((label, "cyan"), harmless(result.text)))

@@ -112,13 +112,15 @@ class ByLikelihood(Course):
         return Learning(adapter, self.optimizer.init(adapter))
 
     def advance(self, state: Learning, step: int) -> tuple[Learning, Metrics]:
-        return self._step(self.model, state, self._taken(self.training, self._batch(len(self.training.tokens), step)))
+        return self._step(
+            self.model, state, self._taken(self.training, self._batch(np.shape(self.training.tokens)[0], step))
+        )
 
     def adapter(self, state: Learning) -> Adapter:
         return state.adapter
 
     def validate(self, state: Learning) -> dict[str, float]:
-        count, size, total = len(self.held_out.tokens), self.settings["batch_size"], 0.0
+        count, size, total = np.shape(self.held_out.tokens)[0], self.settings["batch_size"], 0.0
         padded = Texts(*(np.pad(part, ((0, -count % size), (0, 0))) for part in self.held_out))
         for start in range(0, count, size):
             total += float(
@@ -168,7 +170,7 @@ class ByReward(Course):
         prompts = Prompts(*(part[rows] for part in self.prompts))
         episodes = self._roll_out(self.model, self.adapter(state), devices.replicate(prompts, self.mesh), step)
         tokens = np.asarray(episodes.tokens)
-        lengths = np.sum(np.asarray(episodes.counted) & ~np.isin(tokens, self.pretrained.end_tokens), 1, np.int32)
+        lengths: Any = np.sum(np.asarray(episodes.counted) & ~np.isin(tokens, self.pretrained.end_tokens), 1, np.int32)
         written = (self.pretrained.decode(own[:length].tolist()) for own, length in zip(tokens, lengths, strict=True))
         texts = [self.texts[row] + text for row, text in zip(rows, written, strict=True)]
         scores = np.asarray(self.reward.rate(Finished(texts, (prompts, tokens, lengths))), np.float32)

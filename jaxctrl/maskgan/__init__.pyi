@@ -23,4 +23,5 @@ from .core.steps import Learner as Learner
 from .core.steps import discriminator_step as discriminator_step
 from .core.steps import generator_step as generator_step
 from .core.steps import likelihood_step as likelihood_step
+from .core.steps import make_gan as make_gan
 from .core.steps import policy_gradient as policy_gradient

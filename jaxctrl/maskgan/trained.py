@@ -4,71 +4,32 @@ import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxctrl.core.attributes.bag import BagOfWords
-from jaxctrl.errors import require
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
+from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
-from jaxctrl.maskgan.data.corpus import load_split
-from jaxctrl.maskgan.data.templates import Template, fill_in_windows
+from jaxctrl.maskgan.data.templates import BLANK, Template, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
-from jaxctrl.maskgan.training import measures
-from jaxctrl.maskgan.training.model import window_of
+from jaxctrl.maskgan.exported import Exported, write_export
+from jaxctrl.maskgan.reports import Drawn, Filled, MaskGANMeasures, check_drawing, meter_of, with_particles
+from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.stages import AdversarialStage, gradient_variance
-from jaxctrl.support.results import Result
+from jaxctrl.maskgan.training.settings import Markers
+from jaxctrl.maskgan.training.variance import gradient_variance
 from jaxctrl.support.settings import check
-from jaxctrl.support.sources import Sources, listed
+from jaxctrl.support.sources import Sources, exists, listed
 from jaxctrl.targets.topic import Topic
 
 logger = logging.getLogger(__name__)
 
-_LOWEST_TEMPERATURE = 1e-6
-_MOST_SAMPLES, _LONGEST_SAMPLE = 1_000_000, 100_000
-
-
-class Filled(NamedTuple):
-    """A template with its blanks filled, and the fills on their own."""
-
-    template: str
-    text: str
-    fills: list[str]
-    label: str | None
-    template_index: int
-    sample_index: int
-
-
-class Drawn(NamedTuple):
-    """A text written from nothing."""
-
-    text: str
-    label: str | None
-    sample_index: int
-
-
-class MaskGANMeasures(Result):
-    """A generator's quality and diversity. docs/maskgan.md defines each measure."""
-
-    stage: str
-    temperature: float
-    lm_perplexity: float
-    infill_perplexity: float
-    lm_infill_perplexity: float
-    blanked_words: int
-    sample_perplexity: float
-    fill_perplexity: float
-    unique_2grams: float | None
-    unique_3grams: float | None
-    unique_4grams: float | None
-    overlap_2grams: float | None
-    overlap_3grams: float | None
-    overlap_4grams: float | None
-    self_bleu: float
-    samples: int
+_LONGEST_SAMPLE = 100_000
 
 
 class TrainedMaskGAN:
@@ -81,10 +42,42 @@ class TrainedMaskGAN:
         tokens: The vocabulary, in order of id.
     """
 
-    def __init__(self, run: Run, stage: str) -> None:
-        self._run, self._model = run, run.model(stage)
-        self.stage, self.tokens = stage, run.vocabulary.tokens
-        self.generator, self.params = self._model
+    def __init__(self, run: Run | Exported, stage: str) -> None:
+        self._source, self._design, self._model = run, run.design, run.model(stage)
+        self.stage, self.tokens = stage, run.design.vocabulary.tokens
+        self.generator, self.params = self._model[:2]
+
+    @property
+    def discriminator(self) -> tuple[Any, Params] | None:
+        """The Flax module and the weights of the latest that learnt against this generator, if one did."""
+        return self._judge
+
+    def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
+        """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
+        length, vocabulary = self._design.settings.window, self._design.vocabulary
+        parsed = [Template.of(text, vocabulary) for text in listed(texts)]
+        require(parsed, "Give one or more texts.")
+        tokens, blank = np.full((len(parsed), length), END_ID), np.zeros((len(parsed), length), bool)
+        for row, own in enumerate(parsed):
+            count = len(own.tokens)
+            require(count <= length, f"Text {row + 1} has {count} tokens, and the window has {length}. Split it.")
+            tokens[row, :count], blank[row, :count] = own.tokens, own.blank
+        require(label or not vocabulary.labels, f"Give the texts' label, one of: {', '.join(vocabulary.labels)}.")
+        return window_of(tokens, blank, self._labels(label, len(parsed)))
+
+    def realness(self, texts: str | Sequence[str], label: str | None = None) -> list[float]:
+        """The discriminator's probability that each text is real, and not one of this generator's samples."""
+        if self._judge is None:
+            raise JaxctrlError(f"The stage {self.stage} has no discriminator. Train the warm-up, and use maskmle.")
+        window = self.encode(texts, label)
+        require(not window.blank.any(), f"Only whole texts can be judged. Fill each {BLANK} first.")
+        logits = self._judge.logits(self._model, window_of(window.tokens, window.tokens != UNKNOWN_ID, window.label))
+        last = np.asarray(up_to_end(window.tokens, END_ID)).sum(axis=1) - 1
+        return np.exp(-np.logaddexp(0, -logits[np.arange(len(last)), last])).tolist()
+
+    def export(self, out: str | Path) -> None:
+        """Writes this stage as one safetensors file, which has the vocabulary but none of the corpus's text."""
+        write_export(Path(out), self._design, self.stage, self._model, self._judge)
 
     def fill(
         self,
@@ -98,21 +91,26 @@ class TrainedMaskGAN:
         topics: Sources = (),
         words: Sources = (),
         strength: float = 1.0,
+        particles: int | None = None,
     ) -> list[Filled]:
         """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
 
         Without `label`, the labels of a labelled model take turns. `allow_markers` lets `<unk>` and `<eos>`
-        be fills. `topics`, `words` and `strength` steer the fills, as in `jaxctrl.generate`.
+        be fills. `topics`, `words` and `strength` steer the fills, as in `jaxctrl.generate`. `particles` is as
+        for `sample`.
         """
-        _check(samples, seed, temperature)
-        texts, vocabulary = listed(templates), self._run.vocabulary
+        check_drawing(samples, seed, temperature)
+        texts, vocabulary, model = listed(templates), self._design.vocabulary, self._writer(particles)
         parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
         if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
             logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
         steering = self._steering(topics, words, strength)
+        require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
         banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
         for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
-            rows = self._complete(template.tokens, template.blank, labels, index, seed, temperature, banned, steering)
+            rows = self._complete(
+                model, template.tokens, template.blank, labels, index, seed, temperature, banned, steering
+            )
             for sample, row in enumerate(rows):
                 fills = [self.tokens[token] for token in row[template.blank]]
                 written = template.written(fills, vocabulary.separator)
@@ -128,56 +126,81 @@ class TrainedMaskGAN:
         temperature: float = 1.0,
         label: str | None = None,
         allow_markers: bool = False,
+        particles: int | None = None,
     ) -> list[Drawn]:
         """Writes from nothing: every token is blank, and no real text is read.
 
         `length` is the training window by default. A model of separate lines stops at `<eos>`; a model of a
-        stream writes it between lines. `allow_markers` lets `<unk>` be written.
+        stream writes it between lines. `allow_markers` lets `<unk>` be written. With `particles`, that many rows
+        compete to become each sample, and the discriminator's odds reweigh the generator.
         """
-        _check(samples, seed, temperature)
-        length = self._run.settings.window if length is None else length
+        check_drawing(samples, seed, temperature)
+        length = self._design.settings.window if length is None else length
         check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
         labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
-        rows = self._complete(np.zeros(length), np.ones(length, bool), labels, 0, seed, temperature, banned).tolist()
-        if self._run.layout == "lines":
+        model, blank = self._writer(particles), np.ones(length, bool)
+        rows = self._complete(model, np.zeros(length), blank, labels, 0, seed, temperature, banned).tolist()
+        if self._design.layout == "lines":
             rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
-        decode = self._run.vocabulary.decode
+        decode = self._design.vocabulary.decode
         return [Drawn(decode(row), self._label_name(labels[index]), index) for index, row in enumerate(rows)]
 
     def evaluate(
-        self, test: str | Path | None = None, *, samples: int = 1000, seed: int = 0, temperature: float = 1.0
+        self,
+        test: str | Path | None = None,
+        *,
+        samples: int = 1000,
+        seed: int = 0,
+        temperature: float = 1.0,
+        particles: int | None = None,
+        markers: Markers = "printed",
     ) -> MaskGANMeasures:
-        """Measures quality and diversity, on the run's validation text or on the file `test`."""
-        _check(samples, seed, temperature)
-        require(samples >= 2, "Self-BLEU compares samples with each other, so ask for at least 2.")
-        run = self._run
-        if test is None:
-            split, likelihoods = run.valid, self._validation_likelihoods
-        else:
-            split = load_split(Path(test), run.vocabulary, run.layout, run.settings.window)
-            likelihoods = measures.likelihoods(self._model, run.language_model, split, run.settings)
-        quality = measures.sample_quality(
-            self._model, run.language_model, split, run.settings, samples, seed, temperature
-        )
-        return MaskGANMeasures(stage=self.stage, temperature=temperature, **likelihoods, **quality)
+        """Measures quality and diversity, on the run's validation text or on the file `test`.
 
-    @functools.cached_property
-    def _validation_likelihoods(self) -> dict[str, Any]:
-        """Kept, since a sweep over temperatures would only repeat them."""
-        return measures.likelihoods(self._model, self._run.language_model, self._run.valid, self._run.settings)
+        It scores what `sample` and `fill` print. With `markers="paper"`, padding and `<unk>` count too.
+        """
+        check_drawing(samples, seed, temperature, fewest=2)
+        meter, model, reader = meter_of(self._run, test, markers), self._writer(particles), self._run.language_model
+        report = meter.likelihoods(model, reader) | meter.quality(
+            meter.samples(model, samples, seed, temperature), reader
+        )
+        report |= meter.fill_quality(model, reader, samples, seed, temperature)
+        report["unknown_share"] = meter.unknown_share(model, samples, seed, temperature)
+        if self._judge:
+            as_trained = meter._replace(design=self._design) if markers == "paper" else meter
+            report |= as_trained.accuracy(self._judge, model, samples, seed, is_whole=self.stage == "seqgan")
+            meter.warn_of_chance(report["discriminator_accuracy"], samples)
+        return MaskGANMeasures(stage=self.stage, temperature=temperature, **report, samples=samples)
 
     def gradient_variance(self, baseline: str, *, draws: int = 32) -> float:
-        """The total variance of the policy gradient on validation batches, at the stage's last step."""
+        """The total variance of the policy gradient on validation batches, at the stage's last step.
+
+        Compare `critic` with `constant`, which is the best baseline that does not look at the text.
+        """
         require(self.stage in ("warmup", "maskgan"), "Only the stages warmup and maskgan have a critic.")
-        require(baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
+        require(baseline in (*BASELINES, "constant"), f"The baseline must be one of {', '.join(BASELINES)}, constant.")
         check("draws", draws, int, ge=2)
-        stage = AdversarialStage(self.stage, self._run, self._run.valid)
-        return gradient_variance(stage, stage.restored(self.stage), baseline, draws)
+        return gradient_variance(self._run, self.stage, baseline, draws)
+
+    @property
+    def _run(self) -> Run:
+        if isinstance(self._source, Exported):
+            raise JaxctrlError(
+                f"{self._source.path} has no text or language model to measure by. Give the run's folder."
+            )
+        return self._source
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        return self._source.judge(self.stage)
+
+    def _writer(self, particles: int | None) -> Model:
+        return self._model if particles is None else with_particles(self._model, self._judge, particles)
 
     def _steering(self, topics: Sources, words: Sources, strength: float) -> Steering | None:
         """Several topics make one bag, in which a word counts by its topic's weight."""
         check("strength", strength, float, ge=0)
-        counts, vocabulary = np.zeros(len(self.tokens), np.float32), self._run.vocabulary
+        counts, vocabulary = np.zeros(len(self.tokens), np.float32), self._design.vocabulary
         for topic in (*map(Topic.parse, listed(topics)), *map(Topic.typed, listed(words))):
             ids = dict(zip(topic.words, vocabulary.encode(topic.words), strict=True))
             unknown = [word for word, index in ids.items() if index == UNKNOWN_ID]
@@ -192,14 +215,15 @@ class TrainedMaskGAN:
     def _labels(self, label: str | None, samples: int) -> np.ndarray:
         if label is None:
             return np.arange(samples) % self.generator.sizes.labels
-        return np.full(samples, self._run.vocabulary.label_id(label))
+        return np.full(samples, self._design.vocabulary.label_id(label))
 
     def _label_name(self, index: int) -> str | None:
-        labels = self._run.vocabulary.labels
+        labels = self._design.vocabulary.labels
         return labels[index] if labels else None
 
     def _complete(
         self,
+        model: Model,
         tokens: np.ndarray,
         blank: np.ndarray,
         labels: np.ndarray,
@@ -209,23 +233,19 @@ class TrainedMaskGAN:
         banned: list[int],
         steering: Steering | None = None,
     ) -> np.ndarray:
-        is_banned = np.isin(np.arange(len(self.tokens)), banned)
-
         def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
             ids = np.array([(index, sample, start) for sample in range(len(labels))])
-            return self._model.fill(window_of(tokens, blank, labels), ids, seed, temperature, is_banned, steering)
+            return model.fill(window_of(tokens, blank, labels), ids, seed, temperature, banned, steering)
 
-        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(labels), self._run.settings.window)
-
-
-def _check(samples: int, seed: int, temperature: float) -> None:
-    check("samples", samples, int, ge=1, le=_MOST_SAMPLES)
-    check("seed", seed, int, ge=0)
-    check("temperature", temperature, float, ge=_LOWEST_TEMPERATURE)
+        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(labels), self._design.settings.window)
 
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:
-    """Opens the best generator of a stage: by default the furthest of `lm`, `maskmle` and `maskgan`."""
+    """Opens an exported file, or a run's best generator of a stage: by default the furthest up to `maskgan`."""
+    require(exists(str(folder)), f"{folder} does not exist. Make a MaskGAN run with `jaxctrl maskgan train`.")
+    if Path(folder).is_file():
+        exported = Exported(Path(folder))
+        return TrainedMaskGAN(exported, stage or exported.stage)
     run = Run(folder)
     begun = [name for name in run.begun_stages() if name in ("lm", "maskmle", "maskgan")]
     return TrainedMaskGAN(run, stage or (begun[-1] if begun else "lm"))

@@ -53,7 +53,7 @@ def overlap(texts: Texts, reference: Iterable[Sequence[Hashable]], n: int) -> fl
 def self_bleu(texts: Texts) -> float:
     """The mean BLEU-4 of each text against all the others (Zhu et al. 2018). Lower is more varied.
 
-    The texts have one length, of at least 4, so there is no brevity penalty. No match counts as 0.1.
+    There is no brevity penalty, since some other text is about as long. No match counts as 0.1.
     """
     log_precisions = [0.0] * len(texts)
     for n in _BLEU_ORDERS:
@@ -65,5 +65,5 @@ def self_bleu(texts: Texts) -> float:
         for index, own in enumerate(counts):
             # A text's count is clipped to the largest in another text, which is at most the second largest.
             matches = sum(min(count, two_largest[gram][0]) for gram, count in own.items())
-            log_precisions[index] += math.log((matches or _BLEU_SMOOTHING) / own.total())
+            log_precisions[index] += math.log((matches or _BLEU_SMOOTHING) / max(own.total(), 1))
     return sum(math.exp(total / len(_BLEU_ORDERS)) for total in log_precisions) / len(texts)

@@ -38,3 +38,17 @@ def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     """The values by name, and the intervals together under `intervals`."""
     values = {name: estimate.value for name, estimate in estimates.items()}
     return values | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}}
+
+
+def over_runs(values: Sequence[float | None]) -> Estimate:
+    """The mean of a few independent runs, with Student's interval. It has no value unless every run has one."""
+    known = [value for value in values if value is not None]
+    if len(known) < max(len(values), 1):
+        return Estimate(None, None)
+    mean = float(np.mean(known))
+    if len(known) < 2:
+        return Estimate(mean, None)
+    from scipy.special import stdtrit
+
+    margin = float(stdtrit(len(known) - 1, _PERCENTILES[1] / 100) * np.std(known, ddof=1) / len(known) ** 0.5)
+    return Estimate(mean, [mean - margin, mean + margin])

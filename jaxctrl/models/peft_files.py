@@ -103,7 +103,7 @@ def read_adapter(folder: Path, model: LanguageModel) -> Adapter:
 
 
 def write_adapter(folder: Path, adapter: Adapter, model: LanguageModel, model_name: str) -> None:
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for name, linear in block_maps(model).items():
         for layer, (down, up) in enumerate(zip(*map(np.asarray, adapter[name]), strict=True)):
             for module, rows in _modules(linear, layer):

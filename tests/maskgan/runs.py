@@ -14,8 +14,9 @@ CONFIG = {
     "validation_samples": 8,
     "lm": {"steps": 150, "evaluate_every": 75, "batch_size": 8, "window": 8, "learning_rate": 0.03},
     "maskmle": {"steps": 20, "evaluate_every": 10, "batch_size": 8},
-    "warmup": SHORT,
-    "maskgan": SHORT | {"batch_size": 8, "discriminator_steps": 2, "baseline": "moving_average", "dropout": 0.1},
+    "warmup": SHORT | {"lm_steps": 2},
+    "maskgan": SHORT
+    | {"learning_rate": 3e-4, "batch_size": 8, "discriminator_steps": 2, "baseline": "moving_average", "dropout": 0.1},
     "seqgan": SHORT | {"batch_size": 4, "warmup_steps": 2, "rollouts": 1, "filters": 1},
 }
 

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxctrl.metrics.diversity import ngrams, overlap, self_bleu, unique_share
+from jaxctrl.metrics.intervals import over_runs
+from jaxctrl.metrics.reverse import reverse_perplexity
 
 
 def test_unique_share_and_overlap():
@@ -29,3 +31,18 @@ def bleu(text, references):
 def test_self_bleu_is_the_mean_bleu_against_the_others(texts):
     scores = [bleu(text, texts[:index] + texts[index + 1 :]) for index, text in enumerate(texts)]
     assert self_bleu(texts) == pytest.approx(sum(scores) / len(scores))
+
+
+def test_reverse_perplexity_is_that_of_a_distribution_and_punishes_a_collapse():
+    samples = [[0, 1, 2, 1], [0, 1, 3], [2, 2, 1, 0]]
+
+    def probability(text):
+        return reverse_perplexity(samples, [text], 5) ** -len(text)
+
+    assert sum(probability([0, 1, word]) for word in range(5)) == pytest.approx(probability([0, 1]))
+    assert reverse_perplexity(samples[:1] * 3, samples, 5) > reverse_perplexity(samples, samples, 5)
+
+
+def test_an_interval_over_three_runs_is_students():
+    assert over_runs([1.0, 2.0, 3.0]) == (2.0, pytest.approx([2 - 2.484, 2 + 2.484], abs=1e-3))
+    assert over_runs([1.0, None]) == (None, None)

@@ -47,7 +47,9 @@ def test_a_torn_file_of_samples_resumes_to_the_same_text(release, name):
 
 @pytest.mark.parametrize("name", jobs.OUTPUTS)
 def test_a_command_prints_the_same_fields(release, name):
-    printed, stored = jobs.run(jobs.OUTPUTS[name]), recorded(release, "outputs")[name]
+    # A correction: by default it scored <unk>, which no sample has.
+    as_then = " --markers paper" * ((release.name, name) == ("91310ff", "maskgan evaluate"))
+    printed, stored = jobs.run(jobs.OUTPUTS[name] + as_then), recorded(release, "outputs")[name]
     if (release.name, name) == ("91310ff", "head train"):  # A correction: it measured only a tenth of the texts.
         for new, old in (
             (printed[0], stored[0]),

@@ -89,10 +89,10 @@ def ppo_step(
     mean, spread = jnp.where(is_first, jnp.stack([scores.mean(), scores.std()]), jnp.stack(state[-2:]))
     outcome = (scores - mean) / jnp.where(spread > 0, spread, 1)
     is_last = counted & ~jnp.pad(counted[:, 1:], ((0, 0), (0, 1)))
-    original, _ = _read(model, episodes, temperature)
+    original, _ = read(model, episodes, temperature)
 
     def loss_fn(policy: Policy, first: tuple[Grid, Grid], epoch: Array) -> tuple[Array, tuple[Grid, Grid]]:
-        log_probs, hidden = _read(with_adapter(model, policy.adapter), episodes, temperature)
+        log_probs, hidden = read(with_adapter(model, policy.adapter), episodes, temperature)
         # A few of GPT-2's features are a hundred times the others.
         values = einsum("btw,w->bt", jnp.tanh(jax.lax.stop_gradient(hidden)), policy.value_weight) + policy.value_bias
         # The first epoch's pass is that of the policy which wrote the episodes, so it needs no pass of its own.
@@ -120,7 +120,7 @@ def ppo_step(
     return PPOState(policy, optimizer_state, penalty, mean, spread), metrics
 
 
-def _read(model: LanguageModel, episodes: Episodes, temperature: ArrayLike) -> tuple[Grid, Array]:
+def read(model: LanguageModel, episodes: Episodes, temperature: ArrayLike) -> tuple[Grid, Array]:
     """Each new token's log-probability at the temperature, and the hidden state that it was drawn from."""
     (prompts, lengths), tokens, _ = episodes
     rows, places = jnp.arange(len(tokens))[:, None], lengths[:, None] + jnp.arange(tokens.shape[1])[None]

@@ -1,11 +1,12 @@
 """The generator, and filling blanks with it."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.numerics import einsum, per_row
@@ -24,6 +25,10 @@ class Generator(nn.Module):
     sizes: Sizes
     dropout: float = 0.0
     reads_context: bool = True
+
+    # What a `Restricted` generator has as fields.
+    banned = cast(tuple[int, ...], ())
+    end = cast(int | None, None)
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout, self.reads_context)
@@ -51,7 +56,15 @@ class Generator(nn.Module):
         return context, self._logits(outputs[:, 0])
 
     def _logits(self, outputs: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
-        return einsum("bw,vw->bv", outputs, self.trunk.embeddings.words) + self.word_bias[None]
+        bias = jnp.asarray(self.word_bias).at[np.array(self.banned)].set(-jnp.inf) if self.banned else self.word_bias
+        return einsum("bw,vw->bv", outputs, self.trunk.embeddings.words) + bias[None]
+
+
+class Restricted(Generator):
+    """It never writes the `banned` tokens, and the training steps leave out what follows a text's `end`."""
+
+    banned: tuple[int, ...] = ()
+    end: int | None = None
 
 
 def fill(
@@ -64,13 +77,18 @@ def fill(
     banned: Bool[Array, "vocab"] | None = None,
     dropout_key: DropoutKey = None,
     steering: Steering | None = None,
+    bias: Float[Array, "#rows vocab"] | None = None,
 ) -> Int[Array, "rows length"]:
-    """Draws a word for each blank. The real word is fed back where one is kept, and the draw where not."""
+    """Draws a word for each blank. The real word is fed back where one is kept, and the draw where not.
+
+    `bias` is added to the logits.
+    """
 
     def choose(logits: Array, position: Any) -> Array:
+        logits = logits if bias is None else logits + bias
         logits = logits if banned is None else jnp.where(banned[None], -jnp.inf, logits)
         position_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
-        drawn = jax.vmap(_draw)(position_keys, logits / per_row(temperature, logits))
+        drawn = jax.vmap(draw)(position_keys, logits / per_row(temperature, logits))
         return jnp.where(jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1))
 
     def advance(context: Context, previous: Array | None) -> Any:
@@ -94,7 +112,7 @@ def fill(
     return jnp.concatenate([first[None], rest]).T
 
 
-def _draw(key: Key[Array, ""], logits: Float[Array, "vocab"]) -> Int[Array, ""]:
+def draw(key: Key[Array, ""], logits: Float[Array, "vocab"]) -> Int[Array, ""]:
     """An exact draw in two rounds, a block and then a word in it, which needs 2√vocab random numbers."""
     side = math.isqrt(len(logits) - 1) + 1
     blocks = jnp.pad(logits, (0, side * side - len(logits)), constant_values=-jnp.inf).reshape(side, side)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Int, Key
 
 
 class Window(NamedTuple):
@@ -31,6 +31,28 @@ def contiguous_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float 
     run = max(round(share * length), 1)
     offsets = jnp.arange(length)[None] - jax.random.randint(key, (rows, 1), 0, length - run + 1)
     return (offsets >= 0) & (offsets < run)
+
+
+def up_to_end(tokens: Int[ArrayLike, "rows length"], end: int | None) -> Bool[Array, "rows length"]:
+    """All but the padding, which is what follows a row's first `end`."""
+    is_end = jnp.asarray(tokens) == (-1 if end is None else end)
+    return is_end.cumsum(axis=1) == is_end.astype(int)
+
+
+def blanks_within(
+    kind: str, key: Key[Array, ""], tokens: Int[ArrayLike, "rows length"], share: float, end: int | None
+) -> Bool[Array, "rows length"]:
+    """A mask of this kind over each row's words before its `end`. More padding gives the same mask."""
+    rows, length = jnp.shape(tokens)
+    if end is None:
+        return MASKS[kind](key, (rows, length), share)
+    is_word = jnp.cumsum(jnp.asarray(tokens) == end, axis=1) == 0
+    if kind == "random":
+        return jax.random.bernoulli(key, share, (length, rows)).T & is_word
+    words = is_word.sum(axis=1, keepdims=True)
+    run = jnp.round(share * words).astype(int).clip(min=1)
+    offsets = jnp.arange(length)[None] - jax.random.randint(key, (rows, 1), 0, words - run + 1)
+    return (offsets >= 0) & (offsets < run) & is_word
 
 
 def with_open_ends(

@@ -1,5 +1,6 @@
 """Rewards, returns, baselines and losses (Fedus et al. 2018, section 3)."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -9,11 +10,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxctrl.core.numerics import einsum
 from jaxctrl.errors import require
+from jaxctrl.maskgan.core.masks import Window
 
 BASELINES = ("critic", "moving_average", "half_batch", "none")
 
 Grid = Float[Array, "rows length"]
 Blanks = Bool[Array, "rows length"]
+RewardFn = Callable[[Window, Grid], Grid]
 
 
 class Objective(struct.PyTreeNode):
@@ -25,6 +28,7 @@ class Objective(struct.PyTreeNode):
         average_decay: What the moving average keeps at each update.
         baseline: One of `critic`, `moving_average`, `half_batch` and `none`.
         complement: Average each loss over the mask and its complement.
+        reward_fn: Takes the filled window and the discriminator's rewards, and gives those to learn from instead.
     """
 
     discount: Float[ArrayLike, ""] = 0.89
@@ -32,6 +36,7 @@ class Objective(struct.PyTreeNode):
     average_decay: Float[ArrayLike, ""] = 0.99
     baseline: str = struct.field(pytree_node=False, default="critic")
     complement: bool = struct.field(pytree_node=False, default=False)
+    reward_fn: RewardFn | None = struct.field(pytree_node=False, default=None)
 
 
 class MovingAverage(NamedTuple):
@@ -87,5 +92,5 @@ def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid,
     return jnp.where(trained, jnp.clip(surplus, jnp.negative(objective.clip), objective.clip), 0)
 
 
-def discriminator_loss(real_logits: Grid, filled_logits: Grid, blank: Blanks) -> Float[Array, ""]:
-    return mean_over(blank, jax.nn.softplus(-real_logits) + jax.nn.softplus(filled_logits)) / 2
+def discriminator_loss(real_logits: Grid, filled_logits: Grid, real: Blanks, filled: Blanks) -> Float[Array, ""]:
+    return (mean_over(real, jax.nn.softplus(-real_logits)) + mean_over(filled, jax.nn.softplus(filled_logits))) / 2

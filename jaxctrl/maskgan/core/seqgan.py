@@ -2,16 +2,27 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Int, Key
 
 from jaxctrl.maskgan.core.masks import Window
-from jaxctrl.maskgan.core.steps import GAN, Metrics, reinforce, sample_fills
+from jaxctrl.maskgan.core.objectives import RewardFn, mean_over
+from jaxctrl.maskgan.core.steps import GAN, Metrics, counted, reinforce, sample_fills
 
 
-def seqgan_step(gan: GAN, window: Window, key: Key[Array, ""], *, rollouts: int) -> tuple[GAN, Metrics]:
+def seqgan_step(
+    gan: GAN,
+    window: Window,
+    key: Key[Array, ""],
+    *,
+    rollouts: int,
+    centred: bool = False,
+    reward_fn: RewardFn | None = None,
+) -> tuple[GAN, Metrics]:
     """Rewards each prefix of a sample with the mean score of `rollouts` completions of it.
 
-    The generator must be left to right. Only the shape and the labels of `window` are used.
+    The generator must be left to right. Only the shape and the labels of `window` are used. If `centred`,
+    the batch's mean reward at each position is the baseline. `reward_fn` is as in `Objective`.
     """
     sample_key, dropout_key, rollout_key = jax.random.split(key, 3)
     window = window._replace(blank=jnp.ones_like(window.blank))
@@ -30,7 +41,10 @@ def seqgan_step(gan: GAN, window: Window, key: Key[Array, ""], *, rollouts: int)
             axis=0
         )
 
-    rewards = jax.lax.map(prefix_reward, positions).T
-    gradient, log_probs = reinforce(gan.generator, sample, rewards, dropout_key)
-    metrics = {"reward": rewards[:, -1].mean(), "entropy": -log_probs.mean()}
+    rewards, scored = jax.lax.map(prefix_reward, positions).T, counted(gan.generator.network, sample)
+    rewards = reward_fn(sample, rewards) if reward_fn else rewards
+    weights = jnp.where(scored, rewards - centred * rewards.mean(axis=0, keepdims=True), 0)
+    gradient, log_probs = reinforce(gan.generator, sample, weights, dropout_key)
+    metrics = {"reward": rewards[:, -1].mean(), "entropy": -mean_over(scored, log_probs)}
+    metrics["gradient_norm"] = optax.tree.norm(gradient)
     return gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"])), metrics

@@ -1,6 +1,7 @@
 """Training steps. Each is pure: wrap it in `jax.jit`."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -10,10 +11,13 @@ from flax import struct
 from jaxtyping import Array, Float, Int, Key
 
 from jaxctrl.maskgan.core import objectives
+from jaxctrl.maskgan.core.discriminators import Critic, Seq2SeqDiscriminator
 from jaxctrl.maskgan.core.generator import fill
-from jaxctrl.maskgan.core.masks import Window
-from jaxctrl.maskgan.core.objectives import Grid, MovingAverage, Objective, mean_over
-from jaxctrl.maskgan.core.seq2seq import Params
+from jaxctrl.maskgan.core.lstm import DropoutKey
+from jaxctrl.maskgan.core.masks import Window, up_to_end
+from jaxctrl.maskgan.core.objectives import Blanks, Grid, MovingAverage, Objective, mean_over
+from jaxctrl.maskgan.core.ratio import RatioDiscriminator
+from jaxctrl.maskgan.core.seq2seq import Params, inherit
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -46,42 +50,75 @@ class GAN(NamedTuple):
     average: MovingAverage
 
 
+def make_gan(
+    generator: Learner,
+    key: Key[Array, ""],
+    length: int,
+    *,
+    discriminator: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
+    critic_optimizer: optax.GradientTransformation | None = None,
+) -> GAN:
+    """Gives a trained generator a discriminator that starts from it, and a critic, for windows of this length.
+
+    By default the discriminator is the paper's, and Adam trains it at a rate of 0.001 and the critic at 0.003.
+    """
+    network = discriminator or Seq2SeqDiscriminator(generator.network.sizes)
+    window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
+    example = (window, window.tokens[None], jnp.zeros((1, 1, length)))[: 2 + isinstance(network, RatioDiscriminator)]
+    params = network.init(key, *example)
+    features = jnp.zeros(jax.eval_shape(network.apply, params, *example)[1].shape)
+    if not isinstance(network, RatioDiscriminator):
+        params = inherit(params, generator.params)
+    critic = Critic().init(key, features, jnp.zeros((1, length)))
+    return GAN(
+        generator,
+        Learner.create(network, params, optimizer or optax.adam(1e-3)),
+        Learner.create(Critic(), critic, critic_optimizer or optax.adam(3e-3)),
+        MovingAverage.empty(length),
+    )
+
+
 def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
     """MaskMLE. With every word blank, it trains a language model."""
+    scored = counted(generator.network, window)
 
     def loss_fn(params: Params) -> tuple[Array, Array]:
         surprise = -generator.network.apply(params, window, key)
-        return jnp.sum(surprise, where=window.blank) / surprise.size, mean_over(window.blank, surprise)
+        return jnp.sum(surprise, where=scored) / surprise.size, mean_over(scored, surprise)
 
     gradient, loss = jax.grad(loss_fn, has_aux=True)(generator.params)
-    return generator.updated(gradient, loss), {"loss": loss}
+    return generator.updated(gradient, loss), {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
 
 
 def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
     """Updates the discriminator and the critic on the same fills."""
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
-    texts = jnp.stack([window.tokens, sample_fills(gan.generator, window, fill_key, dropout_key)])
+    filled = window._replace(tokens=sample_fills(gan.generator, window, fill_key, dropout_key))
+    masks = [counted(gan.generator.network, each) for each in (window, filled)]
+    texts = jnp.stack([window.tokens, filled.tokens])
 
-    def discriminator_loss(params: Params) -> tuple[Array, tuple[Grid, Array]]:
-        (real, filled), features = gan.discriminator.network.apply(params, window, texts, judge_key)
-        return objectives.discriminator_loss(real, filled, window.blank), (filled, features)
+    def discriminator_loss(params: Params) -> tuple[Array, tuple[Array, Grid, Array]]:
+        network = gan.discriminator.network
+        logits, features, own_loss = judged(network, params, gan.generator.params, window, texts, judge_key)
+        loss = objectives.discriminator_loss(*logits, *masks)
+        return loss + own_loss, (loss, logits[1], features)
 
-    (loss, (logits, features)), gradient = jax.value_and_grad(discriminator_loss, has_aux=True)(
-        gan.discriminator.params
-    )
-    returns = objectives.returns(objectives.rewards(logits, window.blank), objective.discount)
+    gradient, (loss, logits, features) = jax.grad(discriminator_loss, has_aux=True)(gan.discriminator.params)
+    returns = objectives.returns(_rewards(gan, objective, filled, logits), objective.discount)
 
     def critic_loss(params: Params) -> Array:
-        values = _values(gan.critic.replace(params=params), objective, window, features)
-        return mean_over(window.blank, jnp.square(returns - values))
+        values = _values(gan._replace(critic=gan.critic.replace(params=params)), objective, window, features)
+        return mean_over(masks[1], jnp.square(returns - values))
 
     critic_error, critic_gradient = jax.value_and_grad(critic_loss)(gan.critic.params)
     gan = gan._replace(
         discriminator=gan.discriminator.updated(gradient, loss),
         critic=gan.critic.updated(critic_gradient, critic_error),
     )
-    return gan, {"discriminator_loss": loss, "critic_loss": critic_error}
+    losses = {"discriminator_loss": loss, "critic_loss": critic_error}
+    return gan, losses | {"discriminator_gradient_norm": optax.tree.norm(gradient)}
 
 
 def policy_gradient(
@@ -90,28 +127,51 @@ def policy_gradient(
     """One estimate of the gradient of minus the reward, summed over rows; and the updated moving average."""
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
-    filled = sample_fills(gan.generator, window, fill_key, dropout_key)
-    (logits,), features = gan.discriminator.network.apply(gan.discriminator.params, window, filled[None], judge_key)
-    rewards = objectives.rewards(logits, window.blank)
-    values = _values(gan.critic, objective, window, features)
-    advantages = objectives.advantages(objective, rewards, window.blank, values, gan.average)
+    filled = window._replace(tokens=sample_fills(gan.generator, window, fill_key, dropout_key))
+    judge, scored = gan.discriminator, counted(gan.generator.network, filled)
+    (logits,), features, _ = judged(
+        judge.network, judge.params, gan.generator.params, window, filled.tokens[None], judge_key
+    )
+    rewards = _rewards(gan, objective, filled, logits)
+    advantages = objectives.advantages(
+        objective, rewards, scored, _values(gan, objective, window, features), gan.average
+    )
     weights = advantages / 2 if objective.complement else advantages
-    gradient, log_probs = reinforce(gan.generator, window._replace(tokens=filled), weights, dropout_key)
-    metrics = {"reward": mean_over(window.blank, rewards), "entropy": -mean_over(window.blank, log_probs)}
-    return gradient, gan.average.updated(rewards, window.blank, objective.average_decay), metrics
+    gradient, log_probs = reinforce(gan.generator, filled, weights, dropout_key)
+    metrics = {"reward": mean_over(scored, rewards), "entropy": -mean_over(scored, log_probs)}
+    return gradient, gan.average.updated(rewards, scored, objective.average_decay), metrics
 
 
 def generator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
     """Moves the generator along the policy gradient."""
     gradient, average, metrics = policy_gradient(gan, objective, window, key)
-    return gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"]), average=average), metrics
+    gan = gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"]), average=average)
+    return gan, metrics | {"gradient_norm": optax.tree.norm(gradient)}
+
+
+def counted(generator: Any, window: Window) -> Blanks:
+    """The blanks that are not padding."""
+    return window.blank & up_to_end(window.tokens, _end(generator))
+
+
+def judged(
+    network: Any, params: Params, generator_params: Params, window: Window, texts: Array, key: DropoutKey = None
+) -> tuple[Array, Array, Any]:
+    """Any discriminator's logits and the critic's features; and a loss that it has of its own."""
+    if not isinstance(network, RatioDiscriminator):
+        logits, features = network.apply(params, window, texts, key)
+        return logits, features, 0.0
+    written = [network.generator.apply(generator_params, window._replace(tokens=text)) for text in texts]
+    return cast(Any, network.apply(params, window, texts, jnp.stack(cast(Any, written)), key))
 
 
 def sample_fills(
     generator: Learner, window: Window, key: Key[Array, ""], dropout_key: Key[Array, ""]
 ) -> Int[Array, "rows length"]:
     keys = jax.random.split(key, len(window.tokens))
-    return fill(generator.network, generator.params, window, keys, dropout_key=dropout_key)
+    tokens = fill(generator.network, generator.params, window, keys, dropout_key=dropout_key)
+    end = _end(generator.network)
+    return tokens if end is None else jnp.where(window.blank & ~up_to_end(tokens, end), end, tokens)
 
 
 def reinforce(generator: Learner, filled: Window, weights: Grid, dropout_key: Key[Array, ""]) -> tuple[Params, Grid]:
@@ -124,6 +184,21 @@ def reinforce(generator: Learner, filled: Window, weights: Grid, dropout_key: Ke
     return jax.grad(loss_fn, has_aux=True)(generator.params)
 
 
-def _values(critic: Learner, objective: Objective, window: Window, features: Array) -> Grid:
+def _end(generator: Any) -> int | None:
+    return getattr(generator, "end", None)
+
+
+def _lift(gan: GAN) -> float:
+    """log D is never above 0, so a generator that can end its text would gain by ending it. log 2D pays as it costs."""
+    return 0.0 if _end(gan.generator.network) is None else math.log(2)
+
+
+def _rewards(gan: GAN, objective: Objective, filled: Window, logits: Grid) -> Grid:
+    scored = counted(gan.generator.network, filled)
+    rewards = objectives.rewards(logits, scored) + _lift(gan)
+    return jnp.where(scored, objective.reward_fn(filled, rewards) if objective.reward_fn else rewards, 0)
+
+
+def _values(gan: GAN, objective: Objective, window: Window, features: Array) -> Grid:
     blanks_ahead = objectives.returns(window.blank.astype(jnp.float32), objective.discount)
-    return critic.network.apply(critic.params, features, blanks_ahead)
+    return gan.critic.network.apply(gan.critic.params, features, blanks_ahead) + _lift(gan) * blanks_ahead

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpora import Lines, read_corpus, read_texts
@@ -18,6 +18,7 @@ from jaxctrl.maskgan.training.settings import RunSettings
 logger = logging.getLogger(__name__)
 
 _HELD_OUT_ONE_IN = 20
+_PRIOR_USES = 20
 
 Batch = tuple[Int[np.ndarray, "rows length"], Int[np.ndarray, "rows"]]
 
@@ -35,6 +36,15 @@ class Split(NamedTuple):
         count = min(most or len(tokens), len(tokens))
         chosen = np.arange(count) * len(tokens) // count
         return tokens[chosen], labels[chosen]
+
+    def label_evidence(self, vocab_size: int, labels: int) -> Float[np.ndarray, "labels vocab"]:
+        """How much likelier each word is in a label's texts than in all, as a logarithm. Rare words get little."""
+        counts = np.stack(
+            [np.bincount(self.tokens[self.labels == label].ravel(), minlength=vocab_size) for label in range(labels)]
+        )
+        counts[:, [UNKNOWN_ID, END_ID]] = 0
+        expected = counts.sum(axis=1, keepdims=True) * counts.sum(axis=0) / max(counts.sum(), 1)
+        return np.log((counts + _PRIOR_USES) / (expected + _PRIOR_USES)).astype(np.float32)
 
     def batch(self, seed: tuple[int, ...], index: int, rows: int, length: int) -> Batch:
         """Batch number `index` of an endless series of shuffled epochs, so the step is the data cursor."""

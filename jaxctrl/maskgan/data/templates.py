@@ -23,11 +23,15 @@ class Template(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, vocabulary: Vocabulary) -> Self:
-        shown = text if len(text) <= 60 else text[:60] + "..."
-        require(BLANK in text, f"{shown!r} has no blank. Write {BLANK} for each token to fill in.")
+        require(BLANK in text, f"{_shown(text)!r} has no blank. Write {BLANK} for each token to fill in.")
+        return cls.of(text, vocabulary)
+
+    @classmethod
+    def of(cls, text: str, vocabulary: Vocabulary) -> Self:
+        """It may have no blank."""
         require(
             all(len(run) % len(BLANK) == 0 for run in re.findall(f"{BLANK}_*", text)),
-            f"{shown!r} has a blank of the wrong length. Write exactly three underscores for each token.",
+            f"{_shown(text)!r} has a blank of the wrong length. Write exactly three underscores for each token.",
         )
         pieces, tokens, unknown = text.split(BLANK), [], []
         for piece in pieces:
@@ -37,13 +41,17 @@ class Template(NamedTuple):
                 unknown += [word for word, index in zip(words, ids, strict=True) if index == UNKNOWN_ID]
                 tokens += [*ids, END_ID]
             tokens[-1] = -1
-        array = np.array(tokens[:-1])
+        array = np.array(tokens[:-1], int)
         return cls(pieces, array.clip(min=0), array < 0, unknown)
 
     def written(self, fills: Sequence[str], separator: str) -> str:
         """Blanks that touch each other get the separator between them."""
         pieces = [piece or separator for piece in self.pieces[1:-1]] + self.pieces[-1:]
         return self.pieces[0] + "".join(fill + piece for fill, piece in zip(fills, pieces, strict=True))
+
+
+def _shown(text: str) -> str:
+    return text if len(text) <= 60 else text[:60] + "..."
 
 
 WindowFn = Callable[[Int[np.ndarray, "rows window"], Bool[np.ndarray, "window"], int], Int[np.ndarray, "rows window"]]

@@ -1,31 +1,25 @@
-"""A generator with its weights, run on any number of rows in batches of one compiled size."""
+"""A generator or a discriminator with its weights, run on any number of rows in batches of one compiled size."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxctrl.maskgan.core.generator import Generator, fill
-from jaxctrl.maskgan.core.masks import Window
-from jaxctrl.maskgan.core.seq2seq import Params, Sizes
+from jaxctrl.maskgan.core.masks import Window, up_to_end
+from jaxctrl.maskgan.core.ratio import resampled_fill
+from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
-from jaxctrl.maskgan.data.vocabulary import Vocabulary
-from jaxctrl.maskgan.training.settings import RunSettings
+from jaxctrl.maskgan.core.steps import judged
 from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.support import devices
 
 _TOKENS_IN_A_BATCH = 2560
 _FEWEST_ROWS = 8
-
-
-def generator_of(stage: str, settings: RunSettings, vocabulary: Vocabulary) -> Generator:
-    sizes = Sizes(len(vocabulary.tokens), settings.width, settings.layers, max(len(vocabulary.labels), 1))
-    dropout = getattr(settings, "maskgan" if stage == "warmup" else stage).dropout
-    return Generator(sizes, dropout, reads_context=settings.generator == "seq2seq" and stage not in ("lm", "seqgan"))
 
 
 def window_of(tokens: Any, blank: Any, labels: Any) -> Window:
@@ -39,35 +33,63 @@ def _log_probs(generator: Generator, params: Params, window: Window) -> Any:
     return devices.gather(generator.apply(params, devices.split_rows(window)))
 
 
-@functools.partial(jax.jit, static_argnames="generator")
+@functools.partial(jax.jit, static_argnames="network")
+def _logits(network: Any, params: Params, generator_params: Params, window: Window) -> Any:
+    window = devices.split_rows(window)
+    return devices.gather(judged(network, params, generator_params, window, window.tokens[None])[0][0])
+
+
+@functools.partial(jax.jit, static_argnames=("generator", "discriminator", "particles"))
 def _fill(
-    generator: Generator,
-    params: Params,
     window: Window,
     ids: Int[Array, "rows ids"],
     seed: int,
-    temperature: float,
-    banned: Array,
+    generator: Generator,
+    params: Params,
+    label_bias: Float[Array, "labels vocab"] | None,
     steering: Steering | None,
+    discriminator: Any,
+    discriminator_params: Params,
+    particles: int | None,
+    **shaping: Any,
 ) -> Array:
     keys = jax.vmap(lambda row: functools.reduce(jax.random.fold_in, row, jax.random.key(seed)))(ids)
     window, keys = devices.split_rows((window, keys))
+    shaping["bias"] = None if label_bias is None else label_bias[window.label]
+    if particles is None:
+        return devices.gather(fill(generator, params, window, keys, steering=steering, **shaping))
     return devices.gather(
-        fill(generator, params, window, keys, temperature=temperature, banned=banned, steering=steering)
+        resampled_fill(discriminator, discriminator_params, params, window, keys, particles=particles, **shaping)
     )
 
 
+class Judge(NamedTuple):
+    network: Any
+    params: Params
+
+    def logits(self, model: "Model", window: Window) -> Float[np.ndarray, "rows length"]:
+        """For each word being real, and not one of this model's."""
+        return _in_batches(
+            functools.partial(_logits, self.network, *devices.replicate((self.params, model.params))), window
+        )
+
+
 class Model(NamedTuple):
+    """With `particles`, it writes by its own distribution times the odds of the `judge`."""
+
     generator: Generator
     params: Params
+    label_bias: Float[np.ndarray, "labels vocab"] | None = None
+    judge: Judge | None = None
+    particles: int | None = None
 
     def log_probs(self, window: Window) -> Float[np.ndarray, "rows length"]:
         run = functools.partial(_log_probs, self.generator, devices.replicate(self.params))
         return _in_batches(run, window)
 
-    def perplexity(self, window: Window) -> float:
-        """Of the blanked words, with the true words fed back."""
-        return perplexity(self.log_probs(window)[np.asarray(window.blank)]) or math.nan
+    def perplexity(self, window: Window, end: int | None = None) -> float:
+        """Of the blanked words up to each row's `end`, with the true words fed back."""
+        return perplexity(self.log_probs(window)[np.asarray(window.blank & up_to_end(window.tokens, end))]) or math.nan
 
     def fill(
         self,
@@ -75,26 +97,28 @@ class Model(NamedTuple):
         ids: Int[np.ndarray, "rows ids"],
         seed: int,
         temperature: float = 1.0,
-        banned: Bool[np.ndarray, "vocab"] | None = None,
+        banned: Sequence[int] = (),
         steering: Steering | None = None,
     ) -> Int[np.ndarray, "rows length"]:
         """A row's draws depend on the seed and its `ids` alone."""
-        banned = np.zeros(self.generator.sizes.vocab_size, bool) if banned is None else banned
+        discriminator, discriminator_params = self.judge or (None, None)
+        arrays = {"params": self.params, "label_bias": self.label_bias, "discriminator_params": discriminator_params}
         run = functools.partial(
             _fill,
-            self.generator,
-            devices.replicate(self.params),
             seed=seed,
+            generator=self.generator,
+            discriminator=discriminator,
+            particles=self.particles,
             temperature=float(temperature),
-            banned=banned,
-            steering=devices.replicate(steering),
+            banned=np.isin(np.arange(self.generator.sizes.vocab_size), banned),
+            **devices.replicate(arrays | {"steering": steering}),
         )
-        return _in_batches(run, window, ids.astype(np.int32))
+        return _in_batches(run, window, ids.astype(np.int32), copies=self.particles or 1)
 
 
-def _in_batches(run: Callable[..., Array], window: Window, *others: np.ndarray) -> np.ndarray:
+def _in_batches(run: Callable[..., Array], window: Window, *others: np.ndarray, copies: int = 1) -> np.ndarray:
     rows, length = window.tokens.shape
-    size = min(max(_TOKENS_IN_A_BATCH // length, 1), max(1 << (rows - 1).bit_length(), _FEWEST_ROWS))
+    size = min(max(_TOKENS_IN_A_BATCH // length // copies, 1), max(1 << (rows - 1).bit_length(), _FEWEST_ROWS))
     results = []
     for start in range(0, rows, size):
         chosen = np.arange(start, start + size).clip(max=rows - 1)

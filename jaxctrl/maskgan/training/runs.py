@@ -4,24 +4,35 @@ import functools
 from pathlib import Path
 
 import jax
+import numpy as np
+from jaxtyping import Float
 
 from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpus import Split
-from jaxctrl.maskgan.training.model import Model, generator_of
+from jaxctrl.maskgan.training.model import Judge, Model
+from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import STAGES, RunSettings
+from jaxctrl.maskgan.training.settings import STAGES, defaults
+
+_JUDGED_IN = {"maskmle": "warmup", "warmup": "warmup", "maskgan": "maskgan", "seqgan": "seqgan"}
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(Path(path))
-        manifest = self.folder.read_manifest()
-        self.settings, self.vocabulary = RunSettings().overridden(manifest.settings), manifest.vocabulary
-        self.layout, self.corpus_digest = manifest.corpus.layout, manifest.corpus.digest
+        self.manifest = manifest = self.folder.read_manifest()
+        self.settings, self.vocabulary = defaults(manifest.began_in).overridden(manifest.settings), manifest.vocabulary
+        self.design = Design(self.settings, self.vocabulary, manifest.corpus.layout)
 
     @functools.cached_property
     def valid(self) -> Split:
-        return Split(*self.folder.read_validation())
+        return Split(*self.folder.read_arrays("validation", "tokens", "labels"))
+
+    @functools.cached_property
+    def label_bias(self) -> Float[np.ndarray, "labels vocab"] | None:
+        if not (self.settings.label_strength and self.vocabulary.labels):
+            return None
+        return self.settings.label_strength * self.folder.read_arrays("labels", "evidence")[0]
 
     @functools.cached_property
     def language_model(self) -> Model:
@@ -37,4 +48,11 @@ class Run:
         remedy = f"It has: {', '.join(begun)}." if begun else "Run the training command again."
         require(stage in begun, f"{self.folder.path} has no stage {stage!r}. {remedy}")
         params = self.folder.checkpoints(stage).load("best")
-        return Model(generator_of(stage, self.settings, self.vocabulary), jax.device_put(params))
+        return Model(self.design.generator(stage), jax.device_put(params), self.label_bias)
+
+    def judge(self, stage: str) -> Judge | None:
+        """The latest discriminator that learnt against a stage's generator."""
+        if (own := _JUDGED_IN.get(stage)) not in self.begun_stages():
+            return None
+        params = self.folder.checkpoints(str(own)).load("state")["discriminator"]["params"]
+        return Judge(self.design.discriminator(stage), jax.device_put(params))

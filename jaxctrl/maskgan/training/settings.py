@@ -15,6 +15,7 @@ STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan")
 DEFAULT_STAGES = STAGES[:-1]
 PREDECESSORS = {"maskmle": "lm", "warmup": "maskmle", "maskgan": "warmup", "seqgan": "lm"}
 
+Markers = Literal["printed", "paper"]
 _Steps = Annotated[int, Field(description="Updates. With 0, the stage passes its start on.", ge=0)]
 _Interval = Annotated[int, Field(description="Steps between evaluations, which are also the checkpoints.", ge=1)]
 _Rows = Annotated[int, Field(description="Windows in a batch.", ge=1)]
@@ -50,7 +51,8 @@ class WarmupStage(Checked):
     """Trains the discriminator and the critic, with the other settings of the `maskgan` stage."""
 
     steps: _Steps = 100
-    evaluate_every: _Interval = 100
+    evaluate_every: _Interval = 500
+    lm_steps: int = setting(2000, "Before those, a ratio discriminator's language model learns as in [lm].", ge=0)
 
 
 class Adversarial(Checked):
@@ -58,10 +60,10 @@ class Adversarial(Checked):
     evaluate_every: _Interval = 50
     batch_size: _PairedRows = 64
     discriminator_steps: int = setting(1, "The discriminator's updates for each of the generator's.", ge=1, le=100)
-    learning_rate: _Rate = 3e-4
+    learning_rate: _Rate = 1e-3
     discriminator_learning_rate: float = setting(1e-3, "The discriminator's learning rate.", ge=0)
-    dropout: _Dropout = 0.5
-    discriminator_dropout: float = setting(0.1, "The discriminator's dropout.", ge=0, le=0.99)
+    dropout: _Dropout = 0.0
+    discriminator_dropout: float = setting(0.0, "The discriminator's dropout.", ge=0, le=0.99)
     diversity_floor: float = setting(
         0.9, "The best checkpoint keeps this share of step 0's unique 4-grams.", ge=0, le=1
     )
@@ -70,7 +72,8 @@ class Adversarial(Checked):
 class MaskGANStage(Adversarial):
     mask: _Mask = "contiguous"
     complement: _Complement = False
-    discriminator: Literal["seq2seq", "bidirectional", "convolutional"] = setting("seq2seq", "Its network.")
+    discriminator_learning_rate: float = setting(3e-4, "The discriminator's learning rate.", ge=0)
+    discriminator: Literal["ratio", "seq2seq", "bidirectional", "convolutional"] = setting("ratio", "Its network.")
     baseline: Literal["critic", "moving_average", "half_batch", "none"] = setting(
         "critic", "Is taken from the returns."
     )
@@ -84,9 +87,9 @@ class SeqGANStage(Adversarial):
     steps: _Steps = 60
     evaluate_every: _Interval = 20
     batch_size: _PairedRows = 16
-    learning_rate: _Rate = 1e-4
     warmup_steps: int = setting(200, "Updates of the discriminator alone, before the others.", ge=0)
     rollouts: int = setting(4, "Completions that estimate each token's reward.", ge=1, le=1000)
+    centred: bool = setting(True, "Take the batch's mean reward from each.")
     filters: int = setting(16, "The discriminator's filters of each width.", ge=1, le=10_000)
 
 
@@ -104,6 +107,8 @@ class RunSettings(Checked):
     blank_share: float = setting(0.5, "The share of a window's words that are blanked.", gt=0, le=1)
     all_blank_share: float = setting(0.1, "The share of rows that are blank throughout.", ge=0, le=1)
     open_end_share: float = setting(0.1, "The share of rows that are blank from a random place on.", ge=0, le=1)
+    markers: Markers = setting("printed", "Rewards and measures leave out padding and <unk>, as `sample` does; or not.")
+    label_strength: float = setting(0.0, "In use, favours the words that tell a label. It can be changed later.", ge=0)
     gradient_clip: float = setting(10.0, "The largest norm of a gradient.", gt=0)
     validation_windows: int = setting(1000, "Windows that an evaluation scores during training.", ge=1)
     validation_samples: int = setting(1000, "Samples that it draws.", ge=2)
@@ -113,20 +118,38 @@ class RunSettings(Checked):
     maskgan: MaskGANStage = Field(default_factory=MaskGANStage)
     seqgan: SeqGANStage = Field(default_factory=SeqGANStage)
 
+    def first_steps(self, stage: str) -> int:
+        """Those that come before a stage's own `steps`."""
+        has_ratio = self.maskgan.discriminator == "ratio"
+        return {"warmup": self.warmup.lm_steps * has_ratio, "seqgan": self.seqgan.warmup_steps}.get(stage, 0)
+
+    def all_steps(self, stage: str) -> int:
+        return self.first_steps(stage) + getattr(self, stage).steps
+
     def overridden(self, values: Mapping[str, Any]) -> Self:
         old = self.model_dump()
         tables = {stage: old[stage] | dict(values[stage]) for stage in STAGES if isinstance(values.get(stage), Mapping)}
         return self.of(old | dict(values) | tables)
 
-    def differences(self, other: Self) -> list[str]:
+    def differences(self, other: Self) -> dict[str, tuple[Any, Any]]:
+        """This one's value and the other's, by names such as `seed` and `lm.steps`."""
         ours, theirs = (_flattened(each.model_dump()) for each in (self, other))
-        return [f"{name} = {value!r}, not {theirs[name]!r}" for name, value in ours.items() if value != theirs[name]]
+        return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
 
 
 def _flattened(values: dict[str, Any]) -> dict[str, Any]:
     tables = {f"{stage}.{name}": value for stage in STAGES for name, value in values[stage].items()}
     return {name: value for name, value in values.items() if name not in STAGES} | tables
 
+
+FORMAT_1_DEFAULTS: dict[str, Any] = {
+    "markers": "paper",
+    "warmup": {"evaluate_every": 100},
+    "maskgan": {"discriminator": "seq2seq", "dropout": 0.5, "discriminator_dropout": 0.1}
+    | {"learning_rate": 3e-4, "discriminator_learning_rate": 1e-3},
+    "seqgan": {"dropout": 0.5, "discriminator_dropout": 0.1, "centred": False, "learning_rate": 1e-4},
+}
+"""Where they differ from today's. The command that began such a run goes on meaning what it meant."""
 
 _PAPER_LIKELIHOOD = {
     "batch_size": 20,
@@ -147,7 +170,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_samples": 200,
         "lm": {"steps": 400, "evaluate_every": 200, "batch_size": 16, "learning_rate": 1e-2},
         "maskmle": {"steps": 300, "evaluate_every": 150, "batch_size": 32, "learning_rate": 5e-3},
-        "warmup": {"steps": 40, "evaluate_every": 40},
+        "warmup": {"steps": 40, "evaluate_every": 40, "lm_steps": 120},
         "maskgan": {"steps": 60, "evaluate_every": 30, "batch_size": 32},
         "seqgan": {"steps": 10, "evaluate_every": 5, "batch_size": 16, "warmup_steps": 40, "rollouts": 2},
     },
@@ -156,10 +179,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "width": 650,
         "lm": _PAPER_LIKELIHOOD,
         "maskmle": _PAPER_LIKELIHOOD,
+        "warmup": FORMAT_1_DEFAULTS["warmup"],
         "maskgan": {
             "steps": 100_000,
             "evaluate_every": 500,
             "batch_size": 128,
+            "discriminator": "seq2seq",
             "discriminator_steps": 2,
             "learning_rate": 3.8877e-5,
             "discriminator_learning_rate": 5e-4,
@@ -167,15 +192,26 @@ PRESETS: dict[str, dict[str, Any]] = {
             "dropout": 0.66029,
             "discriminator_dropout": 0.2806,
         },
-        "seqgan": {"steps": 2000, "evaluate_every": 100, "batch_size": 64, "rollouts": 16, "filters": 128},
+        "seqgan": FORMAT_1_DEFAULTS["seqgan"]
+        | {"steps": 2000, "evaluate_every": 100, "batch_size": 64, "rollouts": 16, "filters": 128},
     },
 }
 
 
-def resolve(preset: str, config: str | Path | Mapping[str, Any] | None, **flags: Any) -> RunSettings:
-    """A flag wins over the config, and the config over the preset."""
+def defaults(run_format: int) -> RunSettings:
+    return RunSettings().overridden(FORMAT_1_DEFAULTS if run_format == 1 else {})
+
+
+def resolve(
+    preset: str,
+    config: str | Path | Mapping[str, Any] | None,
+    base: RunSettings | None = None,
+    inherited: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> RunSettings:
+    """Each wins over the next: a flag, the config, what is inherited from another run, the preset, and the base."""
     require(preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    settings = RunSettings().overridden(PRESETS[preset])
+    settings = (base or RunSettings()).overridden(PRESETS[preset]).overridden(inherited or {})
     if isinstance(config, str | Path):
         text = read_text(Path(config))
         try:

@@ -1,35 +1,37 @@
 """Runs the stages in turn, so that a kill at any moment loses only the steps since the last checkpoint."""
 
 import contextlib
-import dataclasses
 import logging
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.maskgan.data.corpus import Corpus, load_corpus
-from jaxctrl.maskgan.training import measures
+from jaxctrl.maskgan.core.objectives import RewardFn
+from jaxctrl.maskgan.data.corpus import load_corpus
+from jaxctrl.maskgan.training.adversarial import make_stage
+from jaxctrl.maskgan.training.beginning import Beginning, Origin, is_finished
 from jaxctrl.maskgan.training.model import Model
-from jaxctrl.maskgan.training.run_folder import RunFolder
+from jaxctrl.maskgan.training.run_folder import FORMAT, RunFolder
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PREDECESSORS, STAGES, RunSettings, resolve
-from jaxctrl.maskgan.training.stages import Stage, make_stage
-from jaxctrl.support import devices
-from jaxctrl.support.curves import plot_curves
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PREDECESSORS, STAGES, RunSettings, defaults, resolve
+from jaxctrl.maskgan.training.stages import Own, Stage
+from jaxctrl.support import devices, tensorboard
 from jaxctrl.support.lock import exclusive
 from jaxctrl.support.memory import require_memory
 from jaxctrl.support.results import Result
 from jaxctrl.support.sources import listed
-from jaxctrl.version import __version__
 
 logger = logging.getLogger(__name__)
 
 ProgressFn = Callable[[str, int, int], None]
+MetricsFn = Callable[[dict[str, Any]], None]
 
 _DIVERGED_PERPLEXITY = 15_000
 _STEPS_BETWEEN_CHECKS = 10
@@ -42,6 +44,9 @@ class BestCheckpoint(Result):
     validation_perplexity: float | None = None
     sample_perplexity: float | None = None
     unique_4grams: float | None = None
+    sample_length: float | None = None
+    discriminator_accuracy: float | None = None
+    discriminator_word_accuracy: float | None = None
 
 
 def train_maskgan(
@@ -54,53 +59,71 @@ def train_maskgan(
     unit: str | None = None,
     seed: int | None = None,
     stages: Sequence[str] = DEFAULT_STAGES,
+    start_from: str | Path | None = None,
+    optimizer: optax.GradientTransformation | Mapping[str, optax.GradientTransformation] | None = None,
+    reward: RewardFn | None = None,
     on_progress: ProgressFn | None = None,
+    on_metrics: MetricsFn | None = None,
 ) -> dict[str, BestCheckpoint]:
     """Trains MaskGAN into the folder `out`, or resumes it there.
 
     Args:
         corpus: A text file, a `label<TAB>text` file, `ptb` or `imdb`.
-        out: A new folder, or one that this call made with the same corpus and settings.
+        out: A new folder, or one that this call made with the same corpus. Stages that have not begun may have
+            other settings, and one that no other has started from may have more steps.
         valid: The validation text. By default it is the corpus's own, or else held out from it.
         preset: `tiny`, `cpu` or `paper`.
         config: A TOML file or a dictionary that overrides any setting.
         unit: `word` or `char`.
         seed: Decides the weights, the batches and every draw.
         stages: Any of `lm`, `maskmle`, `warmup`, `maskgan` and `seqgan`. Each needs the one it starts from.
+        start_from: Another run on the same corpus, as `RUN[:STAGE]`. That stage, by default `maskmle`, and those
+            before it are copied with their settings.
+        optimizer: For the generator, in place of ours and its clipping: one for all stages, or a dictionary by stage.
+        reward: A jittable function of the filled `Window` and the discriminator's rewards, which gives new rewards.
         on_progress: Called with the stage, the steps done and the steps in all.
+        on_metrics: Called at each evaluation with its line of `metrics.jsonl`, and the `seconds` since the last.
 
     Returns:
         For each stage, the step and the measures of its best checkpoint.
     """
-    settings = resolve(preset, config, unit=unit, seed=seed)
-    stages = listed(stages)
-    for name in stages:
+    folder, stages = RunFolder(Path(out)), listed(stages)
+    optimizers = dict.fromkeys(STAGES, optimizer) if isinstance(optimizer, tuple) else optimizer or {}
+    are_optimizers = isinstance(optimizers, Mapping) and all(hasattr(each, "update") for each in optimizers.values())
+    require(
+        are_optimizers, "optimizer must be one of optax, such as optax.adam(1e-3), or a dictionary of them by stage."
+    )
+    require(reward is None or callable(reward), "reward must be a function of a window and its rewards.")
+    for name in (*stages, *optimizers):
         require(name in STAGES, f"Unknown stage {name!r}. Choose from: {', '.join(STAGES)}.")
-    folder = RunFolder(Path(out))
-    begun = folder.is_begun()
+    base = defaults(folder.read_manifest().began_in if folder.is_begun() else FORMAT)
+    origin = Origin.parse(start_from, folder) if start_from else None
+    settings = resolve(preset, config, base, origin.settings() if origin else None, unit=unit, seed=seed)
     for name in stages:
-        _require_predecessor(name, stages, folder, settings)
-    data = load_corpus(str(corpus), valid, settings)
+        _require_predecessor(name, [*stages, *(origin.stages if origin else ())], folder, settings)
+    data, users = load_corpus(str(corpus), valid, settings), Own(optimizers, reward)
     _require_room(settings, len(data.vocabulary.tokens), stages)
-    if begun:
-        _require_same(Run(out), settings, data)
+    beginning = Beginning(folder, settings, data, str(corpus), stages, users, origin)
+    beginning.check()
     with contextlib.ExitStack() as stack:
         devices.wait_for_all()
         if devices.is_leader():
             folder.path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(exclusive(folder.lock, folder.path))
-            _prepare(folder, settings, data, str(corpus))
+            beginning.prepare()
         devices.wait_for_all()
         run = Run(out)
         return {
-            name: _Trainer(make_stage(name, run, data.train), on_progress).finish() for name in STAGES if name in stages
+            name: _Trainer(make_stage(name, run, data.train, users), on_progress, on_metrics).finish()
+            for name in STAGES
+            if name in stages
         }
 
 
 def _require_predecessor(name: str, stages: Sequence[str], folder: RunFolder, settings: RunSettings) -> None:
     before = PREDECESSORS.get(name)
     require(
-        before is None or before in stages or folder.checkpoints(before).latest() == getattr(settings, before).steps,
+        before is None or before in stages or is_finished(folder, settings, before),
         f"The stage {name} starts from {before}, which {folder.path} has not finished. Add --stage {before}. "
         f"To start from untrained weights, also set steps = 0 under [{before}].",
     )
@@ -117,71 +140,51 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
         require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
 
 
-def _require_same(run: Run, settings: RunSettings, data: Corpus) -> None:
-    remedy = "Repeat the command that made it, or choose another --out."
-    differences = "; ".join(run.settings.differences(settings)[:3])
-    require(not differences, f"{run.folder.path} was made with other settings ({differences}). {remedy}")
-    require(
-        run.corpus_digest == data.digest(),
-        f"{run.folder.path} was made from another corpus or validation text. {remedy}",
-    )
-
-
-def _prepare(folder: RunFolder, settings: RunSettings, data: Corpus, source: str) -> None:
-    if folder.is_begun():
-        _require_same(Run(folder.path), settings, data)
-    else:
-        folder.write_manifest(
-            {
-                "version": __version__,
-                "settings": settings.model_dump(),
-                "corpus": {"name": Path(source).name, "layout": data.layout, "digest": data.digest()},
-                "vocabulary": dataclasses.asdict(data.vocabulary),
-            }
-        )
-    folder.write_validation(*data.valid)
-    folder.cut_metrics()
-    for name in STAGES:
-        folder.checkpoints(name).prune()
-
-
 class _Trainer:
     """A checkpoint has three parts: the `state`, the `best` generator, and the `scores` that chose it."""
 
-    def __init__(self, stage: Stage, on_progress: ProgressFn | None) -> None:
-        self.stage, self.on_progress = stage, on_progress
+    def __init__(self, stage: Stage, on_progress: ProgressFn | None, on_metrics: MetricsFn | None) -> None:
+        self.stage, self.on_progress, self.on_metrics = stage, on_progress, on_metrics
         self.folder = stage.run.folder
         self.checkpoints = self.folder.checkpoints(stage.name)
         self.best: Any = None
         self.scores: dict[str, dict[str, float]] = {}
+        self.evaluated_at = time.perf_counter()
 
     def finish(self) -> BestCheckpoint:
         stage, step = self.stage, self.checkpoints.latest()
+        if step is not None:
+            self.scores = jax.tree.map(float, self.checkpoints.load("scores"))
+        if step is None or step < stage.steps:
+            logs = self.folder.path / "tensorboard" / stage.name if devices.is_leader() else None
+            with tensorboard.scalars(logs, 0 if step is None else step + 1) as self.log:
+                self._go_on(step)
+        best: dict[str, Any] = self.scores["best"]
+        return BestCheckpoint(**best | {"step": int(best["step"])})
+
+    def _go_on(self, step: int | None) -> None:
+        stage = self.stage
         if step is None:
             state, step = devices.replicate(stage.start()), 0
             self._checkpoint(state, step, [])
         else:
-            self.scores = jax.tree.map(float, self.checkpoints.load("scores"))
-            if step < stage.steps:
-                logger.info("Resuming %s at step %d.", stage.name, step)
-                state = devices.replicate(stage.restored(stage.name))
-                self.best = self.checkpoints.load("best")
+            logger.info("Resuming %s at step %d.", stage.name, step)
+            state, self.best = devices.replicate(stage.restored(stage.name)), self.checkpoints.load("best")
         while step < stage.steps:
-            end = min(step + stage.evaluate_every, stage.steps)
+            end = min(step + stage.evaluate_every - step % stage.evaluate_every, stage.steps)
             state, history = self._train(state, step, end)
             self._checkpoint(state, step := end, history)
-        best: dict[str, Any] = self.scores["best"]
-        return BestCheckpoint(**best | {"step": int(best["step"])})
 
     def _train(self, state: Any, start: int, end: int) -> tuple[Any, list[dict[str, Any]]]:
         history: list[dict[str, Any]] = []
         for first in range(start, end, _STEPS_BETWEEN_CHECKS):
-            last, pending = min(first + _STEPS_BETWEEN_CHECKS, end), []
+            last, pending, began = min(first + _STEPS_BETWEEN_CHECKS, end), [], time.perf_counter()
             for step in range(first, last):
                 state, metrics = self.stage.advance(state, step)
                 pending.append(metrics)
             history += jax.device_get(pending)
             self._require_sound(history[-1], last)
+            self.log(last, history[-1] | {"seconds_a_step": (time.perf_counter() - began) / len(pending)})
             if self.on_progress is not None:
                 self.on_progress(self.stage.name, last, self.stage.steps)
         return state, history
@@ -190,7 +193,7 @@ class _Trainer:
         stage, model = self.stage, self.stage.model(state)
         names = {name: None for metrics in history for name in metrics}
         trained = {name: float(np.mean([metrics[name] for metrics in history if name in metrics])) for name in names}
-        measured = stage.validate(model)
+        measured = stage.validate(state, step)
         largest = np.max([np.abs(leaf).max() for leaf in jax.device_get(jax.tree.leaves(state))])
         self._require_sound(trained | measured | {"largest weight": largest}, step)
         scored = {"step": step} | measured
@@ -198,22 +201,24 @@ class _Trainer:
         if self.best is None or stage.rank(scored, first) <= stage.rank(self.scores["best"], first):
             self.best, self.scores["best"] = jax.tree.map(np.array, model.params), scored
         shown = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in (trained | measured).items())
-        example = f"\n  {self._example(model)}" if measured and step else ""
-        # The metrics go first: a line without its checkpoint is cut on resuming, but a missing one is lost.
+        example = f"\n  {self._example(model)}" if step and stage.name != "warmup" else ""
+        record = {"stage": stage.name, "step": step} | trained | measured
         if devices.is_leader() and shown:
             logger.info("%s %d/%d: %s%s", stage.name, step, stage.steps, shown, example)
-            self.folder.append_metrics({"stage": stage.name, "step": step} | trained | measured)
-            if step:
-                plot_curves(self.folder.read_metrics(), self.folder.curves)
+            self.folder.append_metrics(record)
+        self.log(step, measured)
         self.checkpoints.save(step, state=state, best=self.best, scores=self.scores)
+        seconds, self.evaluated_at = time.perf_counter() - self.evaluated_at, time.perf_counter()
+        if self.on_metrics is not None and shown:
+            self.on_metrics(record | {"seconds": seconds})
 
     def _example(self, model: Model) -> str:
         """A validation text, with the generator's fill in brackets."""
-        run = self.stage.run
-        window = measures.blanked(run.valid, run.settings, "contiguous", most=1)
-        (tokens,), blanks = model.fill(window, np.zeros((1, 1)), seed=0), np.flatnonzero(window.blank[0])
-        before, inside, after = map(run.vocabulary.decode, np.split(tokens, [blanks[0], blanks[-1] + 1]))
-        return run.vocabulary.separator.join([before, f"[{inside}]", after]).strip()
+        meter, vocabulary = self.stage.meter, self.stage.run.vocabulary
+        filled = meter.filled(model, meter.blanked("contiguous", most=1), seed=0)
+        (tokens,), blanks = meter.words(np.asarray(filled.tokens)), np.flatnonzero(filled.blank[0])
+        before, inside, after = map(vocabulary.decode, np.split(np.array(tokens, int), [blanks[0], blanks[-1] + 1]))
+        return vocabulary.separator.join([before, f"[{inside}]", after]).strip()
 
     def _require_sound(self, values: Mapping[str, Any], step: int) -> None:
         limit = max(_DIVERGED_PERPLEXITY, 2 * len(self.stage.run.vocabulary.tokens))

@@ -49,7 +49,7 @@ def test_advantages_match_a_worked_example(baseline, expected):
 
 def test_the_discriminators_loss_counts_blanks_only():
     logits = np.where(BLANK, np.log(3), 50)
-    assert discriminator_loss(logits, logits, BLANK) == pytest.approx(-(np.log(0.75) + np.log(0.25)) / 2)
+    assert discriminator_loss(logits, logits, BLANK, BLANK) == pytest.approx(-(np.log(0.75) + np.log(0.25)) / 2)
 
 
 def every_fill(mask):

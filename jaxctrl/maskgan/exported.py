@@ -1,0 +1,65 @@
+"""One stage of a run in one safetensors file: its generator, its discriminator and its vocabulary, but no text."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from jaxctrl.errors import require
+from jaxctrl.maskgan.data.vocabulary import Vocabulary
+from jaxctrl.maskgan.training.model import Judge, Model, window_of
+from jaxctrl.maskgan.training.networks import Design
+from jaxctrl.maskgan.training.settings import STAGES, RunSettings
+from jaxctrl.support.atomic import require_new
+from jaxctrl.support.stored import parse_versioned
+from jaxctrl.support.tensor_files import parse_tensors, write_tensors
+from jaxctrl.support.text import read_bytes
+
+FORMAT = 1
+_KEY = "jaxctrl_maskgan"
+
+
+@dataclasses.dataclass
+class _About:
+    stage: str
+    layout: str
+    settings: dict[str, Any]
+    vocabulary: Vocabulary
+
+
+def write_export(path: Path, design: Design, stage: str, model: Model, judge: Judge | None) -> None:
+    require_new(path)
+    parts = {"generator": model.params, "discriminator": judge and judge.params, "label_bias": model.label_bias}
+    tensors = traverse_util.flatten_dict({name: part for name, part in parts.items() if part is not None}, sep=".")
+    about = _About(stage, design.layout, design.settings.model_dump(), design.vocabulary)
+    write_tensors(path, tensors, _KEY, {"format": FORMAT} | dataclasses.asdict(about))
+
+
+class Exported:
+    """Has the parts of a `Run` that filling and sampling need."""
+
+    def __init__(self, path: Path) -> None:
+        damaged = (
+            f"{path} is damaged, or is not a MaskGAN. Give a run's folder, or a file from `jaxctrl maskgan export`."
+        )
+        tensors, text = parse_tensors(read_bytes(path), _KEY, damaged)
+        about = parse_versioned(_About, text, damaged, source=path, field="format", newest=FORMAT)
+        require(about.stage in STAGES, damaged)
+        self.path, self.stage, self._parts = path, about.stage, traverse_util.unflatten_dict(tensors, sep=".")
+        self.design = Design(RunSettings().overridden(about.settings), about.vocabulary, about.layout)
+        expected = jax.eval_shape(
+            self.design.generator(self.stage).init, jax.random.key(0), window_of([[0]], True, [0])
+        )
+        require(jax.tree.map(np.shape, expected) == jax.tree.map(np.shape, self._parts.get("generator")), damaged)
+
+    def model(self, stage: str) -> Model:
+        require(stage == self.stage, f"{self.path} holds only the stage {self.stage}. Leave out --stage.")
+        params = jax.device_put(self._parts["generator"])
+        return Model(self.design.generator(stage), params, self._parts.get("label_bias"))
+
+    def judge(self, stage: str) -> Judge | None:
+        params = self._parts.get("discriminator")
+        return None if params is None else Judge(self.design.discriminator(stage), jax.device_put(params))

@@ -1,0 +1,181 @@
+"""The stages that have a discriminator."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Key
+
+from jaxctrl.maskgan.core import ratio, steps
+from jaxctrl.maskgan.core.masks import Window
+from jaxctrl.maskgan.core.objectives import Objective, mean_over
+from jaxctrl.maskgan.core.seq2seq import Params, inherit
+from jaxctrl.maskgan.core.seqgan import seqgan_step
+from jaxctrl.maskgan.core.steps import GAN, Metrics
+from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.training.model import Judge
+from jaxctrl.maskgan.training.runs import Run
+from jaxctrl.maskgan.training.settings import PREDECESSORS
+from jaxctrl.maskgan.training.stages import (
+    DISCRIMINATOR,
+    GENERATOR,
+    LANGUAGE_MODEL,
+    LikelihoodStage,
+    Own,
+    Stage,
+    cosine,
+)
+from jaxctrl.metrics.diversity import unique_share
+
+
+class AdversarialStage(Stage):
+    """MaskGAN. Its generator first moves after `last_warmup_step`, if the stage has a warm-up."""
+
+    last_warmup_step: int | None = None
+
+    def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
+        super().__init__(name, run, train, users)
+        objective = self.objective
+        self._discriminator_step = self.compiled(
+            lambda gan, window, key: steps.discriminator_step(gan, objective, window, key), DISCRIMINATOR
+        )
+        self._generator_step = self.compiled(self._improve_generator, GENERATOR)
+
+    @property
+    def objective(self) -> Objective:
+        own = self.own
+        return Objective(
+            own.discount, own.advantage_clip, own.average_decay, own.baseline, own.complement, self.users.reward
+        )
+
+    def _improve_generator(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
+        return steps.generator_step(gan, self.objective, window, key)
+
+    def fresh(self) -> GAN:
+        def build() -> GAN:
+            return steps.make_gan(
+                self._fresh_generator(optax.adam(self.own.learning_rate)),
+                self._key(),
+                self.settings.window,
+                discriminator=self.run.design.discriminator(self.name),
+                optimizer=self._clipped(optax.adam(self._discriminator_rate())),
+                critic_optimizer=self._clipped(optax.adam(self.settings.maskgan.critic_learning_rate)),
+            )
+
+        return jax.jit(build)()
+
+    def _discriminator_rate(self) -> Any:
+        rate, first = self.own.discriminator_learning_rate, self.settings.first_steps("warmup")
+        if self.name == "seqgan" or not first:
+            return rate
+        return optax.join_schedules([cosine(self.settings.lm.learning_rate, first), lambda _: rate], [first])
+
+    def start(self) -> GAN:
+        return self.restored("warmup")
+
+    def _start_from_generator(self) -> GAN:
+        gan, trained = self.fresh(), self.run.model(PREDECESSORS[self.name]).params
+        if isinstance(gan.discriminator.network, ratio.RatioDiscriminator):
+            params: Params = ratio.with_models(gan.discriminator.params, self.run.language_model.params, trained)
+        else:
+            params = inherit(gan.discriminator.params, trained)
+        return gan._replace(
+            generator=gan.generator.replace(params=trained), discriminator=gan.discriminator.replace(params=params)
+        )
+
+    def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
+        for update in range(self.own.discriminator_steps):
+            state, judged = self._discriminator_step(state, step * self.own.discriminator_steps + update)
+        state, generated = self._generator_step(state, step)
+        return state, judged | generated
+
+    def validate(self, state: GAN, step: int) -> dict[str, float]:
+        drawn = self.meter.samples(self.model(state), self.settings.validation_samples, self._validation_seed)
+        texts = self.meter.words(np.asarray(drawn.tokens))
+        written = {
+            "sample_perplexity": self.run.language_model.perplexity(drawn, self.generator.end),
+            "unique_4grams": unique_share(texts, 4) or 0.0,
+            "sample_length": float(np.mean(list(map(len, texts)))),
+        }
+        return super().validate(state, step) | written | self._accuracy(state, step)
+
+    def _accuracy(self, state: GAN, step: int) -> dict[str, float]:
+        judge, count = Judge(state.discriminator.network, state.discriminator.params), self.settings.validation_windows
+        measured = self.meter.accuracy(judge, self.model(state), count, self._validation_seed, self.name == "seqgan")
+        if self.last_warmup_step and self.last_warmup_step <= step < self.last_warmup_step + self.evaluate_every:
+            self.meter.warn_of_chance(measured["discriminator_accuracy"], count)
+        return measured
+
+    @property
+    def _validation_seed(self) -> int:
+        """Far from those that people give to `evaluate`, so that it does not score the draws that chose."""
+        return ~self.settings.seed
+
+    def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
+        """Validation perplexity would always pick step 0, and sample perplexity alone a collapsed model."""
+        shortfall = max(self.own.diversity_floor * first["unique_4grams"] - measured["unique_4grams"], 0)
+        return shortfall, measured["sample_perplexity"]
+
+
+class WarmupStage(AdversarialStage):
+    """The discriminator and the critic learn against the best MaskMLE, which stays as it is."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.last_warmup_step = self.steps
+        self._lm_step = self.compiled(self._improve_language_model, LANGUAGE_MODEL, self.settings.lm)
+
+    def _improve_language_model(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
+        network = self.generator.clone(dropout=self.settings.lm.dropout, reads_context=False)
+        scored = steps.counted(network, window)
+
+        def loss_fn(params: Params) -> Array:
+            own: Any = network.apply({"params": params["params"]["language_model"]}, window, key)
+            return -mean_over(scored, own)
+
+        loss, gradient = jax.value_and_grad(loss_fn)(gan.discriminator.params)
+        return gan._replace(discriminator=gan.discriminator.updated(gradient, loss)), {"lm_loss": loss}
+
+    def start(self) -> GAN:
+        return self._start_from_generator()
+
+    def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
+        return (self._lm_step if step < self.settings.first_steps("warmup") else self._discriminator_step)(state, step)
+
+    def validate(self, state: GAN, step: int) -> dict[str, float]:
+        return self._accuracy(state, step) if step else {}
+
+    def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
+        return ()
+
+
+class SeqGANStage(AdversarialStage):
+    """Its first `warmup_steps` train the discriminator alone."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.last_warmup_step = self.own.warmup_steps
+
+    @property
+    def objective(self) -> Objective:
+        return Objective()
+
+    def _improve_generator(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
+        own = self.own
+        return seqgan_step(gan, window, key, rollouts=own.rollouts, centred=own.centred, reward_fn=self.users.reward)
+
+    def start(self) -> GAN:
+        return self._start_from_generator()
+
+    def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
+        if step < self.own.warmup_steps:
+            state, metrics = self._discriminator_step(state, step * self.own.discriminator_steps)
+        else:
+            state, metrics = super().advance(state, step)
+        return state, {name: value for name, value in metrics.items() if name != "critic_loss"}
+
+
+def make_stage(name: str, run: Run, train: Split, users: Own | None = None) -> Stage:
+    kinds: dict[str, Any] = {"warmup": WarmupStage, "maskgan": AdversarialStage, "seqgan": SeqGANStage}
+    return kinds.get(name, LikelihoodStage)(name, run, train, users or Own())

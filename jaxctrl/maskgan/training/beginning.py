@@ -1,0 +1,155 @@
+"""Making a run's folder ready: a new one, one that goes on, or one that starts from another's stage."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from jaxctrl.errors import require
+from jaxctrl.maskgan.data.corpus import Corpus
+from jaxctrl.maskgan.training.run_folder import FORMAT, RunFolder
+from jaxctrl.maskgan.training.runs import Run
+from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, RunSettings
+from jaxctrl.maskgan.training.stages import Own
+from jaxctrl.support.atomic import PARTIAL
+from jaxctrl.support.sources import exists
+from jaxctrl.version import __version__
+
+_OF_THE_WEIGHTS = ("unit", "layout", "vocab_size", "window", "width", "layers", "generator")
+_UNUSED_IN_WARMUP = (
+    "steps", "evaluate_every", "learning_rate", "discriminator_steps", "diversity_floor", "baseline", "advantage_clip",
+    "average_decay",
+)  # fmt: skip
+_REMEDY = "Repeat the command that made it, or choose another --out, and keep its finished stages with --from."
+
+
+class Origin(NamedTuple):
+    """Another run, and those of its stages that are taken over."""
+
+    run: Run
+    stages: list[str]
+
+    @classmethod
+    def parse(cls, spec: str | Path, folder: RunFolder) -> Self:
+        """Reads `RUN[:STAGE]`. Once the stages are copied, the other run is no longer needed."""
+        path, _, stage = (
+            (spec, "", "maskmle") if exists(str(spec)) or ":" not in str(spec) else str(spec).rpartition(":")
+        )
+        require(stage in STAGES, f"Unknown stage {stage!r}. Choose from: {', '.join(STAGES)}.")
+        stages = [stage]
+        while stages[0] in PREDECESSORS:
+            stages.insert(0, PREDECESSORS[stages[0]])
+        if folder.is_begun() and folder.checkpoints(stage).latest() is not None:
+            return cls(Run(folder.path), stages)
+        run = Run(path)
+        require(
+            is_finished(run.folder, run.settings, stage),
+            f"{path} has not finished {stage}. Train it, or name an earlier stage.",
+        )
+        return cls(run, stages)
+
+    def settings(self) -> dict[str, Any]:
+        values, has_warmup = self.run.settings.model_dump(), "warmup" in self.stages
+        return {
+            name: values[name]
+            for name in (*_OF_THE_WEIGHTS, "seed", *self.stages, *("maskgan", "markers") * has_warmup)
+        }
+
+
+def is_finished(folder: RunFolder, settings: RunSettings, stage: str) -> bool:
+    return folder.checkpoints(stage).latest() == settings.all_steps(stage)
+
+
+class Beginning(NamedTuple):
+    """`stages` are those to train now."""
+
+    folder: RunFolder
+    settings: RunSettings
+    data: Corpus
+    source: str
+    stages: Sequence[str]
+    users: Own
+    origin: Origin | None
+
+    def check(self) -> None:
+        """Refuses whatever would make a stored checkpoint untrue to the run's settings."""
+        if self.origin and self.origin.run.folder.path != self.folder.path:
+            self._require_fit(self.origin.run, self.origin.stages, _OF_THE_WEIGHTS, "Leave those out of this run's.")
+        if self.folder.is_begun():
+            run = Run(self.folder.path)
+            self._require_fit(run, run.begun_stages(), set(RunSettings.model_fields) - {"label_strength"}, _REMEDY)
+
+    def prepare(self) -> None:
+        """Call it with the lock held."""
+        self.check()
+        folder, data = self.folder, self.data
+        before = folder.read_manifest() if folder.is_begun() else None
+        own = dict(before.own if before else {})
+        if self.origin:
+            own |= {stage: text for stage, text in self.origin.run.manifest.own.items() if stage in self.origin.stages}
+        for stage in self.stages:
+            if folder.checkpoints(stage).latest() is None and not (self.origin and stage in self.origin.stages):
+                own[stage] = self.users.describe(stage)
+        own = {stage: text for stage, text in own.items() if text}
+        if not before or before.own != own or Run(folder.path).settings != self.settings:
+            folder.write_manifest(
+                {
+                    "version": __version__,
+                    "began_in": before.began_in if before else FORMAT,
+                    "own": own,
+                    "settings": self.settings.model_dump(),
+                    "corpus": {"name": Path(self.source).name, "layout": data.layout, "digest": data.digest()},
+                    "vocabulary": dataclasses.asdict(data.vocabulary),
+                }
+            )
+        folder.write_arrays("validation", **data.valid._asdict())
+        if labels := len(data.vocabulary.labels):
+            folder.write_arrays("labels", evidence=data.train.label_evidence(len(data.vocabulary.tokens), labels))
+        folder.cut_metrics()
+        for name in STAGES:
+            folder.checkpoints(name).prune()
+        if self.origin:
+            self._copy(self.origin)
+
+    def _copy(self, origin: Origin) -> None:
+        for stage in origin.stages:
+            theirs, ours = origin.run.folder.checkpoints(stage), self.folder.checkpoints(stage)
+            if ours.latest() is None:
+                records = [record for record in origin.run.folder.read_metrics() if record["stage"] == stage]
+                self.folder.write_metrics(self.folder.read_metrics() + records)
+                step = str(theirs.latest())
+                Path(shutil.copytree(theirs.folder / step, ours.folder / (step + PARTIAL))).rename(ours.folder / step)
+
+    def _require_fit(self, run: Run, begun: Sequence[str], fixed: Any, remedy: str) -> None:
+        path = run.folder.path
+        clashes = [
+            f"{name} = {old!r}, not {new!r}"
+            for name, (old, new) in run.settings.differences(self.settings).items()
+            if (not _may_change(name, old, new, begun) if "." in name else name in fixed)
+        ]
+        require(not clashes, f"{path} was made with other settings ({'; '.join(clashes[:3])}). {remedy}")
+        is_same_text = run.manifest.corpus.digest == self.data.digest()
+        require(
+            is_same_text, f"{path} was made from another corpus or validation text. Give the same, or start afresh."
+        )
+        _require_same_objects(run.manifest.own, self, begun, path)
+
+
+def _may_change(setting: str, old: Any, new: Any, begun: Sequence[str]) -> bool:
+    stage, name = setting.split(".")
+    if stage not in begun:
+        return stage != "maskgan" or "warmup" not in begun or name in _UNUSED_IN_WARMUP
+    return name == "steps" and new > old and all(PREDECESSORS.get(later) != stage for later in begun)
+
+
+def _require_same_objects(stored: Mapping[str, str], now: Beginning, begun: Sequence[str], path: Path) -> None:
+    for stage in now.stages:
+        begun_as = "warmup" if stage == "maskgan" and stage not in begun else stage
+        if begun_as in begun and not is_finished(RunFolder(path), now.settings, stage):
+            was, given = stored.get(begun_as, ""), now.users.describe(stage)
+            require(
+                was == given,
+                f"{path} trained {begun_as} with {was or 'no optimizer or reward of yours'}, and now has "
+                f"{given or 'none'}. Pass the same to train_maskgan.",
+            )
