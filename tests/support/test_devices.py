@@ -92,6 +92,13 @@ print(sizes, model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape, sep
     assert max(json.loads(sizes)) < 1.05 * min(json.loads(sizes))
 
 
+def test_fine_tuning(cli, model_folder, tmp_path):
+    train = ["finetune", helpers.save_labelled(tmp_path / "data.tsv"), "--model", model_folder, "--json"]
+    train += ["--steps", 6, "--save-every", 3, "--batch-size", 6, "--length", 8, "--learning-rate", 0.02, "--out"]
+    (alone,), spread = cli(*train, tmp_path / "one").records, json.loads(four_devices(*train, tmp_path / "four"))
+    assert spread == alone | {name: pytest.approx(alone[name], rel=1e-4) for name in ("loss", "validation_loss")}
+
+
 @pytest.fixture(scope="module")
 def on_one_device(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")

@@ -185,6 +185,9 @@ def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp
     shutil.unpack_archive(helpers.DATA / "run_format_2.zip", tmp_path)
     best = jaxctrl.train_maskgan(corpus, tmp_path, config=CONFIG)
     assert best["maskgan"] == pytest.approx(stored["best"], rel=2e-3)
+    last = RunFolder(tmp_path).read_metrics()[-1]
+    for name in ("step", "validation_perplexity", "gradient_norm"):
+        assert last[name] == pytest.approx(stored["last"][name], rel=1e-2)
 
 
 def test_three_commands_lead_to_the_table_and_a_sheet(cli, corpus, run, tmp_path):

@@ -168,7 +168,10 @@ def test_evaluate_sees_a_cold_model_lose_diversity(cli, run, corpus, stage):
 
 def test_the_critic_cuts_the_gradients_variance(run):
     model = jaxctrl.load_maskgan(run)
-    assert 0 < model.gradient_variance("critic", draws=8) < model.gradient_variance("none", draws=8) / 2
+    critic, constant, none = (model.gradient_variance(name, draws=8) for name in ("critic", "constant", "none"))
+    assert 0 < critic < none / 2
+    assert 0 < constant < none / 2
+    assert constant != critic
 
 
 @pytest.mark.parametrize(
