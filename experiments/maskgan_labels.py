@@ -1,6 +1,6 @@
 """How often an outside judge finds that a MaskGAN's samples have their label, `positive` or `negative`.
 
-    python experiments/maskgan_labels.py RUN [--seed 0]
+python experiments/maskgan_labels.py RUN [--seed 0]
 """
 
 import argparse
