@@ -1,8 +1,9 @@
 """The sentiment benchmark, towards positive, for every other way that we have. It prints a table, and keeps its rows.
 
     python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED
+    python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED --model gpt2-large --ways DExperts PPLM
 
-TRAINED has the adapters codes, ppo, positive and negative, and large.head. docs/benchmarks.md makes them.
+TRAINED has the adapters codes, ppo, positive and negative, which docs/finetuning.md makes.
 """
 
 import argparse
@@ -16,41 +17,40 @@ import protocol
 import jaxctrl
 
 
-def ways(trained: Path) -> dict[str, dict[str, dict[str, Any]]]:
-    head, guide = {"heads": f"{trained}/large.head:very_positive"}, {"guides": "sentiment:positive"}
-    experts = {"expert": trained / "positive", "anti_expert": trained / "negative", "strength": 1.6}
+def ways(trained: Path) -> dict[str, dict[str, Any]]:
+    head, guide = {"heads": "sentiment:very_positive"}, {"guides": "sentiment:positive"}
     return {
-        "gpt2": {
-            "Control codes": {"adapter": trained / "codes", "code": "positive", "samples": 2},
-            "PPO": {"adapter": trained / "ppo", "samples": 2},
-            "Best of 8": guide | {"method": "plain", "samples": 8, "keep": 1, "min_dist": 0.0},
-            "8 particles": guide | {"method": "plain", "samples": 1, "particles": 8},
-        },
-        "gpt2-large": {
-            "DExperts": experts | {"samples": 1},
-            "Vector": head | {"method": "vector", "samples": 1},
-            "Weighted": head | {"method": "weighted", "samples": 1},
-            "PPLM": head | {"method": "pplm", "samples": 1},
-        },
+        "Control codes": {"adapter": trained / "codes", "code": "positive"},
+        "PPO": {"adapter": trained / "ppo"},
+        "DExperts": {"expert": trained / "positive", "anti_expert": trained / "negative", "strength": 1.6},
+        "Guide and vector": guide | {"method": "auto", "strength": 1.6, "guide_candidates": 30},
+        "Vector": head | {"method": "vector"},
+        "Weighted": head | {"method": "weighted"},
+        "PPLM": head | {"method": "pplm"},
+        "Best of 8": guide | {"method": "plain", "samples": 8, "keep": 1, "min_dist": 0.0},
+        "8 particles": guide | {"method": "plain", "particles": 8},
     }
 
 
 def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    reader = jaxctrl.load_model("gpt2-medium", dtype="bfloat16", backward=False)
-    shared: Any = {"data": arguments.prompts, "size": "small", "only": "towards positive", "perplexity_model": reader}
-    for name, own in ways(arguments.trained).items():
-        model = jaxctrl.load_model(name, dtype="bfloat16", backward="PPLM" in own)
-        for index, (way, options) in enumerate(own.items()):
-            measured = jaxctrl.run_benchmark("sentiment", arguments.out, model=model, **shared, **options)
-            (arguments.out / f"{way}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in measured))
-            for kind in ("plain", "steered")[bool(index) :]:
-                yield table_row(name, "Plain" if kind == "plain" else way, [row for row in measured if row.way == kind])
+    shared: Any = {
+        "data": arguments.prompts,
+        "size": "small",
+        "only": "towards positive",
+        "samples": 1,
+        "model": jaxctrl.load_model(arguments.model, backward="PPLM" in arguments.ways),
+        "perplexity_model": jaxctrl.load_model("gpt2-medium", backward=False),
+    }
+    for index, way in enumerate(arguments.ways):
+        measured = jaxctrl.run_benchmark("sentiment", arguments.out, **shared | ways(arguments.trained)[way])
+        (arguments.out / f"{way}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in measured))
+        for kind in ("plain", "steered")[bool(index) :]:
+            yield table_row("Plain" if kind == "plain" else way, [row for row in measured if row.way == kind])
 
 
-def table_row(model: str, way: str, measured: list[jaxctrl.BenchmarkRow]) -> dict[str, Any]:
+def table_row(way: str, measured: list[jaxctrl.BenchmarkRow]) -> dict[str, Any]:
     neutral, negative = measured
     return {
-        "Model": f"`{model}`",
         "Way": way,
         "Samples": neutral.samples,
         "Neutral prompts, %": protocol.with_interval(neutral, "positive", 100),
@@ -65,6 +65,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("prompts", type=Path)
     parser.add_argument("trained", type=Path)
+    parser.add_argument("--model", default="gpt2")
+    parser.add_argument("--ways", nargs="+", choices=list(ways(Path())), default=list(ways(Path())))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="a stopped run resumes from here")
     jaxctrl.configure_process()
     protocol.print_table(rows(parser.parse_args()))
