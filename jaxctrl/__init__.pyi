@@ -32,6 +32,7 @@ from .core.lm.contract import Prefill as Prefill
 from .core.lm.families.gpt2 import GPT2 as GPT2
 from .core.lm.families.llama import Llama as Llama
 from .core.lm.families.transformers_gpt2 import TransformersGPT2 as TransformersGPT2
+from .core.lm.linear import LowRank as LowRank
 from .core.methods.contract import Method as Method
 from .core.methods.contract import Proposal as Proposal
 from .core.methods.guided import Guided as Guided

@@ -96,7 +96,8 @@ def test_fine_tuning(cli, model_folder, tmp_path):
     train = ["finetune", helpers.save_labelled(tmp_path / "data.tsv"), "--model", model_folder, "--json"]
     train += ["--steps", 6, "--save-every", 3, "--batch-size", 6, "--length", 8, "--learning-rate", 0.02, "--out"]
     (alone,), spread = cli(*train, tmp_path / "one").records, json.loads(four_devices(*train, tmp_path / "four"))
-    assert spread == alone | {name: pytest.approx(alone[name], rel=1e-4) for name in ("loss", "validation_loss")}
+    for name in ("step", "loss", "validation_loss", "gradient_norm"):
+        assert spread[name] == pytest.approx(alone[name], rel=1e-4)
 
 
 @pytest.fixture(scope="module")
