@@ -37,7 +37,7 @@ def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         "data": arguments.prompts,
         "size": "small",
         "only": "towards positive",
-        "samples": 1,
+        "samples": arguments.samples,
         "model": jaxctrl.load_model(arguments.model, backward="PPLM" in arguments.ways),
         "perplexity_model": jaxctrl.load_model("gpt2-medium", backward=False),
     }
@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("prompts", type=Path)
     parser.add_argument("trained", type=Path)
     parser.add_argument("--model", default="gpt2")
+    parser.add_argument("--samples", type=int, default=1, help="of each prompt")
     parser.add_argument("--ways", nargs="+", choices=list(ways(Path())), default=list(ways(Path())))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="a stopped run resumes from here")
     jaxctrl.configure_process()

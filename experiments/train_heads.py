@@ -14,7 +14,7 @@ from pathlib import Path
 import jaxctrl
 
 SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "trained_heads"
-HEADS = [("sentiment", "gpt2"), ("sentiment", "gpt2-medium"), ("clickbait", "gpt2")]
+HEADS = [("sentiment", "gpt2"), ("sentiment", "gpt2-medium"), ("sentiment", "gpt2-large"), ("clickbait", "gpt2")]
 # A linear head gains little from more texts, and reading them is what takes the time.
 SOURCES = {"sentiment": ("sst5_train.tsv", 3), "clickbait": ("clickbait.tsv", 8)}
 

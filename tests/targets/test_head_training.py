@@ -98,6 +98,7 @@ def test_a_shipped_head_has_versions_and_a_loaded_one_refuses_others(model_folde
     assert jaxctrl.load_head("sentiment").model == jaxctrl.load_head("clickbait").model == "gpt2"
     medium = jaxctrl.load_head("sentiment", width=1024)
     assert medium.model == "gpt2-medium"
+    assert jaxctrl.load_head("sentiment", width=1280).model == "gpt2-large"
     assert set(medium.classes) == {"very_negative", "negative", "neutral", "positive", "very_positive"}
     with pytest.raises(jaxctrl.JaxctrlError, match="width 768"):
         jaxctrl.generate("x", model=model_folder, heads=[(jaxctrl.load_head("sentiment"), "positive")])
