@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("prompts", type=Path)
     parser.add_argument("trained", type=Path)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--samples", type=int, default=1, help="of each prompt")
+    parser.add_argument("--samples", type=int, default=1, help="of each prompt; Best of 8 always keeps one")
     parser.add_argument("--ways", nargs="+", choices=list(ways(Path())), default=list(ways(Path())))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="a stopped run resumes from here")
     jaxctrl.configure_process()
