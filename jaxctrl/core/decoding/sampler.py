@@ -1,16 +1,23 @@
 """Drawing a token from a distribution."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
+from jaxctrl.core import platform
 from jaxctrl.core.numerics import per_row
 
 _LEAST_ALLOWED = -1e30
 """So that an allowed token is drawn even where the method proposes none of them."""
+
+_USUAL_NUCLEUS = 1024
+
+TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
+"""From rows, and a place among the candidates of each, to those tokens."""
 
 
 class Sampler(struct.PyTreeNode):
@@ -46,15 +53,41 @@ class Sampler(struct.PyTreeNode):
         scores = penalised(self, log_probs, seen)
         if self.allowed is not None:
             scores = jnp.where(self.allowed, jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
+        if self.top_k == 0 and self.top_p is not None and platform.on_cpu() and scores.shape[1] > _USUAL_NUCLEUS:
+            return _drawn_with_few_sorts(self.temperature, self.top_p, keys, scores)
+        return _drawn(self, keys, *top(self, scores))
 
-        def place_among(best: Float[Array, "rows candidates"]) -> Int[Array, "rows 1"]:
-            return choose(keys, nucleus(self, tempered(self, best)), self.temperature)[:, None]
 
-        if self.top_k == 0 and self.top_p is not None:
-            ranked = _descending(scores)
-            return _with_rank(scores, ranked, place_among(ranked))
-        best, candidates = top(self, scores)
-        return jnp.take_along_axis(candidates, place_among(best), axis=-1)[:, 0]
+def _drawn(
+    sampler: Sampler, keys: Key[Array, "rows"], best: Float[Array, "rows candidates"], token_at: TokenAt
+) -> Int[Array, "rows"]:
+    return token_at(jnp.arange(len(best)), choose(keys, nucleus(sampler, tempered(sampler, best)), sampler.temperature))
+
+
+def _drawn_with_few_sorts(
+    temperature: Float[ArrayLike, "#rows"],
+    top_p: Float[ArrayLike, "#rows"],
+    keys: Key[Array, "rows"],
+    scores: Float[Array, "rows vocab"],
+) -> Int[Array, "rows"]:
+    """On a CPU, sorting a vocabulary can cost more than the model. So only rows with a wide nucleus are sorted.
+
+    The others draw what they would have: the noise of the first ranks does not depend on how many follow.
+    """
+    temperature, top_p = (jnp.broadcast_to(jnp.ravel(each), len(scores)) for each in (temperature, top_p))
+    head = Sampler(temperature, top_k=_USUAL_NUCLEUS)
+    best, token_at = top(head, scores)
+    share = jnp.exp(tempered(head, best)).sum(axis=-1) / jnp.exp(tempered(head, scores)).sum(axis=-1)
+    from_head = _drawn(head.replace(top_p=top_p / share), keys, best, token_at)
+
+    def from_all(row: Int[Array, ""]) -> Int[Array, ""]:
+        whole = Sampler(temperature[row], top_k=0, top_p=top_p[row])
+        return _drawn(whole, keys[row][None], *top(whole, scores[row][None]))[0]
+
+    is_wide = share <= top_p
+    return jax.lax.map(
+        lambda row: jax.lax.cond(is_wide[row], from_all, lambda row: from_head[row], row), jnp.arange(len(scores))
+    )
 
 
 def _descending(scores: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"]:
@@ -87,14 +120,15 @@ def tempered(sampler: Sampler, scores: Float[Array, "rows choices"]) -> Float[Ar
     return (scores - scores.max(axis=-1, keepdims=True)) / jnp.where(temperature > 0, temperature, 1)
 
 
-def top(
-    sampler: Sampler, scores: Float[Array, "rows choices"]
-) -> tuple[Float[Array, "rows candidates"], Int[Array, "rows candidates"]]:
-    """The candidates' scores and indices, the best first unless all are drawn from."""
-    count = scores.shape[1]
-    if sampler.top_k == 0 and sampler.top_p is None:
-        return scores, jnp.broadcast_to(jnp.arange(count), scores.shape)
-    return jax.lax.top_k(scores, min(sampler.top_k or count, count))
+def top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[Array, "rows candidates"], TokenAt]:
+    """The candidates' scores, the best first unless all are drawn from, and which tokens they are."""
+    if sampler.top_k:
+        best, tokens = jax.lax.top_k(scores, min(sampler.top_k, scores.shape[1]))
+        return best, lambda rows, places: tokens[rows, places]
+    if sampler.top_p is None:
+        return scores, lambda _, places: places
+    ranked = _descending(scores)
+    return ranked, lambda rows, places: _with_rank(scores[rows], ranked[rows], places[:, None])
 
 
 def nucleus(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Float[Array, "rows candidates"]:

@@ -120,7 +120,7 @@ def search_step(model: LanguageModel, search: Search, sampler: Sampler, state: S
         constraint, trail.standing, jax.nn.log_softmax(log_probs) if search.particles > 1 else log_probs
     )
     promises = promises_of(constraint, trail.standing, left, sampler.stops(jnp.arange(log_probs.shape[1])[None]))
-    scores, candidates = top(sampler, log_probs + promises)
+    scores, token_at = top(sampler, log_probs + promises)
     scores = nucleus(sampler, scores)
     is_stuck = (trail.status == Status.RUNNING.value) & ~jnp.isfinite(scores.max(axis=-1))
     trail = trail._replace(status=jnp.where(is_stuck, Status.FAILED.value, trail.status))
@@ -128,7 +128,7 @@ def search_step(model: LanguageModel, search: Search, sampler: Sampler, state: S
 
     parents, choice, log_weights = _selected(search.particles, sampler, rows, trail, scores, log_weights)
     trail, seen = jax.tree.map(lambda leaf: leaf[parents], (trail, rows.seen))
-    action = candidates[parents, choice]
+    action = token_at(parents, choice)
     is_fixed = action == model.vocab_size
     token = jnp.where(is_fixed, fixed_tokens(constraint, trail.standing), action)
     trail = _advanced(

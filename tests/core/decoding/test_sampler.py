@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -39,3 +40,16 @@ def test_a_nucleus_of_all_tokens_draws_as_one_of_the_top_ones_does_even_among_eq
         for top_k in (0, 30)
     ]
     np.testing.assert_array_equal(*drawn)
+
+
+def test_narrow_and_wide_nuclei_in_one_batch_draw_as_if_every_row_were_sorted():
+    rng, rows, vocab = np.random.default_rng(0), 200, 3000
+    scores = jnp.asarray(np.round(rng.normal(size=(rows, vocab)) * np.linspace(0.5, 4, rows)[:, None] - 30, 1), "f")
+    sampler = Sampler(temperature=rng.choice([0, 0.7, 1.3], rows), top_p=rng.choice([0.5, 0.9, 0.99], rows))
+    drawn = [
+        jax.jit(sampler.replace(top_k=top_k).draw)(keys(rows), scores, jnp.zeros(scores.shape, bool))
+        for top_k in (0, vocab)
+    ]
+    np.testing.assert_array_equal(*drawn)
+    ranks = (scores > scores[np.arange(rows), drawn[0]][:, None]).sum(axis=1)
+    assert ranks.max() > 1500 and np.median(ranks) < 100
