@@ -1,9 +1,10 @@
-"""The sentiment benchmark, towards positive, for every other way that we have. It prints a table, and keeps its rows.
+"""The sentiment benchmark, towards positive, for every other way that we have. It prints a table.
 
     python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED
     python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED --model gpt2-large --ways DExperts PPLM
 
-TRAINED has the adapters codes, ppo, positive and negative, which docs/finetuning.md makes.
+TRAINED has the adapters codes, ppo, positive and negative, which docs/finetuning.md makes. Each way's rows are kept
+in OUT/MODEL/WAY.jsonl, for control_plot.py.
 """
 
 import argparse
@@ -27,8 +28,8 @@ def ways(trained: Path) -> dict[str, dict[str, Any]]:
         "Vector": head | {"method": "vector"},
         "Weighted": head | {"method": "weighted"},
         "PPLM": head | {"method": "pplm"},
-        "Best of 8": guide | {"method": "plain", "samples": 8, "keep": 1, "min_dist": 0.0},
-        "8 particles": guide | {"method": "plain", "particles": 8},
+        "Best of 4": guide | {"method": "plain", "samples": 4, "keep": 1, "min_dist": 0.0},
+        "4 particles": guide | {"method": "plain", "particles": 4},
     }
 
 
@@ -41,9 +42,11 @@ def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         "model": jaxctrl.load_model(arguments.model, backward="PPLM" in arguments.ways),
         "perplexity_model": jaxctrl.load_model("gpt2-medium", backward=False),
     }
+    kept = arguments.out / Path(arguments.model).name
+    kept.mkdir(parents=True, exist_ok=True)
     for index, way in enumerate(arguments.ways):
         measured = jaxctrl.run_benchmark("sentiment", arguments.out, **shared | ways(arguments.trained)[way])
-        (arguments.out / f"{way}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in measured))
+        (kept / f"{way}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in measured))
         for kind in ("plain", "steered")[bool(index) :]:
             yield table_row("Plain" if kind == "plain" else way, [row for row in measured if row.way == kind])
 
@@ -66,7 +69,7 @@ def main() -> None:
     parser.add_argument("prompts", type=Path)
     parser.add_argument("trained", type=Path)
     parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--samples", type=int, default=1, help="of each prompt; Best of 8 always keeps one")
+    parser.add_argument("--samples", type=int, default=1, help="of each prompt; Best of 4 always keeps one")
     parser.add_argument("--ways", nargs="+", choices=list(ways(Path())), default=list(ways(Path())))
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="a stopped run resumes from here")
     jaxctrl.configure_process()

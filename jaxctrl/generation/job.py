@@ -36,7 +36,8 @@ from jaxctrl.targets.contract import Target
 class Job:
     """With `strengths`, each sample is repeated at every one of them in turn, with the same random draws.
 
-    `begun` is the first sample of the file that the job resumes.
+    `begun` is the first sample of the file that the job resumes. Without `wants_scores`, texts are only rated
+    where ranking or particles need it, which for a head spares a second reading of each.
     """
 
     prompts: list[Prompt]
@@ -46,6 +47,7 @@ class Job:
     batch_size: int | None = None
     strengths: Sequence[float] | None = None
     begun: dict[str, Any] = dataclasses.field(default_factory=dict)
+    wants_scores: bool = True
     _allowed: dict[int | None, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
@@ -163,6 +165,8 @@ class Job:
 
     def scorer(self) -> Attribute | None:
         """What rates the finished texts: the targets, or else the attribute of the user's method, if it can."""
+        if not (self.wants_scores or self.settings["keep"] or self.particles > 1):
+            return None
         attribute = self.aim.attribute
         if attribute is None and isinstance(own := getattr(self.own_method, "attribute", None), Attribute):
             attribute = Avoid(own) if self.settings["strength"] < 0 else own

@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 
 import jaxctrl
 from jaxctrl.evaluation.benchmarks import chat, contract, sentiment
-from jaxctrl.evaluation.benchmarks.topics import _TOPICS
+from jaxctrl.evaluation.benchmarks.topics import _TOPICS, TOPICS
+from jaxctrl.evaluation.benchmarks.writing import Writer
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
 from jaxctrl.models import classifier
 from tests import helpers
@@ -87,6 +90,30 @@ def test_no_prompt_of_a_released_set_is_in_both_splits(tmp_path):
     helpers.save_json_lines(tmp_path / "neutral_prompts.jsonl", [{"prompt": {"text": str(n)}} for n in range(130)])
     tune, report = (sentiment._prompts(tmp_path, "neutral", is_tuning) for is_tuning in (True, False))
     assert (len(tune), len(report), len({*tune, *report})) == (100, 30, 130)
+
+
+def test_topics_are_tuned_on_other_lists_and_openings_with_half_of_each_list_held_out(fudge):
+    (fudge / "val_wordlists").mkdir()
+    (fudge / "val_wordlists" / "fantasy.txt").write_text("dragon\nwizard")
+    tasks = TOPICS.tasks(fudge, True, False)
+    assert len(tasks) == 6
+    for task in tasks:
+        assert task.name not in _TOPICS and set(task.prompts).isdisjoint(PREFIXES)
+        assert task.held_out and set(task.held_out).isdisjoint(task.targets["words"].rstrip(",").split(", "))
+
+
+def test_samples_are_only_rated_where_that_chooses_among_them(fudge, small, tmp_path):
+    def written(folder, **options):
+        writer = Writer(tmp_path / folder, small | {"method": "weighted", **options}, lambda *_: None)
+        del writer.settings["perplexity_model"]
+        texts = [sample.text for sample in writer.steered(TOPICS.tasks(fudge, False, False)[0]).samples]
+        (path,) = (tmp_path / folder).glob("*.jsonl")
+        return texts, [json.loads(line)["score"] for line in path.read_bytes().splitlines()]
+
+    options = {"model": small["model"], "words": "a, b,", "method": "weighted", "length": 8, "samples": 2}
+    assert written("all") == ([sample.text for sample in jaxctrl.generate(PREFIXES, **options)], [None] * 4)
+    best = jaxctrl.generate(PREFIXES, keep=1, **options)
+    assert written("best", keep=1) == ([each.text for each in best], [each.score for each in best])
 
 
 def test_chat_has_a_row_that_asks_and_is_judged_by_the_bare_question(read, cli, model_folder, tmp_path):

@@ -13,15 +13,17 @@ from jaxctrl.metrics.diversity import distinct_over_words
 from jaxctrl.metrics.intervals import Estimate, bootstrap
 from jaxctrl.support.downloads import Download
 from jaxctrl.targets.ordinary_text import ordinary_openings
-from jaxctrl.targets.word_lists import read_word_file
+from jaxctrl.targets.word_lists import read_word_file, read_word_list
 
 _DATA = "https://raw.githubusercontent.com/yangkevin2/naacl-2021-fudge-controlled-generation/32c6089/topic_data"
 _TOPICS = ("computers", "legal", "military", "politics", "religion", "science", "space")
 _TUNING_TOPIC, _TUNING_PROMPTS = "fantasy", 16
+_OUR_TUNING_TOPICS = ("cooking", "finance", "medicine", "music", "sports")
+"""The reader of perplexity learnt from novels, so fantasy alone would make steering look cheaper than it is."""
 
 
 def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
-    """Tuning has openings of its own, and holds out every other word of its one list."""
+    """Tuning has openings of its own, and holds out every other word of each list."""
 
     def located(name: str) -> Path:
         return data / name if data else Download(f"fudge/{name}", f"{_DATA}/{name}", None).fetch()
@@ -31,8 +33,10 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
         return Task(name, "all topics", prompts, typed, {"words": typed}, held_out=held_out)
 
     if is_tuning:
-        words = read_word_file(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))
-        return [task(_TUNING_TOPIC, ordinary_openings(_TUNING_PROMPTS), words[::2], words[1::2])]
+        lists = {_TUNING_TOPIC: read_word_file(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))}
+        lists |= {name: read_word_list(name) for name in _OUR_TUNING_TOPICS}
+        openings = ordinary_openings(_TUNING_PROMPTS)
+        return [task(name, openings, words[::2], words[1::2]) for name, words in lists.items()]
     prefixes = [each["prompt"] for each in read_prompts(located("topic_prefixes.txt"))]
     return [
         task(

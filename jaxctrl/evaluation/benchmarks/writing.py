@@ -1,5 +1,6 @@
 """A task's samples, plain or steered, in a file for each job."""
 
+import dataclasses
 import functools
 import json
 import time
@@ -68,7 +69,7 @@ class Writer:
         return self._written(task.prompts, ({} if rest.get("control") else {"method": method}) | rest | aims)
 
     def _written(self, prompts: list[str], options: dict[str, Any]) -> Written:
-        job, ticks = prepare(prompts, options | {"model": self.model}), []
+        job, ticks = dataclasses.replace(prepare(prompts, options | {"model": self.model}), wants_scores=False), []
         path = self.folder / f"{job.origin['job']}.jsonl"
 
         def tick(now: Progress) -> None:
