@@ -15,6 +15,7 @@ from jaxctrl.evaluation.sample_files import StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
 from jaxctrl.generation import api
 from jaxctrl.generation.batches import Progress
+from jaxctrl.generation.job import Job
 from jaxctrl.generation.options import Sampling, Targets, Trained
 from jaxctrl.generation.request import prepare
 from jaxctrl.models.loading import as_pretrained
@@ -37,6 +38,7 @@ class Writer:
     def __init__(self, folder: Path, settings: Mapping[str, Any], report: StageFn) -> None:
         self.folder, self.settings, self.report = folder, settings, report
         self.loading = {name: settings[name] for name in ("backend", "dtype", "shards") if name in settings}
+        self._done: dict[Path, Written] = {}
 
     @functools.cached_property
     def model(self) -> Pretrained:
@@ -69,8 +71,14 @@ class Writer:
         return self._written(task.prompts, ({} if rest.get("control") else {"method": method}) | rest | aims)
 
     def _written(self, prompts: list[str], options: dict[str, Any]) -> Written:
-        job, ticks = dataclasses.replace(prepare(prompts, options | {"model": self.model}), wants_scores=False), []
+        job = dataclasses.replace(prepare(prompts, options | {"model": self.model}), wants_scores=False)
         path = self.folder / f"{job.origin['job']}.jsonl"
+        if path not in self._done:  # Tasks with the same prompts share their plain samples.
+            self._done[path] = self._timed(job, path)
+        return self._done[path]
+
+    def _timed(self, job: Job, path: Path) -> Written:
+        ticks = []
 
         def tick(now: Progress) -> None:
             ticks.append((time.perf_counter(), now.done))
