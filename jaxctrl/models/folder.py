@@ -55,6 +55,11 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
         for weights in formats:
             if not _is_complete(folder, formats):
                 snapshot_download(name, revision=folder.name, allow_patterns=[weights, weights.replace(".", "-*.")])
+        # When the network fails, the hub's client returns what it has and says nothing.
+        require(
+            _has_weights(folder, formats),
+            f"No weights of {name} arrived. Check the network, and that it has one of {', '.join(formats)}.",
+        )
         return folder
     except JaxctrlError:
         raise
@@ -78,11 +83,14 @@ def _fetch_generation_config(name: str, folder: Path) -> None:
 
 
 def _is_complete(folder: Path, formats: Sequence[str]) -> bool:
+    return _has_vocabulary(folder) and _has_weights(folder, formats)
+
+
+def _has_weights(folder: Path, formats: Sequence[str]) -> bool:
     try:
-        shards = _weight_files(folder, formats)
+        return all(path.exists() for path in _weight_files(folder, formats))
     except JaxctrlError:
         return False
-    return _has_vocabulary(folder) and all(path.exists() for path in shards)
 
 
 def _has_vocabulary(folder: Path) -> bool:

@@ -39,6 +39,14 @@ def test_each_framework_gets_the_weights_that_it_reads_and_no_others(repository)
     assert ("pytorch_model.bin" in names, "flax_model.msgpack" in names) == (True, False)
 
 
+def test_a_download_that_ends_without_weights_says_so_and_goes_on_later(repository, tmp_path):
+    (repository / "model.safetensors").rename(tmp_path / "out of reach")
+    with pytest.raises(jaxctrl.JaxctrlError, match=r"No weights of some/model arrived\. Check the network"):
+        folder.locate("some/model")
+    (tmp_path / "out of reach").rename(repository / "model.safetensors")
+    assert (folder.locate("some/model") / "model.safetensors").exists()
+
+
 def test_a_sentencepiece_model_is_fetched_and_its_packages_are_named(repository):
     (repository / "vocab.json").unlink()
     (repository / "tokenizer.model").write_bytes(b"\n\x0e\n\x05<unk>")
