@@ -35,6 +35,7 @@ _SMALL_FILES = [
     "*_tokens*.json",
     "*.jinja",
     "sp*.model",
+    f"*{_INDEX}",
 ]
 
 
@@ -48,13 +49,15 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
                 _fetch_generation_config(name, folder)
                 return folder
         logger.info("Downloading %s", name)
-        folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, f"*{_INDEX}"]))
+        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
         check_config(read_config(folder))
-        _fetch_generation_config(name, folder)
-        # A repository often has its weights in several formats. They come last, so a folder that has them has all.
+        # A repository often has its weights in several formats. A mirror may not know a commit by its hash, so we
+        # ask for the main branch again, with the small files in case it has moved.
         for weights in formats:
             if not _is_complete(folder, formats):
-                snapshot_download(name, revision=folder.name, allow_patterns=[weights, weights.replace(".", "-*.")])
+                wanted = [*_SMALL_FILES, weights, weights.replace(".", "-*.")]
+                folder = Path(snapshot_download(name, allow_patterns=wanted))
+        _fetch_generation_config(name, folder)
         # When the network fails, the hub's client returns what it has and says nothing.
         require(
             _has_weights(folder, formats),

@@ -21,6 +21,8 @@ def repository(tmp_path, monkeypatch):
     def snapshot_download(name, allow_patterns=(), local_files_only=False, revision=None):
         if local_files_only and not local.exists():
             raise FileNotFoundError(name)
+        if revision:  # As behind a mirror that lists the main branch alone.
+            return local
         local.mkdir(exist_ok=True)
         for path in remote.iterdir():
             if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
