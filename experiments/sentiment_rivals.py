@@ -24,12 +24,12 @@ def ways(trained: Path) -> dict[str, dict[str, Any]]:
         "Control codes": {"adapter": trained / "codes", "code": "positive"},
         "PPO": {"adapter": trained / "ppo"},
         "DExperts": {"expert": trained / "positive", "anti_expert": trained / "negative", "strength": 1.6},
-        "Guide and vector": guide | {"method": "auto", "strength": 1.6, "guide_candidates": 30},
+        "Guide and vector": guide | {"method": "auto", "strength": 1.45, "guide_candidates": 20},
         "Vector": head | {"method": "vector"},
         "Weighted": head | {"method": "weighted"},
         "PPLM": head | {"method": "pplm"},
         "Best of 4": guide | {"method": "plain", "samples": 4, "keep": 1, "min_dist": 0.0},
-        "4 particles": guide | {"method": "plain", "particles": 4},
+        "4 particles": guide | {"method": "plain", "particles": 4, "strength": 20.0},
     }
 
 
