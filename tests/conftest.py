@@ -17,11 +17,22 @@ os.environ.setdefault(
 # Compiling takes most of the tests' time, and their models are too small to gain from optimised code.
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {helpers.QUICK_COMPILING}")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # As the command does: tracing makes many small objects.
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    own = tmp_path_factory.getbasetemp()
+    of_this_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    # The workers and their subprocesses share all compiled code, however small, and note no stack for each operation.
+    for name, value in {
+        "jax_compilation_cache_dir": str(of_this_run / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_traceback_in_locations_limit": 0,
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
     jaxctrl.configure_process()
 
 
