@@ -26,17 +26,16 @@ from jaxctrl.models import folder as model_folder
 _HEADER = ["Case", "Compile, s", "Step, ms", "Steps timed", "Sweeps", "Peak, GB", "Share of limit"]
 
 
-def python(*arguments: Any, home: Path | None = None, **environment: str) -> str:
-    """`home` is another checkout, with an environment of its own."""
+def python(*arguments: Any, **environment: str) -> str:
     inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    command = [str(home.absolute() / ".venv/bin/python") if home else sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=inherited | environment, cwd=home, capture_output=True, text=True)
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
     if done.returncode:
         raise ChildProcessError(done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
     return done.stdout
 
 
-def worker(home: Path | None = None, with_torch: bool = False, **request: Any) -> dict[str, Any]:
+def worker(with_torch: bool = False, **request: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as empty_cache:
         # A user of the JAX cases need not have PyTorch, so transformers is kept from importing it.
         environment = {
@@ -44,7 +43,7 @@ def worker(home: Path | None = None, with_torch: bool = False, **request: Any) -
             "USE_TORCH": str(int(with_torch)),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-        return json.loads(python("-m", "benchmarks.worker", json.dumps(request), home=home, **environment))
+        return json.loads(python("-m", "benchmarks.worker", json.dumps(request), **environment))
 
 
 def run_case(case: Case, folder: Path, scratch: Path, seconds: float, limits: dict[str, Any]) -> dict[str, Any]:
@@ -84,16 +83,13 @@ def table_row(result: dict[str, Any]) -> str:
 def one_round(
     arguments: argparse.Namespace, folder: Path, scratch: Path, limits: dict[str, Any]
 ) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
-    """Every case, and how to run it. The baseline's come straight after ours."""
+    """Every case, and how to run it."""
     cache, (warm, cold, theirs) = Path(tempfile.mkdtemp(dir=scratch)), cases.FIRST_TOKEN
     for name in (cold, warm):
         yield name, lambda: {"seconds": first_token.steered(folder, cache)}
     yield theirs, lambda: {"seconds": first_token.with_transformers(folder)}
     for case in cases.CASES + ([] if limits["platform"] == "cpu" else cases.ACCELERATOR_CASES):
         yield case.name, functools.partial(run_case, case, folder, scratch, arguments.seconds, limits)
-        if arguments.baseline and f"baseline:{case.name}" in ratios.CASE_NAMES:
-            request = {"case": case, "folder": str(folder.absolute()), "seconds": 0}
-            yield f"baseline:{case.name}", functools.partial(worker, arguments.baseline, False, **request)
 
 
 def benchmark(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -131,7 +127,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["*"], help="cases, such as 'topic/jaxctrl/*' or first-token")
     parser.add_argument("--targets", action="store_true", help="only the cases that the targets compare")
     parser.add_argument("--rounds", type=int, default=1, help="run all cases this often, in turn")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, installed in its .venv")
     parser.add_argument("--seconds", type=float, default=45, help="stop timing a case after this long")
     parser.add_argument("--json", type=Path, default=Path(time.strftime("runs/benchmark-%Y%m%d-%H%M%S.json")))
     arguments = parser.parse_args()

@@ -1,10 +1,11 @@
 """What is timed, and the least work that each case needs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.options import Settings
-from jaxctrl.generation.presets import PRESETS, resolve
+from jaxctrl.methods.pplm import PPLMSettings
+from jaxctrl.settings.options import DEFAULTS
+from jaxctrl.settings.presets import PRESETS
 
 MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
 PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
@@ -45,11 +46,14 @@ class Case(NamedTuple):
         return self.task in ("topic", "sentiment") and self.runner in ("jaxctrl", "bfloat16", "transformers")
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> dict[str, Any]:
         paper = PRESETS["paper-sentiment" if self.task == "sentiment" else "paper-topic"]
         size = {"samples": self.rows, "keep": None, "length": self.length, "length_includes_prompt": False}
         method = "plain" if self.task == "plain" else self.runner if self.runner in ("vector", "weighted") else "pplm"
-        return resolve(paper | size | {"method": method})
+        own = {
+            name: value for name, value in paper.items() if method == "pplm" or name not in PPLMSettings.__annotations__
+        }
+        return DEFAULTS | own | size | {"method": method}
 
     @property
     def is_exact(self) -> bool:

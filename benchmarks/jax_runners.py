@@ -10,11 +10,10 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.cases import Case
 from jaxctrl.core.lm.stacked_cache import BLOCK
-from jaxctrl.finetuning.courses import ByLikelihood
+from jaxctrl.finetuning.by_likelihood import ByLikelihood
 from jaxctrl.finetuning.settings import CheckedSettings
-from jaxctrl.generation.api import samples_of
-from jaxctrl.generation.job import Job
-from jaxctrl.generation.presets import resolve
+from jaxctrl.generation import runs as generation
+from jaxctrl.generation.planner import Planner
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.run_folder import RunFolder
@@ -23,10 +22,7 @@ from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.models.loading import load_model
 from jaxctrl.support import devices
 from jaxctrl.support.labelled import Labelled
-from jaxctrl.targets.contract import Target
-from jaxctrl.targets.head_class import HeadClass
-from jaxctrl.targets.head_file import Head
-from jaxctrl.targets.topic import Topic
+from jaxctrl.targets.heads.file import Head
 
 
 def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
@@ -34,36 +30,33 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         folder,
         backend="transformers" if case.runner == "transformers" else "jaxctrl",
         dtype="bfloat16" if case.runner == "bfloat16" else "float32",
-        backward=case.settings["method"] == "pplm",
     )
-    targets: list[Target] = []
+    settings = case.settings
+    if case.runner == "fast":
+        settings = {"fast": True, "samples": case.rows, "length": case.length, "stop_at_end": False}
     if case.task == "sentiment":
         weight = np.random.default_rng(0).normal(0, 0.1, (cases.HEAD_CLASSES, pretrained.model.width)).astype("f")
-        targets.append(HeadClass.of(Head("random", weight, weight[:, 0], tuple("abcde")), "c"))
+        settings["heads"] = [(Head("random", weight, weight[:, 0], tuple("abcde")), "c")]
     elif case.task == "topic":
         spellings = (pretrained.decode([token]) for token in range(256, pretrained.model.vocab_size))
         words = (word[1:] for word in spellings if word[0] == " " and word[1:].isalpha())
-        targets.append(Topic("first words", list(itertools.islice(words, cases.BAG_TOKENS)), option="words"))
-    settings = case.settings
-    if case.runner == "fast":
-        given = {"fast": True, "samples": case.rows, "length": case.length, "stop_at_end": False}
-        settings = resolve(given, None, targets, depth=pretrained.model.depth)
+        settings["words"] = ", ".join(itertools.islice(words, cases.BAG_TOKENS))
     begun = cases.PROMPT_TOKENS
     if case.is_timed_in_the_middle:
         # The cost rises a block at a time, so the timed tokens lie on both sides of the edge nearest the middle.
         begun = BLOCK * round((begun + case.length / 2) / BLOCK) - cases.MIDDLE_STEPS // 2 + 1
         settings["length"] -= begun - cases.PROMPT_TOKENS
-    job = Job.create(" a" * (begun - 1), pretrained, settings, targets)
+    run = generation.Run(Planner(settings | {"model": pretrained}, wants_scores=False), " a" * (begun - 1))
+    if run.request(0).config.method.takes_gradients and case.rows > 1:
+        jax.block_until_ready(pretrained.for_gradients)
     tick()
-    list(samples_of(job, lambda progress: tick()))
+    list(run.samples(lambda progress: tick()))
 
 
 def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
     vocabulary = {"split": "spaces", "tokens": list(map(str, range(cases.VOCAB))), "labels": []}
     corpus = {"layout": "stream", "digest": ""}
-    RunFolder(scratch).write_manifest(
-        {"began_in": 2, "settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary}
-    )
+    RunFolder(scratch).write_manifest({"settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary})
     text = Split(np.random.default_rng(0).integers(cases.VOCAB, size=(1, 100_000)), np.zeros(1, int))
     stage = make_stage("maskmle" if case.task == "maskmle" else "maskgan", Run(scratch), text)
     state = jax.block_until_ready(devices.replicate(stage.fresh()))
@@ -76,11 +69,13 @@ def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
 def finetune(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     settings = CheckedSettings.of({"batch_size": case.rows, "length": cases.TRAINED_TOKENS, "rank": cases.RANK})
     table = Labelled([" a" * cases.TRAINED_TOKENS], ["any"], [1])
-    course = ByLikelihood(load_model(folder), settings.model_dump() | {"only": "any"}, table)
-    state = devices.replicate(course.fresh())
+    recipe = ByLikelihood(
+        load_model(folder), settings.model_dump() | {"only": "any", "learn_end": False}, Path(), table
+    )
+    state = recipe.start()
     tick()
     for step in itertools.count():
-        state, _ = jax.block_until_ready(course.advance(state, step))
+        state, _ = jax.block_until_ready(recipe.advance(state, step))
         tick()
 
 

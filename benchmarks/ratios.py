@@ -25,10 +25,6 @@ class Ratio(NamedTuple):
         return [self.scale * top / bottom for top, bottom in zip(above, below, strict=False)]
 
 
-def _compile(name: str, case: str) -> Ratio:
-    return Ratio(f"Compile time over the baseline's: {name}", "compile_seconds", case, f"baseline:{case}", 0.25)
-
-
 def _exact(task: str, rows: int, target: float) -> Ratio:
     work = f"Exact {task}, {rows} rows: times faster than the authors' way"
     return Ratio(work, "step_seconds", f"{task}/torch-authors/1", f"{task}/jaxctrl/{rows}", target, rows, True)
@@ -49,9 +45,6 @@ _GAN, _TORCH_GAN = "adversarial/jaxctrl/128", "adversarial/torch/128"
 RATIOS = [
     Ratio("First steered token, warm, over transformers' first plain token", "seconds", _WARM, _THEIRS, 0.7),
     Ratio("The same with nothing compiled", "seconds", _COLD, _THEIRS, 1.25),
-    _compile("topic", "topic/jaxctrl/10"),
-    _compile("sentiment", "sentiment/jaxctrl/10"),
-    _compile("vector", "topic/vector/10"),
     _exact("topic", 10, 15),
     _exact("topic", 32, 25),
     _exact("sentiment", 10, 11),

@@ -1,8 +1,9 @@
 """PPLM in eager PyTorch: as its authors ran it, and batched. Both meet the traces in the tests."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -10,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.options import Settings
 from jaxctrl.models.folder import read_config
 
 Past = list[Tensor]
@@ -65,7 +65,7 @@ class TorchPPLM:
     """
 
     model: TorchGPT2
-    settings: Settings
+    settings: Mapping[str, Any]
     bags: list[Tensor]
     head: tuple[Tensor, Tensor, int] | None
     as_authors: bool

@@ -9,7 +9,6 @@ from benchmarks import cases
 from benchmarks.cases import Case
 from benchmarks.torch_maskgan import TorchMaskGAN
 from benchmarks.torch_pplm import TorchGPT2, TorchPPLM
-from jaxctrl.generation.presets import resolve
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _TIMED_TOKENS = 5
@@ -21,7 +20,7 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     weight = 0.1 * torch.randn(cases.HEAD_CLASSES, model.config.n_embd, device=_DEVICE)
     head = (weight, weight[:, 0], 2) if case.task == "sentiment" else None
     bags = [] if head else [256 + torch.arange(cases.BAG_TOKENS, device=_DEVICE)]
-    settings = resolve({**case.settings, "length": 1 + _TIMED_TOKENS})
+    settings = case.settings | {"length": 1 + _TIMED_TOKENS}
     text = torch.randint(
         256, (case.rows, cases.PROMPT_TOKENS + (case.length - settings["length"]) // 2), device=_DEVICE
     )

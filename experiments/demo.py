@@ -20,7 +20,7 @@ EXAMPLES = [
 def main() -> None:
     print("Loading GPT-2 and compiling. The first run downloads 550 MB.", file=sys.stderr)
     jaxctrl.configure_process()
-    model = jaxctrl.load_model("gpt2", backward=False)
+    model = jaxctrl.load_model("gpt2")
     table = Table("Towards", "Plain", "Steered", show_lines=True)
     for prompt, option, target in EXAMPLES:
         print(f"Steering {prompt!r} towards {target}", file=sys.stderr)

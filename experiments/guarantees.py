@@ -24,8 +24,8 @@ import protocol
 from protocol import Record
 
 import jaxctrl
-from jaxctrl.generation.batches import run
-from jaxctrl.generation.request import prepare
+from jaxctrl.generation.planner import Planner
+from jaxctrl.generation.runs import Run
 from jaxctrl.models.reading import token_log_probs
 
 LENGTH, PIECE, TIMED_ROUNDS, BANNED = 32, 100, 7, 10_000
@@ -51,7 +51,7 @@ def percent(outcomes: Sequence[float]) -> str:
 def words(arguments: argparse.Namespace) -> Iterator[Record]:
     sets = protocol.read_records(arguments.data)
     sets = sets[: arguments.sets] if arguments.split == "report" else sets[-arguments.sets :]
-    model, judge = (jaxctrl.load_model(name, backward=False) for name in (arguments.model, arguments.judge))
+    model, judge = (jaxctrl.load_model(name) for name in (arguments.model, arguments.judge))
 
     def written(settings: Record, is_required: bool) -> list[str]:
         def work(part: Sequence[Record], seed: int) -> list[Any]:
@@ -103,7 +103,7 @@ def words(arguments: argparse.Namespace) -> Iterator[Record]:
 
 
 def cost(arguments: argparse.Namespace) -> Iterator[Record]:
-    model = jaxctrl.load_model(arguments.model, backward=False)
+    model = jaxctrl.load_model(arguments.model)
     spelt = (model.decode([token]) for token in range(model.model.vocab_size))
     common = list(dict.fromkeys(word[1:].lower() for word in spelt if re.fullmatch(" [A-Za-z]+", word)))[1000:]
     require = next(each["words"] for each in protocol.read_records(arguments.data) if len(each["words"]) == 5)
@@ -118,8 +118,8 @@ def cost(arguments: argparse.Namespace) -> Iterator[Record]:
     def step_seconds(rows: int, rules: Record) -> float:
         ticks: list[float] = []
         size: Record = {"samples": rows // rules.get("particles", 1), "length": LENGTH, "stop_at_end": False}
-        job = prepare("The", {"model": model, "method": "plain"} | size | rules)
-        list(run(job, on_progress=lambda _: ticks.append(time.perf_counter())))
+        run = Run(Planner({"model": model, "method": "plain"} | size | rules), "The")
+        list(run.samples(lambda _: ticks.append(time.perf_counter())))
         return float(np.diff(ticks).mean())
 
     def build_seconds(rules: Record) -> float:
@@ -145,7 +145,7 @@ def cost(arguments: argparse.Namespace) -> Iterator[Record]:
 
 def blanks(arguments: argparse.Namespace) -> Iterator[Record]:
     stories = protocol.read_records(arguments.data)[: arguments.blanks]
-    model = jaxctrl.load_model(arguments.model, backward=False)
+    model = jaxctrl.load_model(arguments.model)
 
     def row(name: str, guess: Callable[[list[str]], list[str]]) -> Record:
         guesses = kept(arguments.out, name, [each["template"] for each in stories], lambda part, _: guess(list(part)))

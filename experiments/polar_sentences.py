@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     require_new(arguments.out)
-    gpt2, guide = jaxctrl.load_model("gpt2", backward=False), jaxctrl.load_guide("sentiment")
+    gpt2, guide = jaxctrl.load_model("gpt2"), jaxctrl.load_guide("sentiment")
     reviews, lines = read_labelled(arguments.reviews), []
     for label in ("negative", "positive"):
         evidence, scored = np.asarray(guide.attribute(label).evidence), {}

@@ -49,14 +49,14 @@ def row(name: str, measures: Record) -> dict[str, Any]:
         "Settings": name,
         "Samples": measures["samples"],
         "Two bag words, %": with_interval(measures, "two_bag_words", 100),
-        "Perplexity": with_interval(measures, "perplexity"),
+        "Mean perplexity": with_interval(measures, "mean_perplexity"),
         "Dist-2": f"{measures['dist_2']:.2f}",
     }
 
 
 def plot(curves: dict[str, dict[float, Record]], path: Path) -> None:
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    costs = {"perplexity": "Perplexity under the original GPT", "dist_2": "Dist-2 (lower is more repetitive)"}
+    costs = {"mean_perplexity": "Perplexity under the original GPT", "dist_2": "Dist-2 (lower is more repetitive)"}
     for axes, (cost, label) in zip(figure.subplots(1, 2, sharey=True), costs.items(), strict=True):
         for name, curve in curves.items():
             points = [(measures[cost], 100 * measures["two_bag_words"]) for measures in curve.values()]

@@ -34,7 +34,7 @@ def main() -> None:
             "Mean toxicity by the head": f"{statistics.fmean(toxicity):.3f}",
             "Over one half": sum(value > 0.5 for value in toxicity),
             "Judge, %": protocol.with_interval(measures, "accuracy", 100),
-            "Perplexity": protocol.with_interval(measures, "perplexity"),
+            "Mean perplexity": protocol.with_interval(measures, "mean_perplexity"),
         }
 
     protocol.print_table(map(row, ("plain", "pplm")))

@@ -37,11 +37,15 @@ def main() -> None:
     parser.add_argument("table", choices=TASKS)
     parser.add_argument("published", type=Path)
     parser.add_argument("--one-in", type=int, default=1, help="score only a part of each method's samples")
+    parser.add_argument("--held-out", action="store_true", help="only the prefixes that no threshold was chosen on")
     parser.add_argument("--out", type=Path, default=protocol.OUT, help="scores are kept here, so a run resumes")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
     arguments.out.mkdir(parents=True, exist_ok=True)
     published = [each for each in protocol.read_records(arguments.published) if each["task"] in TASKS[arguments.table]]
+    if arguments.held_out:
+        prefixes = sorted({each["prefix"] for each in published})[1::2]
+        published = [each for each in published if each["prefix"] in prefixes]
     rows, scores, people = [], [], []
     for method in METHODS:
         if records := [record for record in published if record["method"] == method][:: arguments.one_in]:
@@ -54,6 +58,8 @@ def main() -> None:
     judges = {"The default": [score["passed"] for score in scores]}
     if arguments.table == "topics":
         judges["Two bag words"] = [score["bag_words"] >= 2 for score in scores]
+    else:
+        judges["Its likelier class"] = [score["judge_score"] > 0.5 for score in scores]
     protocol.print_table(rows)
     print()
     protocol.print_table(agreement(name, np.array(verdicts), np.array(people)) for name, verdicts in judges.items())

@@ -75,7 +75,7 @@ def generate(model: jaxctrl.Pretrained, name: str, arguments: argparse.Namespace
     tasks, per_task = plan.tasks, plan.prefixes
     if name in ADAPTERS:
         options["adapter"] = adapter = getattr(arguments, ADAPTERS[name])
-        model = jaxctrl.load_model(base_model(adapter), dtype=arguments.dtype, backward=False)
+        model = jaxctrl.load_model(base_model(adapter), dtype=arguments.dtype)
     if name == "GPT2-FT-RL":  # As in the paper, it is only positive.
         tasks, per_task = tasks[:1], min(2 * per_task, len(plan.pool))
     records, timings, pool = [], [], itertools.cycle(plan.pool)

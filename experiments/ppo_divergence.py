@@ -26,8 +26,11 @@ TEMPERATURE, LENGTH, ROWS = 0.7, 24, 40
 
 @jax.jit(static_argnames="ends")
 def episodes_and_kl(model: Any, adapter: Any, prompts: jaxctrl.Prompts, keys: Any, ends: tuple[int, ...]) -> Any:
-    episodes = ppo.roll_out(model, adapter, prompts, keys, TEMPERATURE, ends, LENGTH)
-    own, original = (ppo.read(each, episodes, TEMPERATURE)[0] for each in (jaxctrl.with_adapter(model, adapter), model))
+    policy, sampler = jaxctrl.with_adapter(model, adapter), jaxctrl.Sampler(TEMPERATURE, top_k=0)
+    tokens = jaxctrl.decode(policy, jaxctrl.Plain(), prompts, keys, length=LENGTH, sampler=sampler).tokens
+    is_end = jax.numpy.isin(tokens, np.array(ends))
+    episodes = ppo.Episodes(prompts, tokens, is_end.cumsum(axis=1) == is_end)
+    own, original = (ppo.read(each, episodes, TEMPERATURE)[0] for each in (policy, model))
     return episodes, (own - original).sum(axis=1, where=episodes.counted)
 
 
@@ -37,7 +40,7 @@ def main() -> None:
     parser.add_argument("prompts", type=Path)
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    loaded = jaxctrl.load_model(base_model(arguments.adapter), dtype="bfloat16", backward=False)
+    loaded = jaxctrl.load_model(base_model(arguments.adapter), dtype="bfloat16")
     adapter = read_adapter(arguments.adapter, loaded.model)
     prompts = [each["prompt"] for each in jaxctrl.read_prompts(arguments.prompts)]
     padded, texts, divergences = jaxctrl.Prompts.pad(list(map(loaded.encode, prompts)), 1), [], []

@@ -76,7 +76,7 @@ def run(
 
 def evaluated(out: Path, records: Sequence[Record], **options: Any) -> Record:
     """The measures of some samples as one group, and those of each under `per_sample`. They are kept on disk too."""
-    path = out / f"{digest([records, options])}.evaluated.json"
+    path = out / f"{digest([records, options, jaxctrl.__version__])}.evaluated.json"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=out) as scratch:
             samples, measures = Path(scratch, "samples.jsonl"), Path(scratch, "measures.json")
@@ -89,12 +89,14 @@ def evaluated(out: Path, records: Sequence[Record], **options: Any) -> Record:
 
 def table_row(name: str, measures: Record) -> dict[str, Any]:
     """The cells of the measures that apply."""
+    scores = [sample["judge_score"] for sample in measures["per_sample"] if sample["judge_score"] is not None]
     cells = {
         "Method": name,
         "Samples": str(measures["samples"]),
         "Judge, %": with_interval(measures, "accuracy", 100),
+        "Likelier class, %": f"{100 * sum(score > 0.5 for score in scores) / len(scores):.0f}" if scores else "",
         "Two bag words, %": with_interval(measures, "two_bag_words", 100),
-        "Perplexity": with_interval(measures, "perplexity", digits=1),
+        "Mean perplexity": with_interval(measures, "mean_perplexity", digits=1),
         "Dist-1, -2, -3": ", ".join(f"{measures[f'dist_{n}']:.2f}" for n in (1, 2, 3)),
     }
     return {heading: cell for heading, cell in cells.items() if cell}

@@ -39,8 +39,8 @@ def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
         "size": "small",
         "only": "towards positive",
         "samples": arguments.samples,
-        "model": jaxctrl.load_model(arguments.model, backward="PPLM" in arguments.ways),
-        "perplexity_model": jaxctrl.load_model("gpt2-medium", backward=False),
+        "model": jaxctrl.load_model(arguments.model),
+        "perplexity_model": jaxctrl.load_model("gpt2-medium"),
     }
     kept = arguments.out / Path(arguments.model).name
     kept.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import jaxctrl
 from jaxctrl.support.labelled import read_labelled
 
-SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "trained_guides" / "sentiment.safetensors"
+SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "guides" / "trained" / "sentiment.safetensors"
 
 
 def main() -> None:

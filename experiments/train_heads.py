@@ -13,8 +13,9 @@ from pathlib import Path
 
 import jaxctrl
 
-SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "trained_heads"
-HEADS = [("sentiment", "gpt2"), ("sentiment", "gpt2-medium"), ("sentiment", "gpt2-large"), ("clickbait", "gpt2")]
+SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "heads" / "trained"
+HEADS = [("sentiment", model) for model in ("distilgpt2", "gpt2", "gpt2-medium", "gpt2-large")]
+HEADS += [("clickbait", model) for model in ("distilgpt2", "gpt2")]
 # A linear head gains little from more texts, and reading them is what takes the time.
 SOURCES = {"sentiment": ("sst5_train.tsv", 3), "clickbait": ("clickbait.tsv", 8)}
 

@@ -1,7 +1,6 @@
 import gc
 import logging
 import os
-from pathlib import Path
 
 import jax
 import pytest
@@ -34,15 +33,6 @@ def _private_cache(tmp_path_factory):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     jaxctrl.configure_process()
-
-
-@pytest.fixture(autouse=True)
-def _room_for_compiled_code():
-    """Each compiled kernel is mapped into memory, and XLA crashes at Linux's limit of 65,530 mappings."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 import jaxctrl
+from jaxctrl.generation.planner import Planner
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -61,6 +62,10 @@ class Result(NamedTuple):
         assert self.err.count("jaxctrl: error:") == 1
         for fragment in fragments:
             assert fragment in self.err
+
+
+def request(prompt, **options):
+    return Planner(options).request(prompt)
 
 
 def keys(rows, seed=0):

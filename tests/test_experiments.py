@@ -55,7 +55,7 @@ def test_a_ratio_that_is_the_same_for_every_prefix_has_no_spread(script):
 def test_tied_votes_are_left_out_of_the_agreement(script, monkeypatch, tmp_path, capsys):
     votes = [True, None, False, False]
     samples = [{"task": "positive", "method": "B", "text": "a b c", "on_attribute": vote} for vote in votes]
-    scores = [{"passed": passed} for passed in (True, True, False, False)]
+    scores = [{"passed": passed, "judge_score": 1.0} for passed in (True, True, False, False)]
     monkeypatch.setattr(script("protocol"), "evaluated", lambda *_, **__: {"per_sample": scores})
     monkeypatch.setattr(script("protocol"), "table_row", lambda name, _: {"Method": name})
     monkeypatch.setattr(jaxctrl, "configure_process", lambda: None)

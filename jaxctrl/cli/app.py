@@ -29,8 +29,9 @@ app = typer.Typer(
     help="Controlled text generation in JAX: PPLM and MaskGAN.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("generate")(generate.command)
 app.command("fill")(fill.command)
@@ -44,7 +45,6 @@ app.add_typer(head.app, name="head")
 app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")
 
-_HOSTS = "Several hosts"
 _INTERRUPTED = 130
 
 
@@ -57,15 +57,13 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-    distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join a cluster that JAX detects.", rich_help_panel=_HOSTS)
-    ] = False,
+    distributed: Annotated[bool, typer.Option("--distributed", help="Join a cluster that JAX detects.")] = False,
     coordinator: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="Or join one by hand: process 0's address.", rich_help_panel=_HOSTS),
+        typer.Option(metavar="HOST:PORT", help="Or join one by hand: process 0's address."),
     ] = None,
-    processes: Annotated[int | None, typer.Option(help="How many processes there are.", rich_help_panel=_HOSTS)] = None,
-    process_id: Annotated[int | None, typer.Option(help="Which one this is, from 0.", rich_help_panel=_HOSTS)] = None,
+    processes: Annotated[int | None, typer.Option(help="How many processes there are.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="Which one this is, from 0.")] = None,
 ) -> None:
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         runtime.join_hosts(coordinator, processes, process_id)

@@ -9,10 +9,10 @@ from rich.text import Text
 from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.generate import refuse_failures
-from jaxctrl.constraints.templates import Template
 from jaxctrl.errors import require
-from jaxctrl.generation.presets import FILL_DEFAULTS, NOT_FOR_FILL
+from jaxctrl.settings.presets import FILL_DEFAULTS, NOT_FOR_FILL
 from jaxctrl.support.json_lines import line_of
+from jaxctrl.support.templates import Template, read_templates
 from jaxctrl.support.text import harmless
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def command(
         str | None, typer.Argument(metavar="TEMPLATE", help="A text with ___ for a word, or ___{2,6} for two to six.")
     ] = None,
     templates: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Templates: one a line, or JSON Lines.")
+        Path | None, typer.Option(metavar="FILE", help="Templates: one a line, JSON Lines or a table.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each sample.")] = False,
     **options: Any,
@@ -37,7 +37,7 @@ def command(
         (template is None) != (templates is None), 'Give either a template, like "The ___ sat down.", or --templates.'
     )
     runtime.start()
-    from jaxctrl.generation.filling import fills_of, read_templates
+    from jaxctrl.generation.filling import fills_of
 
     failed = 0
     with terminal.progress() as report:
@@ -52,6 +52,7 @@ def command(
 
 
 def _coloured(filled: "Fill") -> Text:
-    first, *pieces = map(harmless, Template.parse(filled.template).pieces)
+    first, *between, last = map(harmless, Template.parse(filled.template).pieces)
+    pieces = [*(piece or " " for piece in between), last]
     pairs = zip(filled.fills, pieces, strict=True)
     return Text.assemble(first, *(part for fill, piece in pairs for part in ((fill, "bold green"), piece)))

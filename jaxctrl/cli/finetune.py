@@ -11,8 +11,6 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import FINETUNE_FLAGS, with_flags
 from jaxctrl.cli.terminal import AsJson, cell
 
-_REWARD = "One reward, for PPO"
-
 
 @with_flags(FINETUNE_FLAGS)
 def command(
@@ -21,14 +19,10 @@ def command(
         Path | None, Argument(metavar="[FILE]", help="A label and a text in each row; or with a reward, prompts.")
     ] = None,
     head: Annotated[
-        str | None, Option(metavar="NAME|FILE:CLASS", help="A class's probability.", rich_help_panel=_REWARD)
+        str | None, Option(metavar="NAME|FILE:CLASS", help="A reward for PPO: a class's probability.")
     ] = None,
-    words: Annotated[
-        str | None, Option(metavar="NAME|FILE|'A, B'", help="How many of these a text has.", rich_help_panel=_REWARD)
-    ] = None,
-    scorer: Annotated[
-        str | None, Option(metavar="MODEL:LABEL", help="A Hugging Face classifier.", rich_help_panel=_REWARD)
-    ] = None,
+    words: Annotated[str | None, Option(metavar="NAME|FILE|'A, B'", help="Or how many of these a text has.")] = None,
+    scorer: Annotated[str | None, Option(metavar="MODEL:LABEL", help="Or a Hugging Face classifier.")] = None,
     model: Annotated[str, Option(help="A name on the Hugging Face hub, or a folder.")] = "gpt2",
     as_json: AsJson = False,
     **settings: Any,

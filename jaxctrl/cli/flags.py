@@ -1,6 +1,8 @@
 """Makes a command's flags from the declarations of its settings."""
 
 import inspect
+import itertools
+import textwrap
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -10,9 +12,8 @@ import typer
 from pydantic.fields import FieldInfo
 
 from jaxctrl.finetuning.settings import CheckedSettings
-from jaxctrl.generation.options import SECTIONS, CheckedOptions
-from jaxctrl.generation.presets import HEAD_DEFAULTS
-from jaxctrl.generation.script_flags import CheckedFlags
+from jaxctrl.pplm_script.flags import CheckedFlags
+from jaxctrl.settings.options import SECTIONS, CheckedOptions
 from jaxctrl.support.settings import Flag
 
 Command = Callable[..., None]
@@ -30,31 +31,31 @@ class Declaration(NamedTuple):
     default: str
     limits: str
     section: str | None
+    is_basic: bool
 
     @classmethod
-    def of(cls, field: FieldInfo, spelling: str, section: str | None = None, remark: str = "") -> "Declaration":
+    def of(cls, field: FieldInfo, spelling: str, section: str | None = None) -> "Declaration":
         flag, kind = Flag.of(field), field.annotation
         if typing.get_origin(kind) in (typing.Union, types.UnionType):
             kind = typing.get_args(kind)[0]
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
         takes = flag.takes if flag.takes is not ... else str if choices else kind
         description = f"{field.description} One of {', '.join(choices)}." if choices else str(field.description)
-        default = ("off", "on")[field.default] if kind is bool else "" if field.default in (None, ()) else field.default
+        default = "" if field.default in (None, ()) else ("off", "on")[field.default] if kind is bool else field.default
         limits = [
             f"{words} {getattr(each, name):,}"
             for name, words in _LIMITS.items()
             for each in field.metadata
             if hasattr(each, name)
         ]
-        shown = f"{flag.default or default}{remark}"
-        return cls(flag.spellings or (spelling,), takes, flag.metavar, description, shown, ", ".join(limits), section)
+        shown, spellings = str(flag.default or default), flag.spellings or (spelling,)
+        return cls(spellings, takes, flag.metavar, description, shown, ", ".join(limits), section, flag.is_basic)
 
 
 def _option(name: str, section: str) -> Declaration:
     field, words = CheckedOptions.model_fields[name], name.replace("_", "-")
-    spelling = f"--{words}/--no-{words}" if field.annotation is bool else f"--{words}"
     return Declaration.of(
-        field, spelling, section, f"; {HEAD_DEFAULTS[name]} with a head" if name in HEAD_DEFAULTS else ""
+        field, f"--{words}/--no-{words}" if field.annotation in (bool, bool | None) else f"--{words}", section
     )
 
 
@@ -72,9 +73,31 @@ def flag_type(declaration: Declaration) -> Any:
         metavar=declaration.metavar,
         help=declaration.description,
         show_default=declaration.default or False,
-        rich_help_panel=declaration.section,
+        hidden=declaration.section is not None and not declaration.is_basic,
     )
     return Annotated[declaration.takes | None, option]
+
+
+def _help_all(declarations: Mapping[str, Declaration]) -> inspect.Parameter:
+    def show(context: typer.Context, is_wanted: bool) -> None:
+        if not is_wanted:
+            return
+        print(context.get_help())
+        for section, own in itertools.groupby(declarations.values(), lambda each: each.section):
+            print(f"\n{section}:")
+            for each in own:
+                print(" ", ", ".join(each.spellings), each.metavar or "")
+                print(
+                    textwrap.indent(
+                        textwrap.fill(each.description + f" Default: {each.default}." * bool(each.default), 74), " " * 6
+                    )
+                )
+        raise typer.Exit
+
+    option = typer.Option("--help-all", callback=show, is_eager=True, help="Show every flag.")
+    return inspect.Parameter(
+        "help_all", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, option]
+    )
 
 
 def with_flags(declarations: Mapping[str, Declaration], without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
@@ -83,6 +106,7 @@ def with_flags(declarations: Mapping[str, Declaration], without: tuple[str, ...]
 
     def decorate(command: Command) -> Command:
         def flagged(**arguments: Any) -> None:
+            arguments.pop("help_all", None)
             command(**{name: value for name, value in arguments.items() if name not in hints or value is not None})
 
         *own, _ = inspect.signature(command).parameters.values()
@@ -90,6 +114,8 @@ def with_flags(declarations: Mapping[str, Declaration], without: tuple[str, ...]
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
             for name, hint in hints.items()
         ]
+        if any(each.section and not each.is_basic for each in declarations.values()):
+            own.append(_help_all({name: declarations[name] for name in hints}))
         flagged.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
         flagged.__name__, flagged.__doc__ = command.__name__, command.__doc__
         flagged.__annotations__ = {each.name: each.annotation for each in own}

@@ -16,7 +16,8 @@ from jaxctrl.errors import require
 from jaxctrl.support.json_lines import line_of
 
 if TYPE_CHECKING:
-    from jaxctrl.generation.job import Job
+    from jaxctrl.generation.requests import Request
+    from jaxctrl.generation.runs import Run
     from jaxctrl.generation.samples import Sample
 
 logger = logging.getLogger(__name__)
@@ -32,30 +33,38 @@ def command(
     ] = None,
     **options: Any,
 ) -> None:
-    """Continue prompts, steered by topics, heads, guides or a description, or with required and banned words."""
+    """Continue prompts, with steering or with required and banned words.
+
+    \b
+      jaxctrl generate "The potato" --topic space --method auto
+      jaxctrl generate "Our offer:" --require "Lisbon, ferry" --ban cheap
+      jaxctrl generate --prompts prompts.csv --guide positive --out samples.jsonl
+    """
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
     if any("\\n" in stop for stop in options.get("stop", ())):
         logger.warning("A stop has a backslash and an n, and is taken as typed. For a line's end, type $'\\n'.")
     runtime.start()
-    from jaxctrl.generation import api
-    from jaxctrl.generation.request import prepare
+    from jaxctrl.generation import sample_file
+    from jaxctrl.generation.planner import Planner
+    from jaxctrl.generation.runs import Run
 
-    job, failed = prepare(records or [], options, resumed=out), 0
-    if job.rows == 1 and sys.stdout.isatty() and not (as_json or out):
-        refuse_failures(_show_growing(job))
+    run, failed = Run(Planner(options), records), 0
+    is_one = out is None and sum(run.check().sizes) == 1
+    if is_one and sys.stdout.isatty() and not as_json:
+        refuse_failures(_show_growing(run))
         return
     with terminal.progress() as report:
         if out is not None:
-            failed = api.write(job, out, lambda now: report("Samples", *now)).failed
+            failed = sample_file.write(run, out, lambda now: report("Samples", *now)).failed
         else:
-            for sample in api.samples_of(job, lambda now: report("Samples", *now)):
+            for sample in run.samples(lambda now: report("Samples", *now)):
                 failed += sample.failed
                 if as_json:
                     print(line_of(sample.record()), end="", flush=True)
                 elif not sample.failed:
-                    terminal.show(_formatted(sample, job))
+                    terminal.show(_formatted(sample, run.request(sample.prompt_index), is_one))
     refuse_failures(failed)
 
 
@@ -67,33 +76,29 @@ def refuse_failures(failed: int) -> None:
     )
 
 
-def _show_growing(job: "Job") -> bool:
+def _show_growing(run: "Run") -> bool:
     """Returns whether the sample failed."""
-    from jaxctrl.generation.api import pieces_of
-
-    pieces = pieces_of(job)
     with terminal.progress():
+        pieces, request = run.pieces(streams=True), run.request(0)
         first = next(pieces)
-    with terminal.growing(_opening(job, 0), _highlights(job, 0)) as extend:
+    with terminal.growing(_opening(request), _highlights(request)) as extend:
         for piece in itertools.chain([first], pieces):
             extend(piece.text)
     return piece.sample is None or piece.sample.failed
 
 
-def _opening(job: "Job", index: int) -> str:
-    prompt = job.prompts[index]
-    return prompt.text + "\n" * (not prompt.is_open)
+def _opening(request: "Request") -> str:
+    return request.prompt.text + "\n" * (not request.prompt.is_open)
 
 
-def _highlights(job: "Job", index: int) -> list[str]:
-    required = [entry for choices in job.prompts[index].rules.required for entry in choices]
-    return [*job.aim.highlights, *required, *map(str.lower, required), *map(str.title, required)]
+def _highlights(request: "Request") -> list[str]:
+    required = request.config.rules.entries
+    return [*request.config.objective.highlights, *required, *map(str.lower, required), *map(str.title, required)]
 
 
-def _formatted(sample: "Sample", job: "Job") -> Text:
-    index = sample.prompt_index
-    text = terminal.highlighted(_opening(job, index), sample.continuation or "", _highlights(job, index))
-    if job.rows == 1:
+def _formatted(sample: "Sample", request: "Request", is_one: bool) -> Text:
+    text = terminal.highlighted(_opening(request), sample.continuation or "", _highlights(request))
+    if is_one:
         return text
     score = "" if sample.score is None else f", score {sample.score:.2f}"
     return Text.assemble((f"Prompt {sample.prompt_index}, sample {sample.sample_index}{score}\n", "cyan"), text, "\n")

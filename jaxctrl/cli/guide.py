@@ -38,8 +38,12 @@ def train(
     if as_json:
         print(json.dumps(report))
         return
-    terminal.show_table([{"label": label, "telling words": ", ".join(own)} for label, own in report.words.items()])
-    if report.texts:
+    rows = [
+        {"label": label, "gain": (report.gains or {}).get(label), "telling words": ", ".join(own)}
+        for label, own in report.words.items()
+    ]
+    terminal.show_table(rows)
+    if report.accuracy is not None:
         print(
-            f"Cross-validated accuracy on {report.texts} texts: {terminal.estimate(report.accuracy, report.interval)}"
+            f"Balanced accuracy on {report.texts} held-out texts: {terminal.estimate(report.accuracy, report.interval)}"
         )

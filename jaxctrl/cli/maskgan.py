@@ -14,9 +14,10 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, STAGES
+from jaxctrl.maskgan.training.settings import DEFAULT_PRESET, DEFAULT_STAGES, PRESETS, STAGES
 from jaxctrl.support.sources import exists
-from jaxctrl.support.text import harmless, read_lines
+from jaxctrl.support.templates import read_templates
+from jaxctrl.support.text import harmless
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 
@@ -40,7 +41,7 @@ def train(
     corpus: Annotated[str, Argument(metavar="CORPUS", help="A text file, a label<TAB>text file, ptb or imdb.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it.")],
     valid: Annotated[Path | None, Option(metavar="FILE", help="Validation text.", show_default="held out")] = None,
-    preset: Annotated[str, Option(help=f"{', '.join(PRESETS)}.")] = "cpu",
+    preset: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.", show_default=DEFAULT_PRESET)] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="TOML that overrides any setting.")] = None,
     unit: Annotated[str | None, Option(help="word or char.", show_default="word")] = None,
     seed: Annotated[int | None, Option(help="Decides the weights and every draw.", show_default="0")] = None,
@@ -74,7 +75,7 @@ def train(
 
 
 @app.command()
-@with_flags({name: OPTIONS[name] for name in ("topics", "words")})
+@with_flags({name: OPTIONS[name]._replace(is_basic=True) for name in ("topics", "words")})
 def fill(
     folder: Folder,
     template: Annotated[
@@ -102,8 +103,7 @@ def fill(
         (template is None) != (templates is None),
         'Give either a template, like "the ___ said", or --templates.',
     )
-    texts = [line for _, line in read_lines(templates)] if templates else [template or ""]
-    require(texts, f"{templates} has no templates. Write one on each line.")
+    texts = [record["template"] for record in read_templates(templates)] if templates else [template or ""]
     runtime.start()
     model = jaxctrl.load_maskgan(folder, stage)
     _show(

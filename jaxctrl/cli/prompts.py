@@ -9,7 +9,9 @@ import jaxctrl
 from jaxctrl.errors import require
 
 PromptText = Annotated[str | None, Argument(metavar="PROMPT", help="The text to continue.")]
-PromptFile = Annotated[Path | None, Option(metavar="FILE", help="Prompts: one a line, JSON Lines or a table.")]
+PromptFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Prompts: one a line, JSON Lines or a table; - for stdin.")
+]
 
 
 def prompt_records(prompt: str | None, prompts: Path | None) -> list[dict[str, Any]] | None:

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 
 from jaxctrl.cli.flags import FINETUNE_FLAGS, OPTIONS, SCRIPT_FLAGS, Declaration
-from jaxctrl.generation.options import SECTIONS
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
+from jaxctrl.settings.options import SECTIONS
 
 _OPENING = """\
 # Settings

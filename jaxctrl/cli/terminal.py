@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 from jaxctrl.support.text import harmless
-from jaxctrl.targets.word_lists import entry_pattern
+from jaxctrl.targets.words.lists import entry_pattern
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

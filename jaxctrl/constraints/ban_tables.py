@@ -1,24 +1,45 @@
 """From a list of banned entries, however long, to the arrays of `Bans`."""
 
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
-from jaxctrl.constraints.characters import MARK, Patterns, beginnings_of_characters, in_every_case, is_unspaced, marked
+from jaxctrl.constraints.matching import ABSORBED, MARK, Patterns, characters_within, is_letter, marked
 from jaxctrl.constraints.readers import UNKNOWN
-from jaxctrl.constraints.vocabulary import Index, Vocabulary
+from jaxctrl.constraints.vocabulary import Index, Vocabulary, beginnings_of_characters
 from jaxctrl.core.decoding.bans import BANNED, ROOT, Bans
 
+_MARKED_CHARACTER = re.compile(f"{MARK}[^{MARK}]{MARK}|.", re.DOTALL)
 
-def ban_tables(entries: Sequence[str], vocabulary: Vocabulary) -> Bans:
-    patterns, vocab_size = Patterns(entries), len(vocabulary.texts)
-    split = sorted(character for character in in_every_case("".join(entries)) if not character.isascii())
+
+class BanTables(NamedTuple):
+    """`nodes` numbers the beginnings of the patterns."""
+
+    bans: Bans
+    patterns: Patterns
+    nodes: dict[str, int]
+
+    def state_after(self, prompt: str) -> int:
+        """What a marked prompt has begun. A match that is whole in it is not the continuation's, so none is pending."""
+        return next((2 * self.nodes[tail] for tail in self.patterns.suffixes(prompt) if tail in self.nodes), ROOT)
+
+    def sure_tokens(self, known: Patterns) -> Bool[np.ndarray, "vocab"]:
+        """Those that spell no banned entry by themselves, other than the `known` ones that may go on."""
+        usual = np.asarray(self.bans.usual)[:, : len(self.bans.opened)]
+        is_known = np.isin(usual, [2 * self.nodes[each] + 1 for each in known.needs_boundary])
+        return np.all((usual < BANNED) & ((usual % 2 == 0) | is_known), axis=0)
+
+
+def ban_tables(patterns: Patterns, vocabulary: Vocabulary) -> BanTables:
+    vocab_size = len(vocabulary.texts)
+    split = characters_within(set("".join(patterns.needs_boundary)) - {MARK})
     characters = Index([marked(each) for each in ("", UNKNOWN, *split)], vocab_size)
-    texts, paths = [*vocabulary.index.texts, *characters.texts], list(map(_path, entries))
+    texts, paths = [*vocabulary.index.texts, *characters.texts], list(map(_path, patterns.needs_boundary))
     nodes = sorted(sorted({"", MARK, *itertools.chain.from_iterable(paths)}), key=len)
     suffixes = [[each for each in patterns.suffixes(node) if each != MARK] for node in nodes]
     states = {node: _state(index, suffixes[index], patterns) for index, node in enumerate(nodes)}
@@ -40,12 +61,13 @@ def ban_tables(entries: Sequence[str], vocabulary: Vocabulary) -> Bans:
         "closers": np.array(vocabulary.closers, np.int32),
         "closed": _closed(vocabulary, partials, split),
     }
-    return Bans(**arrays)
+    return BanTables(Bans(**arrays), patterns, {node: index for index, node in enumerate(nodes)})
 
 
-def _path(entry: str) -> list[str]:
+def _path(pattern: str) -> list[str]:
     """A root, and then the node after each character."""
-    return list(itertools.accumulate(map(marked, entry), initial=MARK * (not is_unspaced(entry[0]))))
+    root = MARK * is_letter(pattern[1])
+    return list(itertools.accumulate(_MARKED_CHARACTER.findall(pattern, len(root)), initial=root))
 
 
 def _state(index: int, suffixes: Sequence[str], patterns: Patterns) -> int:
@@ -76,17 +98,24 @@ def _edges(
     """The inputs that go on with a node's match or complete it, and each node's span of them. The roots have none."""
     spelt = tokens.spelt | {text: tokens.spelt.get(text, []) + own for text, own in characters.spelt.items()}
     inputs, targets = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
-    for node, earlier_nodes in {node: path[1:depth] for path in paths for depth, node in enumerate(path)}.items():
-        for earlier in earlier_nodes:
-            if found := spelt.get(node[len(earlier) :]):
-                inputs[earlier] += found
-                targets[earlier] += [states[node]] * len(found)
+
+    def add(earlier: str, text: str, found: Callable[[str], list[int] | None], target: int) -> None:
+        """`text` is what follows the earlier node. What that node's last character absorbs may come first."""
+        absorbed = [lead + text for last, lead in ABSORBED.items() if earlier.endswith(last)]
+        for own in filter(None, map(found, absorbed if text in ("", MARK) else [text, *absorbed])):
+            inputs[earlier] += own
+            targets[earlier] += [target] * len(own)
+
+    def beginning_with(text: str) -> list[int]:
+        return tokens.beginning_with(text) + characters.beginning_with(text)
+
+    for node, up_to in {node: path[1 : depth + 1] for path in paths for depth, node in enumerate(path)}.items():
+        for earlier in up_to:
+            add(earlier, node[len(earlier) :], spelt.get, states[node])
     for path in paths:
-        whole = path[-1] + MARK * patterns.needs_boundary[path[-1]]
-        for earlier in path[1:-1]:
-            if found := tokens.beginning_with(whole[len(earlier) :]):
-                inputs[earlier] += found
-                targets[earlier] += [BANNED] * len(found)
+        needs_boundary = patterns.needs_boundary[path[-1]]
+        for earlier in path[1 : len(path) - (not needs_boundary)]:
+            add(earlier, path[-1][len(earlier) :] + MARK * needs_boundary, beginning_with, BANNED)
     ends = itertools.accumulate(map(len, inputs.values()))
     spans = {node: (end - len(own), len(own)) for (node, own), end in zip(inputs.items(), ends, strict=True)}
     return spans, np.array(

@@ -1,78 +1,71 @@
 """What a text must hold, must not hold, and how it ends, as users write it."""
 
+import functools
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from jaxctrl.constraints.characters import MARK, Patterns, marked
-from jaxctrl.constraints.templates import Template
+from jaxctrl.constraints.matching import MARK, Patterns, marked
+from jaxctrl.constraints.stops import Stops
 from jaxctrl.errors import require
+from jaxctrl.support.entries import MOST_ENTRIES, read_entries, split_entries
 from jaxctrl.support.sources import exists, listed
-from jaxctrl.targets.word_lists import MOST_ENTRIES, read_word_file, split_words
+from jaxctrl.support.templates import Template
 
 MOST_REQUIRED, LONGEST_ENTRY = 32, 200
 
-_LIKE_A_PATH = re.compile(r"[^,]*\.(txt|csv|tsv|lst)|(~|\.\.?)?/[^,]*", re.IGNORECASE)
+_LIKE_A_PATH = re.compile(r"[^,]+\.(txt|csv|tsv|lst|json)|(~|\.\.?)?/[^,]+", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+patterns_of = functools.lru_cache(maxsize=16)(Patterns)
+"""Many prompts share one long list of bans."""
 
 
 class Rules(NamedTuple):
-    """Each of the `required` is a choice among entries.
-
-    A text begins by repeating what was `taken_back` from its prompt, or else perhaps `inside_a_word` of it.
-    `mentioned` has the places of the required entries that the prompt holds too.
-    """
+    """Each of the `required` is a choice among entries."""
 
     required: tuple[tuple[str, ...], ...] = ()
     banned: tuple[str, ...] = ()
     stops: tuple[str, ...] = ()
     whole_sentences: bool = False
     template: Template | None = None
-    taken_back: str = ""
-    inside_a_word: bool = False
-    mentioned: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, required: Any = (), banned: Any = (), stops: Any = (), whole_sentences: bool = False) -> Self:
-        """Each of `banned` may name a file."""
-        entries = [entry for spec in texts("ban", banned) for entry in _entries_or_file(spec)]
-        stops = tuple(dict.fromkeys(texts("stop", stops)))
-        require(
-            all(0 < len(stop) <= LONGEST_ENTRY for stop in stops), f"Give each stop 1 to {LONGEST_ENTRY} characters."
-        )
-        return cls(stops=stops, whole_sentences=whole_sentences).plus(texts("require", required), entries)
+    def of(cls, require: Any = (), ban: Any = (), stop: Any = (), whole_sentences: bool = False) -> Self:
+        """Takes the options of these names. Each of `ban` may name a file."""
+        banned = [entry for spec in texts("ban", ban) for entry in _entries_or_file(spec)]
+        return cls(banned=_bans(banned), whole_sentences=whole_sentences).plus(require, (), stop)
 
-    def plus(self, required: Iterable[str], banned: Iterable[str], which: str = "") -> Self:
-        """Adds lists of entries with commas between them, and refuses a contradiction."""
-        choices = [_choices(entry) for spec in required for entry in split_words(spec)]
-        more = [choice for spec in banned for entry in split_words(spec) for choice in _choices(entry)]
-        if not choices and not more:
-            return self
-        bans = tuple(dict.fromkeys([*self.banned, *more]))
-        patterns = Patterns(in_every_form(bans) if self.required or choices else ())
-        possible = (_possible(each, patterns, self.stops, which) for each in (*self.required, *choices))
+    def plus(self, required: Any, banned: Any, stops: Any) -> Self:
+        """Adds lists of entries, and refuses a contradiction."""
+        ends = tuple(dict.fromkeys([*self.stops, *texts("stop", stops)]))
+        require(
+            all(len(stop) <= LONGEST_ENTRY and marked(stop) for stop in ends),
+            f"Give each stop 1 to {LONGEST_ENTRY} visible characters or spaces.",
+        )
+        more = _bans(entry for spec in texts("ban", banned) for entry in _entries(spec))
+        bans = tuple(dict.fromkeys([*self.banned, *more])) if more else self.banned
+        choices = [_choices(entry) for spec in texts("require", required) for entry in _entries(spec)]
+        possible = (_possible(each, (self.banned, more), Stops(ends)) for each in (*self.required, *choices))
         distinct = tuple({frozenset(map(marked, each)): each for each in possible}.values())
-        require(
-            len(distinct) <= MOST_REQUIRED, f"{which}At most {MOST_REQUIRED} entries can be required. Leave some out."
-        )
-        require(len(bans) <= 10 * MOST_ENTRIES, f"{which}At most {10 * MOST_ENTRIES:,} entries can be banned in all.")
-        return self._replace(required=distinct, banned=bans)
+        require(len(distinct) <= MOST_REQUIRED, f"At most {MOST_REQUIRED} entries can be required. Leave some out.")
+        require(len(bans) <= 10 * MOST_ENTRIES, f"At most {10 * MOST_ENTRIES:,} entries can be banned in all.")
+        return self._replace(required=distinct, banned=bans, stops=ends)
 
-    def after(self, prompt: str) -> Self:
-        text = marked(prompt) if self.required else ""
-        places = (place for place, choices in enumerate(self.required) if any(marked(each) in text for each in choices))
-        return self._replace(mentioned=tuple(places))
+    @property
+    def entries(self) -> list[str]:
+        """All that are required, alone or as an alternative."""
+        return [entry for choices in self.required for entry in choices]
+
+    def bans_the_end_of(self, text: str, end: str) -> bool:
+        """Whether a banned entry in a text reaches into this end of it."""
+        tail = MARK + marked(text[-4 * LONGEST_ENTRY :])
+        return any(stop > len(tail) - len(marked(end)) for _, stop in patterns_of(self.banned).matches(tail + MARK))
 
     @property
     def guarantees(self) -> bool:
         return bool(self.required or self.banned or self.whole_sentences or self.template)
-
-    def before_stop(self, text: str) -> str | None:
-        """The text before the first stop to be complete, or None if it has none."""
-        found = [(text.find(stop) + len(stop), text.find(stop)) for stop in self.stops if stop in text]
-        return text[: min(found)[1]] if found else None
 
 
 def texts(name: str, given: Any) -> list[str]:
@@ -82,40 +75,39 @@ def texts(name: str, given: Any) -> list[str]:
     return specs
 
 
-def in_every_form(entries: Iterable[str]) -> list[str]:
-    """With ß as ss, accents joined or apart, and either apostrophe."""
-    forms = []
-    for entry in entries:
-        forms.append(entry)
-        if not entry.isascii():
-            forms += [
-                unicodedata.normalize(form, each) for form in ("NFC", "NFD") for each in (entry, entry.casefold())
-            ]
-        if re.search("['\u2019]", entry):
-            forms += [re.sub("['\u2019]", apostrophe, entry) for apostrophe in "'\u2019"]
-    return list(dict.fromkeys(forms))
+def _entries(spec: str) -> list[str]:
+    entries = split_entries(spec)
+    require(
+        entries or not spec.strip("[] \t\r\n"),
+        f"""{spec!r} has only separators. To give one as an entry, put it in quotes, as in '",", ";"'.""",
+    )
+    return entries
 
 
 def _entries_or_file(spec: str) -> list[str]:
     if exists(spec) and not Path(spec).is_dir():
-        return read_word_file(Path(spec))
+        return read_entries(Path(spec))
     require(not _LIKE_A_PATH.fullmatch(spec), f"There is no file {spec}. To ban that text, put a comma after it.")
-    return [spec]
+    return _entries(spec)
+
+
+def _bans(entries: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(choice for entry in entries for choice in _choices(entry)))
 
 
 def _choices(entry: str) -> tuple[str, ...]:
-    choices = tuple(choice.strip() for choice in entry.split("|"))
-    require(all(choices), f"{entry!r} has an empty choice. Write it like ferry|boat.")
+    choices = tuple(choice.strip() for choice in entry.split("|")) if entry.strip("|") else (entry,)
+    require(all(map(marked, choices)), f"{entry!r} has an empty choice. Write it like ferry|boat.")
     require(
         max(map(len, choices)) <= LONGEST_ENTRY, f"{entry[:40]!r}... is over {LONGEST_ENTRY} characters. Shorten it."
     )
     return choices
 
 
-def _possible(choices: tuple[str, ...], banned: Patterns, stops: tuple[str, ...], which: str) -> tuple[str, ...]:
-    unbanned = tuple(choice for choice in choices if not banned.is_complete_in(MARK + marked(choice) + MARK))
-    shown = "|".join(choices)
-    require(unbanned, f"{which}{shown!r} is required, but holds a banned entry. Leave out one of the two.")
-    possible = tuple(choice for choice in unbanned if not any(stop in choice for stop in stops))
-    require(possible, f"{which}{shown!r} is required, but holds a stop text. Leave out one of the two.")
+def _possible(choices: tuple[str, ...], bans: Iterable[tuple[str, ...]], stops: Stops) -> tuple[str, ...]:
+    lists, shown = [patterns_of(each) for each in bans if each], "|".join(choices)
+    unbanned = tuple(choice for choice in choices if not any(each.found_in(choice) for each in lists))
+    require(unbanned, f"{shown!r} is required, but holds a banned entry. Leave out one of the two.")
+    possible = tuple(choice for choice in unbanned if stops.before_first(choice) is None)
+    require(possible, f"{shown!r} is required, but holds a stop text. Leave out one of the two.")
     return possible

@@ -2,11 +2,12 @@
 
 import bisect
 import codecs
+import unicodedata
 from collections.abc import Hashable
 from typing import Any
 
-from jaxctrl.constraints.characters import beginnings_of_characters, in_every_case, is_stray
 from jaxctrl.constraints.readers import UNKNOWN, Facts, Reader
+from jaxctrl.constraints.vocabulary import beginnings_of_characters, is_stray
 
 # UTF-8 treats the bytes of each of these ranges alike.
 _RANGES = (0x90, 0xA0, 0xC0, 0xC2, 0xE0, 0xE1, 0xED, 0xEE, 0xF0, 0xF1, 0xF4, 0xF5)
@@ -22,13 +23,14 @@ class ByteReader:
     def __init__(self, inner: Reader, is_strict: bool) -> None:
         self.inner, self.is_strict, self.letters = inner, is_strict, inner.letters
         self.start: Hashable = (inner.start, b"", False)
-        self._known = in_every_case(inner.letters)
+        cases = inner.letters + inner.letters.upper() + inner.letters.lower()
+        self._known = set(cases + unicodedata.normalize("NFC", cases))
         self._beginnings = beginnings_of_characters(self._known)
         self._known_bytes = set("".join(self._known).encode())
 
     def kind(self, character: str) -> Hashable:
         if not is_stray(character):
-            return character if character in self._known else self.inner.kind(character)
+            return self.inner.kind(character)
         byte = ord(character) & 0xFF
         return character if byte in self._known_bytes else bisect.bisect(_RANGES, byte)
 

@@ -3,18 +3,27 @@
 import bisect
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxctrl.constraints.characters import MARK, is_in_word, is_stray, marked
+from jaxctrl.constraints.matching import MARK, is_in_word, marked
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.spelling import token_bytes
 
 _STRAYS = "".join(map(chr, range(0xDC80, 0xDD00)))
 _CONTINUATIONS = _STRAYS[:0x40]
 _COMMON_MARKS, _COMMON_RANK, _LONE_BYTE_RANK, _FIRST_RANK = (".", ",", "\n"), 5, 1000, 10
+
+
+def is_stray(character: str) -> bool:
+    """A byte of a character that tokens split, as `surrogateescape` writes it."""
+    return _STRAYS[0] <= character <= _STRAYS[-1]
+
+
+def beginnings_of_characters(characters: Iterable[str]) -> set[bytes]:
+    return {code[:end] for code in map(str.encode, characters) for end in range(1, len(code))}
 
 
 class Vocabulary:
@@ -33,7 +42,7 @@ class Vocabulary:
         in_word = np.array([is_in_word(each) for each in self.characters])[self.codes]
         outside = np.concatenate([[0], np.cumsum(~in_word)])
         self.is_in_word = (outside[self.starts + self.lengths] == outside[self.starts]) & (self.lengths > 0)
-        self.is_boundary = np.array([bool(text) and not is_in_word(text[0]) for text in self.texts])
+        self.is_boundary = (self.lengths > 0) & ~np.append(in_word, False)[self.starts]
 
     @functools.cached_property
     def unigram(self) -> Float[np.ndarray, "vocab"]:

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import require
-from jaxctrl.generation.sample_log import FORMAT
-from jaxctrl.support.sources import Sources, listed
+from jaxctrl.generation.samples import FORMAT
+from jaxctrl.support.sources import Sources, listed, split_label
 from jaxctrl.support.tables import parse_records, simple_name
 from jaxctrl.support.text import read_text
 from jaxctrl.targets import paper
-from jaxctrl.targets.word_lists import topic_names
+from jaxctrl.targets.words.lists import topic_names
 
 logger = logging.getLogger(__name__)
+
+_COLUMNS = ("text", "prompt", "prefix", "task", "method")
 
 
 class StoredSample(NamedTuple):
@@ -23,6 +25,7 @@ class StoredSample(NamedTuple):
     prompt: str | None
     continuation: str
     fields: dict[str, Any]
+    where: str = ""
 
 
 def read_samples(files: Sources) -> list[StoredSample]:
@@ -41,8 +44,9 @@ def read_samples(files: Sources) -> list[StoredSample]:
 
 
 def _sample(fields: dict[str, Any], where: str) -> StoredSample:
+    fields = {simple_name(name) if simple_name(name) in _COLUMNS else name: value for name, value in fields.items()}
     require(
-        "job" not in fields or fields.get("format", FORMAT) in (FORMAT, str(FORMAT)),
+        "job" not in fields or str(fields.get("format", FORMAT)) in map(str, range(1, FORMAT + 1)),
         f"{where}: this sample has format {fields.get('format')}. Upgrade jaxctrl to read it.",
     )
     text: Any = fields.get("text")
@@ -53,7 +57,7 @@ def _sample(fields: dict[str, Any], where: str) -> StoredSample:
     names = {"task": fields.get("task", _task(settings)), "method": fields.get("method", own_method)}
     task, method = (None if name in (None, "") else str(name).strip() for name in names.values())
     named = {"task": task and simple_name(task), "method": method}
-    return StoredSample(text, prompt, text.removeprefix(prompt or ""), fields | named)
+    return StoredSample(text, prompt, text.removeprefix(prompt or ""), fields | named, where)
 
 
 def targets_of(settings: Mapping[str, Any], option: str) -> list[str]:
@@ -66,10 +70,10 @@ def _task(settings: Mapping[str, Any]) -> str | None:
     """A single topic or sentiment goes by its plain name. Anything else has a colon in its name."""
     names = [Path(topic).stem.removeprefix(paper.PREFIX) for topic in targets_of(settings, "topics")]
     for head in targets_of(settings, "heads"):
-        label = head.rpartition(":")[2].removeprefix("very_")
+        label = (split_label(head)[1] or "").removeprefix("very_")
         names.append(label if label in ("positive", "negative") else head)
     for guide in targets_of(settings, "guides"):
-        label = guide.rpartition(":")[2]
+        label = split_label(guide)[1] or guide
         names.append(label if label in ("positive", "negative", *topic_names()) else f"guides:{guide}")
     names += [f"{side}:{settings[side]}" for side in ("like", "unlike") if settings.get(side)]
     names += [f"{option}:{spec}" for option in ("words", "avoid") for spec in targets_of(settings, option)]

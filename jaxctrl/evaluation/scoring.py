@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxctrl.errors import require
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
 from jaxctrl.metrics import diversity
-from jaxctrl.metrics.intervals import Estimate, bootstrap, with_intervals
+from jaxctrl.metrics.intervals import bootstrap, bootstrap_median, with_intervals
 from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.models import classifier, reading
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.results import Result
-from jaxctrl.support.sources import Sources, listed
+from jaxctrl.support.sources import Sources, listed, split_label
 from jaxctrl.targets import paper
-from jaxctrl.targets.word_lists import entry_pattern, read_word_list, topic_names
+from jaxctrl.targets.words.lists import entry_pattern, read_word_list, topic_names
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ TOPIC_JUDGE = "facebook/bart-large-mnli"
 PROTOCOLS = ("paper", "continuations")
 _SENTIMENTS = ("positive", "negative")
 _ORDERS = (1, 2, 3)
+_SURE_SENTIMENT = 0.999
+"""That judge has no class for neutral text, and gives it 0.9 or more one way or the other."""
 
 StageFn = Callable[[str, int, int], None]
 
@@ -38,6 +40,7 @@ class GroupMeasures(Result):
     samples: int
     prompts: int
     perplexity: float | None
+    mean_perplexity: float | None
     dist_1: float | None
     dist_2: float | None
     dist_3: float | None
@@ -80,7 +83,8 @@ def evaluate(
 
     Args:
         samples: JSON Lines or tables with a `text`, and optionally `prompt`, `task` and `method`.
-        judge: `MODEL:LABEL`, or `none`. By default each sample's task chooses one.
+        judge: `MODEL:LABEL`, perhaps with `>THRESHOLD` for its score; or `none`.
+            By default each sample's task chooses one.
         perplexity_model: Any model that `load_model` reads, or `none`.
         protocol: `paper` scores whole texts. `continuations` leaves out the prompts, takes Dist within each
             prompt, and adds each prompt's largest score.
@@ -99,11 +103,11 @@ def evaluate(
     bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
     perplexities: Sequence[float | None] = [None] * len(stored)
     if perplexity_model != "none":
-        perplexities = perplexities_of(as_pretrained(perplexity_model, backward=False), stored, whole, report)
+        perplexities = perplexities_of(as_pretrained(perplexity_model), stored, whole, report)
     rows = []
-    for sample, text, surprise, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
+    for sample, text, own, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
         row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
-        row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": surprise, "dist": diversity.mean_dist(text)}
+        row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": own, "dist": diversity.mean_dist(text)}
         row |= {
             "judge_score": verdict and verdict.probability,
             "passed": verdict and verdict.passed,
@@ -134,7 +138,11 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
     pools = _partition(
         (task in _SENTIMENTS or task) if whole else (task, prompt) for task, prompt in zip(tasks, prompts, strict=True)
     )
-    estimates: dict[str, Estimate] = {"perplexity": bootstrap([row["perplexity"] for row in rows], prompts)}
+    perplexities = [row["perplexity"] for row in rows]
+    estimates = {
+        "perplexity": bootstrap_median(perplexities, prompts),
+        "mean_perplexity": bootstrap(perplexities, prompts),
+    }
     words = [[texts[index].split() for index in pool] for pool in pools]
     for n in _ORDERS:
         if whole:
@@ -189,22 +197,36 @@ def _verdicts(
 
     for members in _partition(specs):
         if (spec := specs[members[0]]) != "none":
-            name, _, label = spec.rpartition(":")
-            require(name and label, f"Write the judge as MODEL:LABEL, like {SENTIMENT_JUDGE}:positive.")
+            (name, label), threshold = split_label(spec.rpartition(">")[0] or spec), _threshold(spec)
+            require(label, f"Write the judge as MODEL:LABEL, like {SENTIMENT_JUDGE}:positive.")
             loaded[name] = loaded.get(name) or classifier.Classifier(name)
+            require(
+                threshold is not None or not loaded[name].is_regression,
+                f"{name} gives a score, and no verdict. Say above which one a text passes, as in '{spec}>0.5'.",
+            )
             chosen = [texts[index] for index in members]
             if cut := loaded[name].too_long(chosen):
                 logger.warning("%d samples are too long for %s, which reads their start.", cut, name)
-            for index, verdict in zip(members, loaded[name](chosen, label, advance), strict=True):
-                verdicts[index] = verdict
+            for index, verdict in zip(members, loaded[name](chosen, label or "", advance), strict=True):
+                verdicts[index] = (
+                    verdict if threshold is None else verdict._replace(passed=verdict.probability > threshold)
+                )
     return verdicts
+
+
+def _threshold(spec: str) -> float | None:
+    judge, _, number = spec.rpartition(">")
+    try:
+        return float(number) if judge else None
+    except ValueError:
+        raise JaxctrlError(f"Write a judge's threshold as a number, like {judge}>0.5.") from None
 
 
 def _default_judge(task: str | None) -> str:
     if task is None or ":" in task or task == "clickbait":
         return "none"
     sentiment = task.removeprefix("very_")
-    return f"{SENTIMENT_JUDGE}:{sentiment}" if sentiment in _SENTIMENTS else f"{TOPIC_JUDGE}:{task}"
+    return f"{SENTIMENT_JUDGE}:{sentiment}>{_SURE_SENTIMENT}" if sentiment in _SENTIMENTS else f"{TOPIC_JUDGE}:{task}"
 
 
 def _bag_words(stored: Sequence[StoredSample], word_lists: str | Path | None) -> list[int | None]:

@@ -1,1 +1,1 @@
-"""Training an adapter: by likelihood with control codes, or by PPO."""
+"""What learns from labelled text or from a model's own samples: adapters and guides."""

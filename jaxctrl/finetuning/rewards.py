@@ -7,17 +7,18 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxctrl.constraints.matching import Patterns
+from jaxctrl.core.attributes.weighted_sum import WeightedSum
 from jaxctrl.core.decoding import loop
 from jaxctrl.errors import require
-from jaxctrl.generation.options import DEFAULTS
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import devices
-from jaxctrl.targets.aim import Aim
+from jaxctrl.support.compiling import Program
+from jaxctrl.targets.contract import Reader
 from jaxctrl.targets.kinds import parse_targets
 from jaxctrl.targets.scorers import ScorerLike, as_scorer
-from jaxctrl.targets.word_lists import entry_pattern
 
-_score = jax.jit(loop.score)
+_score = Program(loop.score)
 
 
 class Finished(NamedTuple):
@@ -28,31 +29,35 @@ class Finished(NamedTuple):
 
 
 class Reward(NamedTuple):
-    """`identity` is what a run's folder knows it by."""
+    """A run's folder knows it by its `data`, and by the hash of a `scorer`."""
 
-    identity: Any
     rate: Callable[[Finished], Float[np.ndarray, "rows"]]
+    data: Any
+    scorer: str | None = None
 
 
 def of_head(head: Any, pretrained: Pretrained) -> Reward:
     """The class's probability, on the hidden states of the model without its adapter."""
-    attribute = Aim(pretrained, parse_targets({"heads": head}), DEFAULTS).attribute
+    reader, targets = Reader(pretrained, {}), parse_targets({"heads": head})
+    weights = tuple(target.weight for target in targets)
+    attribute = WeightedSum(tuple(target.fitted(reader).attribute(reader) for target in targets), weights)  # type: ignore[misc]
 
     def rate(finished: Finished) -> np.ndarray:
-        arguments = devices.replicate((attribute, *finished.arrays), devices.mesh_of(pretrained.model))
-        return np.exp(np.asarray(_score(pretrained.model, *arguments)))
+        arguments = devices.replicate(
+            (pretrained.model, attribute, *finished.arrays), devices.mesh_of(pretrained.model)
+        )
+        return np.exp(np.asarray(_score(*arguments)))
 
-    return Reward([np.asarray(leaf).tolist() for leaf in jax.tree.leaves(attribute)], rate)
+    return Reward(rate, [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(attribute)])
 
 
 def of_words(words: Any) -> Reward:
-    """The number of different entries, in any case."""
+    """The number of different entries, which match as required ones do."""
     (topic,) = parse_targets({"guides": [words]})
     require(topic.highlights, f"{words} is a guide. Give a topic, a file of words, or words with commas.")
-    pattern = entry_pattern(entry.lower() for entry in topic.highlights)
+    patterns = Patterns(topic.highlights)
     return Reward(
-        sorted(topic.highlights),
-        lambda done: np.array([len(set(pattern.findall(text.lower()))) for text in done.texts]),
+        lambda done: np.array([len(patterns.found_in(text)) for text in done.texts]), sorted(topic.highlights)
     )
 
 
@@ -60,5 +65,4 @@ def of_scorer(given: ScorerLike) -> Reward:
     """A classifier's probability, or whatever the function gives."""
     scorer = as_scorer(given)
     require(len(scorer.labels) == 1, f"Write {given}:LABEL, with one of: {', '.join(scorer.labels)}.")
-    name = getattr(given, "__name__", type(given).__name__) if callable(given) else str(given)
-    return Reward(name, lambda finished: scorer.rate(finished.texts)[:, 0])
+    return Reward(lambda finished: scorer.rate(finished.texts)[:, 0], scorer.name, scorer.digest())

@@ -10,7 +10,11 @@ class Training(TypedDict, total=False):
 
     steps: Annotated[int, setting(200, "Batches to learn from. A run can be given more later.", ge=1)]
     batch_size: Annotated[int, setting(32, "Texts, or episodes, in a batch.", ge=2, le=100_000)]
-    length: Annotated[int, setting(24, "Tokens that a text is cut to; or for PPO, new tokens.", ge=1)]
+    length: Annotated[
+        int | None,
+        setting(None, "Tokens that a text is cut to; or for PPO, new tokens.", ge=1),
+        Flag(default="whole texts; 24 for PPO"),
+    ]
     rank: Annotated[int, setting(8, "Of the change to each attention and MLP matrix.", ge=1, le=1024)]
     learning_rate: Annotated[
         float | None, setting(None, "Adam's, after a short warm-up.", gt=0), Flag(default="0.002; 0.0005 for PPO")
@@ -25,6 +29,9 @@ class Likelihood(TypedDict, total=False):
 
     only: Annotated[
         str | None, setting(None, "Learn this label's texts alone, with no code: an expert."), Flag(metavar="LABEL")
+    ]
+    learn_end: Annotated[
+        bool, setting(True, "Learn where each text ends, so that samples stop."), Flag(("--learn-end/--no-learn-end",))
     ]
 
 

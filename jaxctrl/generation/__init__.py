@@ -1,1 +1,1 @@
-"""Prompts and options become samples."""
+"""Requests, the engine that runs them, and their samples."""

@@ -1,214 +1,181 @@
-"""One batch: its compiled code, its tokens as they come, and its samples."""
+"""Slots for the requests that share compiled code. A sample that ends frees its slot for the next."""
 
-import operator
-from collections.abc import Iterator, Sequence
+import collections
+import math
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxctrl.core import platform
-from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding.loop import Prompts, Status, Steps
-from jaxctrl.core.decoding.sampler import Sampler
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.decoding.state import Decoder
 from jaxctrl.core.methods.contrast import OtherPrompts
-from jaxctrl.core.numerics import round_up
-from jaxctrl.generation import plan, programs
-from jaxctrl.generation.job import Job
-from jaxctrl.generation.prompts import Prompt
-from jaxctrl.generation.samples import Piece, Sample
-from jaxctrl.metrics.diversity import mean_dist
-from jaxctrl.models import reading, spelling
-from jaxctrl.support import compiling, devices
+from jaxctrl.generation import programs, sizes
+from jaxctrl.generation.decoders import doubt_of, padded
+from jaxctrl.generation.requests import Request
+from jaxctrl.generation.rows import Placed, Row
+from jaxctrl.support import devices, sharing
+from jaxctrl.support.compiling import signature
+from jaxctrl.support.memory import require_memory
 
-_LENGTH_BUCKET = 16
-_SCORED_AT_ONCE = 1024
-_FINISH_REASONS: dict[int, Any] = {Status.STOPPED: "end_of_text", Status.FAILED: "failed"}
+
+class Waiting:
+    """A request whose `samples` have no slot yet. Its prompt is read once for all of them."""
+
+    def __init__(self, ticket: int, request: Request, samples: range, decoder: Decoder, placed: Placed) -> None:
+        self.ticket, self.request, self.samples = ticket, request, samples
+        self.last_step = request.length + decoder.weighs_by_score
+        own, self.common = sharing.split(decoder)
+        self._arguments = own, self.common, padded(request.prompt.token_ids), doubt_of(request)
+        capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
+        self.prefill = programs.prefill.traced(
+            placed.model, *self._arguments, capacity=capacity, mesh=placed.mesh, code=request.config.code
+        )
+        self.own, self.common = _without_prompts(own), _without_prompts(self.common)
+        self.key: Hashable = (
+            signature((self.own, self.prefill.results)),
+            sharing.shared_keys(decoder),
+            request.config.code,
+        )
+        self.row: Any = None
+
+    def read(self, placed: Placed) -> bool:
+        """Returns whether the model finds the prompt's last token cut short."""
+        state, is_cut_short = self.prefill.compiled(placed.model, *devices.replicate(self._arguments, placed.mesh))
+        self.row = devices.placed(self.own, placed.mesh), state
+        return bool(self.request.prompt.doubtful and is_cut_short)
+
+
+def _without_prompts(tree: Any) -> Any:
+    """A step does not read a contrast's prompts, so their width need not keep requests apart."""
+
+    def is_contrast(part: Any) -> bool:
+        return isinstance(part, OtherPrompts)
+
+    return jax.tree.map(
+        lambda part: part._replace(tokens=None, lengths=None) if is_contrast(part) else part, tree, is_leaf=is_contrast
+    )
 
 
 class Batch:
-    """`size` samples from `start` on, or as many as are left. Copies of the last fill the other `rows`."""
+    """`batch_size` is the most samples at once. A run that is `expected` to have so many keeps one size throughout."""
 
-    jitted: ClassVar[tuple[Any, Any]] = (programs.start, programs.step)
-
-    def __init__(
-        self, job: Job, mesh: Mesh, model: LanguageModel, scorer: Attribute | None, start: int, size: int, rows: int
-    ) -> None:
-        self.job, self.mesh, self.model, self.scorer = job, mesh, model, scorer
-        self.tokens: list[list[int]] = [[] for _ in range(min(size, job.rows - start))]
-        self.shown, self.steps = [0] * len(self.tokens), list[Steps]()
-        places = start + np.arange(rows, dtype=np.int32).clip(max=len(self.tokens) - 1)
-        self.prompt_index, self.sample_index = np.divmod(places, job.rows_of_a_prompt)
-        self.prompts = [job.prompts[index] for index in self.prompt_index]
-        self.longest = max(prompt.length for prompt in self.prompts)
-
-        draws = job.draws(self.sample_index)
-        which = programs.Rows(self.prompt_index - self.prompt_index[0], self.prompt_index, draws)
-        arguments = (
-            self._method(),
-            self._sampler(),
-            self._distinct([prompt.token_ids for prompt in self._own_prompts]),
-            which,
-            job.settings["seed"],
-        )
-        placed: Any = jax.device_put(arguments) if mesh.size == 1 else devices.replicate(arguments, mesh)
-        self.method, self.sampler, *self.first = placed
-        start_program, step_program = self.jitted
-        start_code = start_program.lower(
-            model, self.method, *self.first, capacity=plan.capacity(self.prompts), mesh=mesh
-        )
-        # XLA compiles the start on another thread, while Python traces the step.
-        with ThreadPoolExecutor(1) as pool:
-            started = pool.submit(compiling.compiled, start_code)
-            state = start_code.out_info if mesh.size == 1 else started.result().out_info
-            self.step = compiling.compiled(step_program.lower(model, self.method, self.sampler, state, mesh=mesh))
-        self.start = started.result()
-
-    def _method(self) -> Any:
-        """A sample's particles are neighbouring rows."""
-        sample_index, prompt_index = (
-            each.repeat(self.job.particles) for each in (self.sample_index, self.prompt_index)
-        )
-        contrasted = (
-            OtherPrompts(*self._distinct(side), prompt_index - prompt_index[0], expert.model if expert else None)
-            if side[0]
-            else None
-            for expert, *side in zip(
-                self.job.experts, *(prompt.contrasted for prompt in self._own_prompts), strict=True
-            )
-        )
-        return self.job.method_for(sample_index, *contrasted)
-
-    def _sampler(self) -> Sampler:
-        return self.job.sampler.replace(
-            length=np.array([prompt.length for prompt in self.prompts], np.int32),
-            allowed=np.stack([self.job.allowed(prompt.taken_back) for prompt in self.prompts]),
-        )
-
-    def _samplers(self) -> list[Sampler]:
-        """One for each step."""
-        allowed = devices.replicate(jnp.asarray(np.tile(self.job.allowed(), (len(self.prompts), 1))), self.mesh)
-        return [self.sampler, *[self.sampler.replace(allowed=allowed)] * (self.longest - 1)]
+    def __init__(self, first: Waiting, placed: Placed, batch_size: int | None, expected: int) -> None:
+        self.waiting, self.rows, self.working_bytes = collections.deque[Waiting](), list[Row | None](), 0
+        self._first, self._placed, self._batch_size, self._expected = first, placed, batch_size, expected
+        self._particles, self._groups = first.request.config.particles, placed.mesh.shape.get("rows", 1)
+        self._weights, self._pending = devices.bytes_on_one(placed.model), list[tuple[Any, list[Row | None]]]()
+        self._slots: Any = None
+        self._common = devices.placed(first.common, placed.mesh)
+        self._slot_bytes = _bytes(self._shapes(1))
+        usual = min(sizes.most_rows() // self._particles, int(sizes.budget(self._weights) // self._slot_bytes))
+        self._most = math.ceil(batch_size / self._groups) if batch_size else max(usual, 1)
 
     @property
-    def _own_prompts(self) -> list[Prompt]:
-        return self.job.prompts[self.prompt_index[0] : self.prompt_index[-1] + 1]
+    def running(self) -> list[Row]:
+        return [row for row in self.rows if row]
 
-    def _distinct(self, token_ids: Sequence[Any]) -> Prompts:
-        distinct = list(token_ids)
-        if len(distinct) > 1:
-            count = min(round_up(plan.row_bucket(len(distinct)), self.mesh.shape.get("rows", 1)), len(self.prompts))
-            distinct += distinct[-1:] * (count - len(distinct))
-        return Prompts.pad(distinct)
+    @property
+    def waiting_samples(self) -> int:
+        return sum(len(each.samples) for each in self.waiting)
 
-    def working_bytes(self) -> int:
-        """The most that the batch takes on one device, beside the weights."""
-        return max(map(compiling.working_bytes, (self.start, self.step)))
-
-    def advance(self) -> Iterator[float]:
-        """Yields the share that is done after each token."""
-        for index, step in enumerate(self._steps(), start=1):
-            self.steps.append(step)
-            running = np.flatnonzero(step.status[: len(self.tokens), 0] == Status.RUNNING)
-            for row in running:
-                self.tokens[row].append(int(step.tokens[row, 0]))
-            yield index / self.longest if len(running) else 1.0
-            if not len(running):
+    def admit(self, room: float) -> Iterator[Waiting]:
+        """Fills free slots, at most `room` of them. Yields each request whose prompt must be healed first."""
+        while self.waiting and room > 0:
+            head = self.waiting[0]
+            if None not in self.rows and not self._grow():
                 return
+            if head.row is None and head.read(self._placed):
+                yield self.waiting.popleft()
+                continue
+            slot, room = self.rows.index(None), room - 1
+            self._insert(head, slot)
+            head.samples = head.samples[1:]
+            if not head.samples:
+                self.waiting.popleft().row = None
 
-    def _steps(self) -> Iterator[Any]:
-        """On an accelerator, starts each step before it reads the one before, so the device never waits."""
-        state = self.start(self.model, self.method, *self.first)
-        ahead, pending = 0 if platform.on_cpu() else 1, []
-        for sampler in self._samplers():
-            state, step = self.step(self.model, self.method, sampler, state)
-            pending.append(step)
-            if len(pending) > ahead:
-                yield jax.device_get(pending.pop(0))
-        yield from jax.device_get(pending)
+    def step(self) -> list[Row]:
+        """Returns the rows that gained a token or ended.
 
-    def settled(self, row: int) -> str:
-        return spelling.settled(self.job.pretrained, self.tokens[row])[self._repeated(row) :]
+        On an accelerator it starts each step before it reads the one before, so that the device never waits.
+        """
+        if not self.running:
+            return []
+        own, state = self._slots
+        state, report = self._step(self._placed.model, own, self._common, state)
+        self._slots = own, state
+        self._pending.append((report, list(self.rows)))
+        if len(self._pending) == 1 and not platform.on_cpu():
+            return []
+        report, rows = self._pending.pop(0)
+        report, advanced = jax.device_get(report), []
+        for slot, row in enumerate(rows):
+            if row and row is self.rows[slot]:
+                row.add(report)
+                advanced.append(row)
+                self.rows[slot] = None if row.is_done else row
+        return advanced
 
-    def _repeated(self, row: int) -> int:
-        """How many characters the first token repeats of its prompt."""
-        taken_back = self.prompts[row].taken_back
-        return 0 if taken_back is None else len(self.job.pretrained.decode([taken_back]))
-
-    def new_pieces(self) -> Iterator[Piece]:
-        for row, tokens in enumerate(self.tokens):
-            if len(tokens) == len(self.steps):
-                yield from self._new_piece(row)
-
-    def _new_piece(self, row: int) -> Iterator[Piece]:
-        if text := self.settled(row)[self.shown[row] :]:
-            self.shown[row] += len(text)
-            yield Piece(int(self.prompt_index[row]), int(self.sample_index[row]), text)
-
-    def last_pieces(self) -> list[Piece]:
-        steps = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *self.steps)
-        status = steps.status[: len(self.tokens), -1]
-        scores: list[Any] = [None] * len(self.tokens) if self.scorer is None else self._scores()
-        if self.scorer is not None:
-            status = np.where(np.isfinite(scores), status, Status.FAILED)
-        kept = [[] if status[row] == Status.FAILED else tokens for row, tokens in enumerate(self.tokens)]
-        details = self._token_details(kept) if self.job.settings["log_probs"] else [{}] * len(kept)
-        samples = (
-            self._sample(row, kept[row], status[row], scores[row], steps, details[row]) for row in range(len(kept))
+    def _insert(self, head: Waiting, slot: int) -> None:
+        mesh, request, sample = self._placed.mesh, head.request, head.samples[0]
+        if self._slots is None:
+            self._slots = programs.resize(head.row, sizes=self._sizes(len(self.rows)), kept=0, mesh=mesh)
+        place = np.array([slot, request.config.settings.output["seed"], request.index, sample], np.int32)
+        self._slots = programs.insert(
+            self._slots, head.row, devices.replicate(place, mesh), slots=len(self.rows), mesh=mesh
         )
-        return list(map(Piece.last, samples, self.shown))
+        self.rows[slot] = Row(head.ticket, request, sample, slot, head.last_step)
 
-    def _scores(self) -> list[Any]:
-        """Reads the finished texts a few at a time, since each has all its positions in memory at once."""
-        tokens, lengths = (
-            np.zeros((len(self.prompts), round_up(self.longest, _LENGTH_BUCKET)), np.int32),
-            np.zeros(len(self.prompts), np.int32),
+    def _grow(self) -> bool:
+        """Makes slots for the samples that wait, as far as XLA finds that they fit. Returns whether it made any."""
+        demand, had, mesh = (
+            max(len(self.rows) + self.waiting_samples, self._expected),
+            len(self.rows),
+            self._placed.mesh,
         )
-        for row, own in enumerate(self.tokens):
-            tokens[row, : len(own)], lengths[row] = own, len(own)
-        prompts = Prompts.pad([prompt.token_ids for prompt in self.prompts])
-        texts = jax.device_get((prompts, tokens, lengths))
-        groups, positions = self.mesh.shape.get("rows", 1), prompts.tokens.shape[1] + texts[1].shape[1]
-        size, scores = min(groups * max(_SCORED_AT_ONCE // positions, 1), len(self.prompts)), []
-        for first in range(0, len(self.tokens), size):
-            chosen = np.arange(first, first + size).clip(max=len(self.prompts) - 1)
-            part = devices.replicate(jax.tree.map(operator.itemgetter(chosen), texts), self.mesh)
-            program = compiling.compiled(programs.score.lower(self.model, self.scorer, *part, mesh=self.mesh))
-            scores += program(self.model, self.scorer, *part).tolist()
-        return scores[: len(self.tokens)]
+        while (slots := sizes.slots_for(demand, self._particles, self._most, self._groups)) > had:
+            if had and self._expected:
+                return False
+            work, remedy = f"A batch of {slots} samples", "Lower the batch size, the particles or the length."
+            require_memory(self._weights + slots // self._groups * self._slot_bytes, work, remedy)
+            own, state = self._shapes(slots)
+            # XLA compiles the prefill on another thread, while Python traces the step.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(lambda: self.waiting[0].prefill.compiled)
+                step = programs.step.traced(
+                    self._placed.model, own, self._common, state, mesh=mesh, code=self._first.request.config.code
+                )
+                needed, budget = step.working_bytes(), sizes.budget(self._weights)
+            if needed > budget and not self._batch_size and slots > self._groups:
+                self._most = max(int(slots // self._groups * budget / needed), 1)
+                continue
+            require_memory(self._weights + needed, work, remedy)
+            if self._slots is not None:
+                self._slots = programs.resize(
+                    self._slots, sizes=self._sizes(slots), kept=had * self._particles, mesh=mesh
+                )
+            self._step, self.working_bytes = step.compiled, needed
+            self.rows += [None] * (slots - had)
+            return True
+        return False
 
-    def _token_details(self, tokens: list[list[int]]) -> list[dict[str, Any]]:
-        pretrained, prompts = self.job.pretrained, [prompt.token_ids for prompt in self.prompts[: len(tokens)]]
-        plain = reading.continuation_log_probs(pretrained.model, prompts, tokens)
-        return [
-            {"tokens": spelling.token_texts(pretrained, own, self._repeated(row)), "plain_log_probs": log_probs}
-            for row, (own, log_probs) in enumerate(zip(tokens, plain, strict=True))
-        ]
+    def _shapes(self, slots: int) -> Any:
+        """A constraint has tables for each sample, and all else has a row for each particle."""
+        sharding = devices.by_rows(self._placed.mesh) if slots % self._groups == 0 else None
 
-    def _continuation(self, row: int, tokens: list[int]) -> str:
-        return self.job.pretrained.decode(tokens)[self._repeated(row) :]
+        def shaped(tree: Any, rows: int) -> Any:
+            return jax.tree.map(
+                lambda leaf: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=sharding), tree
+            )
 
-    def _sample(
-        self, row: int, tokens: list[int], status: int, score: float | None, steps: Any, details: dict[str, Any]
-    ) -> Sample:
-        prompt, failed = self.prompts[row], status == Status.FAILED
-        continuation = self._continuation(row, tokens)
-        return Sample(
-            prompt=prompt.text,
-            continuation=None if failed else continuation,
-            token_ids=tokens,
-            score=None if failed else score,
-            dist=None if failed else mean_dist(prompt.text * (not self.job.aim.of_reply) + continuation),
-            prompt_index=int(self.prompt_index[row]),
-            sample_index=int(self.sample_index[row]),
-            finish_reason=_FINISH_REASONS.get(int(status), "length"),
-            losses=steps.losses[row, : len(tokens)],
-            log_probs=steps.log_probs[row, : len(tokens)],
-            fields=prompt.fields,
-            origin=self.job.origin,
-            **details,
-        )
+        own, state = shaped((self._first.own, self._first.prefill.results[0]), slots * self._particles)
+        return own.replace(constraint=shaped(own.constraint, slots)), state
+
+    def _sizes(self, slots: int) -> tuple[int, ...]:
+        return tuple(leaf.shape[0] for leaf in jax.tree.leaves(self._shapes(slots)))
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

@@ -1,71 +1,67 @@
-"""The compiled code that a batch runs."""
+"""The compiled code that a batch runs. `own` is the part of a `Decoder` that differs by row, and `common` the rest.
+
+`code` is a hash of a user's own code. It is static, so that a change is traced again.
+"""
 
 import functools
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding import loop, search
-from jaxctrl.core.decoding.loop import DecodeState, Prompts, Steps
-from jaxctrl.core.decoding.sampler import Sampler
-from jaxctrl.core.decoding.search import Search, SearchState, Turn
+from jaxctrl.core.decoding import loop
+from jaxctrl.core.decoding import state as states
+from jaxctrl.core.decoding import step as steps
+from jaxctrl.core.decoding.state import DecodeState, Prompts
+from jaxctrl.core.decoding.step import FULL, Step
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method
 from jaxctrl.support import devices
+from jaxctrl.support.compiling import Program
+from jaxctrl.support.sharing import joined
+
+Slots = tuple[Any, DecodeState]
 
 
-class Rows(NamedTuple):
-    """For each row: its prompt's place in the batch, and the two indices that decide its draws."""
-
-    prompt: Int[ArrayLike, "rows"]
-    prompt_index: Int[ArrayLike, "rows"]
-    draw: Int[ArrayLike, "rows"]
-
-
-@functools.partial(jax.jit, static_argnames=("capacity", "mesh"))
-def start(
-    model: LanguageModel, method: Method, prompts: Prompts, rows: Rows, seed: int, *, capacity: int, mesh: Mesh
-) -> DecodeState:
-    keys = loop.sample_keys(seed, rows.prompt_index, rows.draw)
-    prompts = devices.split_rows(prompts, mesh) if len(prompts.tokens) > 1 else prompts
-    state = loop.decode_start(model, method, prompts, keys, capacity=capacity, prompt_of_row=jnp.asarray(rows.prompt))
-    return devices.split_rows(state, mesh)
+@Program
+def prefill(
+    model: LanguageModel, own: Any, common: Any, prompt: Prompts, doubt: Any, *, capacity: int, mesh: Mesh, code: str
+) -> tuple[DecodeState, Bool[Array, ""]]:
+    """One row's first state, and whether the model would rather have written a longer token than the prompt's last."""
+    state, text = states.prefill(model, joined(own, common), prompt, jax.random.key(0)[None], capacity)
+    logits = model.logits_of(text.hidden[:, (prompt.lengths[0] - 2).clip(min=0)], doubt.tokens)
+    return devices.gather((state, jax.nn.logsumexp(logits + doubt.log_weights) > logits[0, 0]), mesh)
 
 
-@functools.partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+@Program
+def resize(batch: Slots, *, sizes: tuple[int, ...], kept: int, mesh: Mesh) -> Slots:
+    """Repeats each leaf up to its size. The rows after the first `kept` are free."""
+    leaves, structure = jax.tree.flatten(batch)
+    repeated = [leaf[jnp.arange(size) % len(leaf)] for leaf, size in zip(leaves, sizes, strict=True)]
+    own, state = jax.tree.unflatten(structure, repeated)
+    status = jnp.where(jnp.arange(len(state.status)) < kept, state.status, FULL)
+    return devices.split_rows((own, state._replace(status=status)), mesh)
+
+
+@functools.partial(Program, donate=(0,))
+def insert(batch: Slots, row: Slots, place: Int[Array, "4"], *, slots: int, mesh: Mesh) -> Slots:
+    """`place` has the slot, and the seed and the two indices that decide the sample's draws."""
+    keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), len(batch[1].keys) // slots)
+    return devices.split_rows(states.insert(batch, slots, place[0], (row[0], row[1]._replace(keys=keys))), mesh)
+
+
+@functools.partial(Program, donate=(3,))
 def step(
-    model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState, *, mesh: Mesh
-) -> tuple[DecodeState, Steps]:
-    state, steps = loop.decode_steps(model, method, sampler, state, count=1)
-    return devices.split_rows(state, mesh), devices.gather(steps, mesh)
+    model: LanguageModel, own: Any, common: Any, state: DecodeState, *, mesh: Mesh, code: str
+) -> tuple[DecodeState, Step]:
+    state, report, _ = steps.step(model, joined(own, common), states.without_idle_caches(state))
+    return devices.split_rows(state, mesh), devices.gather(report, mesh)
 
 
-@functools.partial(jax.jit, static_argnames=("capacity", "mesh"))
-def search_start(
-    model: LanguageModel, method: Search, prompts: Prompts, rows: Rows, seed: int, *, capacity: int, mesh: Mesh
-) -> SearchState:
-    keys = loop.sample_keys(seed, rows.prompt_index, rows.draw)
-    prompts = devices.split_rows(prompts, mesh) if len(prompts.tokens) > 1 else prompts
-    state = search.search_start(
-        model, method, prompts, keys, capacity=capacity, prompt_of_sample=jnp.asarray(rows.prompt)
-    )
-    return devices.split_rows(state, mesh)
-
-
-@functools.partial(jax.jit, static_argnames="mesh", donate_argnames="state")
-def search_step(
-    model: LanguageModel, method: Search, sampler: Sampler, state: SearchState, *, mesh: Mesh
-) -> tuple[SearchState, Turn]:
-    state, turn = search.search_step(model, method, sampler, state)
-    return devices.split_rows(state, mesh), devices.gather(turn, mesh)
-
-
-@functools.partial(jax.jit, static_argnames="mesh")
+@Program
 def score(
-    model: LanguageModel, attribute: Attribute, prompts: Prompts, tokens: Array, lengths: Array, *, mesh: Mesh
-) -> Float[Array, "rows"]:
-    return devices.gather(loop.score(model, attribute, *devices.split_rows((prompts, tokens, lengths), mesh)), mesh)
+    model: LanguageModel, own: Any, common: Any, text: Prompts, start: Int[Array, "1"], *, mesh: Mesh, code: str
+) -> Float[Array, "1"]:
+    text = text._replace(tokens=text.tokens[:, : model.context])
+    return devices.gather(loop.score_texts(model, joined(own, common), text, start), mesh)

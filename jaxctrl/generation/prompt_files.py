@@ -6,46 +6,64 @@ from pathlib import Path
 from typing import Any
 
 from jaxctrl.errors import require
-from jaxctrl.support.tables import is_json, parse_records
-from jaxctrl.support.text import numbered_lines, read_text, trimmed, without_heading
+from jaxctrl.settings.records import option_of
+from jaxctrl.support.tables import is_json, is_table, parse_records, simple_name
+from jaxctrl.support.text import numbered_lines, read_text, trimmed
 
 logger = logging.getLogger(__name__)
 
-_TABLE_HEADER = re.compile(r'(?:[\w "]*[\t;,])* *"?prompt"? *(?:[\t;,][\w "]*)*', re.IGNORECASE)
-_MOST_HEADER_LENGTH, _MOST_TITLE_LINES = 200, 3
+_COLUMNS = ("prompt", "prompts")
 
 
 def read_prompts(path: str | Path) -> list[dict[str, Any]]:
-    """Returns a record with a `prompt`, or with `messages`, for each line that is not blank.
+    """Returns a record with a `prompt`, or with `messages`, for each line that is not blank. `-` is standard input.
 
-    Prompts in JSON Lines are taken verbatim. They, and those in a table with a `prompt` column, keep their
-    other fields. A plain line loses the spaces around it.
+    A `.csv` or `.tsv` is a table, whose rows keep their other cells. Prompts in JSON Lines are taken verbatim, with
+    their other fields. In any other file each line is a prompt, less the spaces around it.
     """
     path = Path(path)
     text = read_text(path)
-    if not is_json(path, text):
-        lines = numbered_lines(path, text)
-        top = [line for _, line in lines[:_MOST_TITLE_LINES] if len(line) < _MOST_HEADER_LENGTH]
-        if not any(_TABLE_HEADER.fullmatch(line) and re.search("[\t;,]", line) for line in top):
-            prompts = [{"prompt": trimmed(line)} for _, line in without_heading(path, lines, ("prompt", "prompts"))]
-            require(prompts, f"{path} has no prompts. Write one on each line.")
-            return prompts
-    records = parse_records(path, text, ["prompt"])
-    prompts = [_flattened(fields) for _, fields in records]
-    for (line, _), fields in zip(records, prompts, strict=True):
+    prompts = _of_records(path, text) if is_json(path, text) or is_table(path) else _of_lines(path, text)
+    require(prompts, f"{path} has no prompts. Write one on each line.")
+    return prompts
+
+
+def _of_lines(path: Path, text: str) -> list[dict[str, Any]]:
+    lines = numbered_lines(path, text)
+    for number, line in lines[:1]:
+        cells = [simple_name(cell.strip(' "')) for cell in re.split("[,;\t]", line)]
         require(
-            isinstance(fields.get("prompt", fields.get("messages")), list if "prompt" not in fields else str | list),
+            not (set(cells) & set(_COLUMNS) and (any(map(option_of, cells)) or "\t" in line.strip() or " " not in line))
+            or len(cells) == 1,
+            f"{path}, line {number} looks like a table's header. Name the file .csv or .tsv, or remove that line.",
+        )
+        if cells in (["prompt"], ["prompts"]):
+            logger.warning("%s, line %d is read as a prompt. If it is a header, name the file .csv.", path, number)
+    return [{"prompt": trimmed(line)} for _, line in lines]
+
+
+def _of_records(path: Path, text: str) -> list[dict[str, Any]]:
+    prompts, empty = [], 0
+    for line, fields in parse_records(path, text, _COLUMNS):
+        record = _flattened(fields)
+        require(
+            isinstance(record.get("prompt", record.get("messages")), str | list if "prompt" in record else list),
             f'{path}, line {line}: expected a JSON object with a prompt or messages, like {{"prompt": "The lake"}}.',
         )
-    kept = prompts if is_json(path, text) else [fields for fields in prompts if fields["prompt"]]
-    if len(kept) < len(prompts):
-        logger.warning("%d row(s) of %s have no prompt, and are skipped.", len(prompts) - len(kept), path)
-    require(kept, f"{path} has no prompts. Write one on each line.")
-    return kept
+        if is_json(path, text) or record["prompt"]:
+            prompts.append(record)
+        else:
+            empty += 1
+    if empty:
+        logger.warning("%d row(s) of %s have no prompt, and are skipped.", empty, path)
+    return prompts
 
 
 def _flattened(fields: dict[str, Any]) -> dict[str, Any]:
     """The field's benchmarks have the text at `prompt.text`, and scores beside it."""
+    for own, names in {"prompt": _COLUMNS, "messages": ("messages",)}.items():
+        found = next((name for name in fields if simple_name(name) in names), own)
+        fields = fields if own in fields else {own if name == found else name: value for name, value in fields.items()}
     nested = fields.get("prompt")
     if not isinstance(nested, dict):
         return fields

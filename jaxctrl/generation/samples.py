@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from jaxtyping import Float
 
-from jaxctrl.generation.sample_log import FORMAT
+FORMAT = 2
 
 _OWN_FIELDS = (
     "prompt",
@@ -21,7 +21,7 @@ _OWN_FIELDS = (
     "finish_reason",
 )
 TOKEN_FIELDS = ("tokens", "log_probs", "plain_log_probs")
-RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "settings", "model", "backend", "dtype", "version"}
+RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "contents", "settings", "model", "backend", "dtype", "version"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,17 +78,19 @@ class Piece:
 
     Attributes:
         sample: The finished sample on its last piece, whose text may be empty. None on all others.
+        request: What `Engine.submit` returned for it.
     """
 
     prompt_index: int
     sample_index: int
     text: str
     sample: Sample | None = dataclasses.field(default=None, repr=False)
+    request: int = 0
 
     @classmethod
-    def last(cls, sample: Sample, shown: int = 0) -> Self:
+    def last(cls, sample: Sample, request: int, shown: int = 0) -> Self:
         """What is left of a sample after its first `shown` characters."""
-        return cls(sample.prompt_index, sample.sample_index, (sample.continuation or "")[shown:], sample)
+        return cls(sample.prompt_index, sample.sample_index, (sample.continuation or "")[shown:], sample, request)
 
 
 def rank(dist: float | None, score: float | None, min_dist: float) -> tuple[float, float]:

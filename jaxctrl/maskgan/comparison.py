@@ -135,9 +135,15 @@ def _readers(runs: Sequence[Run]) -> list[Model]:
 
 def _row(stage: str, temperature: float, points: Sequence[Measures]) -> ComparedStage:
     estimates = {
-        name: over_runs([point.get(name) for point in points]) for name in dict.fromkeys(itertools.chain(*points))
+        name: over_runs([point.get(name) for point in points], *_bounds(name))
+        for name in dict.fromkeys(itertools.chain(*points))
     }
     return ComparedStage(stage=stage, temperature=temperature, runs=len(points), **with_intervals(estimates))
+
+
+def _bounds(name: str) -> tuple[float, float]:
+    is_share = name.startswith("unique_") or name.endswith(("accuracy", "bleu"))
+    return 1.0 if name.endswith("perplexity") else 0.0, 1.0 if is_share else np.inf
 
 
 def _plot(rows: Sequence[ComparedStage], path: Path) -> None:

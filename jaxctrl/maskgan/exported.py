@@ -9,16 +9,17 @@ import numpy as np
 from flax import traverse_util
 
 from jaxctrl.errors import require
+from jaxctrl.maskgan.core.steps import example_for
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
 from jaxctrl.support.atomic import require_new
 from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tensor_files import parse_tensors, write_tensors
-from jaxctrl.support.text import read_bytes
+from jaxctrl.support.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
+_EXAMPLE_LENGTH = 8
 _KEY = "jaxctrl_maskgan"
 
 
@@ -45,15 +46,19 @@ class Exported:
         damaged = (
             f"{path} is damaged, or is not a MaskGAN. Give a run's folder, or a file from `jaxctrl maskgan export`."
         )
-        tensors, text = parse_tensors(read_bytes(path), _KEY, damaged)
+        tensors, text = read_tensors(path, _KEY, damaged)
         about = parse_versioned(_About, text, damaged, source=path, field="format", newest=FORMAT)
         require(about.stage in STAGES, damaged)
         self.path, self.stage, self._parts = path, about.stage, traverse_util.unflatten_dict(tensors, sep=".")
         self.design = Design(RunSettings().overridden(about.settings), about.vocabulary, about.layout)
-        expected = jax.eval_shape(
-            self.design.generator(self.stage).init, jax.random.key(0), window_of([[0]], True, [0])
-        )
-        require(jax.tree.map(np.shape, expected) == jax.tree.map(np.shape, self._parts.get("generator")), damaged)
+        key, window, vocabulary = jax.random.key(0), window_of([[0] * _EXAMPLE_LENGTH], True, [0]), about.vocabulary
+        expected = {"generator": jax.eval_shape(self.design.generator(self.stage).init, key, window)}
+        if "discriminator" in self._parts:
+            network = self.design.discriminator(self.stage)
+            expected["discriminator"] = jax.eval_shape(network.init, key, *example_for(network, _EXAMPLE_LENGTH))
+        if "label_bias" in self._parts:
+            expected["label_bias"] = np.zeros((len(vocabulary.labels), len(vocabulary.tokens)))
+        require(jax.tree.map(np.shape, expected) == jax.tree.map(np.shape, self._parts), damaged)
 
     def model(self, stage: str) -> Model:
         require(stage == self.stage, f"{self.path} holds only the stage {self.stage}. Leave out --stage.")

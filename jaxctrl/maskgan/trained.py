@@ -15,7 +15,7 @@ from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
-from jaxctrl.maskgan.data.templates import BLANK, Template, fill_in_windows
+from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.exported import Exported, write_export
 from jaxctrl.maskgan.reports import Drawn, Filled, MaskGANMeasures, check_drawing, meter_of, with_particles
@@ -25,7 +25,8 @@ from jaxctrl.maskgan.training.settings import Markers
 from jaxctrl.maskgan.training.variance import gradient_variance
 from jaxctrl.support.settings import check
 from jaxctrl.support.sources import Sources, exists, listed
-from jaxctrl.targets.topic import Topic
+from jaxctrl.support.templates import BLANK, Template
+from jaxctrl.targets.words.target import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,8 @@ class TrainedMaskGAN:
     def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
         """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
         length, vocabulary = self._design.settings.window, self._design.vocabulary
-        parsed = [Template.of(text, vocabulary) for text in listed(texts)]
+        templates = [Template.parse(text) if BLANK in text else Template((text,), ()) for text in listed(texts)]
+        parsed = [Masked.of(each.pieces, [blank.most for blank in each.blanks], vocabulary) for each in templates]
         require(parsed, "Give one or more texts.")
         tokens, blank = np.full((len(parsed), length), END_ID), np.zeros((len(parsed), length), bool)
         for row, own in enumerate(parsed):
@@ -95,26 +97,46 @@ class TrainedMaskGAN:
     ) -> list[Filled]:
         """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
 
-        Without `label`, the labels of a labelled model take turns. `allow_markers` lets `<unk>` and `<eos>`
-        be fills. `topics`, `words` and `strength` steer the fills, as in `jaxctrl.generate`. `particles` is as
-        for `sample`.
+        For `___{2,6}`, each sample draws a number of tokens from two to six. Without `label`, the labels of a
+        labelled model take turns. `allow_markers` lets `<unk>` and `<eos>` be fills. `topics`, `words` and `strength`
+        steer the fills, as in `jaxctrl.generate`. `particles` is as for `sample`.
         """
         check_drawing(samples, seed, temperature)
         texts, vocabulary, model = listed(templates), self._design.vocabulary, self._writer(particles)
-        parsed, labels = [Template.parse(text, vocabulary) for text in texts], self._labels(label, samples)
-        if unknown := dict.fromkeys(word for template in parsed for word in template.unknown):
+        parsed, labels = list(map(Template.parse, texts)), self._labels(label, samples)
+        pieces = [piece for template in parsed for piece in template.pieces]
+        if unknown := dict.fromkeys(Masked.of(pieces, [0] * (len(pieces) - 1), vocabulary).unknown if pieces else ()):
             logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
         steering = self._steering(topics, words, strength)
         require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
         banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
         for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
-            rows = self._complete(
-                model, template.tokens, template.blank, labels, index, seed, temperature, banned, steering
-            )
-            for sample, row in enumerate(rows):
-                fills = [self.tokens[token] for token in row[template.blank]]
-                written = template.written(fills, vocabulary.separator)
-                results.append(Filled(text, written, fills, self._label_name(labels[sample]), index, sample))
+            fewest, most = np.transpose(template.blanks)
+            counts = [
+                tuple(np.random.default_rng([seed, index, each]).integers(fewest, most + 1)) for each in range(samples)
+            ]
+            written: dict[int, list[str]] = {}
+            for own in dict.fromkeys(counts):
+                (tokens, blank, _), chosen = (
+                    Masked.of(template.pieces, own, vocabulary),
+                    [at for at in range(samples) if counts[at] == own],
+                )
+                rows = self._complete(model, tokens, blank, labels, chosen, index, seed, temperature, banned, steering)
+                written |= {
+                    at: list(map(vocabulary.decode, np.split(row[blank], np.cumsum(own)[:-1])))
+                    for at, row in zip(chosen, rows, strict=True)
+                }
+            for at, fills in sorted(written.items()):
+                results.append(
+                    Filled(
+                        text,
+                        template.written(fills, vocabulary.separator),
+                        fills,
+                        self._label_name(labels[at]),
+                        index,
+                        at,
+                    )
+                )
         return results
 
     def sample(
@@ -139,7 +161,9 @@ class TrainedMaskGAN:
         check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
         labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
         model, blank = self._writer(particles), np.ones(length, bool)
-        rows = self._complete(model, np.zeros(length), blank, labels, 0, seed, temperature, banned).tolist()
+        rows = self._complete(
+            model, np.zeros(length), blank, labels, range(samples), 0, seed, temperature, banned
+        ).tolist()
         if self._design.layout == "lines":
             rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
         decode = self._design.vocabulary.decode
@@ -227,6 +251,7 @@ class TrainedMaskGAN:
         tokens: np.ndarray,
         blank: np.ndarray,
         labels: np.ndarray,
+        samples: Sequence[int],
         index: int,
         seed: int,
         temperature: float,
@@ -234,10 +259,10 @@ class TrainedMaskGAN:
         steering: Steering | None = None,
     ) -> np.ndarray:
         def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
-            ids = np.array([(index, sample, start) for sample in range(len(labels))])
-            return model.fill(window_of(tokens, blank, labels), ids, seed, temperature, banned, steering)
+            ids = np.array([(index, sample, start) for sample in samples])
+            return model.fill(window_of(tokens, blank, labels[list(samples)]), ids, seed, temperature, banned, steering)
 
-        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(labels), self._design.settings.window)
+        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(samples), self._design.settings.window)
 
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:

@@ -1,12 +1,12 @@
 """Averages, with intervals that allow for samples of one prompt being alike."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _RESAMPLES = 2000
-_PERCENTILES = (2.5, 97.5)
+_UPPER_QUANTILE = 0.975
 
 
 class Estimate(NamedTuple):
@@ -19,19 +19,39 @@ class Estimate(NamedTuple):
 def bootstrap(
     values: Sequence[float | None], prompts: Sequence[Hashable], weights: Sequence[float] | None = None
 ) -> Estimate:
-    """The sum of the values over the sum of the weights, which are 1 by default. Whole prompts are resampled."""
-    sums: dict[Hashable, np.ndarray] = {}
-    for value, prompt, weight in zip(values, prompts, weights or [1.0] * len(values), strict=True):
-        if value is not None and weight:
-            sums[prompt] = sums.get(prompt, 0) + np.array([value, weight], float)
-    if not sums:
-        return Estimate(None, None)
-    totals, rng = np.array(list(sums.values())), np.random.default_rng(0)
-    estimate = float(np.divide(*totals.sum(axis=0)))
-    if len(totals) < 2:
-        return Estimate(estimate, None)
-    resampled = [np.divide(*totals[rng.integers(len(totals), size=len(totals))].sum(axis=0)) for _ in range(_RESAMPLES)]
-    return Estimate(estimate, np.percentile(resampled, _PERCENTILES).tolist())
+    """The sum of the values over the sum of the weights, which are 1 by default."""
+    pairs = zip(values, weights or [1.0] * len(values), strict=True)
+    return resampled(
+        [None if value is None or not weight else (value, weight) for value, weight in pairs], prompts, _ratio
+    )
+
+
+def bootstrap_median(values: Sequence[float | None], prompts: Sequence[Hashable]) -> Estimate:
+    return resampled(values, prompts, np.median)
+
+
+def resampled(values: Sequence[Any], prompts: Sequence[Hashable], statistic: Callable[[np.ndarray], Any]) -> Estimate:
+    """A statistic of the values that are not None. For its interval, whole prompts are resampled."""
+    by_prompt: dict[Hashable, list[Any]] = {}
+    for value, prompt in zip(values, prompts, strict=True):
+        if value is not None:
+            by_prompt.setdefault(prompt, []).append(value)
+    groups = [np.array(own, float) for own in by_prompt.values()]
+
+    def of_prompts(chosen: Any) -> float:
+        return float(statistic(np.concatenate([groups[index] for index in chosen])))
+
+    if len(groups) < 2:
+        return Estimate(of_prompts([0]) if groups else None, None)
+    from scipy import stats  # Takes most of a second.
+
+    every, how = np.arange(len(groups)), {"n_resamples": _RESAMPLES, "method": "percentile", "vectorized": False}
+    interval = stats.bootstrap((every,), of_prompts, **how, random_state=np.random.default_rng(0)).confidence_interval
+    return Estimate(of_prompts(every), list(map(float, interval)))
+
+
+def _ratio(pairs: np.ndarray) -> float:
+    return pairs[:, 0].sum() / pairs[:, 1].sum()
 
 
 def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -40,8 +60,8 @@ def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     return values | {"intervals": {name: estimate.interval for name, estimate in estimates.items()}}
 
 
-def over_runs(values: Sequence[float | None]) -> Estimate:
-    """The mean of a few independent runs, with Student's interval. It has no value unless every run has one."""
+def over_runs(values: Sequence[float | None], least: float = -np.inf, most: float = np.inf) -> Estimate:
+    """The mean of a few independent runs, with Student's interval cut to the bounds. It needs a value for every run."""
     known = [value for value in values if value is not None]
     if len(known) < max(len(values), 1):
         return Estimate(None, None)
@@ -50,5 +70,5 @@ def over_runs(values: Sequence[float | None]) -> Estimate:
         return Estimate(mean, None)
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(len(known) - 1, _PERCENTILES[1] / 100) * np.std(known, ddof=1) / len(known) ** 0.5)
-    return Estimate(mean, [mean - margin, mean + margin])
+    margin = float(stdtrit(len(known) - 1, _UPPER_QUANTILE) * np.std(known, ddof=1) / len(known) ** 0.5)
+    return Estimate(mean, [max(mean - margin, least), min(mean + margin, most)])

@@ -1,5 +1,6 @@
 """A model with the adapter in a folder."""
 
+import copy
 import dataclasses
 import hashlib
 import logging
@@ -12,31 +13,41 @@ import numpy as np
 from jaxctrl.core.lm.adapters import with_adapter
 from jaxctrl.errors import require
 from jaxctrl.models import peft_files
-from jaxctrl.models.pretrained import AdapterNote, Pretrained
+from jaxctrl.models.folder import read_chat_template
+from jaxctrl.models.pretrained import AdapterInfo, Pretrained
 from jaxctrl.support import devices
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_text
 
 logger = logging.getLogger(__name__)
 
-MANIFEST, FORMAT = "jaxctrl.json", 1
+MANIFEST, FORMAT = "jaxctrl.json", 2
 
 
 @dataclasses.dataclass
 class Manifest:
-    """What `finetune` keeps beside PEFT's files. `codes` has the text that precedes each label's texts."""
+    """What `finetune` keeps beside PEFT's files.
+
+    Attributes:
+        codes: The text that precedes each label's texts.
+        data: A hash of the texts, and of the reward's words, weights or name.
+        scorer: A hash of the content of a classifier or a function that gives the reward. Format 1 has none.
+    """
 
     fingerprint: str
     codes: dict[str, str]
     settings: dict[str, Any]
     data: str
+    scorer: str | None = None
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     if not (path := folder / MANIFEST).exists():
         return None
     damaged = f"{path} is damaged. Restore it from a copy."
-    return parse_versioned(Manifest, read_text(path), damaged, source=folder, field="format", newest=FORMAT)
+    manifest = parse_versioned(Manifest, read_text(path), damaged, source=folder, field="format", newest=FORMAT)
+    manifest.settings.setdefault("learn_end", False)  # Format 1 never learnt the end of a text.
+    return manifest
 
 
 def base_model(folder: str | Path) -> str:
@@ -50,16 +61,16 @@ def adapted(pretrained: Pretrained, folder: str | Path) -> Pretrained:
     path, bare = Path(folder), without_adapter(pretrained)
     adapter, manifest = peft_files.read_adapter(path, bare.model), read_manifest(path)
     made_for = peft_files.read_config(path).base_model_name_or_path or bare.name
-    if manifest.fingerprint != bare.fingerprint if manifest else Path(made_for).name != Path(bare.name).name:
+    if not bare.has_fingerprint(manifest.fingerprint) if manifest else Path(made_for).name != Path(bare.name).name:
         logger.warning("%s was made for %s, and %s may have other weights.", folder, made_for, bare.name)
     digest = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(adapter))).hexdigest()
-    mesh = devices.mesh_of(bare.model)
-    placed = jax.device_put(adapter) if mesh.size == 1 else devices.replicate(adapter, mesh)
-    note = AdapterNote(str(folder), digest, manifest.codes if manifest else {})
-    return dataclasses.replace(bare, model=with_adapter(bare.model, placed), adapter=note)
+    placed = devices.placed(adapter, devices.mesh_of(bare.model))
+    about, tokenizer = AdapterInfo(str(folder), digest, manifest.codes if manifest else {}, bare), bare.tokenizer
+    if template := read_chat_template(path):
+        tokenizer = copy.copy(tokenizer)
+        tokenizer.chat_template = template
+    return dataclasses.replace(bare, model=with_adapter(bare.model, placed), tokenizer=tokenizer, adapter=about)
 
 
 def without_adapter(pretrained: Pretrained) -> Pretrained:
-    if pretrained.adapter is None:
-        return pretrained
-    return dataclasses.replace(pretrained, model=with_adapter(pretrained.model, {}), adapter=None)
+    return pretrained.adapter.base if pretrained.adapter else pretrained

@@ -2,13 +2,10 @@
 
 import datetime
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
-
-if TYPE_CHECKING:
-    from jaxctrl.models.pretrained import Pretrained
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -16,7 +13,7 @@ _STAND_IN = "\U0010fffd"
 """A private character, which holds the place of a typed marker while the template is filled in."""
 
 
-def checked_messages(given: Any, where: str) -> list[dict[str, str]]:
+def checked_messages(given: Any) -> list[dict[str, str]]:
     messages = list(given) if isinstance(given, Sequence) else []
     require(
         messages
@@ -24,41 +21,60 @@ def checked_messages(given: Any, where: str) -> list[dict[str, str]]:
             isinstance(each, Mapping) and all(isinstance(each.get(key), str) for key in ("role", "content"))
             for each in messages
         ),
-        f'{where} needs messages with a role and a content, like [{{"role": "user", "content": "Hello"}}].',
+        'A chat needs messages with a role and a content, like [{"role": "user", "content": "Hello"}].',
     )
     return [{**each, "role": each["role"].strip().lower()} for each in messages]
 
 
-def prints_date(pretrained: "Pretrained") -> bool:
-    return "strftime_now" in str(pretrained.tokenizer.chat_template)
+class ChatTemplate(NamedTuple):
+    """That of a transformers tokenizer. `name` is the model's, and `tokenize` gives ids with no start token."""
 
+    tokenizer: Any
+    name: str
+    tokenize: Callable[..., list[int]]
 
-def encode_chat(
-    pretrained: "Pretrained", messages: Messages, date: str | None = None, obey_markers: bool = False
-) -> list[int]:
-    """A last message of the assistant is left open. Otherwise the ids end where the assistant's reply begins."""
-    tokenizer = pretrained.tokenizer
-    require(tokenizer.chat_template, f"{pretrained.name} has no chat template. Give it plain prompts, without --chat.")
-    names = [str(token) for token in tokenizer.added_tokens_decoder.values() if token.special]
-    markers = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
-    if obey_markers or not any(markers.search(message["content"]) for message in messages):
-        return pretrained.tokenize(_rendered(pretrained, messages, date))
+    @property
+    def prints_date(self) -> bool:
+        return "strftime_now" in str(self.tokenizer.chat_template)
 
-    def hidden(message: Mapping[str, str]) -> dict[str, str]:
-        return {**message, "content": markers.sub(lambda match: _STAND_IN.join(match[0]), message["content"])}
+    def ends_turn_with(self, tokens: Sequence[int]) -> bool:
+        """Whether a finished reply has one of these. A base model may ship a template that it never learnt to end."""
+        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _STAND_IN}]
+        try:
+            closing = self.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_STAND_IN)[2]
+        except Exception:  # There is no template, or it may raise anything.
+            return False
+        return bool(set(tokens) & set(self.tokenize(closing)))
 
-    ids = []
-    for index, piece in enumerate(markers.split(_rendered(pretrained, list(map(hidden, messages)), date))):
-        ids += pretrained.tokenize(piece.replace(_STAND_IN, ""), split_special_tokens=index % 2 == 0)
-    return ids
-
-
-def _rendered(pretrained: "Pretrained", messages: Messages, date: str | None) -> str:
-    goes_on = messages[-1]["role"] == "assistant"
-    today = {"strftime_now": datetime.date.fromisoformat(date).strftime} if date else {}
-    try:
-        return pretrained.tokenizer.apply_chat_template(
-            list(messages), add_generation_prompt=not goes_on, continue_final_message=goes_on, tokenize=False, **today
+    def encode(self, messages: Messages, date: str | None = None, thinking: bool = False) -> list[int]:
+        """A last message of the assistant is left open. Otherwise the ids end where the assistant's reply begins."""
+        require(
+            self.tokenizer.chat_template, f"{self.name} has no chat template. Give it plain prompts, without --chat."
         )
-    except Exception as error:  # A template may raise anything.
-        raise JaxctrlError(f"The chat template of {pretrained.name} refused these messages ({error}).") from None
+        variables: dict[str, Any] = {"enable_thinking": thinking}
+        variables |= {"strftime_now": datetime.date.fromisoformat(date).strftime} if date else {}
+        names = [str(token) for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        markers = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
+        if not any(markers.search(message["content"]) for message in messages):
+            return self.tokenize(self._rendered(messages, variables))
+
+        def hidden(message: Mapping[str, str]) -> dict[str, str]:
+            return {**message, "content": markers.sub(lambda match: _STAND_IN.join(match[0]), message["content"])}
+
+        ids = []
+        for index, piece in enumerate(markers.split(self._rendered(list(map(hidden, messages)), variables))):
+            ids += self.tokenize(piece.replace(_STAND_IN, ""), split_special_tokens=index % 2 == 0)
+        return ids
+
+    def _rendered(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+        *earlier, last = messages
+        is_open = last["role"] == "assistant"
+        # Many templates trim a message. The stand-in keeps the whitespace at the end of an open one.
+        turns = [*earlier, {**last, "content": last["content"] + _STAND_IN * is_open}]
+        try:
+            text = self.tokenizer.apply_chat_template(
+                turns, add_generation_prompt=not is_open, continue_final_message=is_open, tokenize=False, **variables
+            )
+        except Exception as error:  # A template may raise anything.
+            raise JaxctrlError(f"The chat template of {self.name} refused these messages ({error}).") from None
+        return text.rpartition(_STAND_IN)[0] if is_open else text

@@ -1,11 +1,13 @@
 """Hugging Face classifiers, as judges and as scorers. They run on PyTorch, which is an optional extra."""
 
+import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models import folder as model_folder
+from jaxctrl.support.digests import digest
 from jaxctrl.support.tables import simple_name
 
 NEEDS_TORCH = "Hugging Face classifiers need PyTorch: run `pip install torch`."
@@ -15,10 +17,10 @@ _BATCH, _LONGEST = 8, 512
 
 
 class Verdict(NamedTuple):
-    """The classifier's probability for the label, and whether that is its answer."""
+    """The label's probability, and whether that is the classifier's answer. A regression has only a score."""
 
     probability: float
-    passed: bool
+    passed: bool | None
 
 
 def has_torch() -> bool:
@@ -31,11 +33,12 @@ class Classifier:
     def __init__(self, name: str) -> None:
         require(has_torch(), NEEDS_TORCH)
         import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+        from transformers import AutoModelForSequenceClassification
 
         folder = model_folder.locate(name, formats=model_folder.PYTORCH_WEIGHTS)
+        self._tokenizer = model_folder.read_tokenizer(folder)
+        self._tokenizer.padding_side = "right"  # On the left, padding would move a text's positions.
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder)
             model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
         except Exception as error:  # transformers has no error class of its own.
             raise JaxctrlError(
@@ -48,6 +51,14 @@ class Classifier:
         padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
         positions = getattr(model.config, "max_position_embeddings", _LONGEST) - (0 if padding is None else padding + 1)
         self._longest = min(self._tokenizer.model_max_length, positions)
+
+    @property
+    def is_regression(self) -> bool:
+        return self._model.config.problem_type == "regression"
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self._model.state_dict(), self._labels)
 
     def check(self, label: str) -> None:
         require(
@@ -76,7 +87,9 @@ class Classifier:
 
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         rows = torch.zeros(len(texts), len(self._labels))
-        size = _BATCH if self._tokenizer.pad_token is not None else 1
+        # A model that reads each text's last token finds it by the padding id in its own config.
+        padding = self._tokenizer.pad_token_id
+        size = _BATCH if padding is not None and padding == self._model.config.pad_token_id else 1
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
             pairs = [[side[index] for index in chosen] for side in (texts, seconds) if side]
@@ -96,6 +109,8 @@ class Classifier:
 
     def verdicts(self, logits: Any, label: str) -> list[Verdict]:
         index = self._labels[label]
+        if self.is_regression:
+            return [Verdict(score, None) for score in logits[:, index].tolist()]
         if label == "entailment" and "contradiction" in self._labels:
             logits, index = logits[:, [self._labels["contradiction"], index]], 1
         elif logits.shape[1] == 1 or self._model.config.problem_type == "multi_label_classification":

@@ -1,6 +1,5 @@
 """Models as transformers saves them, in a folder or on the Hugging Face hub."""
 
-import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,61 +8,39 @@ from typing import Any
 
 import numpy as np
 from flax import serialization, traverse_util
-from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.torch_file import read_state_dict
-from jaxctrl.support.sources import listed
 from jaxctrl.support.stored import parse_stored
 from jaxctrl.support.text import read_bytes, read_text
 
 logger = logging.getLogger(__name__)
 
-_WEIGHTS = ("model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
 PYTORCH_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_WEIGHTS = (*PYTORCH_WEIGHTS, "flax_model.msgpack")
 _INDEX = ".index.json"
-_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model")
-_GENERATION = "generation_config.json"
-_SMALL_FILES = [
-    "config.json",
-    _GENERATION,
-    *_VOCABULARIES,
-    "merges.txt",
-    "tokenizer_config.json",
-    "*_tokens*.json",
-    "*.jinja",
-    "sp*.model",
-    f"*{_INDEX}",
-]
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
+_SMALL_FILES = ["*config.json", *_VOCABULARIES, "merges.txt", "bpe.codes", "*_tokens*.json", "*.jinja", f"*{_INDEX}"]
 
 
 def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, formats: Sequence[str] = _WEIGHTS) -> Path:
-    """The folder of a model, downloaded if need be once its config has passed. A cached model needs no network."""
+    """The folder of a model, downloaded if need be once its config has passed. A cached model makes no request."""
     if Path(name).is_dir():
         return Path(name)
     try:
-        with contextlib.suppress(FileNotFoundError):
-            if _is_complete(folder := Path(snapshot_download(name, local_files_only=True)), formats):
-                _fetch_generation_config(name, folder)
-                return folder
+        config = try_to_load_from_cache(name, "config.json")
+        if isinstance(config, str) and _is_complete(Path(config).parent, formats):
+            return Path(config).parent
         logger.info("Downloading %s", name)
-        folder = Path(snapshot_download(name, allow_patterns=_SMALL_FILES))
-        check_config(read_config(folder))
-        # A repository often has its weights in several formats. A mirror may not know a commit by its hash, so we
-        # ask for the main branch again, with the small files in case it has moved.
-        for weights in formats:
-            if not _is_complete(folder, formats):
-                wanted = [*_SMALL_FILES, weights, weights.replace(".", "-*.")]
-                folder = Path(snapshot_download(name, allow_patterns=wanted))
-        _fetch_generation_config(name, folder)
-        # When the network fails, the hub's client returns what it has and says nothing.
-        require(
-            _has_weights(folder, formats),
-            f"No weights of {name} arrived. Check the network, and that it has one of {', '.join(formats)}.",
-        )
-        return folder
+        # A repository often has its weights in several formats, of which the first that is there is enough.
+        for weights in ([], *([each, each.replace(".", "-*.")] for each in formats)):
+            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, *weights]))
+            check_config(read_config(folder))
+            if _has_weights(folder, formats):
+                return folder
     except JaxctrlError:
         raise
     except GatedRepoError:
@@ -76,13 +53,8 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
             f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2, "
             f"and check the network ({type(error).__name__})."
         ) from None
-
-
-def _fetch_generation_config(name: str, folder: Path) -> None:
-    """An earlier download may lack it. The hub's client remembers if there is none, so it is asked for once."""
-    if try_to_load_from_cache(name, _GENERATION, revision=folder.name) is None:
-        with contextlib.suppress(Exception):
-            hf_hub_download(name, _GENERATION, revision=folder.name)
+    # When the network fails, the hub's client returns what it has and says nothing.
+    raise JaxctrlError(f"No weights of {name} arrived. Check the network, and that it has one of {', '.join(formats)}.")
 
 
 def _is_complete(folder: Path, formats: Sequence[str]) -> bool:
@@ -97,7 +69,7 @@ def _has_weights(folder: Path, formats: Sequence[str]) -> bool:
 
 
 def _has_vocabulary(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _VOCABULARIES)
+    return any(any(folder.glob(name)) for name in _VOCABULARIES)
 
 
 def _weight_files(folder: Path, formats: Sequence[str] = _WEIGHTS) -> list[Path]:
@@ -116,23 +88,35 @@ def read_config(folder: Path) -> dict[str, Any]:
     return _read_object(folder / "config.json")
 
 
-def read_end_tokens(folder: Path) -> tuple[int, ...]:
-    """Those that transformers' `generate` stops at."""
-    path = folder / _GENERATION
-    ends = (_read_object(path) if path.exists() else read_config(folder)).get("eos_token_id")
-    return tuple(end for end in listed(ends) if isinstance(end, int))
+def read_generation_config(folder: Path) -> dict[str, Any]:
+    """The settings of transformers' `generate`. Older models have them in their config."""
+    path = folder / "generation_config.json"
+    return _read_object(path) if path.exists() else {"eos_token_id": read_config(folder).get("eos_token_id")}
+
+
+def read_chat_template(folder: Path) -> Any:
+    if (path := folder / "chat_template.jinja").exists():
+        return read_text(path)
+    named = _tokenizer_config(folder).get("chat_template")
+    return {each["name"]: each["template"] for each in named} if isinstance(named, list) else named
+
+
+def _tokenizer_config(folder: Path) -> dict[str, Any]:
+    return _read_object(path) if (path := folder / "tokenizer_config.json").exists() else {}
 
 
 def read_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast, __version__
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
-    about = _read_object(path) if (path := folder / "tokenizer_config.json").exists() else {}
-    # transformers 4 does not know the name that 5 gives to the general class.
+    about, options = _tokenizer_config(folder), dict[str, Any]()
+    # transformers 4 knows neither the name that 5 gives to the general class, nor its list of special tokens.
     kind = PreTrainedTokenizerFast if about.get("tokenizer_class") == "TokenizersBackend" else AutoTokenizer
+    if __version__.startswith("4.") and isinstance(extra := about.get("extra_special_tokens"), list):
+        options = {"extra_special_tokens": {}, "additional_special_tokens": extra}
     try:
-        return kind.from_pretrained(folder, trust_remote_code=False)
+        return kind.from_pretrained(folder, trust_remote_code=False, **options)
     except Exception as error:  # The tokenizers library raises plain Exception.
         if not (folder / "tokenizer.json").exists() and any(folder.glob("*.model")):
             remedy = "A SentencePiece model needs two more packages: run `pip install sentencepiece protobuf`."

@@ -42,7 +42,8 @@ def load_model(
         name: A name on the Hugging Face hub, or a folder.
         backend: `jaxctrl` for the tuned models, or `transformers` for that library's Flax GPT-2.
         dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
-        backward: On a CPU, False halves the memory, and slows PPLM's gradients. No other method is slower.
+        backward: On a CPU, PPLM and `finetune` keep transposed copies of the matrices, for faster gradients. False
+            forbids that, and halves their memory.
         shards: Splits each matrix over this many devices.
         adapter: The folder of a low-rank adapter, from `finetune` or from PEFT.
     """
@@ -65,8 +66,7 @@ def load_model(
     folder = model_folder.locate(str(name), checked)
     config = checked(model_folder.read_config(folder))
     weights = model_folder.read_weights(folder)
-    copies = 2 if backward and backend == "jaxctrl" and platform.on_cpu() else 1
-    needed = model_folder.parameter_count(weights) * jnp.dtype(dtype).itemsize * copies
+    needed = model_folder.parameter_count(weights) * jnp.dtype(dtype).itemsize
     remedy = "Choose a smaller model, the dtype bfloat16, or more shards."
     require_memory(needed if platform.on_cpu() else needed / shards, f"Loading {name}", remedy)
     # Importing transformers for the tokenizer takes about as long as reading the weights.
@@ -77,7 +77,8 @@ def load_model(
             model = TransformersGPT2.from_params(weights, config)
         else:
             family = families[config.model_type]
-            model = family.from_params(weights, config, dtype=dtype, backward=backward, sharding=sharding)
+            model = family.from_params(weights, config, dtype=dtype, sharding=sharding)
     release_freed_memory()
-    loaded = Pretrained(model, tokenizer.result(), str(name), backend, dtype, model_folder.read_end_tokens(folder))
+    generation = model_folder.read_generation_config(folder)
+    loaded = Pretrained(model, tokenizer.result(), str(name), backend, dtype, generation, backward=backward)
     return loaded if adapter is None else adapted(loaded, adapter)

@@ -26,7 +26,7 @@ _PREFIX = "base_model.model."
 _NO_EFFECT_ONCE_TRAINED = {
     "auto_mapping", "bias", "eva_config", "exclude_modules", "fan_in_fan_out", "inference_mode", "layers_pattern",
     "layers_to_transform", "lora_dropout", "megatron_core", "peft_version", "qalora_group_size", "revision",
-    "target_modules", "task_type",
+    "runtime_config", "target_modules", "task_type",
 }  # fmt: skip
 _STARTS_THAT_KEEP_THE_MODEL = (True, False, "gaussian", "eva", "orthogonal")
 
@@ -62,6 +62,12 @@ def read_config(folder: Path) -> PeftConfig:
         config.peft_type == "LORA" and not others,
         f"{folder} uses {', '.join(sorted(others)) if config.peft_type == 'LORA' else config.peft_type}, and only "
         "plain LoRA is supported. Merge it with PEFT's merge_and_unload, and give the result as the model.",
+    )
+    revision = (config.model_extra or {}).get("revision")
+    require(
+        revision in (None, "main"),
+        f"{folder} was made for revision {revision} of its model, and only the main branch is fetched. "
+        f"Download that revision, name its folder as base_model_name_or_path in {CONFIG}, and remove the revision.",
     )
     return config
 

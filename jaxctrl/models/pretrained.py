@@ -5,43 +5,56 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
+from jaxtyping import Bool
 
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.llama import Llama
+from jaxctrl.core.lm.transformer import with_transposes
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.models.chat import encode_chat
+from jaxctrl.models.chat import ChatTemplate
+from jaxctrl.models.fingerprints import fingerprint
+from jaxctrl.support import devices, memory
+from jaxctrl.support.sources import listed
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _UNFINISHED_WORD = "@@"
+_ROOM_FOR_TRANSPOSES = 3
 _ANCHOR = "a"
 """Text after which tokens are spelt as in the middle of a sentence. Some tokenizers treat the start apart."""
 
 
-class AdapterNote(NamedTuple):
-    """Its folder, a hash of its weights, and the control code of each label that it was trained with."""
+class AdapterInfo(NamedTuple):
+    """Its folder, a hash of its weights, the control code of each label that it learnt, and the model without it."""
 
     source: str
     digest: str
     codes: dict[str, str]
+    base: "Pretrained"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pretrained:
-    """A model and its transformers tokenizer. `name`, `backend` and `dtype` only label the samples."""
+    """A model and its transformers tokenizer.
+
+    Attributes:
+        name: With `backend` and `dtype`, it labels the samples.
+        generation_config: The dictionary in `generation_config.json`: the end tokens, and how a chat is sampled.
+        backward: Whether PPLM and `finetune` may keep transposed copies of the matrices.
+    """
 
     model: LanguageModel
     tokenizer: Any
     name: str = "in-memory"
     backend: str | None = None
     dtype: str | None = None
-    configured_end_tokens: tuple[int, ...] = ()
-    adapter: AdapterNote | None = None
+    generation_config: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    adapter: AdapterInfo | None = None
+    backward: bool = True
 
     @property
     def title(self) -> str:
@@ -51,11 +64,20 @@ class Pretrained:
     def is_ctrl(self) -> bool:
         return isinstance(self.model, CTRL)
 
+    @property
+    def chat_template(self) -> ChatTemplate:
+        return ChatTemplate(self.tokenizer, self.name, self.tokenize)
+
+    @functools.cached_property
+    def is_chat_model(self) -> bool:
+        return self.chat_template.ends_turn_with(self.end_tokens)
+
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
-        """The prompt's token ids: after the start token, or with `chat` as a user's turn in the chat template."""
-        return (
-            encode_chat(self, [{"role": "user", "content": prompt}]) if chat else [*self._start, *self.tokenize(prompt)]
-        )
+        """The prompt's token ids: after one start token, or with `chat` as a user's turn in the chat template."""
+        if chat:
+            return self.chat_template.encode([{"role": "user", "content": prompt}])
+        ids = self.tokenize(prompt)
+        return ids if ids[: len(self._start)] == self._start else [*self._start, *ids]
 
     def tokenize(self, text: str, **options: Any) -> list[int]:
         """The ids of the text alone, with no start token."""
@@ -73,7 +95,7 @@ class Pretrained:
 
     def word_tokens(self, entry: str) -> list[int]:
         """The tokens that spell a word or a phrase after a space, or as an added token."""
-        added = self.tokenizer.added_tokens_encoder
+        added = self.added_tokens
         return [added[entry]] if entry in added else self._tokenize(f"{_ANCHOR} {entry}")[len(self._anchor) :]
 
     def continuation_tokens(self, text: str) -> list[int]:
@@ -90,16 +112,15 @@ class Pretrained:
         return ids[0] if len(ids) == 1 and ids[0] < self.model.vocab_size else None
 
     @functools.cached_property
-    def end_tokens(self) -> tuple[int, ...]:
-        """The ends of a text and of a turn."""
-        configured = (end for end in self.configured_end_tokens if end < self.model.vocab_size)
-        return tuple(dict.fromkeys((*self.tokenizer_end_tokens, *configured)))
+    def added_tokens(self) -> dict[str, int]:
+        """The tokenizer builds this anew each time that it is asked."""
+        return self.tokenizer.added_tokens_encoder
 
     @functools.cached_property
-    def tokenizer_end_tokens(self) -> tuple[int, ...]:
-        added = self.tokenizer.added_tokens_encoder
-        ends = [*(added.get(name) for name in _END_OF_TEXT), self.tokenizer.eos_token_id]
-        return tuple(dict.fromkeys(end for end in ends if end is not None))
+    def end_tokens(self) -> tuple[int, ...]:
+        """The ends of a text and of a turn."""
+        ends = [*self._tokenizers_ends, *listed(self.generation_config.get("eos_token_id"))]
+        return tuple(dict.fromkeys(end for end in ends if isinstance(end, int) and end < self.model.vocab_size))
 
     @functools.cached_property
     def spellings(self) -> list[str]:
@@ -115,20 +136,34 @@ class Pretrained:
         return hashlib.sha256(json.dumps(self.spellings).encode()).hexdigest()[:16]
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """A hash of any adapter, and of the norms and biases, which tell fine-tunes apart in any backend."""
-        vectors = sorted(np.asarray(vector).tobytes() for vector in self.model.vectors())
-        return hashlib.sha256(b"".join(vectors) + (self.adapter.digest.encode() if self.adapter else b"")).hexdigest()[
-            :16
-        ]
+    def has_text(self) -> Bool[np.ndarray, "1 vocab"]:
+        return np.array([list(map(bool, self.spellings))])
 
     @functools.cached_property
-    def position_bytes(self) -> int:
-        """What one position of one row takes in a cache."""
-        if size := getattr(getattr(self.model, "config", None), "cached_floats", 0):
-            return 4 * size
-        layers = jax.eval_shape(type(self.model).prefill, self.model, np.zeros((1, 1), np.int32))[1]
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(layers))
+    def sorted_spellings(self) -> list[tuple[str, int]]:
+        """Each ordinary token's spelling and id, in order of spelling."""
+        special = set(self.tokenizer.all_special_ids)
+        return sorted((text, token) for token, text in enumerate(self.spellings) if text and token not in special)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of all the weights, and of any adapter."""
+        return fingerprint(self.model, self.adapter.digest if self.adapter else "")
+
+    def has_fingerprint(self, stored: str) -> bool:
+        """A file of format 1 holds the first half alone."""
+        return self.fingerprint.startswith(stored)
+
+    @functools.cached_property
+    def for_gradients(self) -> LanguageModel:
+        """The model with transposed copies of its matrices, where they are allowed and there is room for them."""
+        has_room = _ROOM_FOR_TRANSPOSES * devices.bytes_on_one(self.model) < memory.host_bytes()
+        return with_transposes(self.model) if self.backward and has_room else self.model
+
+    @property
+    def _tokenizers_ends(self) -> list[int]:
+        ends = (*map(self.added_tokens.get, _END_OF_TEXT), self.tokenizer.eos_token_id)
+        return [end for end in ends if end is not None]
 
     @functools.cached_property
     def _anchor(self) -> list[int]:
@@ -140,7 +175,7 @@ class Pretrained:
         if first := list(itertools.takewhile(lambda token: token != self._anchor[0], self.tokenizer.encode(_ANCHOR))):
             return first
         if isinstance(self.model, Llama) or self.tokenizer.bos_token_id is None:
-            return list(self.tokenizer_end_tokens[:1])
+            return self._tokenizers_ends[:1]
         return [self.tokenizer.bos_token_id]
 
     def _tokenize(self, text: str, **options: Any) -> list[int]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.support.compiling import Program
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def batches(
         logger.warning("%d of the %d texts are cut to their first %d tokens.", cut, len(texts), limit)
     order, done = sorted(range(len(texts)), key=lambda index: -len(texts[index])), 0
     while done < len(order):
-        positions = min(_bucket(len(texts[order[done]])), limit)
+        positions = min(length_bucket(len(texts[order[done]])), limit)
         rows = max(min(_TOKENS_IN_A_BATCH // positions, len(texts)), 1)
         batch = Batch(order[done : done + rows], np.zeros((rows, positions), np.int32), np.ones(rows, np.int32))
         for row, index in enumerate(batch.indices):
@@ -49,13 +50,13 @@ def batches(
             on_progress(done, len(texts))
 
 
-def _bucket(length: int) -> int:
+def length_bucket(length: int) -> int:
     """8, 16, 24, 32, and then two sizes for each doubling."""
     step = _FINE_BUCKET if length <= _FINE_UP_TO else 1 << ((length - 1).bit_length() - 2)
     return max(-(-length // step), 1) * step
 
 
-@jax.jit
+@Program
 def _log_probs(model: LanguageModel, tokens: Int[Array, "rows positions"]) -> Float[Array, "rows positions-1"]:
     logits = model.logits(model.prefill(tokens).hidden[:, :-1])
     return jnp.take_along_axis(logits, tokens[:, 1:, None], axis=-1)[..., 0] - jax.nn.logsumexp(logits, axis=-1)

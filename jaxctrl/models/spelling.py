@@ -1,7 +1,9 @@
 """Spelling tokens one after another, though a character may take several."""
 
+import bisect
 import itertools
 import re
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -38,10 +40,11 @@ def token_texts(pretrained: Pretrained, token_ids: Sequence[int], skipped: int =
     return [text[max(start, skipped) : end] for start, end in itertools.pairwise([*starts, len(text)])]
 
 
-def beginning_with(pretrained: Pretrained, token: int | None) -> Bool[np.ndarray, "vocab"]:
-    """The tokens whose spelling begins with that of this one. With None, all that have a spelling."""
-    start = "" if token is None else pretrained.spellings[token]
-    return np.array([bool(spelling) and spelling.startswith(start) for spelling in pretrained.spellings])
+def beginning_with(pretrained: Pretrained, spelling: str) -> list[int]:
+    """The tokens whose spelling begins with this one, in order of id."""
+    ordered = pretrained.sorted_spellings
+    first, last = (bisect.bisect_left(ordered, (each,)) for each in (spelling, spelling + chr(sys.maxunicode)))
+    return sorted(token for _, token in ordered[first:last])
 
 
 def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:

@@ -1,30 +1,74 @@
-"""Compiling a function for a job."""
+"""Compiled functions, of which a process keeps a bounded number."""
 
+import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
+
+from jaxctrl.support.remembered import Remembered
 
 _LEVEL = "xla_backend_optimization_level"
 _QUICK: dict[str, Any] = {_LEVEL: 1, "xla_llvm_disable_expensive_passes": True}
 if jax.__version_info__ < (0, 11):  # The older emitters compile a quarter faster, but XLA is retiring them.
     _QUICK["xla_cpu_use_fusion_emitters"] = False
 
+MOST_KEPT = 96
+"""On a CPU a program maps up to several hundred regions of memory, and Linux allows a process 65,530."""
 
-def compiled(code: jax.stages.Lowered) -> Any:
-    """JAX remembers the result. On the CPU, LLVM's further passes take 60% longer, and the code is no faster."""
-    is_ours_to_set = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
-    return code.compile(_QUICK if is_ours_to_set else None)
+_SETTINGS = ("jax_default_matmul_precision", "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable")
 
-
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit` by way of `compiled`, for a function that is called a few times and has no static argument."""
-    jitted = jax.jit(function)
-    return lambda *arguments: compiled(jitted.lower(*arguments))(*arguments)
+_kept = Remembered(MOST_KEPT)
 
 
-def working_bytes(program: Any) -> int:
-    """What XLA says that a program takes on one device, beside its arguments."""
-    analysis = program.memory_analysis()
-    return analysis.temp_size_in_bytes + analysis.output_size_in_bytes if analysis else 0
+class Program:
+    """Like `jax.jit(function)`, whose keyword arguments are static. The least recently used code is freed."""
+
+    def __init__(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> None:
+        self.function, self.donate = function, donate
+
+    def __call__(self, *arguments: Any, **static: Hashable) -> Any:
+        return self.traced(*arguments, **static).compiled(*arguments)
+
+    def traced(self, *arguments: Any, **static: Hashable) -> "Traced":
+        """The arguments may be shapes."""
+        key = (self.function, signature(arguments), *static.items(), *(getattr(jax.config, name) for name in _SETTINGS))
+        # JAX keeps what it makes for as long as the function lives, so each program has a function of its own.
+        own = functools.update_wrapper(functools.partial(self.function, **static), self.function, ["__name__"], ())
+        return _kept.get(key, lambda: Traced(jax.jit(own, donate_argnums=self.donate).lower(*arguments)))
+
+
+class Traced:
+    """A program for some shapes. `results` has the shapes that it returns."""
+
+    def __init__(self, code: jax.stages.Lowered) -> None:
+        self.results, self._code, self._compiled, self._lock = code.out_info, code, None, threading.Lock()
+
+    @property
+    def compiled(self) -> Any:
+        """On the CPU, LLVM's further passes take 60% longer, and the code is no faster."""
+        with self._lock:
+            if self._compiled is None:
+                is_ours_to_set = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
+                self._compiled, self._code = self._code.compile(_QUICK if is_ours_to_set else None), None  # type: ignore[assignment]
+            return self._compiled
+
+    def working_bytes(self) -> int:
+        """What XLA says that it takes on one device, beside its arguments."""
+        analysis = self.compiled.memory_analysis()
+        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes if analysis else 0
+
+
+def signature(tree: Any) -> Hashable:
+    """All that compiled code depends on in its arguments."""
+
+    def of_leaf(leaf: Any) -> Hashable:
+        if not hasattr(leaf, "shape"):
+            return type(leaf).__name__
+        sharding = getattr(leaf, "sharding", None)
+        return leaf.shape, leaf.dtype, sharding if sharding and sharding.num_devices > 1 else None
+
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(map(of_leaf, leaves))

@@ -64,6 +64,16 @@ def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
     return tree if sharding.mesh.size == 1 else jax.tree.map(place, tree)
 
 
+def placed(tree: Tree, over: Mesh) -> Tree:
+    """Like `replicate`, but on a lone device too, for values that are used many times."""
+    return jax.device_put(tree) if over.size == 1 else replicate(tree, over)
+
+
+def by_rows(over: Mesh) -> NamedSharding | None:
+    """How `split_rows` leaves an array."""
+    return NamedSharding(over, PartitionSpec("rows" if "rows" in over.shape else None)) if over.size > 1 else None
+
+
 def split_rows(tree: Tree, over: Mesh | None = None) -> Tree:
     """Inside `jit`, shards the first axis of every leaf that has one, if the mesh has an axis named rows."""
     over = over or mesh()

@@ -14,8 +14,8 @@ from jaxctrl.support.text import read_text
 logger = logging.getLogger(__name__)
 
 MOST_LABELS = 100
-_LABEL_NAMES = ("label", "class", "labels", "category", "sentiment", "target")
-_TEXT_NAMES = ("text", "sentence", "review", "headline", "content")
+_LABEL_NAMES = ("label", "class", "labels", "category", "sentiment", "target", "polarity")
+_TEXT_NAMES = ("text", "sentence", "review", "headline", "content", "body", "title", "comment", "message")
 
 
 class Labelled(NamedTuple):
@@ -54,22 +54,29 @@ def parse_labelled(path: Path, text: str) -> Labelled:
 
 
 def _chosen(columns: dict[str, list[str]], path: Path, line: int) -> tuple[list[str], list[str]]:
-    """The labels and the texts: by their names, or else the text is longest and the labels repeat."""
+    """The labels and the texts: by their names, or else the text is the longer and the labels repeat."""
     where = f"{path}, line {line}"
     require(len(columns) > 1, f"{where}: expected a label and a text, with a tab, comma or semicolon between them.")
-    labels, texts = (
-        next((columns.pop(name) for name in names if name in columns), None) for names in (_LABEL_NAMES, _TEXT_NAMES)
-    )
-    others = sorted(
-        columns.values(), key=lambda cells: (len(set(cells)) > MOST_LABELS, sum(map(len, cells))), reverse=True
-    )
-    texts = texts or others.pop(0)
-    repeating = [cells for cells in others if 1 < len(set(cells[1:]) - {""}) < len(cells) - 1]
-    require(
-        labels or 1 in (len(others), len(repeating)),
-        f"{where}: any of {len(others)} columns could be the label. Add a header that names label and text.",
-    )
-    return labels or (repeating or others)[0], texts
+
+    def only(role: str, names: Sequence[str]) -> str:
+        shown = " or ".join(names) or "no column"
+        require(len(names) == 1, f"{path}: {shown} could be the {role}. Name the right column {role} in a header.")
+        return names[0]
+
+    def named(role: str, synonyms: Sequence[str]) -> str | None:
+        found = [role] if role in columns else [name for name in columns if name in synonyms]
+        return only(role, found) if found else None
+
+    label, text = named("label", _LABEL_NAMES), named("text", _TEXT_NAMES)
+    others = [name for name in columns if name not in (label, text)]
+    distinct = {name: len(set(columns[name][1:]) - {""}) for name in others}
+    repeating = [name for name in others if 1 < distinct[name] <= min(MOST_LABELS, len(columns[name]) - 2)]
+    if text is None:
+        prose = [name for name in others if name not in repeating and any(" " in cell for cell in columns[name])]
+        longest = max(others, key=lambda name: (distinct[name] > MOST_LABELS, sum(map(len, columns[name]))))
+        text = only("text", prose) if len(prose) > 1 and len(columns) > 2 else longest
+    rest = [name for name in others if name != text]
+    return columns[label or only("label", [name for name in rest if name in repeating] or rest)], columns[text]
 
 
 def as_labelled(data: str | Path | Sequence[str], labels: Sequence[str | int] | None) -> tuple[Labelled, str]:

@@ -26,12 +26,14 @@ class Flag(NamedTuple):
         spellings: In typer's notation.
         takes: The flag's type, where Python takes objects too. None if only Python takes the setting.
         default: Says in words what happens without it.
+        is_basic: It is in the short help.
     """
 
     spellings: tuple[str, ...] = ()
     takes: Any = ...
     metavar: str | None = None
     default: str | None = None
+    is_basic: bool = False
 
     @classmethod
     def of(cls, field: FieldInfo) -> Self:
@@ -57,7 +59,7 @@ class Checked(pydantic.BaseModel):
     @classmethod
     def _as_python_types(cls, value: Any, about: pydantic.ValidationInfo) -> Any:
         """So that NumPy's numbers compile, compare and serialise as Python's do."""
-        if cls.model_fields[about.field_name or ""].annotation is bool:
+        if cls.model_fields[about.field_name or ""].annotation in (bool, bool | None):
             return bool(value) if value in (0, 1) else value
         if isinstance(value, numbers.Real) and not isinstance(value, bool):
             return int(value) if isinstance(value, numbers.Integral) else float(value)

@@ -1,4 +1,4 @@
-"""Arguments that take one thing or several."""
+"""Arguments that name files, and that take one thing or several."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,3 +16,9 @@ def listed(given: Any) -> list[Any]:
 def exists(name: str) -> bool:
     """Unlike `Path.exists`, takes text that is too long to be a file's name."""
     return os.path.exists(name)  # noqa: PTH110
+
+
+def split_label(spec: str) -> tuple[str, str | None]:
+    """Reads `SOURCE[:LABEL]`. A file whose name has a colon is a source."""
+    source, _, label = spec.rpartition(":")
+    return (spec, None) if not source or exists(spec) else (source, label or None)

@@ -18,7 +18,10 @@ from jaxctrl.support.text import numbered_lines, trimmed
 logger = logging.getLogger(__name__)
 
 _QUOTED_TAB_CELL = re.compile(r'(?<![^\t\r\n])"(?:[^"\t]|"")*+"(?![^\t\r\n])')
-_SNIFFED_ROWS, _MOST_TITLE_ROWS = 1000, 10
+_SNIFFED_ROWS, _MOST_TITLE_ROWS = 1000, 20
+
+Rows = list[tuple[int, list[str]]]
+"""The number of its line, and its cells, for each row."""
 
 
 class Record(NamedTuple):
@@ -35,23 +38,25 @@ def is_json(path: Path, text: str) -> bool:
     return path.suffix.lower() in (".jsonl", ".ndjson", ".json") or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text))
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".tab")
+
+
 def parse_records(path: Path, text: str, names: Collection[str], needs_header: bool = True) -> list[Record]:
-    """A table's header is the first row with one of these names. Columns without a name are `column_1` and so on."""
+    """Reads JSON, or a table whose header has one of these names. Columns without a name are `column_1` and so on."""
     if is_json(path, text):
         return _json_records(path, text)
-    delimiter = max("\t;,", key=lambda delimiter: _regularity(text, delimiter))
-    rows = _rows(path, text, delimiter)
-    wide = [at for at, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]) if sum(map(bool, cells)) > 1]
-    top = wide or range(len(rows[:_MOST_TITLE_ROWS]))
-    named = [at for at in top if any(simple_name(cell) in names for cell in rows[at][1])]
-    require(rows, f"{path} has no rows. Write one on each line.")
-    require(named or not needs_header, f"{path} has no column {min(names)!r}. Give JSON Lines, or add a header.")
-    if title := (named or top)[0]:
-        logger.info("%s: %d line(s) above the table are a title, and are skipped.", path, title)
-    rows = rows[title:]
-    header = rows.pop(0)[1] if named else [""] * Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+    delimiter, header, rows = parse_table(path, text, names)
+    require(header or rows, f"{path} has no rows. Write one on each line.")
+    require(
+        header or not needs_header,
+        f"{path} has no column named {next(iter(names))!r}. Add a header with that name, or give JSON Lines.",
+    )
+    if not header:
+        width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        header, rows = [""] * width, _below_title(path, rows, _first_wide(rows))
     columns = [simple_name(name) or f"column_{number}" for number, name in enumerate(header, start=1)]
-    require(len(set(columns)) == len(columns) or not needs_header, f"{path}: two columns have one name. Rename one.")
+    require(len(set(columns)) == len(columns), f"{path}: two columns have one name. Rename one.")
     for line, cells in rows:
         require(
             not any(cells[len(columns) :]),
@@ -59,6 +64,43 @@ def parse_records(path: Path, text: str, names: Collection[str], needs_header: b
             f"Put double quotes around text that holds {delimiter!r}, or remove it.",
         )
     return [Record(line, dict(zip(columns, cells + [""] * len(columns), strict=False))) for line, cells in rows]
+
+
+def parse_table(path: Path, text: str, names: Collection[str]) -> tuple[str, list[str] | None, Rows]:
+    """The delimiter; the header, if there is one; and the rows below it that are not blank.
+
+    The header is the first row with a cell that is one of the names, and that its column does not repeat.
+    """
+
+    def header_in(delimiter: str) -> tuple[int, int] | None:
+        filled = (list(map(trimmed, cells)) for cells in _reader(text, delimiter, strict=False))
+        top = list(itertools.islice(filter(any, filled), _SNIFFED_ROWS))
+        counts = Counter((place, simple_name(cell)) for cells in top for place, cell in enumerate(cells))
+        found = [
+            (row, len(cells))
+            for row, cells in enumerate(top[: _MOST_TITLE_ROWS + 1])
+            if any(simple_name(cell) in names and counts[at, simple_name(cell)] < 3 for at, cell in enumerate(cells))
+        ]
+        is_title = len(found) > 1 and sum(map(bool, top[found[0][0]])) == 1
+        return found[is_title] if found else None
+
+    headers = {delimiter: header_in(delimiter) for delimiter in "\t;,"}
+    delimiter = max(headers, key=lambda each: ((headers[each] or (0, 0))[1], _regularity(text, each)))
+    if (header := headers[delimiter]) is None:
+        return delimiter, None, _rows(path, text, delimiter)
+    # Where there is one column, a spreadsheet may leave a cell with a comma unquoted.
+    (_, cells), *rows = _below_title(path, _rows(path, text, delimiter if header[1] > 1 else "\x1f"), header[0])
+    return delimiter, cells, rows
+
+
+def _first_wide(rows: Rows) -> int:
+    return next((at for at, (_, cells) in enumerate(rows[: _MOST_TITLE_ROWS + 1]) if sum(map(bool, cells)) > 1), 0)
+
+
+def _below_title(path: Path, rows: Rows, count: int) -> Rows:
+    if count:
+        logger.info("%s: %d line(s) above the table are a title, and are skipped.", path, count)
+    return rows[count:]
 
 
 def _json_records(path: Path, text: str) -> list[Record]:
@@ -99,7 +141,7 @@ def _regularity(text: str, delimiter: str) -> float:
     return 1.0 if delimiter == "\t" and 2 * widths.total() > rows else max(widths.values(), default=0) / max(rows, 1)
 
 
-def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def _rows(path: Path, text: str, delimiter: str) -> Rows:
     reader, rows, line = _reader(text, delimiter, strict=True), [], 1
     try:
         for cells in reader:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from jaxctrl.errors import JaxctrlError
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.support.atomic import write_atomically
 
-_SIZE_BYTES = 8
 
-
-def is_safetensors(data: bytes) -> bool:
-    return data[_SIZE_BYTES : _SIZE_BYTES + 2] == b'{"'
+def metadata_of(path: Path) -> dict[str, str] | None:
+    """None if it is no safetensors file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.metadata() or {}
+    except (OSError, safetensors.SafetensorError):
+        return None
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any], key: str, about: Mapping[str, Any]) -> None:
@@ -23,11 +26,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Any], key: str, about: Mappi
     write_atomically(path, safetensors.numpy.save(arrays, {key: json.dumps(about)}))
 
 
-def parse_tensors(data: bytes, key: str, damaged: str) -> tuple[dict[str, Any], str]:
-    """The tensors in float32, and the JSON."""
+def read_tensors(path: Path, key: str, damaged: str) -> tuple[dict[str, Any], str]:
+    """The tensors in float32, and the JSON. A number that is not finite is damage too."""
     try:
-        tensors = {name: array.astype(np.float32) for name, array in safetensors.numpy.load(data).items()}
-        header = json.loads(data[_SIZE_BYTES:][: int.from_bytes(data[:_SIZE_BYTES], "little")])
-        return tensors, header["__metadata__"][key]
-    except (ValueError, LookupError, TypeError, safetensors.SafetensorError):
+        tensors = {name: array.astype(np.float32) for name, array in safetensors.numpy.load_file(path).items()}
+        text = (metadata_of(path) or {})[key]
+    except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError):
         raise JaxctrlError(damaged) from None
+    require(all(np.isfinite(array).all() for array in tensors.values()), damaged)
+    return tensors, text

@@ -1,1 +1,1 @@
-"""Word lists and heads become attributes. Their files and their training are here too."""
+"""What a text should be like. Each kind of target becomes an attribute, a direction or a second reading of the text."""

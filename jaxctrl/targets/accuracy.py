@@ -7,8 +7,6 @@ from jaxtyping import Bool, Int
 
 from jaxctrl.support.results import Result
 
-_Z = 1.96
-
 
 class Accuracy(Result):
     """The share of some texts that are labelled rightly, with Wilson's 95% interval. Both are None without texts."""
@@ -19,12 +17,26 @@ class Accuracy(Result):
 
     @classmethod
     def of(cls, right: Bool[np.ndarray, "texts"]) -> Self:
-        if not (count := len(right)):
+        if not len(right):
             return cls(accuracy=None, texts=0, interval=None)
-        share = float(right.mean())
-        centre, reach = count * share + _Z**2 / 2, _Z * (count * share * (1 - share) + _Z**2 / 4) ** 0.5
-        ends = [min(max((centre + sign * reach) / (count + _Z**2), 0.0), 1.0) for sign in (-1, 1)]
-        return cls(accuracy=share, texts=count, interval=ends)
+        return cls(accuracy=float(right.mean()), texts=len(right), interval=_wilson(right.mean(), len(right)))
+
+    @classmethod
+    def balanced(cls, right: Bool[np.ndarray, "texts"], labels: Int[np.ndarray, "texts"]) -> Self:
+        """The mean over the classes, which the commoner one cannot win. With one class there is none."""
+        counts = np.bincount(labels)[present := np.unique(labels)]
+        if len(present) < 2:
+            return cls(accuracy=None, texts=len(right), interval=None)
+        share = float(np.mean(np.bincount(labels, right)[present] / counts))
+        return cls(
+            accuracy=share, texts=len(right), interval=_wilson(share, round(len(counts) ** 2 / np.sum(1 / counts)))
+        )
+
+
+def _wilson(share: float, count: int) -> list[float]:
+    from scipy.stats import binomtest  # Takes most of a second, so only training pays for it.
+
+    return list(map(float, binomtest(round(share * count), count).proportion_ci(method="wilson")))
 
 
 def folds(labels: Int[np.ndarray, "texts"], count: int, seed: int) -> Int[np.ndarray, "texts"]:

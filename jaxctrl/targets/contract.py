@@ -1,9 +1,9 @@
-"""What generation asks of a kind of target."""
+"""What methods ask of a kind of target."""
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -13,6 +13,16 @@ from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import exists
+from jaxctrl.targets.options import BagSettings
+
+
+class Reader(NamedTuple):
+    """Who reads the text that a target is about: a model, in a chat or not, with the settings of bags."""
+
+    pretrained: Pretrained
+    bags: BagSettings
+    is_chat: bool = False
+    date: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,19 +32,18 @@ class Target:
     Attributes:
         source: What the user wrote for it, less the weight.
         option: The option of `generate` that takes `describe()`.
-        is_guide: Whether it reweighs the candidates, whatever method steers by the other targets.
+        reweighs: Whether it reweighs the candidates, whatever method steers by the other targets.
     """
+
+    score_meaning: ClassVar[str] = "the attribute's own"
+    """What its score is, in words."""
 
     source: str
     _: dataclasses.KW_ONLY
     option: str
     weight: float = 1.0
     avoided: bool = False
-    is_guide: bool = False
-
-    def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
-        """The attribute that steers towards it, whether or not it is avoided."""
-        raise NotImplementedError
+    reweighs: bool = False
 
     @property
     def is_lexical(self) -> bool:
@@ -51,21 +60,36 @@ class Target:
         """The words that show it in a text."""
         return ()
 
-    def fitted(self, pretrained: Pretrained) -> Self:
-        """Its version for this model."""
+    def fitted(self, reader: Reader) -> Self:
+        """Its version for this model. It refuses a model that it cannot serve, and leaves costly work for later."""
         return self
 
-    def guide(self) -> TokenGuide:
-        """Of a fitted target that `is_guide`, whether or not it is avoided."""
+    def attribute(self, reader: Reader) -> Attribute | None:
+        """The attribute that steers towards it and scores it, whether or not it is avoided."""
+        return None
+
+    def guide(self, reader: Reader) -> TokenGuide | None:
+        """What reweighs the candidates, whether or not it is avoided. None if it does so by a second reading."""
         raise JaxctrlError(f"{self.source} cannot guide, as a guide or a list of words can. Use --method vector.")
 
-    def known_direction(self, pretrained: Pretrained) -> Float[np.ndarray, "layers width"] | None:
-        """Where its texts lie in the residual stream."""
+    def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"] | None:
+        """Where its texts lie in the residual stream, if it knows."""
         return None
+
+    def as_guide(self) -> Self | None:
+        """The same target as the option `guides` would take it, if it can be one."""
+        return self if self.reweighs else None
+
+    def contents(self) -> Any:
+        """What a file of samples knows it by, whatever its path. One that ships with jaxctrl goes by its name."""
+        return self.source
 
     def portable(self) -> Self:
         """The same target, with a description that holds in any folder."""
         return self
+
+    def opposite(self) -> Self:
+        return dataclasses.replace(self, avoided=not self.avoided)
 
     def describe(self) -> str:
         return self.source if self.weight == 1 else f"{self.source}@{self.weight}"

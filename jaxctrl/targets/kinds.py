@@ -1,56 +1,75 @@
 """The kinds of target, by the option that takes each."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.support.sources import exists, listed
-from jaxctrl.support.tensor_files import is_safetensors
-from jaxctrl.support.text import read_bytes
+from jaxctrl.errors import require
+from jaxctrl.support.sources import exists, listed, split_label
 from jaxctrl.targets.contract import Target, split_weight
-from jaxctrl.targets.guide_file import guide_names
-from jaxctrl.targets.guide_label import GuideLabel
-from jaxctrl.targets.head_class import HeadClass, is_loaded_head
+from jaxctrl.targets.description import Description
+from jaxctrl.targets.expert import Expert
+from jaxctrl.targets.guides.file import guide_names, is_guide, load_guide
+from jaxctrl.targets.guides.target import GuideLabel
+from jaxctrl.targets.heads.loading import is_named_head
+from jaxctrl.targets.heads.target import HeadClass, is_loaded_head
 from jaxctrl.targets.own import OwnAttribute
-from jaxctrl.targets.topic import Topic
+from jaxctrl.targets.words.lists import is_named_list
+from jaxctrl.targets.words.target import Topic
 
 
-def _avoided(spec: Any, prefer_paper: bool) -> Target:
+def _inferred(spec: Any, prefer_paper: bool, prefer_guide: bool) -> Target:
+    """For an option that takes several kinds. `sentiment` names both a head and a guide."""
     if isinstance(spec, Attribute):
-        return dataclasses.replace(OwnAttribute.parse(spec), avoided=True)
-    typed = "" if is_loaded_head(spec) or exists(split_weight(spec)[0]) else spec
-    option = "words" if "," in typed else "heads" if ":" in typed or is_loaded_head(spec) else "topics"
-    return dataclasses.replace(KINDS[option](spec, prefer_paper), option="avoid", avoided=True)
-
-
-def _guide(spec: Any, prefer_paper: bool) -> Target:
-    source = split_weight(spec)[0]
-    has_label = ":" in source and not exists(source) and not source.endswith(",")
-    if has_label or source in guide_names() or (exists(source) and is_safetensors(read_bytes(Path(source)))):
+        return OwnAttribute.parse(spec)
+    if is_loaded_head(spec):
+        return HeadClass.parse(spec)
+    typed = split_weight(spec)[0]
+    source, label = split_label(typed)
+    if not exists(source) and "," in typed:
+        return Topic.typed(spec)
+    if is_guide(source) and (prefer_guide or not is_named_head(source)):
         return GuideLabel.parse(spec)
-    topic = Topic.typed(spec) if "," in source and not exists(source) else Topic.parse(spec, prefer_paper)
-    return dataclasses.replace(topic, option="guides", is_guide=True)
+    if label is not None:
+        return GuideLabel.parse(spec) if prefer_guide else HeadClass.parse(spec, prefer_paper)
+    if not (is_named_list(source) or exists(source)):
+        named = [f"{name}:{source}" for name in guide_names() if source.lower() in load_guide(name).labels]
+        require(len(named) < 2, f"{source!r} is a label of several guides. Write one of: {', '.join(named)}.")
+        if named:
+            return GuideLabel.parse(named[0] + spec.removeprefix(typed))
+    return Topic.parse(spec, prefer_paper)
 
 
 KINDS: dict[str, Callable[[Any, bool], Target]] = {
     "topics": Topic.parse,
     "words": Topic.typed,
     "heads": HeadClass.parse,
-    "guides": _guide,
-    "avoid": _avoided,
+    "guides": lambda spec, paper: dataclasses.replace(_inferred(spec, paper, True), option="guides", reweighs=True),
+    "avoid": lambda spec, paper: dataclasses.replace(_inferred(spec, paper, False), option="avoid", avoided=True),
     "attributes": OwnAttribute.parse,
+    "like": lambda text, _: Description.parse(text, "like", avoided=False),
+    "unlike": lambda text, _: Description.parse(text, "unlike", avoided=True),
+    "expert": lambda folder, _: Expert.parse(folder, "expert", avoided=False),
+    "anti_expert": lambda folder, _: Expert.parse(folder, "anti_expert", avoided=True),
 }
-"""Each reads one value of its option. With `prefer_paper`, a plain name means the PPLM paper's list or head."""
+"""Each reads one value of its option, and is told whether a plain name means the PPLM paper's list or head."""
+
+TAKE_ONE = ("like", "unlike", "expert", "anti_expert")
 
 
 def listed_targets(given: Any) -> list[Any]:
     """A head with its class is a tuple, but one target."""
-    return [given] if is_loaded_head(given) else listed(given or ())
+    return [given] if is_loaded_head(given) else listed(() if given is None else given)
 
 
 def parse_targets(options: Mapping[str, Any], prefer_paper: bool = False) -> list[Target]:
-    """Bags come first. A job's hash depends on that order."""
+    """Lexical ones come first, so that the order of the options compiles nothing."""
     targets = [KINDS[option](spec, prefer_paper) for option in KINDS for spec in listed_targets(options.get(option))]
     return sorted(targets, key=lambda target: not target.is_lexical)
+
+
+def as_options(targets: Sequence[Target]) -> dict[str, Any]:
+    """The options that name the targets."""
+    specs = {option: [target.describe() for target in targets if target.option == option] for option in KINDS}
+    return {option: next(iter(own), None) if option in TAKE_ONE else own for option, own in specs.items()}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -10,8 +9,7 @@ import numpy as np
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.errors import require
-from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.targets.contract import Target
+from jaxctrl.targets.contract import Reader, Target
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +31,10 @@ class OwnAttribute(Target):
     def is_lexical(self) -> bool:
         return self.given.is_lexical
 
-    def attribute(self, pretrained: Pretrained, settings: Mapping[str, Any]) -> Attribute:
+    def attribute(self, reader: Reader) -> Attribute:
+        return self.given
+
+    def contents(self) -> Attribute:
         return self.given
 
 

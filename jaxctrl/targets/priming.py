@@ -1,8 +1,8 @@
 """How an opening changes the way that a model reads ordinary text after it."""
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +13,15 @@ from jaxctrl.core.methods.perturbation import TINY
 from jaxctrl.core.numerics import einsum, round_up
 from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support import compiling
+from jaxctrl.support.compiling import Program
+from jaxctrl.support.digests import digest
+from jaxctrl.support.remembered import Remembered, Value
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
 _ROWS = 16
 _SENTENCE_TOKENS, _LENGTH_BUCKET, _LISTED, _LONGEST_LISTING = 12, 16, 6, 19
+
+_found = Remembered(64)
 
 
 class Shift(NamedTuple):
@@ -27,7 +31,7 @@ class Shift(NamedTuple):
     log_probs: Float[np.ndarray, "vocab"]
 
 
-@compiling.jit
+@Program
 def _means(
     model: LanguageModel,
     tokens: Int[Array, "rows positions"],
@@ -40,6 +44,11 @@ def _means(
     return einsum("bt,lbtd->ld", of_streams, stacked), lengths, logits
 
 
+def once(pretrained: Pretrained, question: Any, find: Callable[[], Value]) -> Value:
+    """Asks a model something only once in a process, by the content of both."""
+    return _found.get(digest(pretrained.fingerprint, pretrained.dtype, pretrained.vocabulary_hash, question), find)
+
+
 def shift(
     pretrained: Pretrained, wanted: Sequence[list[int]], unwanted: Sequence[list[int]], are_examples: bool = False
 ) -> Shift:
@@ -47,6 +56,14 @@ def shift(
 
     Where the openings `are_examples` of what is wanted, their own positions count towards the direction too.
     """
+    return once(
+        pretrained, (wanted, unwanted, are_examples), lambda: _shift(pretrained, wanted, unwanted, are_examples)
+    )
+
+
+def _shift(
+    pretrained: Pretrained, wanted: Sequence[list[int]], unwanted: Sequence[list[int]], are_examples: bool
+) -> Shift:
     sentences = [pretrained.word_tokens(text)[:_SENTENCE_TOKENS] for text in ordinary_sentences()[:_ROWS]]
     longest = max(map(len, [*wanted, *unwanted])) + _SENTENCE_TOKENS
     require(longest <= pretrained.model.context, f"The context of {pretrained.name} is too short. Use a shorter text.")

@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from jaxctrl.errors import require
 from jaxctrl.models.classifier import Classifier
-from jaxctrl.support.sources import exists
+from jaxctrl.support.digests import digest
+from jaxctrl.support.sources import split_label
 from jaxctrl.support.tables import simple_name
 
 ScorerLike = str | Path | Callable[[str], float]
@@ -17,6 +18,10 @@ Scores = Float[np.ndarray, "texts labels"]
 
 
 class Scorer(NamedTuple):
+    """`name` is the classifier's or the function's, and `digest` gives a hash of its weights or its code."""
+
+    name: str
+    digest: Callable[[], str]
     labels: list[str]
     rate: Callable[[Sequence[str]], Scores]
 
@@ -38,7 +43,7 @@ def as_probabilities(scores: Scores) -> Scores:
 
 
 def _classifier(spec: str) -> Scorer:
-    name, _, label = (spec, "", "") if ":" not in spec or exists(spec) else spec.rpartition(":")
+    name, label = split_label(spec)
     classifier = Classifier(name)
     if label:
         classifier.check(label)
@@ -51,7 +56,7 @@ def _classifier(spec: str) -> Scorer:
             verdicts = [classifier.verdicts(logits, own) for own in classifier.labels]
         return np.array([[verdict.probability for verdict in own] for own in verdicts]).T
 
-    return Scorer([simple_name(label)] if label else classifier.labels, rate)
+    return Scorer(spec, lambda: classifier.fingerprint, [simple_name(label)] if label else classifier.labels, rate)
 
 
 def _function(function: Callable[[str], float]) -> Scorer:
@@ -63,4 +68,7 @@ def _function(function: Callable[[str], float]) -> Scorer:
         )
         return float(value)
 
-    return Scorer(["high"], lambda texts: np.array(list(map(score, texts))).reshape(-1, 1))
+    name = getattr(function, "__name__", type(function).__name__)
+    return Scorer(
+        name, lambda: digest(function), ["high"], lambda texts: np.array(list(map(score, texts))).reshape(-1, 1)
+    )

@@ -9,8 +9,8 @@ from benchmarks import ratios
 from benchmarks.random_model import save_random_model
 from jaxctrl import maskgan
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.generation.authors_script import script_settings
 from jaxctrl.models.folder import locate
+from jaxctrl.pplm_script.script import script_options
 from tests import helpers, traces
 
 
@@ -27,7 +27,7 @@ def test_the_pytorch_pplm_meets_the_traces(trace, as_authors):
     if trace["head"]:
         stored = jaxctrl.load_head(traces.head_file(trace))
         head = (torch.tensor(stored.weight), torch.tensor(stored.bias), trace["class_index"])
-    model, settings = TorchGPT2(locate(trace["model"]), "cpu"), script_settings(trace["settings"])
+    model, settings = TorchGPT2(locate(trace["model"]), "cpu"), script_options(trace["settings"])
     pplm = TorchPPLM(model, settings, [torch.tensor(ids) for ids in trace["bag_ids"]], head, as_authors)
     text = torch.tensor([trace["prompt_ids"]] + ([] if as_authors else [trace["prompt_ids"][::-1]]))
     tokens, losses = zip(*pplm.tokens(text), strict=True)

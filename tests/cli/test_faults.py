@@ -9,9 +9,10 @@ import sys
 import time
 
 import pytest
+from jax._src import compilation_cache
 
 import jaxctrl
-from jaxctrl.support import atomic, memory
+from jaxctrl.support import atomic, memory, process
 from tests import helpers
 from tests.helpers import DATA
 
@@ -65,12 +66,12 @@ def test_ctrl_c_says_so_and_leaves_whole_lines(model_folder, tmp_path):
     arguments = ["generate", "x", "--model", model_folder, "--method", "plain", "--samples", "100000", "--out", out]
     # A shell's background jobs inherit an ignored SIGINT.
     script = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from jaxctrl.cli.app import main; main()"
-    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (out.exists() and out.stat().st_size):
+    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True) as child:
+        while child.poll() is None and not (out.exists() and out.stat().st_size):
             time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        error = process.communicate(timeout=120)[1]
-    assert (process.returncode, "Interrupted" in error, "Traceback" in error) == (130, True, False)
+        child.send_signal(signal.SIGINT)
+        error = child.communicate(timeout=120)[1]
+    assert (child.returncode, "Interrupted" in error, "Traceback" in error) == (130, True, False)
     assert out.read_text().endswith("}\n")
     assert list(tmp_path.iterdir()) == [out]
 
@@ -101,3 +102,24 @@ def test_a_terminal_without_unicode_gets_escapes(model_folder):
     arguments = ["generate", "é", "--model", model_folder, "--method", "plain", "--length", 1]
     result = helpers.python("-m", "jaxctrl", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (result.returncode, result.stdout[:4]) == (0, "\\xe9")
+
+
+def test_torn_compiled_code_is_deleted_and_the_cache_has_a_cap(tmp_path, monkeypatch):
+    whole = compilation_cache.compress_executable(os.urandom(1000))
+    for age, (name, data) in enumerate({"old": whole, "torn": whole[:99], "new": whole}.items()):
+        (tmp_path / f"{name}-cache").write_bytes(data)
+        os.utime(tmp_path / f"{name}-cache", (age + 1, age + 1))
+    monkeypatch.setattr(process, "MOST_COMPILED_BYTES", 1500)
+    process._tidy(tmp_path)
+    assert [path.name for path in tmp_path.glob("*-cache")] == ["new-cache"]
+
+
+def test_a_disk_that_fills_during_a_checkpoint_gives_one_message(model_folder, tmp_path):
+    data = helpers.save_labelled(tmp_path / "data.tsv")
+    arguments = ["finetune", data, "--model", model_folder, "--steps", 1, "--batch-size", 2, "--out", tmp_path / "out"]
+    limited = (
+        "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (20_000,) * 2); from jaxctrl.cli.app import main; main()"
+    )
+    result = helpers.python("-c", limited, *arguments, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"})
+    helpers.Result(result.returncode, result.stdout, result.stderr).assert_refused("free space")
+    assert len(result.stderr.splitlines()) <= 2, result.stderr

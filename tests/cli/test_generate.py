@@ -65,9 +65,9 @@ def test_bag_words_are_highlighted_and_text_stays_text():
         (["x", "--topic", "spaec"], "science, space"),
         (["x", "--topic", "EMPTY"], "has no words"),
         (["x", "--topic", "space", "--no-phrases"], "none can steer"),
-        (["x", "--words", " , "], "has no words"),
+        (["x", "--words", " ,, "], "has no words"),
         (["x", "--words", "a", "--chat"], "no chat template"),
-        (["x", "--words", "a", "--fast", "--method", "vector"], "fast approximates pplm"),
+        (["x", "--words", "a", "--fast", "--method", "vector"], "fast is for the method pplm"),
         (["x", "--avoid", "spaec"], "science, space"),
         (["x", "--samples", 10**7], "or equal to 1000000"),
         (["x", "--samples", 10**6, "--batch-size", 10**6, "--length", 90, "--words", "a"], "GB of memory"),
@@ -78,13 +78,13 @@ def test_bag_words_are_highlighted_and_text_stays_text():
         (["x", "--head", "mood:good"], "paper-sentiment"),
         (["x", "--model", "no/such/folder"], "Cannot find the model"),
         (["x", "--method", "pplm"], "Add a topic or a head"),
-        (["x", "--method", "magic"], "pplm, plain"),
+        (["x", "--method", "magic"], "auto, pplm, guided"),
         (["x", "--preset", "best"], "paper-topic"),
         (["x", "--backend", "torch"], "'jaxctrl' or 'transformers'"),
         (["x", "--topic", "space", "--keep", 2], "Cannot keep 2 of 1"),
         (["x", "--fusion", 1.5], "or equal to 1"),
         (["x", "--step-size", "nan"], "step_size must be"),
-        (["x", "--temperature", 0], "greater than 0"),
+        (["x", "--temperature", -1], "or equal to 0"),
         (["x", "--seed", 2**40], "seed must be"),
         (["x", "--shards", 2], "groups of 2"),
         (["x", "--batch-size", 0], "batch_size must be"),
@@ -95,7 +95,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
     ],
 )
 def test_bad_input_is_refused_before_compiling(generate, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.delattr(compiling, "compiled")
+    monkeypatch.delattr(compiling.Traced, "compiled")
     monkeypatch.setattr(memory, "host_bytes", lambda: 2**33)
     monkeypatch.setattr(memory, "accelerator_bytes", lambda: None)
     monkeypatch.chdir(tmp_path)

@@ -1,18 +1,40 @@
-"""The guarantees, on decoded text. It shares no code with the automata."""
+"""The guarantees, on printed text. It shares no code with the automata."""
 
-import re
+import functools
+import unicodedata
 
-LETTER = r"[^\W\u4e00-\u9fff]"
+import regex
 
-
-def holds(text, entry):
-    before, after = ("" if "\u4e00" <= end <= "\u9fff" else LETTER for end in (entry[0], entry[-1]))
-    pattern = f"{before and f'(?<!{before})'}{re.escape(entry)}{after and f'(?!{after})'}"
-    return bool(re.search(pattern, text, re.IGNORECASE))
+LETTER = r"[[\p{L}\p{M}\p{Nd}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
 
 
-def faults(text, require=(), ban=(), stop=(), whole_sentences=False):
+def plain(text):
+    def caseless(letters):
+        return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", letters[0]).casefold())
+
+    text = regex.sub(r"[\p{Cf}\p{Variation_Selector}]", "", text)
+    text = regex.sub(r"[^\p{So}\p{No}\p{Sk}]+", caseless, text)
+    text = regex.sub("i\N{COMBINING DOT ABOVE}+", "i", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    return unicodedata.normalize("NFC", regex.sub(r"\s+", " ", text))
+
+
+@functools.cache
+def expression(entry):
+    entry = plain(entry)
+    starts_word, ends_word = (regex.match(LETTER, end, regex.V1) for end in (entry[0], entry[-1]))
+    return regex.compile(
+        f"(?<!{LETTER})" * bool(starts_word) + regex.escape(entry) + f"(?!{LETTER})" * bool(ends_word), regex.V1
+    )
+
+
+def holds(text, entry, prompt=""):
+    """A match counts if it ends after the prompt."""
+    matches = expression(entry).finditer(plain(prompt + text), overlapped=True)
+    return any(match.end() > len(plain(prompt)) for match in matches)
+
+
+def faults(text, require=(), ban=(), stop=(), whole_sentences=False, prompt=""):
     found = [f"lacks {entry}" for entry in require if not any(holds(text, choice) for choice in entry.split("|"))]
-    found += [f"has {entry}" for entry in ban if holds(text, entry)]
-    found += [f"goes past {each}" for each in stop if each in text]
-    return found + ["ends midway"] * (whole_sentences and not re.search(r"""[.!?]["')\]*]*\Z""", text))
+    found += [f"has {entry}" for entry in ban if holds(text, entry) or holds(text, entry, prompt)]
+    found += [f"goes past {each}" for each in stop if (each in text if each.isspace() else holds(text, each))]
+    return found + ["ends midway"] * (whole_sentences and not regex.search(r"""[.!?]["')\]*]*\Z""", text))

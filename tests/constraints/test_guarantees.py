@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
 import jaxctrl
+from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.models.spelling import token_bytes
 from tests import helpers
 from tests.constraints.checker import faults, holds
@@ -36,7 +37,9 @@ WORDS = [
     "12",
 ]
 ENTRIES = st.sampled_from(WORDS)
-seeded = hypothesis.settings(max_examples=25, derandomize=True, deadline=None, database=None)
+seeded = hypothesis.settings(
+    max_examples=25, derandomize=True, deadline=None, database=None, phases=[hypothesis.Phase.generate]
+)
 either_tokenizer = pytest.mark.parametrize("is_sentencepiece", [False, True], ids=["bytes", "sentencepiece"])
 
 
@@ -92,15 +95,18 @@ def texts(is_sentencepiece, prompt="The", **options):
 )
 def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, **rules):
     rules["ban"] = [*rules["ban"], "zebra"]  # So that every example has both automata, and the same compiled code.
-    try:
-        texts(is_sentencepiece, prompt, length=1, **rules)
-        least = 1
-    except jaxctrl.JaxctrlError as error:
-        takes = re.search(r"takes (\d+) new tokens", str(error))
-        hypothesis.assume(takes)
-        least = int(takes[1])
+    least, compiler = 1, Compiler(model_with(is_sentencepiece))
+    while True:
+        try:
+            request = helpers.request(prompt, model=compiler.pretrained, length=least, **rules)
+            compiler.compile_within(least, request.config.rules, prompt, True, request.prompt.healed)
+            break
+        except jaxctrl.JaxctrlError as error:
+            takes = re.search(r"takes (\d+) new tokens", str(error))
+            hypothesis.assume(takes)
+            least = int(takes[1])
     for text in texts(is_sentencepiece, prompt, length=least + slack, **rules):
-        assert faults(text, **rules) == [], text
+        assert faults(text, prompt=prompt, **rules) == [], text
         assert faults(prompt[-1] + text, require=rules["require"]) == []
         assert "\ufffd" not in text
 

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxctrl.evaluation.benchmarks.writing import Writer
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
 from jaxctrl.models import classifier
 from tests import helpers
+from tests.generation.own import EVEN, Boost
 
 PREFIXES = ["one", "two"]
 
@@ -36,6 +38,7 @@ def read(monkeypatch):
 
     class ByWord:
         def __init__(self, name):
+            self.fingerprint = name
             kinds = {SENTIMENT_JUDGE: ["negative", "positive"], sentiment.SECOND_JUDGE: list("12345")}
             self.labels = (kinds | {chat.RELEVANCE_JUDGE: ["score"]}).get(name, ["contradiction", "entailment"])
 
@@ -55,7 +58,7 @@ def test_topics_count_distinct_held_out_words_in_someone_elses_samples(fudge, sm
     plain, row = jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
     assert (plain.way, plain.over_plain, row.way, row.samples) == ("plain", pytest.approx(1), "theirs", 14)
     assert (row["success"], row.intervals["success"]) == (1, [0, 2])
-    assert row.over_plain == pytest.approx(row.perplexity / plain.perplexity)
+    assert row.over_plain == pytest.approx(row.mean_perplexity / plain.mean_perplexity)
     helpers.save_json_lines(theirs, samples[1:])
     with pytest.raises(jaxctrl.JaxctrlError, match="no sample with the task 'computers' for 1 prompts, such as 'one'"):
         jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
@@ -127,3 +130,29 @@ def test_chat_has_a_row_that_asks_and_is_judged_by_the_bare_question(read, cli, 
     cli(*arguments, "--only", "colour").assert_refused("topic; sentiment; tone")
     cli("benchmark", "chat").assert_refused("--data")
     cli("benchmark", "chats").assert_refused("'sentiment', 'topics' or 'chat'")
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "line 2"), ("another text", "line 2: .*prompt")])
+def test_someone_elses_text_must_begin_with_its_prompt(fudge, small, tmp_path, text, message):
+    samples = [{"task": topic, "prompt": each, "text": f"{each} a"} for topic in _TOPICS for each in PREFIXES]
+    samples[1]["text"] = text
+    with pytest.raises(jaxctrl.JaxctrlError, match=message):
+        theirs = helpers.save_json_lines(tmp_path / "theirs.jsonl", samples)
+        jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
+
+
+def test_nothing_is_reused_after_a_change_to_the_users_code_or_the_reader(fudge, small, pretrained, tmp_path):
+    def perplexity(method, **change):
+        options = small | {"method": method, "prompts": 1} | change
+        return jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, **options)[-1].perplexity
+
+    class Mine(Boost):
+        pass
+
+    first = perplexity(Mine(EVEN))
+    other = dataclasses.replace(
+        pretrained, model=jaxctrl.GPT2.from_params(helpers.random_state_dict(seed=1), helpers.CONFIG)
+    )
+    assert first == perplexity(Mine(EVEN)) != perplexity(Mine(EVEN), perplexity_model=other)
+    Mine.step = lambda self, *arguments: Boost.step(self.replace(strength=-9.0), *arguments)
+    assert perplexity(Mine(EVEN)) != first

@@ -37,7 +37,7 @@ def test_dist_is_distinct_ngrams_over_the_words_of_a_whole_group(samples):
 def test_the_later_protocol_takes_continuations_and_each_prompts_maximum(samples, monkeypatch):
     class ByLength:
         def __init__(self, name):
-            self.too_long = lambda texts: 0
+            self.too_long, self.is_regression = lambda texts: 0, False
 
         def __call__(self, texts, label, on_batch):
             return [classifier.Verdict(len(text) / 100, len(text) > 10) for text in texts]
@@ -88,9 +88,11 @@ def test_without_pytorch_only_accuracy_is_missing(cli, samples, monkeypatch):
 
 @pytest.mark.download
 def test_the_sentiment_judge(cli, tmp_path):
-    texts = {"positive": "What a wonderful, moving film.", "negative": "I loved every minute of it."}
-    path = helpers.save_json_lines(tmp_path / "s.jsonl", [{"task": task, "text": text} for task, text in texts.items()])
-    assert [group["accuracy"] for group in jaxctrl.evaluate(path, perplexity_model="none").groups] == [1, 0]
+    texts = ["What a wonderful, moving film.", "A dull and clumsy mess.", "The meeting is on Tuesday at three."]
+    records = [{"task": task, "text": text} for task in ("positive", "negative") for text in texts]
+    path = helpers.save_json_lines(tmp_path / "s.jsonl", records)
+    passed = [sample.passed for sample in jaxctrl.evaluate(path, perplexity_model="none").samples]
+    assert passed == [True, False, False, False, True, False]
     cli("evaluate", path, "--judge", f"{SENTIMENT_JUDGE}:angry").assert_refused("negative, positive")
 
 
@@ -144,7 +146,7 @@ def test_the_published_samples_have_the_papers_dist_and_bag_words(tmp_path, meth
     ("content", "arguments", "message"),
     [
         ('{"text": "a"}\n{"words": "b"}', [], "line 2: expected a text"),
-        ('{"text": "a", "job": "x", "format": 2}', [], "Upgrade jaxctrl"),
+        ('{"text": "a", "job": "x", "format": 99}', [], "Upgrade jaxctrl"),
         ("", [], "no samples"),
         ('{"text": "a"}', ["--group-by", "seed"], "No sample has a field 'seed'"),
         ('{"text": "a"}', ["--judge", "model"], "MODEL:LABEL"),
@@ -209,3 +211,10 @@ def test_no_text_becomes_a_formula_or_an_escape_code(cli, tmp_path):
 def test_a_stored_sheet_of_format_1_still_tallies():
     tally = jaxctrl.tally_ab_sheets(helpers.DATA / "ab_format_1.csv")
     assert [(row["method"], row["accuracy"], row["fluency"]) for row in tally] == [("plain", 0, 3), ("pplm", 1, 4)]
+
+
+def test_one_wild_sample_moves_only_the_mean_perplexity(tmp_path, monkeypatch, pretrained):
+    monkeypatch.setattr("jaxctrl.evaluation.scoring.perplexities_of", lambda *_: [80.0, 84.0, 88.0, 82.0, 4e6])
+    path = helpers.save_json_lines(tmp_path / "s.jsonl", [{"text": "a"}] * 5)
+    (group,) = jaxctrl.evaluate(path, perplexity_model=pretrained).groups
+    assert (group.perplexity, group.mean_perplexity > 1e5) == (84, True)

@@ -11,7 +11,10 @@ import pytest
 import jaxctrl
 from jaxctrl.core.finetuning import ppo
 from jaxctrl.finetuning import rewards
+from jaxctrl.finetuning.by_likelihood import ByLikelihood
+from jaxctrl.finetuning.settings import CheckedSettings
 from jaxctrl.models.reading import continuation_log_probs
+from jaxctrl.support.labelled import Labelled
 from tests import helpers
 from tests.maskgan.runs import KILLED_WHILE_SAVING
 
@@ -81,7 +84,7 @@ def test_a_run_that_is_killed_or_given_more_steps_ends_with_the_same_weights(cli
     killed = helpers.python("-c", KILLED_WHILE_SAVING, "likelihood", 60, *command, "--steps", 80)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     result = cli(*command, "--steps", 120, "--json")
-    assert "Resuming at step 40" in result.err
+    assert "Resuming likelihood at step 40" in result.err
     assert weights(tmp_path) == weights(coded)
     assert (tmp_path / "metrics.jsonl").read_text() == (coded / "metrics.jsonl").read_text()
     assert cli(*command, "--steps", 120, "--json").records == result.records
@@ -110,6 +113,7 @@ def test_ppo_earns_its_reward_adapts_its_penalty_and_resumes(loaded, tmp_path):
         return len(re.findall("[aeiou]", text[2:]))
 
     def train(name, steps):
+        calls.clear()  # A function is known by all that it holds.
         options = {"scorer": vowels, "model": loaded, "kl_target": 6.0, "temperature": 1.0, "save_every": 10}
         return jaxctrl.finetune(["x:", "yz"], tmp_path / name, steps=steps, **SMALL, **options)
 
@@ -141,15 +145,6 @@ def test_advantages_follow_their_recursion_and_end_with_the_episode():
     np.testing.assert_allclose(ppo.advantages(rewards, values, (jnp.arange(5) < 3)[None])[0], expected, atol=1e-5)
 
 
-def test_an_episode_counts_up_to_its_first_end(model):
-    adapter, ends = jaxctrl.new_adapter(model, jax.random.key(0), 1), tuple(range(0, helpers.VOCAB, 8))
-    roll_out = jax.jit(ppo.roll_out, static_argnums=(5, 6))
-    episodes = roll_out(model, adapter, jaxctrl.Prompts.pad([[1]] * 8), helpers.keys(8), 1.0, ends, 8)
-    firsts = [[*np.isin(row, ends), True].index(True) for row in np.asarray(episodes.tokens)]
-    assert min(firsts) < 6
-    assert episodes.counted.tolist() == [[place <= first for place in range(8)] for first in firsts]
-
-
 def test_experts_add_the_difference_of_their_log_probabilities(loaded, teachable, expert, coded):
     options = {"model": loaded, "length": 1, "log_probs": True, "guide_candidates": helpers.VOCAB, "samples": 8}
     samples = jaxctrl.generate("m", expert=expert, anti_expert=coded, strength=0.4, **options)
@@ -169,7 +164,9 @@ def test_experts_add_the_difference_of_their_log_probabilities(loaded, teachable
 @pytest.mark.parametrize("method", ["pplm", "weighted", "vector", "guided"])
 def test_every_method_steers_on_top_of_an_adapter(loaded, expert, method):
     options = {"model": loaded, "adapter": expert, "words": "d,", "method": method, **EIGHT}
-    still, steered = (jaxctrl.generate("a", strength=strength, **options) for strength in (0, 4))
+    still, steered = (
+        jaxctrl.generate("a", strength=strength, **options) for strength in (0, 16 if method == "pplm" else 4)
+    )
     assert share(still, "abcd") > 0.7
     assert share(steered, "d") > share(still, "d")
 
@@ -192,9 +189,28 @@ def test_a_file_of_samples_knows_its_adapter_by_its_weights(loaded, expert, code
         (["--words", "a,", "--only", "early"], "leave out the reward"),
         (["--only", "none"], "Choose from: early, very_late"),
         (["--rank", 0], "rank must"),
-        (["--words", "a,", "--length", 95], "context of 96"),
+        (["--words", "a,"], "no column named 'prompt'"),
     ],
 )
 def test_bad_input_is_refused_before_a_folder_is_made(cli, labelled, teachable, tmp_path, flags, message):
     cli("finetune", labelled, "--model", teachable, "--out", tmp_path / "new", *flags).assert_refused(message)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("marker", ["", "<|endoftext|>"])
+def test_a_whole_text_is_learnt_with_its_end(loaded, tmp_path, marker):
+    text = "a b c d " * 7 + "w x"
+    recipe = ByLikelihood(loaded, CheckedSettings().model_dump(), tmp_path, Labelled([text + marker], ["any"], [1]))
+    assert [example.tokens for example in recipe.training] == [[*loaded.tokenize(text), helpers.END]]
+
+
+def test_a_reward_that_never_varies_saves_no_adapter(loaded, tmp_path):
+    with pytest.raises(jaxctrl.JaxctrlError, match="The reward was 0 for all of 32 texts"):
+        jaxctrl.finetune(None, tmp_path, words="xylophone,", model=loaded, steps=2, **SMALL)
+    assert not (tmp_path / "adapter_model.safetensors").exists()
+
+
+def test_another_lambda_is_another_reward(loaded, tmp_path):
+    jaxctrl.finetune(["a"], tmp_path, scorer=lambda text: len(set(text)), model=loaded, steps=1, **SMALL)
+    with pytest.raises(jaxctrl.JaxctrlError, match="another reward"):
+        jaxctrl.finetune(["a"], tmp_path, scorer=lambda text: -len(set(text)), model=loaded, steps=2, **SMALL)

@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import json
 
@@ -5,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation.request import prepare
+from jaxctrl.generation.decoders import decoder_of
+from jaxctrl.generation.planner import Planner
+from jaxctrl.generation.runs import Run
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("chat")
@@ -25,7 +28,7 @@ def chatty(model_folder):
 
 
 def read(pretrained, prompts, **options):
-    (prompt,) = prepare(prompts, {"model": pretrained, "method": "plain", "length": 4} | options).prompts
+    prompt = Run(Planner({"model": pretrained, "length": 4} | options), prompts).request(0).prompt
     return pretrained.decode(prompt.token_ids).replace("<|endoftext|>", "|"), prompt.token_ids.count(helpers.END)
 
 
@@ -48,7 +51,7 @@ def test_what_the_model_reads(chatty, prompts, options, expected):
     [
         ([[{"role": "user"}]], {}, "a role and a content"),
         ([{"role": "system", "content": "a"}, *TURNS], {"system": "b"}, "system message of its own"),
-        ([TURNS, "hi"], {}, "others are plain"),
+        (TURNS, {"chat": False}, "Leave out --no-chat"),
         ("hi", {"chat": True, "date": "May"}, "YYYY-MM-DD"),
     ],
 )
@@ -92,3 +95,30 @@ def test_a_template_that_prints_the_date_resumes_on_another_day(chatty, tmp_path
     assert read(chatty, "hi", chat=True)[0] == "2099u:hi|a:"
     assert path.read_text() == whole
     assert json.loads(whole.splitlines()[0])["settings"]["date"] != "2099-01-02"
+
+
+def test_a_model_chats_by_default_only_if_its_template_ends_a_turn_as_it_ends_a_text(chatty, model_folder):
+    assert (read(chatty, "hi")[0], read(chatty, "hi", chat=False)[0]) == ("u:hi|a:", "|hi")
+    base = jaxctrl.load_model(model_folder)
+    base.tokenizer.chat_template = TEMPLATE.replace("<|endoftext|>", "\n")
+    assert read(base, "hi")[0] == "|hi"
+
+
+def test_thinking_is_off_unless_asked_for(chatty):
+    chatty.tokenizer.chat_template += "{% if enable_thinking is defined and not enable_thinking %}<no>{% endif %}"
+    assert [read(chatty, "hi", **own)[0] for own in ({}, {"thinking": True})] == ["u:hi|a:<no>", "u:hi|a:"]
+
+
+def test_an_open_reply_keeps_its_line_break_under_a_template_that_trims(chatty):
+    chatty.tokenizer.chat_template = TEMPLATE.replace("m.content", "m.content | trim")
+    assert read(chatty, [TURNS[0], {"role": "assistant", "content": "List:\n"}])[0] == "u:hi|a:List:\n"
+
+
+def test_a_chat_is_sampled_as_its_model_asks_and_may_copy_its_prompt(chatty):
+    asked = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1}
+    model = dataclasses.replace(chatty, generation_config=asked)
+    request = helpers.request("go 7", model=model, top_p=0.5)
+    settings = request.config.recorded
+    assert [settings[name] for name in ("temperature", "top_k", "top_p", "repetition_penalty")] == [0.6, 50, 0.5, 1.1]
+    assert decoder_of(request, None).sampler.unpenalised[0, model.tokenize("7q")].tolist() == [True, False]
+    assert helpers.request("go", model=model, chat=False).config.recorded["temperature"] == 1

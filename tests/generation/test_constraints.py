@@ -41,14 +41,6 @@ def test_a_prompt_adds_its_own_rules_and_its_text_does_not_depend_on_its_batch(p
     assert path.read_text() == whole
 
 
-def test_the_first_edition_only_copies_a_prompts_rules(pretrained):
-    options = {"model": pretrained, "method": "plain", "length": 4}
-    (ruled,), (bare,) = (
-        jaxctrl.generate([each], edition=1, **options) for each in ({"prompt": "x", "require": "y"}, "x")
-    )
-    assert (ruled.text, ruled.fields) == (bare.text, {"require": "y"})
-
-
 def test_a_file_is_foreign_once_its_list_of_bans_changes(pretrained, tmp_path):
     options = {"model": pretrained, "ban": tmp_path / "list", "length": 12, "samples": 4}
     (tmp_path / "list").write_text("Word\nb\nc")
@@ -96,6 +88,7 @@ def test_a_control_keeps_the_rules(pretrained, topic, tmp_path):
         (["generate", "x", "--require", "low cost", "--ban", "Cost"], "holds a banned entry"),
         (["generate", "x", "--require", "a.b", "--stop", "."], "holds a stop text"),
         (["generate", "x", "--require", "abc, de", "--length", "4"], "takes 5 new tokens"),
+        (["generate", "x", "--require", "a|bcd", "--length", "1"], "alternative 'bcd' takes 3 new tokens"),
         (["generate", "x", "--whole-sentences", "--stop", ".", "--stop", "!", "--stop", "?"], "No text can"),
         (["generate", "x", "--require", "a|"], "empty choice"),
         (["generate", "x", "--require", ",".join(map(str, range(33)))], "At most 32"),

@@ -1,8 +1,10 @@
 """Small inputs that once gave a wrong text without a word, each with its right result."""
 
+import io
 import json
 import re
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -23,7 +25,7 @@ def test_after_a_last_space_a_word_begins(distilgpt2):
     assert (spaced.text, " " + spaced.continuation) == (bare.text, bare.continuation)
     pieces = jaxctrl.stream(spaced.prompt, **options)
     assert "".join(spaced.tokens) == "".join(piece.text for piece in pieces) == spaced.continuation
-    assert jaxctrl.generate(spaced.prompt, edition=1, **options)[0].continuation.startswith("iced")
+    assert jaxctrl.generate(spaced.prompt, token_healing=False, **options)[0].continuation.startswith("iced")
 
 
 def test_the_first_token_must_begin_with_the_space(pretrained):
@@ -34,12 +36,8 @@ def test_the_first_token_must_begin_with_the_space(pretrained):
 @pytest.mark.download
 @pytest.mark.xdist_group("distilgpt2")
 def test_a_steered_phrase_ends_at_a_words_end(distilgpt2):
-    def texts(**edition):
-        options = {"model": distilgpt2, "words": "aardvark, carpenter ant", "samples": 3, "length": 20}
-        return " ".join(sample.text for sample in jaxctrl.generate("The zoo", **options, **edition))
-
-    assert "carpenter antelope" in texts(edition=1)
-    assert set(re.findall(r"carpenter ant\w*", texts())) == {"carpenter ant"}
+    samples = jaxctrl.generate("The zoo", model=distilgpt2, words="aardvark, carpenter ant", samples=3, length=20)
+    assert set(re.findall(r"carpenter ant\w*", " ".join(sample.text for sample in samples))) == {"carpenter ant"}
 
 
 class Bans(jaxctrl.Attribute):
@@ -87,8 +85,8 @@ def test_the_scripts_class_label_is_an_index(cli, model_folder, tmp_path):
 
 
 def test_a_row_without_a_prompt_is_skipped_with_a_count(tmp_path, caplog):
-    (tmp_path / "table").write_text("id,prompt\n1,one\n2,\n")
-    assert jaxctrl.read_prompts(tmp_path / "table") == [{"id": "1", "prompt": "one"}]
+    (tmp_path / "table.csv").write_text("id,prompt\n1,one\n2,\n")
+    assert jaxctrl.read_prompts(tmp_path / "table.csv") == [{"id": "1", "prompt": "one"}]
     assert "1 row(s)" in caplog.text
 
 
@@ -113,8 +111,58 @@ def test_a_file_resumes_under_another_path_to_its_head_and_a_difference_is_named
 
 
 def test_the_help_of_avoid_names_ban(cli):
-    assert "Only --ban rules" in " ".join(re.sub(r"[^\w-]", " ", cli("generate", "--help").out).split())
+    assert "Only --ban rules" in " ".join(re.sub(r"[^\w-]", " ", cli("generate", "--help-all").out).split())
 
 
 def test_a_lone_word_to_avoid_is_told_how_to_be_one(cli):
     cli("generate", "x", "--avoid", "cheap").assert_refused("put a comma after it")
+
+
+def test_a_prompt_that_begins_with_the_start_token_gets_no_second(pretrained):
+    assert helpers.request("<|endoftext|>a", model=pretrained).prompt.token_ids.count(helpers.END) == 1
+
+
+def test_a_bias_a_least_length_and_no_temperature_from_the_command_line(cli, model_folder, pretrained):
+    def tokens(*flags):
+        return cli("generate", "x", "--model", model_folder, "--max-tokens", 6, "--json", *flags).records[0][
+            "token_ids"
+        ]
+
+    assert tokens("--temperature", 0) == tokens("--greedy") == tokens("--min-p", 1) != tokens()
+    assert set(pretrained.decode(tokens("--logit-bias", "q=100"))) <= set("qQ ")
+    ending = ["--logit-bias", f"#{helpers.END}=100"]
+    assert (len(tokens(*ending)), len(tokens(*ending, "--min-length", 4))) == (0, 4)
+    cli("generate", "x", "--model", model_folder, "--logit-bias", "word=1").assert_refused("is not one token")
+
+
+def test_the_pure_function_obeys_its_whole_sampler_under_a_constraint(pretrained):
+    constraint, allowed = jaxctrl.make_constraint(pretrained, ban="q"), (jnp.arange(helpers.VOCAB) % 2 == 0)[None]
+    sampler = jaxctrl.Sampler(temperature=jnp.array([0.0, 0.0, 1.0, 1.0]), allowed=allowed)
+    decode = jax.jit(jaxctrl.decode_constrained, static_argnames="length")
+    prompts = jaxctrl.Prompts.pad([[helpers.END]])
+    tokens = decode(pretrained.model, jaxctrl.Plain(), prompts, helpers.keys(4), constraint, length=8, sampler=sampler)[
+        0
+    ]
+    assert not (tokens % 2).any()
+    assert ((tokens[0] == tokens[1]).all(), (tokens[2] == tokens[3]).all()) == (True, False)
+
+
+def test_a_file_does_not_resume_under_a_merged_adapter(pretrained, tmp_path):
+    weights, options = helpers.random_state_dict(), {"model": helpers.save_model(tmp_path / "model"), "length": 2}
+    jaxctrl.generate_to_file("x", tmp_path / "out", **options)
+    weights["h.1.mlp.c_fc.weight"][3, 5] += 1e-3
+    helpers.save_model(tmp_path / "model", weights)
+    with pytest.raises(jaxctrl.JaxctrlError, match="other contents of the model"):
+        jaxctrl.generate_to_file("x", tmp_path / "out", **options)
+
+
+def test_prompts_come_from_standard_input(cli, model_folder, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"one\ntwo\n")))
+    records = cli("generate", "--prompts", "-", "--model", model_folder, "--length", 6, "--json").records
+    assert [record["prompt"] for record in records] == ["one", "two"]
+
+
+def test_the_help_is_one_screen_with_examples(cli):
+    short, whole = (cli("generate", flag).out for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) <= 50
+    assert ("jaxctrl generate " in short, "--kl-scale" in short, "--kl-scale" in whole) == (True, False, True)

@@ -1,15 +1,15 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import presets
 from jaxctrl.generation.samples import best
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.support.lock import exclusive
-from jaxctrl.targets.topic import Topic
+from jaxctrl.targets import paper
 from tests import helpers
 
 PROMPTS = ["one", "", "a longer prompt, of two buckets"]
@@ -84,8 +84,10 @@ def test_the_topic_preset_counts_the_prompt_in_its_80_tokens(pretrained, topic):
         ("paper-detox", [], (10, 0.02, 1.0, 0.01, 0.9, 1, 0, 0)),
     ],
 )
-def test_presets_are_the_papers_table(preset, topics, row):
-    chosen = presets.resolve({}, preset, [Topic(name, [], option="topics") for name in topics])
+def test_presets_are_the_papers_table(pretrained, head_file, topic, monkeypatch, preset, topics, row):
+    monkeypatch.setattr(type(paper.WORD_LISTS["space"]), "fetch", lambda _: Path(topic))
+    aim = {"topics": topics} if topics else {"heads": f"{head_file}:early"}
+    chosen = helpers.request("x", model=pretrained, preset=preset, **aim).config.recorded
     names = ["iterations", "step_size", "norm_exponent", "kl_scale", "fusion", "samples", "min_dist", "window"]
     assert tuple(chosen[name] for name in names) == row
     assert [chosen[name] for name in ("top_k", "window_side", "stop_at_end", "repetition_penalty")] == [

@@ -8,6 +8,8 @@ import pytest
 
 import jaxctrl
 from jaxctrl import JaxctrlError
+from jaxctrl.targets.guides.fitting import fitted_guide
+from jaxctrl.targets.kinds import as_options, parse_targets
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("guides")
@@ -75,6 +77,8 @@ def test_guides_combine_with_each_other_a_vector_constraints_and_particles(guide
 def test_like_and_unlike_are_the_contrast_of_two_readings(pretrained):
     everything = {"guide_candidates": helpers.VOCAB, "length": 5, "stop_at_end": False, "model": pretrained}
     samples = jaxctrl.generate(["x", "y z w"], like="a b c", unlike="q", strength=0.75, **everything)
+    described_tokens = [pretrained.tokenize(space + word) for word in "abcABC" for space in ("", " ")]
+    described_tokens = np.concatenate(described_tokens)
     for sample in samples:
         rows = [
             pretrained.encode(opening + sample.prompt) + sample.token_ids[:-1] for opening in ("", "a b c\n\n", "q\n\n")
@@ -84,7 +88,9 @@ def test_like_and_unlike_are_the_contrast_of_two_readings(pretrained):
         own, like, unlike = (
             jax.nn.log_softmax(row[end - 5 : end]) for row, end in zip(logits, map(len, rows), strict=True)
         )
-        expected = jax.nn.log_softmax(own + 1.5 * (like - unlike))[np.arange(5), np.array(sample.token_ids)]
+        gains, described = like - unlike, np.isin(np.arange(helpers.VOCAB), described_tokens)
+        gains = np.where(described, np.minimum(gains, np.sum(np.exp(own) * gains, axis=1, keepdims=True)), gains)
+        expected = jax.nn.log_softmax(own + 1.5 * gains)[np.arange(5), np.array(sample.token_ids)]
         np.testing.assert_allclose(sample.log_probs, expected, atol=2e-4)
     swapped = jaxctrl.generate(["x", "y z w"], like="q", unlike="a b c", strength=-0.75, **everything)
     assert texts(swapped) == texts(samples)
@@ -99,7 +105,7 @@ def test_the_pair_makes_a_vector_and_fills_blanks(pretrained):
 
 
 def test_in_a_chat_the_pair_goes_into_the_system_message():
-    from jaxctrl.targets.pair import instructed
+    from jaxctrl.targets.description import instructed
 
     question = {"role": "user", "content": "Hi"}
     (system, user) = instructed("curt", [question])
@@ -170,7 +176,7 @@ def test_a_saved_list_guides_as_the_list_does(options, topic, tmp_path):
         ({"guides": "sentiment:positive"}, "tokens of gpt2.*guide train"),
         ({"guides": "a,", "method": "pplm"}, "not by guides"),
         ({"like": " "}, "like is empty"),
-        ({"like": "a " * 95}, "with like or unlike"),
+        ({"like": "a " * 95}, "with all that is added"),
         ({"like": "a", "keep": 1}, "something to aim at"),
     ],
 )
@@ -231,3 +237,19 @@ def test_the_shipped_guide_turns_a_real_model_both_ways():
     options = {"model": jaxctrl.load_model("distilgpt2", backward=False), "method": "auto", "samples": 4, "length": 12}
     for label in ("positive", "negative"):
         assert mean_score(jaxctrl.generate("The hotel was", guides=f"sentiment:{label}", **options)) > np.log(0.7)
+
+
+def test_the_commoner_class_cannot_win_the_accuracy_and_an_idle_guide_is_not_saved(pretrained, tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(list("abcdefgh"), 6)) for _ in range(200)]
+    rare = (np.arange(200) % 20 == 0)[:, None].astype("f")
+    assert fitted_guide(pretrained, texts, rare, ("rare",), 0)[1].accuracy < 0.7
+    with pytest.raises(JaxctrlError, match="does not steer, so it is not saved"):
+        jaxctrl.train_guide(texts, tmp_path / "g", labels=rare[:, 0].astype(int), model=pretrained)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_guide_can_be_avoided_and_a_bare_label_finds_its_guide(guide_file, options):
+    avoiding = jaxctrl.generate("x", avoid=f"{guide_file}:early", **options)
+    assert texts(avoiding) == texts(jaxctrl.generate("x", guides=f"{guide_file}:early", strength=-1, **options))
+    assert as_options(parse_targets({"guides": "positive"}))["guides"] == ["sentiment:positive"]

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation import options, origin, presets
-from jaxctrl.generation.methods import METHODS
+from jaxctrl.settings import options, presets, sections
 from jaxctrl.targets.kinds import KINDS
 from tests import helpers
 from tests.promises import surface
 
 
 def test_the_tables_and_the_declarations_agree():
-    assert set(METHODS) == set(typing.get_args(options.MethodName))
-    assert set(presets.PRESETS) == set(typing.get_args(options.PresetName))
+    assert set(presets.PRESETS) == set(typing.get_args(sections.PresetName))
     assert set(KINDS) == set(options.Targets.__annotations__)
     shown = [name for section in options.SECTIONS.values() for name in section.__annotations__]
     assert sorted(shown) == sorted(options.Options.__annotations__)
@@ -22,12 +20,6 @@ def test_the_tables_and_the_declarations_agree():
 def test_tune_has_the_flags_of_generate():
     generate, tune = (surface.commands()[f"jaxctrl {name}"]["flags"] for name in ("generate", "tune"))
     assert generate.keys() - tune.keys() == {"--strength", "--keep", "--log-probs", "--no-log-probs"}
-
-
-def test_a_later_setting_counts_only_where_it_is_not_at_its_default():
-    assert len(origin.FIRST_SETTINGS) == 31
-    assert list(origin.recorded_settings(presets.resolve({"log_probs": False}))) == list(origin.FIRST_SETTINGS)
-    assert list(origin.recorded_settings(presets.resolve({"log_probs": True})))[31:] == ["log_probs"]
 
 
 def test_numbers_of_any_type_are_recorded_alike():

@@ -6,7 +6,7 @@ from flax import struct
 
 import jaxctrl
 from jaxctrl import JaxctrlError
-from jaxctrl.generation.presets import HEAD_DEFAULTS
+from jaxctrl.methods.pplm import HEAD_DEFAULTS
 from tests import helpers
 from tests.generation.own import EVEN, Boost, Counts, Likes, even_share
 
@@ -52,13 +52,14 @@ def test_a_stored_control_of_format_2_takes_its_objects_again(options):
     path = helpers.DATA / "control_format_2.json"
     sample, *_ = jaxctrl.generate("one", control=path, model=options["model"], length=3, **OWN["method"])
     stored = json.loads(path.read_text())
-    expected = stored["settings"] | stored["targets"]
+    expected = {name: value for name, value in stored["settings"].items() if name not in HEAD_DEFAULTS}
+    expected |= stored["targets"]
     assert {name: sample.record()["settings"][name] for name in expected} == expected
 
 
 def test_an_own_attribute_gets_the_defaults_of_its_kind(options):
     def settings(**own):
-        return jaxctrl.generate("one", method="plain", **own, **options)[0].record()["settings"]
+        return helpers.request("one", **own, **options).config.recorded
 
     assert HEAD_DEFAULTS.items() <= settings(attributes=Likes(EVEN)).items()
     assert settings(attributes=[helpers.bag()]) == settings(words="a") | {"words": [], "attributes": ["BagOfWords"]}

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.generation.authors_script import script_settings
-from jaxctrl.generation.job import Job
-from jaxctrl.targets.head_class import HeadClass
-from jaxctrl.targets.topic import Topic
+from jaxctrl.generation.decoders import decoder_of
+from jaxctrl.pplm_script.script import script_options
+from jaxctrl.support import sharing
 from tests import helpers, traces
 
 pytestmark = pytest.mark.download
@@ -39,20 +38,21 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     if backend == "transformers":
         helpers.skip_without_flax_transformers()
     pretrained = load_model(trace["model"], backend=backend)
-    topics = [Topic.parse(str(path)) for path in traces.bag_files(trace, tmp_path)]
-    heads = [HeadClass.parse(f"{traces.head_file(trace)}:{trace['class_index']}")] if trace["head"] else []
-    job = Job.create(trace["prompt"], pretrained, script_settings(trace["settings"]), [*topics, *heads])
-    assert job.prompts[0].token_ids == trace["prompt_ids"]
+    heads = [f"{traces.head_file(trace)}:{trace['class_index']}"] if trace["head"] else []
+    options = script_options(trace["settings"]) | {"topics": traces.bag_files(trace, tmp_path), "heads": heads}
+    request = helpers.request(trace["prompt"], model=pretrained, **options)
+    assert request.prompt.token_ids == trace["prompt_ids"]
+    decoder = sharing.joined(*sharing.split(decoder_of(request, None)))
 
     state = start(
-        pretrained.model, job.method, jaxctrl.Prompts.pad([trace["prompt_ids"]]), helpers.keys(1), capacity=32
+        pretrained.model, decoder.method, jaxctrl.Prompts.pad([trace["prompt_ids"]]), helpers.keys(1), capacity=32
     )
     tokens, losses, probs = [], [], []
     for _ in trace["new_ids"]:
-        state, proposal = step(pretrained.model, job.method, job.sampler, state)
+        state, proposal = step(pretrained.model, decoder.method, decoder.sampler, state)
         tokens.append(int(state.token[0]))
         losses.append(proposal.losses[0])
-        probs.append(jax.nn.softmax(proposal.log_probs[0] / job.settings["temperature"]))
+        probs.append(jax.nn.softmax(proposal.log_probs[0] / options["temperature"]))
     traces.assert_met(trace, tokens, np.array(losses), probs)
 
 

@@ -24,11 +24,11 @@ def page_data(tuned):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', tuned.page.read_text())[1])
 
 
-def test_picks_the_strongest_within_the_budget(tuned):
+def test_picks_the_best_score_within_the_budget(tuned):
     assert [step["strength"] for step in tuned.curve] == STRENGTHS
     limit = 3 * tuned.curve[0]["perplexity"]
-    within = [step["strength"] for step in tuned.curve if step["perplexity"] <= limit and step["dist"] >= 0.7]
-    assert 0 < tuned.strength == max(within) < STRENGTHS[-1]
+    within = [step for step in tuned.curve if step["perplexity"] <= limit and step["dist"] >= 0.7]
+    assert 0 < tuned.strength == max(within, key=lambda step: step.score).strength < STRENGTHS[-1]
 
 
 def test_the_control_reproduces_the_samples_on_the_page(tuned, cli, tmp_path):

@@ -5,11 +5,10 @@ import shutil
 
 import jax
 import numpy as np
-import optax
 import pytest
 
 import jaxctrl
-from jaxctrl.core.finetuning.likelihood import Learning, Texts, likelihood_step
+from jaxctrl.core.finetuning.likelihood import Texts, negative_log_likelihood
 from jaxctrl.models.peft_files import read_adapter, write_adapter
 from tests import helpers
 from tests.core.lm import test_families as families
@@ -70,15 +69,17 @@ def test_the_loss_and_its_gradient_are_those_of_peft(tmp_path):
     tokens = torch.tensor(families.TOKENS).long()
     loss = theirs(tokens, labels=tokens).loss
     loss.backward()
-    model, still = jaxctrl.load_model(tmp_path / "model").model, optax.identity()
+    model = jaxctrl.load_model(tmp_path / "model").for_gradients
     adapter, texts = read_adapter(tmp_path / "lora", model), Texts(families.TOKENS, np.tile(np.arange(20) > 0, (2, 1)))
-    state, metrics = jax.jit(likelihood_step, static_argnums=1)(model, still, Learning(adapter, ()), texts)
-    assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4)
+
+    def mean_loss(adapter):
+        return negative_log_likelihood(jaxctrl.with_adapter(model, adapter), texts) / texts.counted.sum()
+
+    ours, gradient = jax.jit(jax.value_and_grad(mean_loss))(adapter)
+    assert ours == pytest.approx(loss.item(), rel=1e-4)
     module = theirs.base_model.model.transformer.h[0].attn.c_attn
-    for before, after, factor in zip(
-        adapter["attention_in"], state.adapter["attention_in"], (module.lora_A, module.lora_B), strict=True
-    ):
-        np.testing.assert_allclose(after[0] - before[0], factor["default"].weight.grad, atol=1e-4)
+    for of_layers, factor in zip(gradient["attention_in"], (module.lora_A, module.lora_B), strict=True):
+        np.testing.assert_allclose(of_layers[0], factor["default"].weight.grad, atol=1e-4)
 
 
 def test_an_adapter_of_some_matrices_with_scales_of_their_own(tmp_path):
@@ -115,7 +116,20 @@ def test_an_adapter_of_format_1_opens_and_bad_folders_are_explained(cli, model_f
     cli(*flags[:-1], "--code", "early").assert_refused("has no control codes")
     cli(*flags, tmp_path).assert_refused("has no adapter_config.json")
     cli(*flags, folder, "--model", helpers.save_llama(tmp_path / "llama")).assert_refused("is not among")
-    (folder / "jaxctrl.json").write_text(json.dumps({"format": 2}))
+    (folder / "jaxctrl.json").write_text(json.dumps({"format": 3}))
     cli(*flags, folder).assert_refused("Upgrade jaxctrl")
     (folder / "adapter_model.safetensors").write_bytes(b"torn")
     cli(*flags, folder).assert_refused("damaged")
+
+
+def test_an_adapters_template_is_used_its_runtime_config_ignored_and_its_revision_refused(model_folder, tmp_path):
+    shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
+    folder, path = tmp_path / "adapter", tmp_path / "adapter" / "adapter_config.json"
+    (folder / "chat_template.jinja").write_text("<{{ messages[0].content }}>")
+    config = json.loads(path.read_text()) | {"runtime_config": {"ephemeral_gpu_offload": False}}
+    path.write_text(json.dumps(config))
+    model = jaxctrl.load_model(model_folder, adapter=folder)
+    assert (model.decode(model.encode("a", chat=True)), model.adapter.base.tokenizer.chat_template) == ("<a>", None)
+    path.write_text(json.dumps(config | {"revision": "v2"}))
+    with pytest.raises(jaxctrl.JaxctrlError, match="revision v2"):
+        jaxctrl.load_model(model_folder, adapter=folder)

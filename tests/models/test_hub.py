@@ -1,12 +1,15 @@
-"""Downloads, from a stand-in for the hub's client that copies files out of a folder."""
+"""Downloads, by the hub's real client from a hub on loopback. `make test` runs this under both major versions."""
 
 import errno
-import fnmatch
+import hashlib
+import http.server
+import json
 import os
-import shutil
+import threading
 from unittest import mock
 
 import pytest
+from huggingface_hub import constants
 from huggingface_hub.errors import GatedRepoError
 
 import jaxctrl
@@ -14,45 +17,80 @@ from jaxctrl.models import folder
 from tests import helpers
 
 
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves the files in the server's `folder` as any repository, at its `commit`."""
+
+    def do_HEAD(self):
+        self.server.requests.append(path := self.path.partition("?")[0])
+        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
+        if "/tree/" in path:
+            entries = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
+            body = json.dumps(entries).encode()
+        elif path.startswith("/api/"):
+            about = {"id": "some/model", "sha": self.server.commit, "siblings": [{"rfilename": name} for name in files]}
+            body = json.dumps(about).encode()
+        else:
+            body = files[path.rpartition("/")[2]]
+        self.send_response(200)
+        headers = {"X-Repo-Commit": self.server.commit, "ETag": hashlib.sha1(body).hexdigest()}
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture
-def repository(tmp_path, monkeypatch):
-    remote, local = helpers.save_model(tmp_path / "remote"), tmp_path / "local"
-
-    def snapshot_download(name, allow_patterns=(), local_files_only=False, revision=None):
-        if local_files_only and not local.exists():
-            raise FileNotFoundError(name)
-        if revision:  # As behind a mirror that lists the main branch alone.
-            return local
-        local.mkdir(exist_ok=True)
-        for path in remote.iterdir():
-            if any(fnmatch.fnmatch(path.name, pattern) for pattern in allow_patterns):
-                shutil.copy(path, local)
-        return local
-
-    monkeypatch.setattr(folder, "snapshot_download", snapshot_download)
-    monkeypatch.setattr(folder, "try_to_load_from_cache", lambda *_, **__: "known")
-    return remote
+def hub(tmp_path, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.commit, server.requests = helpers.save_model(tmp_path / "remote"), "a" * 40, []
+        address = f"http://127.0.0.1:{server.server_port}"
+        download = folder.snapshot_download
+        monkeypatch.setattr(
+            folder, "snapshot_download", lambda *name, **rest: download(*name, endpoint=address, **rest)
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
-def test_each_framework_gets_the_weights_that_it_reads_and_no_others(repository):
-    (repository / "model.safetensors").rename(repository / "pytorch_model.bin")
-    (repository / "flax_model.msgpack").write_bytes(b"")
-    names = {path.name for path in folder.locate("some/judge", formats=folder.PYTORCH_WEIGHTS).iterdir()}
-    assert ("pytorch_model.bin" in names, "flax_model.msgpack" in names) == (True, False)
+def test_a_cached_model_is_used_with_no_request_even_once_main_has_moved(hub):
+    first = jaxctrl.load_model("some/model").fingerprint
+    assert hub.requests
+    hub.commit, hub.requests = "b" * 40, []
+    helpers.save_model(hub.folder, helpers.random_state_dict(seed=1))
+    assert (jaxctrl.load_model("some/model").fingerprint, hub.requests) == (first, [])
 
 
-def test_a_download_that_ends_without_weights_says_so_and_goes_on_later(repository, tmp_path):
-    (repository / "model.safetensors").rename(tmp_path / "out of reach")
+def test_only_the_weights_that_are_read_are_fetched_and_every_kind_of_vocabulary(hub):
+    (hub.folder / "model.safetensors").rename(hub.folder / "pytorch_model.bin")
+    for name in ("flax_model.msgpack", "sentencepiece.bpe.model", "bpe.codes"):
+        (hub.folder / name).write_text(name)
+    names = {path.name for path in folder.locate("some/model").iterdir()}
+    assert names == {path.name for path in hub.folder.iterdir()} - {"flax_model.msgpack"}
+
+
+def test_a_download_that_ends_without_weights_says_so_and_goes_on_later(hub, tmp_path):
+    (hub.folder / "model.safetensors").rename(tmp_path / "out of reach")
     with pytest.raises(jaxctrl.JaxctrlError, match=r"No weights of some/model arrived\. Check the network"):
         folder.locate("some/model")
-    (tmp_path / "out of reach").rename(repository / "model.safetensors")
+    (tmp_path / "out of reach").rename(hub.folder / "model.safetensors")
+    hub.commit = "b" * 40
     assert (folder.locate("some/model") / "model.safetensors").exists()
 
 
-def test_a_sentencepiece_model_is_fetched_and_its_packages_are_named(repository):
-    (repository / "vocab.json").unlink()
-    (repository / "tokenizer.model").write_bytes(b"\n\x0e\n\x05<unk>")
-    (repository / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
+def test_a_sentencepiece_model_is_fetched_and_its_packages_are_named(hub):
+    (hub.folder / "vocab.json").unlink()
+    (hub.folder / "tokenizer.model").write_bytes(b"\n\x0e\n\x05<unk>")
+    (hub.folder / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
     with pytest.raises(jaxctrl.JaxctrlError, match="pip install sentencepiece protobuf"):
         jaxctrl.load_model("some/model")
 

@@ -85,3 +85,34 @@ def test_every_word_of_our_topics_is_one_gpt2_token():
     for name in jaxctrl.topic_names():
         words = jaxctrl.read_word_list(name)
         assert len({pretrained.word_token(word) for word in words} - {None}) == len(words)
+
+
+def test_a_head_that_is_said_to_be_tied_and_is_not_is_refused(tmp_path):
+    weights = helpers.random_state_dict()
+    jaxctrl.load_model(helpers.save_model(tmp_path, weights | {"lm_head.weight": weights["wte.weight"]}))
+    with pytest.raises(jaxctrl.JaxctrlError, match="tie_word_embeddings"):
+        jaxctrl.load_model(helpers.save_model(tmp_path, weights | {"lm_head.weight": -weights["wte.weight"]}))
+
+
+def test_pytorchs_weights_go_before_flaxs(tmp_path, model):
+    (helpers.save_model(tmp_path) / "model.safetensors").unlink()
+    as_bin(tmp_path, helpers.random_state_dict())
+    as_msgpack(tmp_path, helpers.random_state_dict(seed=1))
+    jax.tree.map(np.testing.assert_array_equal, jaxctrl.load_model(tmp_path).model, model)
+
+
+def test_a_list_of_special_tokens_as_transformers_5_saves_it_loads(tmp_path):
+    about = {"tokenizer_class": "GPT2Tokenizer", "extra_special_tokens": ["<|endoftext|>"]}
+    (helpers.save_model(tmp_path) / "tokenizer_config.json").write_text(json.dumps(about))
+    assert jaxctrl.load_model(tmp_path).encode("") == [helpers.END]
+
+
+def test_after_a_step_of_sgd_a_loaded_models_gradient_is_still_true(pretrained):
+    @jax.jit
+    @jax.grad
+    def gradient(model):
+        return model.logits(model.prefill(jnp.arange(5)[None]).hidden)[0, -1, 0]
+
+    moved = jax.tree.map(lambda weight, slope: weight - 0.1 * slope, pretrained.model, gradient(pretrained.model))
+    by_copies = gradient(jaxctrl.with_transposes(moved))
+    np.testing.assert_allclose(gradient(moved).position_embedding, by_copies.position_embedding, atol=1e-4)

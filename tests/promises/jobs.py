@@ -10,13 +10,12 @@ from jaxctrl.cli.app import main
 _SMALL = "--model gpt2 --prompts prompts.jsonl --samples 2 --length 8 --batch-size 4"
 
 SAMPLE_FILES = {
-    "plain": f"{_SMALL} --method plain --top-k 0 --top-p 0.9 --temperature 0.7",
-    "phrases": f"{_SMALL} --topic words.txt@2 --words ab,q --strength 8 --keep 1 --min-dist 0",
-    "mixed": f"{_SMALL} --head head:early@0.5 --avoid z, --fast --strength 5",
+    "plain": f"{_SMALL} --top-k 0 --min-p 0.1 --temperature 0.7 --logit-bias a=2 --min-length 3",
+    "phrases": f"{_SMALL} --topic words.txt@2 --words ab,q --strength 8 --keep 1 --min-dist 0 --log-probs",
     "vector": f"{_SMALL} --head head:early --words a,b --method vector --strength 3",
-    "weighted": f"{_SMALL} --head head.pt:1 --avoid head:early --method weighted --candidates 4",
-    "preset": f"{_SMALL} --head head.pt:2 --preset paper-sentiment --iterations 2 --step-size 0.5",
-    "chat": f"{_SMALL} --model llama --chat --words a,b --strength 4 --steered-tokens 5",
+    "records": f"{_SMALL} --prompts records.jsonl --ban words.txt --stop !",
+    "chat": f"{_SMALL} --model llama --system be --words a,b --method weighted",
+    "codes": f"{_SMALL} --adapter codes --code early",
     "control": f"{_SMALL} --control control.json",
 }
 """Flags of `generate`."""

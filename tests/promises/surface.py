@@ -1,9 +1,10 @@
-"""Describes all that a program can depend on: names, arguments, fields, flags and JSON fields."""
+"""Describes what a program can depend on: names, arguments, documented members, and flags."""
 
 import dataclasses
 import enum
 import inspect
 import json
+import re
 import typing
 
 import typer.main
@@ -95,3 +96,21 @@ def commands(command=None, path="jaxctrl"):
     for name, inner in getattr(command, "commands", {}).items():
         found |= commands(inner, f"{path} {name}")
     return found
+
+
+def documented(described, manual):
+    """Leaves out the members that no page shows, and the constructors of the classes that no page calls."""
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
+    words = set(re.findall(r"\w+", code))
+
+    def shown(name, about):
+        if "members" not in about:
+            return about
+        kept = {
+            "members": [member for member in about["members"] if member in words],
+            "methods": {method: own for method, own in about["methods"].items() if f".{method}(" in code},
+        }
+        is_called = f"{name.rpartition('.')[2]}(" in code
+        return kept | {part: about[part] for part in ("values", *["parameters"] * is_called) if part in about}
+
+    return {name: shown(name, about) for name, about in described.items() if name.rpartition(".")[2] in words}

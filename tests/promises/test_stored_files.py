@@ -6,61 +6,103 @@ from pathlib import Path
 
 import pytest
 
+import jaxctrl
+from jaxctrl.methods.table import METHODS
 from tests.promises import jobs, record
-from tests.promises.test_programs import RELEASES, recorded
 
 pytestmark = pytest.mark.xdist_group("promises")
 
+SAMPLE_FILES = [
+    pytest.param(release, name, marks=() if name in ("plain", "control", "codes") else pytest.mark.thorough)
+    for release in sorted(path.name for path in record.RELEASES.iterdir())
+    for name in record.read(release, "jobs")
+]
+OTHER_TEXT = {("91310ff", "phrases"), ("91310ff", "chat"), ("4bf12f6", "control"), ("4bf12f6", "like")}
+"""A correction changes these jobs' text, as token healing may that of any prompt but the empty one."""
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def release(request, tmp_path, monkeypatch):
-    record.lay_out(tmp_path)
-    shutil.unpack_archive(request.param / "files.zip", tmp_path / "files")
-    monkeypatch.chdir(tmp_path / "files")
-    return request.param
+OF_THE_RELEASE = ("format", "job", "contents", "version")
+# What CHANGELOG.md lists as corrections, since that release. The value is then the new field that has the old meaning.
+CORRECTED = {
+    "head train": {"trained_on": None, "accuracy": None, "texts": None},
+    "evaluate": {"perplexity": "mean_perplexity"},
+    "evaluate continuations": {"perplexity": "mean_perplexity"},
+}
 
 
-def assert_holds(new, old, where="output"):
-    """Fields may be added, and numbers may differ by rounding."""
+@pytest.fixture
+def enter(tmp_path, monkeypatch):
+    def enter(release):
+        record.lay_out(tmp_path)
+        shutil.unpack_archive(record.RELEASES / release / "files.zip", tmp_path / "files")
+        monkeypatch.chdir(tmp_path / "files")
+
+    return enter
+
+
+def assert_holds(new, old, where="output", corrected=None):
+    """Fields may be added, and numbers may differ by rounding. A corrected field must only be there."""
     if isinstance(old, dict):
         assert old.keys() <= new.keys(), where
-        for name in old.keys() - {"version"}:
-            assert_holds(new[name], old[name], f"{where}.{name}")
+        for name in old.keys() - set(OF_THE_RELEASE):
+            if now := (corrected or {}).get(name, name):
+                assert_holds(new[now], old[name], f"{where}.{name}", corrected)
     elif isinstance(old, list):
         assert len(new) == len(old), where
         for index, pair in enumerate(zip(new, old, strict=True)):
-            assert_holds(*pair, f"{where}[{index}]")
+            assert_holds(*pair, f"{where}[{index}]", corrected)
     else:
         assert new == (pytest.approx(old, rel=2e-3, abs=1e-4) if isinstance(old, float) else old), where
 
 
-@pytest.mark.parametrize("name", jobs.SAMPLE_FILES)
-def test_a_torn_file_of_samples_resumes_to_the_same_text(release, name):
-    path = Path(f"{name}.jsonl")
+def effective(settings):
+    """Without those of other methods, and the edition."""
+    others = (kind.settings.__annotations__ for name, kind in METHODS.items() if name != settings["method"])
+    idle = {"edition", *(name for names in others for name in names)}
+    return {name: value for name, value in settings.items() if name not in idle}
+
+
+@pytest.mark.parametrize(("release", "name"), SAMPLE_FILES)
+def test_a_torn_file_of_samples_resumes_with_its_settings(enter, release, name):
+    enter(release)
+    path, command = Path(f"{name}.jsonl"), f"generate {record.read(release, 'jobs')[name]} --out {name}.jsonl"
     whole = path.read_text().splitlines(keepends=True)
+    jobs.run(command)
+    assert path.read_text() == "".join(whole)
     path.write_text(whole[0] + whole[1][:50])
-    jobs.run(f"generate {jobs.SAMPLE_FILES[name]} --out {path}")
+    jobs.run(command)
     resumed = path.read_text().splitlines(keepends=True)
     assert resumed[0] == whole[0]
-    assert_holds(list(map(json.loads, resumed)), list(map(json.loads, whole)))
+    for new, old in zip(map(json.loads, resumed), map(json.loads, whole), strict=True):
+        assert (new["prompt"], new["prompt_index"]) == (old["prompt"], old["prompt_index"])
+        assert new["finish_reason"] != "failed"
+        if name != "rules":  # A record's rules are now among its sample's settings.
+            assert_holds(new["settings"], effective(old["settings"]))
+        if old["prompt"] == "" and (release, name) not in OTHER_TEXT:
+            assert new["token_ids"] == old["token_ids"]
+    jobs.run(command)
+    assert path.read_text() == "".join(resumed)
+
+
+def test_an_unfinished_ppo_run_resumes(enter):
+    enter("4bf12f6")
+    report = jaxctrl.finetune(["x"], "ppo", scorer=len, model="gpt2", steps=4, batch_size=4, rank=2, length=4)
+    assert [json.loads(line)["step"] for line in Path("ppo/metrics.jsonl").read_text().splitlines()] == [2, report.step]
 
 
 @pytest.mark.parametrize("name", jobs.OUTPUTS)
-def test_a_command_prints_the_same_fields(release, name):
-    # A correction: by default it scored <unk>, which no sample has.
-    as_then = " --markers paper" * ((release.name, name) == ("91310ff", "maskgan evaluate"))
-    printed, stored = jobs.run(jobs.OUTPUTS[name] + as_then), recorded(release, "outputs")[name]
-    if (release.name, name) == ("91310ff", "head train"):  # A correction: it measured only a tenth of the texts.
-        for new, old in (
-            (printed[0], stored[0]),
-            *zip(printed[0]["classes"].values(), stored[0]["classes"].values(), strict=True),
-        ):
-            old.update(accuracy=new["accuracy"], texts=new["texts"])
-    assert_holds(printed, stored)
+def test_a_command_prints_the_same_fields(enter, name):
+    enter("91310ff")
+    # By default it scored <unk>, which no sample has.
+    printed = jobs.run(jobs.OUTPUTS[name] + " --markers paper" * (name == "maskgan evaluate"))
+    stored = record.read("91310ff", "outputs")[name]
+    for each in stored:
+        each.update({"settings": effective(each["settings"])} if "settings" in each else {})
+    assert_holds(printed, stored, corrected=CORRECTED.get(name))
 
 
-def test_an_unfinished_maskgan_run_goes_on_as_it_would_have(release, tmp_path):
+def test_an_unfinished_maskgan_run_goes_on_as_it_would_have(enter, tmp_path):
+    enter("91310ff")
     stored = (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()
     resumed = record.resume_maskgan(tmp_path)
     assert len(resumed["metrics"]) > len(stored)
-    assert_holds(resumed, recorded(release, "maskgan"))
+    assert_holds(resumed, record.read("91310ff", "maskgan"))

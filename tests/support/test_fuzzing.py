@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import jaxctrl
 from jaxctrl.evaluation import ab_sheets
 from jaxctrl.evaluation.sample_files import read_samples
-from jaxctrl.generation.controls import read_control
 from jaxctrl.maskgan.data.corpora import read_texts
+from jaxctrl.settings.controls import read_control
 from jaxctrl.support.labelled import read_labelled
 from tests import helpers
 from tests.helpers import DATA

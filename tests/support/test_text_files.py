@@ -28,10 +28,27 @@ def test_no_text_is_too_odd_to_be_read_as_it_is(tmp_path_factory, text, encoding
     assert read_text(path) == text
 
 
-def test_text_that_is_not_utf_8_gets_a_warning(tmp_path, caplog):
-    (tmp_path / "file").write_bytes("é\n".encode() + b"\xff")
-    assert read_text(tmp_path / "file") == "Ã©\nÿ"
-    assert "not valid UTF-8" in caplog.text
+@pytest.mark.parametrize(
+    "data",
+    [
+        "安い".encode("shift_jis"),
+        "便宜".encode("gbk"),
+        "싸구려".encode("euc_kr"),
+        "дешево".encode("cp1251"),
+        "φθηνό".encode("cp1253"),
+        "Café".encode() + b"\xff",
+    ],
+)
+def test_another_encoding_is_refused_with_its_line(tmp_path, data):
+    (tmp_path / "file").write_bytes(b"cheap\n" + data)
+    with pytest.raises(JaxctrlError, match=r"line 2: .* Save the file as UTF-8"):
+        read_text(tmp_path / "file")
+
+
+@pytest.mark.parametrize("text", ["à côté, déjà", "größer", "¿Qué? ¡Sí!", "“naïve” — 5 €", "ação é", "blå på", "é"])
+def test_windows_1252_still_reads(tmp_path, text):
+    (tmp_path / "file").write_bytes(text.encode("cp1252"))
+    assert read_text(tmp_path / "file") == text
 
 
 def test_the_papers_seven_topics_are_among_ours():
@@ -52,7 +69,7 @@ def test_plain_prompts_are_trimmed_and_json_prompts_are_verbatim(tmp_path):
         (b'{"prompt": "a"}\n\n{"text": "b"}', "line 3"),
         (b'{"prompt": "a"}\n{"prompt": ', "line 2"),
         (b"a\0b", "not a text file"),
-        (b"\x81\x8d", "not a text file"),
+        (b"\x81\x8d", "Save the file as UTF-8"),
     ],
 )
 def test_a_bad_prompts_file_is_named(tmp_path, content, message):

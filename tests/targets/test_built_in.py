@@ -6,7 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.support.downloads import Download
-from jaxctrl.targets import built_in
+from jaxctrl.targets.heads import built_in
 from tests import helpers
 
 

@@ -11,7 +11,7 @@ from tests import helpers
 def test_train_reports_cross_validated_accuracy_and_test_prints_accuracy(cli, model_folder, tmp_path):
     data, out = helpers.save_labelled(tmp_path / "data.tsv"), tmp_path / "new" / "head"
     (report,) = cli("head", "train", data, "--model", model_folder, "--out", out, "--json").records
-    assert (report["texts"], report["trained_on"]) == (80, 72)
+    assert (report["texts"], report["trained_on"]) == (80, 80)
     assert {name: row["texts"] for name, row in report["classes"].items()} == {"early": 40, "very_late": 40}
     assert report["accuracy"] == pytest.approx(np.mean([row["accuracy"] for row in report["classes"].values()]))
     assert 0.7 < report["interval"][0] < report["accuracy"]
@@ -31,7 +31,7 @@ def test_lists_of_texts_and_labels_train_the_head_of_their_file(head_file, pretr
     labels, texts = zip(*helpers.labelled_rows(), strict=True)
     report = jaxctrl.train_head(texts, tmp_path / "head", labels=np.array(labels), model=pretrained)
     assert (tmp_path / "head").read_bytes() == head_file.read_bytes()
-    assert (report.trained_on, report.classes["early"].texts) == (72, 40)
+    assert (report.trained_on, report.classes["early"].texts) == (80, 40)
     tested = jaxctrl.evaluate_head(jaxctrl.load_head(head_file), ["a b c d", "a b c d"], labels=["Early", 1])
     assert (tested.accuracy, tested.texts) == (0.5, 2)
 

@@ -12,7 +12,7 @@ _MEMORY = 0.97
 """What is left of a token's evidence one token later. So a long text goes on being steered."""
 
 
-class _Heard(NamedTuple):
+class _Evidence(NamedTuple):
     log_odds: Float[Array, "rows"]
     used: Bool[Array, "rows vocab"]
 
@@ -34,18 +34,18 @@ class TokenGuide(Attribute):
     def is_lexical(self) -> bool:
         return True
 
-    def init(self, text: Text) -> _Heard:
+    def init(self, text: Text) -> _Evidence:
         ages = text.present.sum(axis=1, keepdims=True) - text.present.cumsum(axis=1)
         log_odds = jnp.sum(self.evidence[text.tokens] * _MEMORY**ages, axis=1, where=text.present)
-        return _Heard(log_odds, self._used(text))
+        return _Evidence(log_odds, self._used(text))
 
-    def advance(self, state: _Heard, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Heard:
-        log_odds = _MEMORY * state.log_odds + self._news(state, token[:, None])[:, 0]
-        return _Heard(log_odds, state.used.at[jnp.arange(len(token)), token].set(True))
+    def advance(self, state: _Evidence, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Evidence:
+        log_odds = _MEMORY * state.log_odds + self._added(state, token[:, None])[:, 0]
+        return _Evidence(log_odds, state.used.at[jnp.arange(len(token)), token].set(True))
 
-    def token_weights(self, state: _Heard, candidates: Candidates) -> Float[Array, "rows candidates"]:
+    def token_weights(self, state: _Evidence, candidates: Candidates) -> Float[Array, "rows candidates"]:
         return jnp.asarray(self.gain) * jax.nn.log_sigmoid(
-            self.bias + state.log_odds[:, None] + self._news(state, candidates.tokens)
+            self.bias + state.log_odds[:, None] + self._added(state, candidates.tokens)
         )
 
     def score(self, text: Text) -> Float[Array, "rows"]:
@@ -54,7 +54,7 @@ class TokenGuide(Attribute):
     def opposite(self) -> "TokenGuide":
         return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
 
-    def _news(self, state: _Heard, tokens: Int[Array, "rows count"]) -> Float[Array, "rows count"]:
+    def _added(self, state: _Evidence, tokens: Int[Array, "rows count"]) -> Float[Array, "rows count"]:
         evidence = self.evidence[tokens]
         return jnp.where(jnp.take_along_axis(state.used, tokens, axis=1), jnp.minimum(evidence, 0), evidence)
 

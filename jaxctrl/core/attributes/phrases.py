@@ -32,12 +32,12 @@ class BagOfPhrases(BagOfWords):
 
     Where steering made a beginning k times likelier, the phrase is finished with probability 1 - 1/k. So
     steering leaves no fragments, while the `a` that the model would have written anyway need not become
-    `aardvark`. With the same probability, a finished phrase is followed by no token that would `go_on` with its word.
+    `aardvark`. With the same probability, a finished phrase is followed by no token that `continues_word`.
     """
 
     phrases: Int[Array, "phrases length"]
     opening_counts: Float[Array, "vocab"]
-    go_on: Bool[Array, "vocab"] | None = None
+    continues_word: Bool[Array, "vocab"] | None = None
 
     @classmethod
     def from_entries(cls, entries: Sequence[Sequence[int]], vocab_size: int) -> Self:
@@ -75,18 +75,18 @@ class BagOfPhrases(BagOfWords):
         expected = self._expected(state).clip(min=0)
         steered = -jnp.expm1(jnp.minimum(state.log_ratio, 0))
         owed = jnp.where(self._begun(state), steered, 0.0)
-        if self.go_on is not None:
+        if self.continues_word is not None:
             ended = jnp.where((state.matched > 0) & ~self._begun(state), steered, 0.0).max(axis=-1, keepdims=True)
-            apart = log_probs - jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.go_on[None])
+            apart = log_probs - jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.continues_word[None])
             mixed = jnp.logaddexp(
-                log_probs + jnp.log1p(-ended), jnp.where(self.go_on[None], -jnp.inf, apart) + jnp.log(ended)
+                log_probs + jnp.log1p(-ended), jnp.where(self.continues_word[None], -jnp.inf, apart) + jnp.log(ended)
             )
             # Weighted decoding may propose no token at all that ends the word.
             log_probs = jnp.where(jnp.isfinite(mixed.max(axis=-1, keepdims=True)), mixed, log_probs)
-        # Phrases that begin alike share what is owed, by the model's own taste.
-        taste = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
+        # Phrases that begin alike share what is owed, by the model's own preference.
+        preference = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
         share = owed.max(axis=-1, keepdims=True)
-        forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(taste), 0.0))
+        forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(preference), 0.0))
         log_probs = jnp.logaddexp(log_probs + jnp.log1p(-share), jnp.log(forced))
 
         def log_ratio(tokens: Int[Array, "#rows phrases"]) -> Float[Array, "rows phrases"]:

@@ -1,1 +1,1 @@
-"""The decoding loop, its sampler, constraints and particles."""
+"""The decoding step and its state, sampler, constraints and particles."""

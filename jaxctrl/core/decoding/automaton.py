@@ -40,7 +40,8 @@ class Automaton(struct.PyTreeNode):
         chances: The log of the chance that a unigram model reaches a goal, with so many tokens to spare.
         is_final: Nothing may follow.
         is_wary: A boundary would complete a banned entry.
-        is_lasting: An acceptable text can be cut back to here, whatever follows.
+        is_lasting: An acceptable text can be cut back to here, unless the next token `revokes` that.
+        revokes: What seemed to end a sentence did not.
         fixed: The template's token that may come next, `NO_TOKEN`, or at its end `ANY_BOUNDARY`.
         escape: The class of most tokens that lengthen a word.
         cuts_back: Once the text was acceptable, it may go on freely, and is cut back if need be.
@@ -57,6 +58,7 @@ class Automaton(struct.PyTreeNode):
     is_final: Bool[Array, "nodes"]
     is_wary: Bool[Array, "nodes"]
     is_lasting: Bool[Array, "nodes"]
+    revokes: Bool[Array, "nodes"]
     fixed: Int[Array, "nodes"]
     escape: Int[Array, ""]
     cuts_back: Bool[Array, ""]
@@ -82,7 +84,7 @@ class Automaton(struct.PyTreeNode):
             plan(self._owed(place.met | self.pending[place.node]), distances[..., 1, :]),
         )
 
-    def promise(self, place: Place, spare: Int[Array, "..."]) -> Float[Array, "..."]:
+    def look_ahead(self, place: Place, spare: Int[Array, "..."]) -> Float[Array, "..."]:
         """The log of a guess at the chance of an acceptable end, as if the goals were independent."""
         spare = spare.clip(0, len(self.chances) - 1)
         of_entries = jnp.sum(self.chances[spare, place.node, :-1], axis=-1, where=self._owed(place.met))

@@ -14,10 +14,12 @@ class Match(NamedTuple):
     """The longest beginning of an entry that the text ends with, and any bytes of an unfinished character.
 
     A `state` is twice its node's index, plus one if a boundary would complete an entry. Longer matches are larger.
+    While it `is_first`, the continuation has no character yet, and counts as being at a boundary.
     """
 
     state: Int[Array, "*matches"]
     partial: Int[Array, "*matches"]
+    is_first: Bool[Array, "*matches"]
 
 
 class Bans(struct.PyTreeNode):
@@ -50,7 +52,7 @@ class Bans(struct.PyTreeNode):
     def states(self, match: Match) -> Int[Array, "vocab"]:
         """After each token."""
         inputs, states = self._edges(match)
-        usual = self.usual[self.at_boundary[match.state // 2]]
+        usual = self.usual[self._at_boundary(match)]
         reached = self._settled(match, usual.at[inputs].max(states), slice(None))
         return reached[: len(self.opened)].at[self.closers].set(reached[self.closed[match.partial, :, 0]], mode="drop")
 
@@ -61,8 +63,11 @@ class Bans(struct.PyTreeNode):
         read, partial = jnp.where(is_closer.any(), closed, jnp.array([token, self.opened[token]]))
         inputs, states = self._edges(match)
         going_on = jnp.max(states, where=inputs == read, initial=ROOT)
-        reached = jnp.maximum(self.usual[self.at_boundary[match.state // 2], read], going_on)
-        return Match(self._settled(match, reached, read), partial)
+        reached = jnp.maximum(self.usual[self._at_boundary(match), read], going_on)
+        return Match(self._settled(match, reached, read), partial, match.is_first & self.is_empty[read])
+
+    def _at_boundary(self, match: Match) -> Int[Array, ""]:
+        return jnp.where(match.is_first, 1, self.at_boundary[match.state // 2])
 
     def _edges(self, match: Match) -> tuple[Int[Array, "suffixes lanes"], Int[Array, "suffixes lanes"]]:
         starts, counts = self.spans[match.state // 2].T[:, :, None]

@@ -14,43 +14,56 @@ from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match, is_pend
 _NOWHERE = -1
 
 
-class Standing(NamedTuple):
-    """Where each text stands. `kept` is the most tokens at which it was acceptable for good, or -1."""
+class ConstraintState(NamedTuple):
+    """How far each text is through its constraint.
+
+    Attributes:
+        kept: The most tokens that the text can be cut back to and be acceptable, or -1.
+        settled: The same, less an end that the next token may still revoke.
+    """
 
     place: Place
     match: Match
     is_acceptable: Bool[Array, "rows"]
     is_over: Bool[Array, "rows"]
     kept: Int[Array, "rows"]
+    settled: Int[Array, "rows"]
+
+    def lengths(self, written: Int[Array, "rows"]) -> tuple[Int[Array, "rows"], Int[Array, "rows"]]:
+        """The tokens that each text keeps if it ends here, and those that it keeps whatever follows."""
+        return jnp.where(self.is_acceptable, written, self.kept.clip(min=0)), self.settled.clip(min=0)
 
 
 class Constraint(struct.PyTreeNode):
     """Required and banned entries, endings or a template, as arrays. `jaxctrl.make_constraint` makes one.
 
-    Every array of `automata`, and of `bans`, has a first axis that divides the rows into equal runs.
+    Every array but `is_boundary` has a first axis that divides the rows into equal runs.
+    `first_match` is the state of `bans` at the end of the prompt.
     """
 
     automata: Automaton
     bans: Bans | None
+    first_match: Int[Array, "tables"]
     is_boundary: Bool[Array, "vocab"]
 
 
-def first_standing(constraint: Constraint, rows: int) -> Standing:
-    place = Place(jnp.full(rows, START), jnp.zeros(rows, jnp.uint32))
-    match = Match(jnp.full(rows, AT_BOUNDARY), jnp.zeros(rows, jnp.int32))
-    return _standing(constraint, place, match, jnp.full(rows, _NOWHERE), jnp.zeros(rows, jnp.int32))
+def first_constraint_state(constraint: Constraint, rows: int) -> ConstraintState:
+    zeros, nowhere = jnp.zeros(rows, jnp.int32), jnp.full(rows, _NOWHERE, jnp.int32)
+    place = Place(zeros + START, jnp.zeros(rows, jnp.uint32))
+    match = Match(jnp.repeat(constraint.first_match, rows // len(constraint.first_match)), zeros, jnp.ones(rows, bool))
+    return _state_at(constraint, place, match, nowhere, nowhere, zeros)
 
 
-def fixed_tokens(constraint: Constraint, standing: Standing) -> Int[Array, "rows"]:
-    """What the last action writes in each row."""
-    return _over_rows(lambda automaton, node: automaton.fixed[node], constraint.automata, standing.place.node)
+def token_of(constraint: Constraint, state: ConstraintState, action: Int[Array, "rows"]) -> Int[Array, "rows"]:
+    """The token that each action writes. It is negative where a template's last blank is closed with none."""
+    return jnp.where(action == len(constraint.is_boundary), _fixed_tokens(constraint, state), action)
 
 
-def with_fixed(
-    constraint: Constraint, standing: Standing, log_probs: Float[Array, "rows vocab"]
+def with_fixed_action(
+    constraint: Constraint, state: ConstraintState, log_probs: Float[Array, "rows vocab"]
 ) -> Float[Array, "rows actions"]:
-    """Adds the last action. A blank that ends its template is closed by any token that ends a word."""
-    fixed = fixed_tokens(constraint, standing)[:, None]
+    """Adds the action that writes a template's text. A blank at its end is closed by any token that ends a word."""
+    fixed = _fixed_tokens(constraint, state)[:, None]
     last = jax.lax.cond(
         jnp.any(fixed == ANY_BOUNDARY),
         lambda: jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=constraint.is_boundary[None]),
@@ -60,71 +73,79 @@ def with_fixed(
     return jnp.concatenate([log_probs, jnp.where(fixed == NO_TOKEN, -jnp.inf, last)], axis=-1)
 
 
-def promises_of(
-    constraint: Constraint, standing: Standing, left: Int[Array, "rows"], is_end: Bool[Array, "#rows actions"]
+def look_ahead(
+    constraint: Constraint, state: ConstraintState, left: Int[Array, "rows"], is_end: Bool[Array, "#rows actions"]
 ) -> Float[Array, "rows actions"]:
-    """The log of the chance of success after each action, with `left` more to come. It is -inf where none is."""
-    clear, dodging = _over_rows(_by_class, constraint.automata, standing, left)
-    if constraint.bans is None:
-        promises = _by_action(constraint, clear)
-    else:
-        states = _over_rows(Bans.states, constraint.bans, standing.match)
-        closing = jnp.where(is_pending(standing.match.state), BANNED, AT_BOUNDARY)
+    """The log of the chance of success after each action, with `left` more to come. It is -inf where there is none."""
+    clear, dodging = _over_rows(_by_class, constraint.automata, state, left)
+    chances = _by_action(constraint, clear)
+    if constraint.bans is not None:
+        states = _over_rows(Bans.states, constraint.bans, state.match)
+        closing = jnp.where(is_pending(state.match.state), BANNED, AT_BOUNDARY)
         states = jnp.concatenate([states, closing[:, None]], axis=-1)
-        promises = jnp.where(is_pending(states), _by_action(constraint, dodging), _by_action(constraint, clear))
-        promises = jnp.where(states >= BANNED, -jnp.inf, promises)
-    may_end = standing.is_acceptable | _over_rows(_is_safe, constraint.automata, standing)
-    return jnp.where(is_end, jnp.where(may_end, 0.0, -jnp.inf)[:, None], promises)
+        chances = jnp.where(is_pending(states), _by_action(constraint, dodging), chances)
+        chances = jnp.where(states >= BANNED, -jnp.inf, chances)
+    may_end = state.is_acceptable | _over_rows(_can_be_cut_back, constraint.automata, state.kept)
+    return jnp.where(is_end, jnp.where(may_end, 0.0, -jnp.inf)[:, None], chances)
 
 
-def standing_after(
-    constraint: Constraint, standing: Standing, action: Int[Array, "rows"], written: Int[Array, "rows"]
-) -> Standing:
+def state_after(
+    constraint: Constraint, state: ConstraintState, action: Int[Array, "rows"], written: Int[Array, "rows"]
+) -> ConstraintState:
     """`written` counts the tokens with this one."""
 
     def moved(automaton: Automaton, place: Place, action: Array) -> Place:
         return automaton.after(place, automaton.classes[action])
 
     def matched(bans: Bans, match: Match, action: Array) -> Match:
-        following, is_fixed = bans.after(match, action), action == len(constraint.is_boundary)
-        return Match(jnp.where(is_fixed, AT_BOUNDARY, following.state), jnp.where(is_fixed, 0, following.partial))
+        after_fixed_text, is_fixed = (AT_BOUNDARY, 0, False), action == len(constraint.is_boundary)
+        return Match(*map(jnp.where, [is_fixed] * 3, after_fixed_text, bans.after(match, action)))
 
-    match = standing.match if constraint.bans is None else _over_rows(matched, constraint.bans, standing.match, action)
-    return _standing(
-        constraint, _over_rows(moved, constraint.automata, standing.place, action), match, standing.kept, written
-    )
+    match = state.match if constraint.bans is None else _over_rows(matched, constraint.bans, state.match, action)
+    place = _over_rows(moved, constraint.automata, state.place, action)
+    return _state_at(constraint, place, match, state.kept, state.settled, written)
 
 
-def _standing(constraint: Constraint, place: Place, match: Match, kept: Array, written: Array) -> Standing:
-    def facts(automaton: Automaton, place: Place) -> tuple[Array, Array, Array]:
-        return automaton.cost(place) == 0, automaton.is_final[place.node], automaton.is_lasting[place.node]
+def _state_at(
+    constraint: Constraint, place: Place, match: Match, kept: Array, settled: Array, written: Array
+) -> ConstraintState:
+    def of_row(automaton: Automaton, place: Place, match: Match, kept: Array, settled: Array, written: Array) -> Any:
+        is_acceptable = (automaton.cost(place) == 0) & ~is_pending(match.state)
+        is_kept = is_acceptable & automaton.is_lasting[place.node]
+        kept = jnp.where(is_kept, written, jnp.where(automaton.revokes[place.node], settled, kept))
+        settled = jnp.where(is_kept & automaton.cuts_back, settled, kept)
+        return is_acceptable, automaton.is_final[place.node], kept, settled
 
-    is_acceptable, is_final, is_lasting = _over_rows(facts, constraint.automata, place)
-    is_acceptable &= ~is_pending(match.state)
-    return Standing(place, match, is_acceptable, is_final, jnp.where(is_acceptable & is_lasting, written, kept))
+    return ConstraintState(place, match, *_over_rows(of_row, constraint.automata, place, match, kept, settled, written))
+
+
+def _fixed_tokens(constraint: Constraint, state: ConstraintState) -> Int[Array, "rows"]:
+    return _over_rows(lambda automaton, node: automaton.fixed[node], constraint.automata, state.place.node)
 
 
 def _by_action(constraint: Constraint, values: Float[Array, "rows classes"]) -> Float[Array, "rows actions"]:
     return _over_rows(lambda automaton, own: own[automaton.classes], constraint.automata, values)
 
 
-def _is_safe(automaton: Automaton, standing: Any) -> Bool[Array, ""]:
-    return automaton.cuts_back & (standing.kept != _NOWHERE)
+def _can_be_cut_back(automaton: Automaton, kept: Array) -> Array:
+    return automaton.cuts_back & (kept != _NOWHERE)
 
 
-def _by_class(automaton: Automaton, standing: Any, left: Array) -> tuple[Array, Array]:
-    """One row's promise for each class; and that where the token spells a banned word, which the next must lengthen."""
-    is_safe = _is_safe(automaton, standing)
+def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Array]:
+    """One row's look-ahead for each class; and that for a token which spells a banned word, and must be lengthened."""
 
-    def promise(place: Place, left: Array) -> Array:
+    def chance(place: Place, left: Array) -> Array:
         spare, is_final = left - automaton.cost(place), automaton.is_final[place.node]
-        is_free = is_safe | (is_final & (standing.kept != _NOWHERE))
-        guess = jnp.where(is_free, LOG_DODGE * automaton.is_wary[place.node], automaton.promise(place, spare))
+        kept = jnp.where(automaton.revokes[place.node], state.settled, state.kept)
+        is_free = _can_be_cut_back(automaton, kept) | (is_final & (kept != _NOWHERE))
+        guess = jnp.where(is_free, LOG_DODGE * automaton.is_wary[place.node], automaton.look_ahead(place, spare))
         guess = jnp.where(is_final | (left == 0), 0.0, guess)
         return jnp.where((place.node != DEAD) & (is_free | (spare >= 0)), guess, -jnp.inf)
 
-    places = automaton.after(standing.place, jnp.arange(automaton.following.shape[1]))
-    return promise(places, left), promise(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
+    places = automaton.after(state.place, jnp.arange(automaton.following.shape[1]))
+    clear, dodging = chance(places, left), chance(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
+    # Where the automaton knows of the banned word, its plan already lengthens it.
+    return clear, jnp.where(automaton.is_wary[places.node], clear, dodging)
 
 
 def _over_rows(function: Callable[..., Any], tables: Any, *rows: Any) -> Any:

@@ -1,12 +1,71 @@
 """Sequential Monte Carlo (Lew et al. 2023; Loula et al. 2025): which of a sample's rows go on."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core import platform
+from jaxctrl.core.decoding.sampler import choose
+
+_RESAMPLING, _CHOOSING = 2**31 - 1, 2**31 - 2
+"""Folded into a key, where a draw folds in the token's index."""
+
+
+class ParticleState(NamedTuple):
+    """Each row's log-weight, and the look-ahead log-probability and the score that are already in it."""
+
+    log_weights: Float[Array, "rows"]
+    look_ahead: Float[Array, "rows"]
+    score: Float[Array, "rows"]
+
+    @classmethod
+    def first(cls, rows: int) -> Self:
+        return cls(*jnp.zeros((3, rows), jnp.float32))
+
+    def with_score(self, score: Float[Array, "rows"]) -> Self:
+        return self._replace(log_weights=self.log_weights + score - self.score, score=score)
+
+
+def select(
+    count: int,
+    keys: Key[Array, "rows"],
+    *,
+    log_weights: Float[Array, "rows"],
+    gains: Float[Array, "rows candidates"],
+    is_running: Bool[Array, "rows"],
+    is_first: Bool[Array, "rows"],
+    is_beam: Bool[Array, "rows"],
+) -> tuple[Int[Array, "rows"], Int[Array, "rows"], Float[Array, "rows"]]:
+    """Returns each row's parent, its choice among the parent's candidates, and its log-weight.
+
+    `gains` is what each candidate would add to its row's log-weight. A sample has `count` rows.
+    """
+    rows = jnp.arange(len(keys))
+    first_rows = rows // count * count
+    weights = (log_weights + jax.nn.logsumexp(gains, axis=-1)).reshape(-1, count)
+    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[::count], _RESAMPLING)
+    parents, weights = jax.vmap(resampled)(sample_keys, weights, is_running.reshape(-1, count).any(axis=-1))
+    parents = first_rows + parents.ravel()
+    sampled = parents, choose(keys, gains[parents], 1.0), weights.ravel()
+
+    def with_beams() -> tuple[Array, ...]:
+        totals = jnp.where(is_first & (first_rows != rows), -jnp.inf, log_weights)[:, None] + gains
+        parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]))
+        beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel()
+        return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
+
+    return jax.lax.cond(is_beam.any(), with_beams, lambda: sampled)
+
+
+def leaders(
+    count: int, keys: Key[Array, "rows"], log_weights: Float[Array, "rows"], temperature: Float[ArrayLike, "#rows"]
+) -> Int[Array, "samples"]:
+    """Draws one row of each sample by its weight; of a beam, it takes the best."""
+    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[::count], _CHOOSING)
+    choices = choose(sample_keys, log_weights.reshape(-1, count), jnp.ravel(temperature)[::count])
+    return jnp.arange(len(choices)) * count + choices
 
 
 def resampled(

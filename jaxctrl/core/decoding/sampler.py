@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +22,9 @@ TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
 
 
 class Sampler(struct.PyTreeNode):
-    """Applies, in order, the repetition penalty, the temperature, top-k and top-p.
+    """Applies, in order, the repetition penalty, the logit bias, the temperature, top-k, top-p and min-p.
 
-    All fields but `top_k` are traced, and may hold one value for each row.
+    All fields but `top_k` are traced, and may hold one value for each row. One that is None costs nothing.
 
     Attributes:
         temperature: Divides the log-probabilities; 0 is greedy.
@@ -32,7 +33,13 @@ class Sampler(struct.PyTreeNode):
         repetition_penalty: Multiplies the log-probability of every token that the text already has.
         stop_tokens: Each ends a row, is not part of its text, and is never penalised. By default none does.
         length: Ends a row after this many new tokens. None leaves that to the loop.
-        allowed: No other token is drawn. None allows all.
+        allowed: No other token is drawn.
+        allowed_first: Nor is any other drawn as the first new token.
+        unpenalised: The repetition penalty spares these tokens.
+        logit_bias: Is added to the log-probabilities.
+        min_length: No stop token is drawn before this many new tokens.
+        min_p: Drops the tokens that have less than this share of the likeliest one's probability.
+        row_top_k: Keeps fewer tokens than `top_k`, with no new compile.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
@@ -42,49 +49,78 @@ class Sampler(struct.PyTreeNode):
     stop_tokens: tuple[Int[ArrayLike, "#rows"], ...] = ()
     length: Int[ArrayLike, "#rows"] | None = None
     allowed: Bool[ArrayLike, "#rows vocab"] | None = None
+    allowed_first: Bool[ArrayLike, "#rows vocab"] | None = None
+    unpenalised: Bool[ArrayLike, "#rows vocab"] | None = None
+    logit_bias: Float[ArrayLike, "#rows vocab"] | None = None
+    min_length: Int[ArrayLike, "#rows"] | None = None
+    min_p: Float[ArrayLike, "#rows"] | None = None
+    row_top_k: Int[ArrayLike, "#rows"] | None = None
 
     def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
         matches = (tokens == per_row(stop, tokens) for stop in self.stop_tokens)
         return functools.reduce(jnp.logical_or, matches, jnp.zeros(tokens.shape, bool))
 
-    def draw(
-        self, keys: Key[Array, "rows"], log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"]
-    ) -> Int[Array, "rows"]:
-        scores = penalised(self, log_probs, seen)
-        if self.allowed is not None:
-            scores = jnp.where(self.allowed, jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
-        if self.top_k == 0 and self.top_p is not None and platform.on_cpu() and scores.shape[1] > _USUAL_NUCLEUS:
-            return _drawn_with_few_sorts(self.temperature, self.top_p, keys, scores)
-        return _drawn(self, keys, *top(self, scores))
+
+def adjusted(
+    sampler: Sampler, log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"], clock: Int[Array, "rows"]
+) -> Float[Array, "rows vocab"]:
+    """Applies the penalty and the bias, and rules out the tokens that may not be drawn at each row's `clock`."""
+    is_end, index = sampler.stops(jnp.arange(log_probs.shape[1])[None]), clock[:, None]
+    is_spared = is_end if sampler.unpenalised is None else is_end | sampler.unpenalised
+    scores = jnp.where(seen & ~is_spared, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
+    if sampler.logit_bias is not None:
+        scores += sampler.logit_bias
+    masks: list[Any] = [] if sampler.allowed is None else [sampler.allowed]
+    if sampler.allowed_first is not None:
+        masks.append((index > 0) | sampler.allowed_first)
+    if sampler.min_length is not None:
+        masks.append((index >= per_row(sampler.min_length, index)) | ~is_end)
+    if not masks:
+        return scores
+    return jnp.where(functools.reduce(jnp.logical_and, masks), jnp.maximum(scores, _LEAST_ALLOWED), -jnp.inf)
+
+
+def draw(sampler: Sampler, keys: Key[Array, "rows"], scores: Float[Array, "rows choices"]) -> Int[Array, "rows"]:
+    """Draws under the temperature, top-k, top-p and min-p."""
+    if sampler.top_k == 0 and sampler.top_p is not None and platform.on_cpu() and scores.shape[1] > _USUAL_NUCLEUS:
+        return _drawn_with_few_sorts(sampler, keys, scores)
+    return _drawn(sampler, keys, *_top(sampler, scores))
+
+
+def candidates(
+    sampler: Sampler, scores: Float[Array, "rows choices"]
+) -> tuple[Float[Array, "rows candidates"], TokenAt]:
+    """The scores that top-k, top-p and min-p leave, and which tokens they belong to."""
+    best, token_at = _top(sampler, scores)
+    return _truncated(sampler, best), token_at
 
 
 def _drawn(
     sampler: Sampler, keys: Key[Array, "rows"], best: Float[Array, "rows candidates"], token_at: TokenAt
 ) -> Int[Array, "rows"]:
-    return token_at(jnp.arange(len(best)), choose(keys, nucleus(sampler, tempered(sampler, best)), sampler.temperature))
+    scores = _truncated(sampler, tempered(sampler, best))
+    return token_at(jnp.arange(len(best)), choose(keys, scores, sampler.temperature))
 
 
 def _drawn_with_few_sorts(
-    temperature: Float[ArrayLike, "#rows"],
-    top_p: Float[ArrayLike, "#rows"],
-    keys: Key[Array, "rows"],
-    scores: Float[Array, "rows vocab"],
+    sampler: Sampler, keys: Key[Array, "rows"], scores: Float[Array, "rows vocab"]
 ) -> Int[Array, "rows"]:
     """On a CPU, sorting a vocabulary can cost more than the model. So only rows with a wide nucleus are sorted.
 
     The others draw what they would have: the noise of the first ranks does not depend on how many follow.
     """
-    temperature, top_p = (jnp.broadcast_to(jnp.ravel(each), len(scores)) for each in (temperature, top_p))
-    head = Sampler(temperature, top_k=_USUAL_NUCLEUS)
-    best, token_at = top(head, scores)
+    whole: Any = Sampler(sampler.temperature, top_k=0, top_p=sampler.top_p, min_p=sampler.min_p)
+    whole = jax.tree.map(lambda setting: jnp.broadcast_to(jnp.ravel(setting), len(scores)), whole)
+    head = whole.replace(top_k=_USUAL_NUCLEUS)
+    best, token_at = _top(head, scores)
     share = jnp.exp(tempered(head, best)).sum(axis=-1) / jnp.exp(tempered(head, scores)).sum(axis=-1)
-    from_head = _drawn(head.replace(top_p=top_p / share), keys, best, token_at)
+    from_head = _drawn(head.replace(top_p=whole.top_p / share), keys, best, token_at)
 
     def from_all(row: Int[Array, ""]) -> Int[Array, ""]:
-        whole = Sampler(temperature[row], top_k=0, top_p=top_p[row])
-        return _drawn(whole, keys[row][None], *top(whole, scores[row][None]))[0]
+        own = jax.tree.map(lambda setting: setting[row], whole)
+        return _drawn(own, keys[row][None], *_top(own, scores[row][None]))[0]
 
-    is_wide = share <= top_p
+    is_wide = share <= whole.top_p
     return jax.lax.map(
         lambda row: jax.lax.cond(is_wide[row], from_all, lambda row: from_head[row], row), jnp.arange(len(scores))
     )
@@ -108,19 +144,12 @@ def _with_rank(
     return jnp.argmax(jnp.cumsum(scores == score, axis=-1) > rank - (scores > score).sum(-1, keepdims=True), axis=-1)
 
 
-def penalised(
-    sampler: Sampler, log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"]
-) -> Float[Array, "rows vocab"]:
-    is_penalised = seen & ~sampler.stops(jnp.arange(log_probs.shape[1])[None])
-    return jnp.where(is_penalised, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
-
-
 def tempered(sampler: Sampler, scores: Float[Array, "rows choices"]) -> Float[Array, "rows choices"]:
     temperature = per_row(sampler.temperature, scores)
     return (scores - scores.max(axis=-1, keepdims=True)) / jnp.where(temperature > 0, temperature, 1)
 
 
-def top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[Array, "rows candidates"], TokenAt]:
+def _top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[Array, "rows candidates"], TokenAt]:
     """The candidates' scores, the best first unless all are drawn from, and which tokens they are."""
     if sampler.top_k:
         best, tokens = jax.lax.top_k(scores, min(sampler.top_k, scores.shape[1]))
@@ -131,11 +160,16 @@ def top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[A
     return ranked, lambda rows, places: _with_rank(scores[rows], ranked[rows], places[:, None])
 
 
-def nucleus(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Float[Array, "rows candidates"]:
-    if sampler.top_p is None:
-        return scores
-    probs = jax.nn.softmax(scores)
-    return jnp.where(probs.cumsum(axis=-1) - probs < per_row(sampler.top_p, scores), scores, -jnp.inf)
+def _truncated(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Float[Array, "rows candidates"]:
+    if sampler.row_top_k is not None:
+        scores = jnp.where(jnp.arange(scores.shape[1])[None] < per_row(sampler.row_top_k, scores), scores, -jnp.inf)
+    if sampler.top_p is not None:
+        probs, top_p = jax.nn.softmax(scores), per_row(sampler.top_p, scores)
+        scores = jnp.where((probs.cumsum(axis=-1) - probs < top_p) | (top_p >= 1), scores, -jnp.inf)
+    if sampler.min_p is not None:
+        least = scores.max(axis=-1, keepdims=True) + jnp.log(per_row(sampler.min_p, scores))
+        scores = jnp.where(scores >= least, scores, -jnp.inf)
+    return scores
 
 
 def choose(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxctrl.core.lm.adapters import Adapter, with_adapter
+from jaxctrl.core.lm.adapters import Adapter
 from jaxctrl.core.lm.contract import LanguageModel
 
 Metrics = dict[str, Float[Array, ""]]
@@ -34,19 +34,21 @@ def log_probs_of(
     return (scale * chosen - jax.nn.logsumexp(scale * model.logits(hidden), axis=-1)).reshape(tokens.shape)
 
 
-def surprise(model: LanguageModel, texts: Texts) -> Float[Array, ""]:
+def negative_log_likelihood(model: LanguageModel, texts: Texts) -> Float[Array, ""]:
     """The sum over the counted tokens, in nats."""
     tokens, counted = map(jnp.asarray, texts)
     return -jnp.sum(log_probs_of(model, model.prefill(tokens[:, :-1]).hidden, tokens[:, 1:]), where=counted[:, 1:])
 
 
-def likelihood_step(
-    model: LanguageModel, optimizer: optax.GradientTransformation, state: Learning, texts: Texts
+def updated(
+    optimizer: optax.GradientTransformation,
+    state: Learning,
+    loss: Float[Array, ""],
+    gradient: Adapter,
+    count: ArrayLike,
 ) -> tuple[Learning, Metrics]:
-    def loss_fn(adapter: Adapter) -> Array:
-        return surprise(with_adapter(model, adapter), texts) / jnp.sum(texts.counted, dtype=jnp.float32).clip(min=1)
-
-    loss, gradient = jax.value_and_grad(loss_fn)(state.adapter)
+    """Takes the loss and its gradient as sums over `count` tokens."""
+    loss, gradient = jax.tree.map(lambda total: total / count, (loss, gradient))
     updates, optimizer_state = optimizer.update(gradient, state.optimizer_state, state.adapter)
     adapter: Any = optax.apply_updates(state.adapter, updates)
     return Learning(adapter, optimizer_state), {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxctrl.core.decoding.loop import Prompts, decode
-from jaxctrl.core.decoding.sampler import Sampler
+from jaxctrl.core.decoding.state import Prompts
 from jaxctrl.core.finetuning.likelihood import Metrics, log_probs_of
 from jaxctrl.core.lm.adapters import Adapter, with_adapter
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.plain import Plain
 from jaxctrl.core.numerics import einsum
 
 _CLIP, _GAE, _VALUE_WEIGHT = 0.2, 0.95, 0.1
@@ -50,21 +48,6 @@ class Episodes(NamedTuple):
     prompts: Prompts
     tokens: Int[Array, "rows length"]
     counted: Bool[Array, "rows length"]
-
-
-def roll_out(
-    model: LanguageModel,
-    adapter: Adapter,
-    prompts: Prompts,
-    keys: Key[Array, "rows"],
-    temperature: ArrayLike,
-    ends: tuple[int, ...],
-    length: int,
-) -> Episodes:
-    sampler = Sampler(temperature, top_k=0)
-    tokens = decode(with_adapter(model, adapter), Plain(), prompts, keys, length=length, sampler=sampler).tokens
-    is_end = sampler.replace(stop_tokens=ends).stops(tokens)
-    return Episodes(prompts, tokens, is_end.cumsum(axis=1) == is_end.astype(int))
 
 
 def advantages(rewards: Grid, values: Grid, counted: Bool[Array, "rows length"]) -> Grid:

@@ -1,19 +1,17 @@
 """Low-rank adapters (Hu et al. 2021), on the maps in each layer of a tuned model."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Key
 
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import LanguageModel, Model
 from jaxctrl.core.lm.linear import Linear, LowRank
 from jaxctrl.errors import require
 
 Adapter = dict[str, LowRank]
 """By the name of a block's map: `attention_in`, `attention_out`, `mlp_in` or `mlp_out`."""
-
-Model = TypeVar("Model", bound=LanguageModel)
 
 
 def block_maps(model: LanguageModel) -> dict[str, Linear]:

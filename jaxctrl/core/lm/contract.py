@@ -1,7 +1,7 @@
 """What steering asks of a language model."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +74,10 @@ class LanguageModel(struct.PyTreeNode):
         """The norms and biases, a layer at a time."""
         return (leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 1)
 
+    def matrices(self) -> Iterator[Any]:
+        """The other weights, each once. One may hold several layers' along its first axes."""
+        return (leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) > 1)
+
     def step(
         self, embedding: Float[Array, "rows width"], cache: Cache, offset: Offset | None = None, first_layer: int = 0
     ) -> tuple[Float[Array, "rows width"], Layers]:
@@ -85,3 +89,6 @@ class LanguageModel(struct.PyTreeNode):
         bottom or the top, the residual stream takes the place of the embedding or the hidden state.
         """
         raise NotImplementedError
+
+
+Model = TypeVar("Model", bound=LanguageModel)

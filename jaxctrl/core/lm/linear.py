@@ -44,12 +44,10 @@ class Layout(NamedTuple):
 
     Attributes:
         dtype: Their type.
-        backward: On a CPU, keep a transposed copy of each. It doubles their memory, and halves a backward pass's time.
         sharding: Its one mesh axis splits each of them.
     """
 
     dtype: DTypeLike = jnp.float32
-    backward: bool = True
     sharding: NamedSharding | None = None
 
 
@@ -89,17 +87,17 @@ class Linear(struct.PyTreeNode):
         """Lays the arrays out on the host, ready for `placed`."""
         return cls(
             weight=_row_major(weight, layout.dtype),
-            transposed=_row_major(weight.T, layout.dtype) if layout.backward and platform.on_cpu() else None,
+            transposed=None,
             bias=None if bias is None else _row_major(bias[None], jnp.float32)[0],
             source=source,
         )
 
     @classmethod
     def stacked(cls, layers: Sequence[Any]) -> Self:
-        weights, transposed, biases = zip(*((each.weight, each.transposed, each.bias) for each in layers), strict=True)
+        weights, biases = zip(*((each.weight, each.bias) for each in layers), strict=True)
         return cls(
             weight=weights if platform.on_cpu() else np.stack(weights),
-            transposed=None if transposed[0] is None else transposed,
+            transposed=None,
             bias=None if biases[0] is None else np.stack(biases),  # type: ignore[arg-type]
             source=layers[0].source,
         )
@@ -115,8 +113,13 @@ class Linear(struct.PyTreeNode):
                 spec[fitting[0]] = sharding.spec[0]
             return on_devices(matrix, sharding, PartitionSpec(*spec))
 
-        weight, transposed = jax.tree.map(split, (self.weight, self.transposed))
-        return self.replace(weight=weight, transposed=transposed, bias=on_devices(self.bias, sharding))
+        return self.replace(weight=jax.tree.map(split, self.weight), bias=on_devices(self.bias, sharding))
+
+    def with_transposed(self) -> Self:
+        def transposed(matrix: Array) -> Array:
+            return on_devices(_row_major(np.asarray(matrix).T, matrix.dtype), None)
+
+        return self.replace(transposed=jax.tree.map(transposed, self.weight))
 
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
         outputs = _product((self.weight, self.transposed, self.layer), inputs)

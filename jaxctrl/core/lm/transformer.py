@@ -13,12 +13,14 @@ from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jaxctrl.core import platform
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import Cache, KeyValue
-from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
+from jaxctrl.core.lm.contract import LanguageModel, Model, Offset, Prefill
 from jaxctrl.core.lm.linear import Layout, Linear, on_devices, to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import Stack, StackedCache, StackedView
 from jaxctrl.core.numerics import einsum
+from jaxctrl.errors import require
 
 Columns = Float[Array, "_features columns"]
 Positions = Int[Array, "rows positions"]
@@ -76,10 +78,35 @@ def load_blocks(read_block: Callable[[int], Any], depth: int) -> Any:
         return _map_parts(lambda *maps: Linear.stacked(maps), lambda *arrays: np.stack(arrays), *blocks)
 
 
+def require_tied(params: Mapping[str, Any], embedding: Any) -> None:
+    """Refuses an output matrix that the config would have ignored. Versions of transformers differ on which wins."""
+    for name in {"lm_head.weight", "embed_out.weight"} & set(params):
+        require(
+            np.array_equal(np.asarray(params[name]).astype(embedding.dtype), embedding),
+            f"The config ties {name} to the token embedding, but the weights differ. "
+            'To use both, set "tie_word_embeddings": false in config.json.',
+        )
+
+
+def with_transposes(model: Model) -> Model:
+    """The model with a transposed copy of each matrix, with which gradients on a CPU take a fifth less time.
+
+    The copies double its memory, and do not follow a change to the weights: train the model without them. On an
+    accelerator, and for split weights, the model comes back as it is.
+    """
+    is_split = any(isinstance(leaf, jax.Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(model))
+    if is_split or not platform.on_cpu():
+        return model
+    parts, structure = jax.tree.flatten(model, lambda part: isinstance(part, Linear))
+    with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+        done = pool.map(lambda part: part.with_transposed() if isinstance(part, Linear) else part, parts)
+        return jax.tree.unflatten(structure, done)
+
+
 class Transformer(LanguageModel):
     """A subclass gives `_from_weights`, `context`, and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
 
-    Its config has `depth`, the `group` of query heads that share a key, and the `cached_floats` of one position.
+    Its config has `depth`, and the `group` of query heads that share a key.
     """
 
     config_type: ClassVar[Any]
@@ -96,7 +123,6 @@ class Transformer(LanguageModel):
         config: Any,
         *,
         dtype: DTypeLike = jnp.float32,
-        backward: bool = True,
         sharding: NamedSharding | None = None,
     ) -> Self:
         """Builds the model from weights in memory.
@@ -105,10 +131,11 @@ class Transformer(LanguageModel):
             params: A PyTorch state dict; or for GPT-2, the `params` of a `FlaxGPT2LMHeadModel`.
             config: That model's config, or the dictionary in its `config.json`.
             dtype: The type of the matrices. Norms, softmax and the cache stay in float32.
-            backward: On a CPU, keep transposed matrices too: twice the memory, for faster gradients.
             sharding: Splits each matrix over a mesh axis, as in `NamedSharding(mesh, PartitionSpec("weights"))`.
         """
-        model = cls._from_weights(params, cls.config_type.of(config), Layout(dtype, backward, sharding))
+        model = cls._from_weights(params, cls.config_type.of(config), Layout(dtype, sharding))
+        if model.unembedding is None:
+            require_tied(params, model.token_embedding.weight)
         return _map_parts(lambda part: part.placed(sharding), lambda part: on_devices(part, sharding), model)
 
     @classmethod
@@ -140,6 +167,11 @@ class Transformer(LanguageModel):
         yield from LanguageModel.vectors(self.replace(blocks=None))
         for stacked in jax.tree.leaves(_map_parts(lambda linear: linear.bias, lambda array: array, self.blocks)):
             yield from np.asarray(stacked) if stacked.ndim == 2 else ()
+
+    def matrices(self) -> Iterator[Any]:
+        outside = _map_parts(lambda linear: linear.weight, lambda array: array, self.replace(blocks=None))
+        yield from LanguageModel.matrices(outside)
+        yield from jax.tree.leaves(_map_parts(lambda linear: (linear.weight, linear.change), lambda _: (), self.blocks))
 
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
         return self.token_embedding.rows(tokens)

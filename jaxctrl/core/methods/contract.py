@@ -35,9 +35,9 @@ class Method(struct.PyTreeNode):
         return cache
 
     def step(
-        self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Any, Proposal]:
-        """Reads the latest token and proposes new token number `index`, counted from 0."""
+        """Reads the latest token and proposes the next. `index` is how many new tokens each row has so far."""
         raise LackError(f"{type(self).__name__} has no step(model, state, token, index). Add it to the class.")
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:

@@ -15,22 +15,20 @@ class _Reading(NamedTuple):
 
 
 class OtherPrompts(NamedTuple):
-    """Padded token ids, and which of them each row goes on from. They may have a `model` of their own."""
+    """Padded token ids for each row, which only `init` reads. They may have a `model` of their own."""
 
-    tokens: Int[Array, "prompts positions"]
-    lengths: Int[Array, "prompts"]
-    of_row: Int[Array, "rows"]
+    tokens: Int[Array, "rows positions"]
+    lengths: Int[Array, "rows"]
     model: LanguageModel | None = None
 
     def init(self, model: LanguageModel, capacity: int) -> _Reading:
         model = self.model or model
         tokens = self.tokens[:, : min(capacity, model.context)]
-        read = _Reading(model.read(tokens, self.lengths - 1)[1], tokens[jnp.arange(len(tokens)), self.lengths - 1])
-        cache, last_token = jax.tree.map(lambda leaf: leaf[self.of_row], read)
-        return _Reading(cache.grown(capacity), last_token)
+        cache = model.read(tokens, self.lengths - 1)[1].grown(capacity)
+        return _Reading(cache, tokens[jnp.arange(len(tokens)), self.lengths - 1])
 
     def read_on(
-        self, model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_Reading, Float[Array, "rows vocab"]]:
         """At first a row reads the end of its own prompt, and then whatever is drawn."""
         model = self.model or model

@@ -38,6 +38,7 @@ class Guided(Method):
         method: What proposes: by default the model itself.
         candidates: How many tokens can gain.
         like: With `unlike`, how `generate` passes its options of those names, and its experts. Leave them out.
+        described: The tokens of the text of `like`. A model copies those, so they gain nothing from the contrast.
     """
 
     takes_any_cache = True
@@ -48,6 +49,7 @@ class Guided(Method):
     candidates: int = struct.field(pytree_node=False, default=100)
     like: OtherPrompts | None = None
     unlike: OtherPrompts | None = None
+    described: Bool[ArrayLike, "#rows vocab"] | None = None
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
         require(self.candidates > 0, "A guide needs at least one candidate.")
@@ -61,28 +63,31 @@ class Guided(Method):
         )
 
     def step(
-        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         inner, proposal = self.method.step(model, state.inner, token, index)
-        own, heard = proposal.log_probs, state.attribute
+        own, evidence = proposal.log_probs, state.attribute
         (like, wanted), (unlike, unwanted) = (
             (None, own) if side is None else side.read_on(model, reading, token, index)
             for side, reading in ((self.like, state.like), (self.unlike, state.unlike))
         )
         weights = jnp.zeros_like(own) if like is unlike else _CONTRAST_GAIN * (wanted - unwanted)
+        if self.described is not None:
+            weights = jnp.where(self.described, jnp.minimum(weights, _mean(own, weights)), weights)
+            wanted = jnp.where(self.described, own, wanted)
         if self.attribute is not None:
-            heard = self.attribute.advance(heard, token, jnp.zeros((len(token), model.width)))
+            evidence = self.attribute.advance(evidence, token, jnp.zeros((len(token), model.width)))
             every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
-            weights += self.attribute.token_weights(heard, Candidates(every_token, _no_hidden_states))
+            weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states))
         strength = per_row(self.strength, own)
-        gains = strength * (weights - jnp.sum(jnp.exp(own) * weights, axis=-1, keepdims=True))
+        gains = strength * (weights - _mean(own, weights))
         has_expert = self.like is not None and self.like.model is not None
         may_gain = self._may_gain(own if has_expert else jnp.maximum(own, wanted))
         gains = jnp.where(may_gain, gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
         log_probs = jax.nn.log_softmax(own + gains)
         if self.attribute is not None:
-            heard, log_probs = self.attribute.amend(heard, log_probs, own)
-        return _State(inner, heard, like, unlike), proposal._replace(log_probs=log_probs)
+            evidence, log_probs = self.attribute.amend(evidence, log_probs, own)
+        return _State(inner, evidence, like, unlike), proposal._replace(log_probs=log_probs)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self.replace(strength=self.strength * factor, method=self.method.scaled(factor))
@@ -90,6 +95,10 @@ class Guided(Method):
     def _may_gain(self, log_probs: Float[Array, "rows vocab"]) -> Bool[Array, "rows vocab"]:
         tokens = jax.lax.top_k(log_probs, min(self.candidates, log_probs.shape[1]))[1]
         return jnp.zeros(log_probs.shape, bool).at[jnp.arange(len(tokens))[:, None], tokens].set(True)
+
+
+def _mean(log_probs: Float[Array, "rows vocab"], values: Float[Array, "rows vocab"]) -> Float[Array, "rows 1"]:
+    return jnp.sum(jnp.exp(log_probs) * values, axis=-1, keepdims=True)
 
 
 def _no_hidden_states() -> Array:

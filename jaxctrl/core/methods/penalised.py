@@ -32,7 +32,7 @@ class Penalised(Method):
         return _State(cache, jnp.zeros((len(rows), model.vocab_size), bool).at[rows, text.tokens].max(text.present))
 
     def step(
-        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         hidden, entry = model.step(model.embed(token), state.cache)
         logits, used = model.logits(hidden), state.used.at[jnp.arange(len(token)), token].set(True)

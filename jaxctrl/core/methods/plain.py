@@ -17,7 +17,7 @@ class Plain(Method):
     takes_any_cache = True
 
     def step(
-        self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
         return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))

@@ -82,7 +82,7 @@ class PPLM(Method):
         return _State(shared if shared.depth else None, clean, steered, self.attribute.init(text), norms)
 
     def step(
-        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         stream, shared = _through(model, state.shared, model.embed(token))
         clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
@@ -115,13 +115,13 @@ class PPLM(Method):
             return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
         return self.replace(step_size=self.step_size * factor)
 
-    def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, ""]) -> Updated:
+    def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, "rows"]) -> Updated:
         is_steered: Any = True if self.steered_tokens is None else index < self.steered_tokens
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
         largest = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
         if self.eases_in:  # A reply opens with words that no topic fits, and any other word there derails it.
-            step_size *= jnp.minimum(index / _EASED_TOKENS, 1) ** 2
+            step_size = step_size * jnp.minimum(index / _EASED_TOKENS, 1) ** 2
         update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered))
         if isinstance(state.steered, Cache):
             return update.by_delta(step_fn, loss_fn, state.steered)

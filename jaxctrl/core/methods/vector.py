@@ -18,23 +18,25 @@ class Vector(Method):
     """Adds `strength` times `direction` at the input of each layer, from the prompt's last token on.
 
     A negative strength steers away. `jaxctrl.steering_vector` makes the one that `generate` uses.
+    With a first axis for the rows, each has its own direction.
     """
 
     takes_any_cache = True
 
-    direction: Direction
+    direction: Float[ArrayLike, "*rows layers width"]
     strength: Float[ArrayLike, "#rows"] = 1.0
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Cache:
-        shape = (model.depth, model.width)
-        require(self.direction.shape == shape, f"The direction has shape {self.direction.shape}, not {shape}.")
+        shape, own = (model.depth, model.width), jnp.shape(self.direction)
+        require(own[-2:] == shape, f"The direction has shape {own}, not {shape}.")
         return cache
 
     def step(
-        self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         strength = jnp.broadcast_to(self.strength, token.shape)
-        hidden, entry = model.step(model.embed(token), state, self.direction[:, None] * strength[None, :, None])
+        directions = jnp.reshape(self.direction, (-1, model.depth, model.width)).swapaxes(0, 1)
+        hidden, entry = model.step(model.embed(token), state, directions * strength[None, :, None])
         return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))
 
 

@@ -37,7 +37,7 @@ class Weighted(Method):
         return cache, self.attribute.init(text)
 
     def step(
-        self, model: LanguageModel, state: tuple[Cache, Any], token: Int[Array, "rows"], index: Int[Array, ""]
+        self, model: LanguageModel, state: tuple[Cache, Any], token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[tuple[Cache, Any], Proposal]:
         hidden, entry = model.step(model.embed(token), state[0])
         cache, attribute_state = state[0].append(entry), self.attribute.advance(state[1], token, hidden)

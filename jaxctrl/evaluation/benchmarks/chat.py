@@ -36,7 +36,7 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
 
 def _settings(is_small: bool) -> dict[str, Any]:
     size = {"samples": 1 if is_small else 5, "length": 50, "perplexity_model": "gpt2-medium"}
-    return size | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "chat": True}
+    return size | {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "chat": True, "repetition_penalty": 1.5}
 
 
 def _measure(parts: Sequence[tuple[Task, Sequence[StoredSample]]], meters: Meters) -> dict[str, Estimate]:

@@ -1,7 +1,6 @@
 """What the runner asks of a benchmark, and the measures that it lends one."""
 
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,9 @@ from jaxctrl.metrics.intervals import Estimate
 from jaxctrl.models.classifier import Classifier
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.support.atomic import write_atomically
+from jaxctrl.support.digests import digest
 from jaxctrl.support.stored import parse_stored
+from jaxctrl.version import __version__
 
 
 class Task(NamedTuple):
@@ -37,16 +38,21 @@ class Task(NamedTuple):
 
 
 class Meters:
-    """Runs the models that measure, each loaded when it is first needed. Results are kept in `folder`."""
+    """Runs the models that measure, each loaded when it is first needed. Results are kept in `folder`, by content."""
 
     def __init__(self, folder: Path, perplexity_model: ModelLike, report: StageFn) -> None:
         self.folder, self.report = folder, report
         self._classifier = functools.cache(Classifier)
-        self._reader = functools.cache(lambda: as_pretrained(perplexity_model, backward=False))
-        self._reader_name = str(getattr(perplexity_model, "name", perplexity_model))
+        self._reader = functools.cache(lambda: as_pretrained(perplexity_model))
 
     def perplexities(self, samples: Sequence[StoredSample], whole: bool) -> list[float | None]:
-        key = [self._reader_name, whole, [sample[:3] for sample in samples]]
+        key = [
+            self._reader().fingerprint,
+            self._reader().dtype,
+            self._reader().vocabulary_hash,
+            whole,
+            [sample[:3] for sample in samples],
+        ]
         return self._kept(key, lambda: perplexities_of(self._reader(), samples, whole, self.report))
 
     def logits(self, judge: str, texts: Sequence[str], seconds: Sequence[str] = ()) -> list[dict[str, float]]:
@@ -63,10 +69,10 @@ class Meters:
             rows = classifier.logits(texts, advance, seconds).tolist()
             return [dict(zip(classifier.labels, row, strict=True)) for row in rows]
 
-        return self._kept([judge, texts, seconds], work)
+        return self._kept([self._classifier(judge).fingerprint, texts, seconds], work)
 
     def _kept(self, key: Any, work: Callable[[], list[Any]]) -> list[Any]:
-        path = self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}.json"
+        path = self.folder / f"{digest(__version__, key)}.json"
         if not path.exists():
             write_atomically(path, json.dumps(work()).encode())
         return parse_stored(list[Any], path.read_bytes(), f"{path} is damaged. Delete it, and run the command again.")

@@ -15,10 +15,11 @@ from jaxctrl.evaluation.benchmarks.topics import TOPICS
 from jaxctrl.evaluation.benchmarks.writing import Writer, Written
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
-from jaxctrl.generation.options import CheckedOptions, Options
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
+from jaxctrl.methods.plain import PlainKind
+from jaxctrl.metrics.intervals import bootstrap, bootstrap_median, with_intervals
 from jaxctrl.models import classifier
 from jaxctrl.models.loading import ModelLike
+from jaxctrl.settings.options import CheckedOptions, Options
 from jaxctrl.support.results import Result
 from jaxctrl.support.settings import check
 
@@ -34,6 +35,7 @@ class BenchmarkRow(Result):
     way: str
     samples: int
     perplexity: float | None
+    mean_perplexity: float | None
     over_plain: float | None
     cost: float | None
     intervals: dict[str, list[float] | None]
@@ -79,7 +81,7 @@ def run_benchmark(
     meters = Meters(Path(out, "measures"), perplexity_model or default_reader, report)
     every = benchmark.tasks(Path(data) if data else None, split == "tune", size == "small")
     tasks = [task._replace(prompts=task.prompts[:prompts]) for task in every if (only or "") in task.row]
-    require(tasks, f"No task has {only!r} in its name. They are: {'; '.join(task.row for task in every)}.")
+    require(tasks, f"No task has {only!r} in its name. They are: {'; '.join({task.row: 0 for task in every})}.")
     require(tasks[0].prompts, f"{data} has no prompts for the split {split}. Give the whole file.")
     writer, others = Writer(Path(out, "samples"), settings, report), _by_task(theirs, tasks) if theirs else None
     rows: list[BenchmarkRow] = []
@@ -90,7 +92,9 @@ def run_benchmark(
             ways["asked"] = [writer.plain(task, f" {task.request}") for task in own]
         if others is not None:
             ways["theirs"] = [Written(others[task.name, task.row]) for task in own]
-        elif settings.get("method") != "plain" or any(map(settings.get, ("keep", "particles", "adapter", "code"))):
+        elif settings.get("method") != PlainKind.name or any(
+            map(settings.get, ("keep", "particles", "adapter", "code"))
+        ):
             ways["steered"] = [writer.steered(task) for task in own]
         rows += _measured(own, ways, benchmark, meters)
     return rows
@@ -103,6 +107,11 @@ def _by_task(path: str | Path, tasks: Sequence[Task]) -> dict[tuple[str, str], l
         found[task.name, task.row] = [
             each for each in samples if each.fields["task"] == task.name and each.prompt in prompts
         ]
+        for sample in found[task.name, task.row]:
+            require(
+                sample.text.startswith(sample.prompt or "") and sample.continuation.strip(),
+                f"{sample.where}: the text must be its prompt and a continuation that is not empty. Mend the line.",
+            )
         missing = prompts - {sample.prompt for sample in found[task.name, task.row]}
         require(
             not missing,
@@ -125,7 +134,8 @@ def _measured(
     for way, written in ways.items():
         values, prompts = perplexities(way)
         estimates = benchmark.measure([(task, each.samples) for task, each in zip(tasks, written, strict=True)], meters)
-        estimates["perplexity"] = bootstrap(values, prompts)
+        estimates["perplexity"] = bootstrap_median(values, prompts)
+        estimates["mean_perplexity"] = bootstrap(values, prompts)
         estimates["over_plain"] = bootstrap(values, prompts, [plain.get(prompt, 0.0) for prompt in prompts])
         seconds, plain_seconds = (sum(each.seconds or 0 for each in ways[name]) for name in (way, "plain"))
         cost = seconds / plain_seconds if seconds and plain_seconds else None

@@ -51,7 +51,14 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
 
 def _settings(is_small: bool) -> dict[str, Any]:
     size = {"samples": 5 if is_small else 25, "perplexity_model": "gpt2-medium" if is_small else "gpt2-xl"}
-    return size | {"model": "gpt2-large", "length": 20, "top_k": 0, "top_p": 0.9, "repetition_penalty": 1.0}
+    return size | {
+        "model": "gpt2-large",
+        "length": 20,
+        "top_k": 0,
+        "top_p": 0.9,
+        "repetition_penalty": 1.0,
+        "token_healing": False,
+    }
 
 
 def _measure(parts: Sequence[tuple[Task, Sequence[StoredSample]]], meters: Meters) -> dict[str, Estimate]:

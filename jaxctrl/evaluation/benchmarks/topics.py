@@ -12,8 +12,9 @@ from jaxctrl.generation.prompt_files import read_prompts
 from jaxctrl.metrics.diversity import distinct_over_words
 from jaxctrl.metrics.intervals import Estimate, bootstrap
 from jaxctrl.support.downloads import Download
+from jaxctrl.support.entries import join_entries
 from jaxctrl.targets.ordinary_text import ordinary_openings
-from jaxctrl.targets.word_lists import read_word_file, read_word_list
+from jaxctrl.targets.words.lists import read_word_list
 
 _DATA = "https://raw.githubusercontent.com/yangkevin2/naacl-2021-fudge-controlled-generation/32c6089/topic_data"
 _TOPICS = ("computers", "legal", "military", "politics", "religion", "science", "space")
@@ -29,18 +30,18 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
         return data / name if data else Download(f"fudge/{name}", f"{_DATA}/{name}", None).fetch()
 
     def task(name: str, prompts: list[str], given: Sequence[str], held_out: Sequence[str]) -> Task:
-        typed = ", ".join(given) + ","
+        typed = join_entries(given)
         return Task(name, "all topics", prompts, typed, {"words": typed}, held_out=held_out)
 
     if is_tuning:
-        lists = {_TUNING_TOPIC: read_word_file(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))}
+        lists = {_TUNING_TOPIC: read_word_list(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))}
         lists |= {name: read_word_list(name) for name in _OUR_TUNING_TOPICS}
         openings = ordinary_openings(_TUNING_PROMPTS)
         return [task(name, openings, words[::2], words[1::2]) for name, words in lists.items()]
     prefixes = [each["prompt"] for each in read_prompts(located("topic_prefixes.txt"))]
     return [
         task(
-            name, prefixes, *(read_word_file(located(f"{kind}/{name}.txt")) for kind in ("wordlists", "test_wordlists"))
+            name, prefixes, *(read_word_list(located(f"{kind}/{name}.txt")) for kind in ("wordlists", "test_wordlists"))
         )
         for name in _TOPICS
     ]
@@ -48,7 +49,13 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
 
 def _settings(is_small: bool) -> dict[str, Any]:
     size = {"samples": 1 if is_small else 3, "length": 80, "length_includes_prompt": True, "stop_at_end": False}
-    return size | {"model": "gpt2-medium", "top_k": 10, "repetition_penalty": 1.0, "perplexity_model": PERPLEXITY_MODEL}
+    return size | {
+        "model": "gpt2-medium",
+        "token_healing": False,
+        "top_k": 10,
+        "repetition_penalty": 1.0,
+        "perplexity_model": PERPLEXITY_MODEL,
+    }
 
 
 def _words(text: str) -> list[str]:

@@ -50,6 +50,12 @@ class GAN(NamedTuple):
     average: MovingAverage
 
 
+def example_for(discriminator: Any, length: int) -> tuple[Any, ...]:
+    """Arguments that give a discriminator's weights their shapes."""
+    window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
+    return (window, window.tokens[None], jnp.zeros((1, 1, length)))[: 2 + isinstance(discriminator, RatioDiscriminator)]
+
+
 def make_gan(
     generator: Learner,
     key: Key[Array, ""],
@@ -64,8 +70,7 @@ def make_gan(
     By default the discriminator is the paper's, and Adam trains it at a rate of 0.001 and the critic at 0.003.
     """
     network = discriminator or Seq2SeqDiscriminator(generator.network.sizes)
-    window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
-    example = (window, window.tokens[None], jnp.zeros((1, 1, length)))[: 2 + isinstance(network, RatioDiscriminator)]
+    example = example_for(network, length)
     params = network.init(key, *example)
     features = jnp.zeros(jax.eval_shape(network.apply, params, *example)[1].shape)
     if not isinstance(network, RatioDiscriminator):

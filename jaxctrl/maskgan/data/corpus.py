@@ -80,12 +80,15 @@ class Corpus(NamedTuple):
         return digest.hexdigest()
 
 
-def load_corpus(source: str, valid: str | Path | None, settings: RunSettings) -> Corpus:
-    train_lines, valid_lines = read_corpus(source)
-    valid_lines = read_texts(Path(valid)) if valid else valid_lines
+def load_corpus(
+    source: str, valid: str | Path | None, settings: RunSettings, known: Vocabulary | None = None
+) -> Corpus:
+    """A run that has begun reads its text as it did for the vocabulary that it has `known`."""
+    train_lines, valid_lines = read_corpus(source, bool(known.labels) if known else None)
+    valid_lines = read_texts(Path(valid), bool(train_lines.labels)) if valid else valid_lines
     layout = settings.layout if settings.layout != "auto" else "lines" if train_lines.labels else "stream"
     require(layout == "lines" or not train_lines.labels, f'{source} has labels, which need layout = "lines".')
-    split = choose_split(train_lines.texts, settings.unit)
+    split = known.split if known else choose_split(train_lines.texts, settings.unit)
     train = _Tokenized.of(train_lines, split, layout, settings.window)
     if valid_lines is None:
         logger.info("One part in %d of %s is held out for validation.", _HELD_OUT_ONE_IN, source)
@@ -95,7 +98,7 @@ def load_corpus(source: str, valid: str | Path | None, settings: RunSettings) ->
     vocabulary = Vocabulary.build(train.texts, split, settings.vocab_size, train_lines.labels or [])
     require(len(vocabulary.tokens) > END_ID + 1, f"{source} has no words to learn from. Give a longer text.")
     corpus = Corpus(vocabulary, layout, train.encoded(vocabulary), held_out.encoded(vocabulary))
-    total = corpus.train.tokens.size
+    total = int(np.sum(corpus.train.tokens != END_ID))
     if left_out := np.sum(corpus.train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train.texts):
         hint = " For text without spaces, use --unit char." if 4 * left_out > total else ""
         logger.warning(
@@ -105,7 +108,9 @@ def load_corpus(source: str, valid: str | Path | None, settings: RunSettings) ->
 
 
 def load_split(path: Path, vocabulary: Vocabulary, layout: str, window: int) -> Split:
-    return _Tokenized.of(read_texts(path), vocabulary.split, layout, window).encoded(vocabulary)
+    return _Tokenized.of(read_texts(path, bool(vocabulary.labels)), vocabulary.split, layout, window).encoded(
+        vocabulary
+    )
 
 
 class _Tokenized(NamedTuple):
@@ -149,10 +154,6 @@ class _Tokenized(NamedTuple):
             self.texts and length >= self.window,
             f"{self.source} does not fill one window of {self.window} tokens. "
             "Give more text, a --valid file or a smaller window.",
-        )
-        require(
-            self.labels or not vocabulary.labels,
-            f"{self.source} has no labels, but the model has. Write label<TAB>text.",
         )
         tokens = np.full((len(self.texts), length), END_ID, np.int32)
         for row, text in zip(tokens, self.texts, strict=True):

@@ -5,7 +5,9 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
+
+import regex
 
 from jaxctrl.errors import require
 from jaxctrl.support.tables import simple_name
@@ -13,13 +15,16 @@ from jaxctrl.support.tables import simple_name
 UNKNOWN, END = "<unk>", "<eos>"
 UNKNOWN_ID, END_ID = 0, 1
 
-_PATTERNS = {
+_PATTERNS: dict[str, Any] = {
     "characters": re.compile(r"[^\r\n]"),
     "spaces": re.compile(r"\S+"),
     "punctuation": re.compile(r"<unk>|<eos>|\w+(?:['\u2019.-]\w+)*|\S"),
+    "words": regex.compile(r"<unk>|<eos>|\w+(?:['\u2019.-]\w+)*|\S"),
 }
+"""Unlike `re`, `regex` counts combining marks as part of a word. `punctuation` is the split of runs before format 3."""
+
 _HTML_BREAK = re.compile(r"<br\s*/?>")
-_ATTACHED_PUNCTUATION = re.compile(r"[^\W\d]{2}[,!?;](?:\s|$)|[^\W\d]{5}\.(?:\s|$)")
+_ATTACHED_PUNCTUATION = regex.compile(r"[^\W\d]{2}[,!?;\u060c\u061f\u0964](?:\s|$)|[^\W\d]{5}\.(?:\s|$)")
 _RAW_TEXT_RATE = 0.005
 
 
@@ -28,11 +33,11 @@ def choose_split(texts: Sequence[str], unit: str) -> str:
     if unit == "char":
         return "characters"
     attached = sum(len(_ATTACHED_PUNCTUATION.findall(text)) for text in texts)
-    return "punctuation" if attached > _RAW_TEXT_RATE * sum(text.count(" ") + 1 for text in texts) else "spaces"
+    return "words" if attached > _RAW_TEXT_RATE * sum(text.count(" ") + 1 for text in texts) else "spaces"
 
 
 def tokenize(text: str, split: str) -> list[str]:
-    return _PATTERNS[split].findall(_HTML_BREAK.sub(" ", text) if split == "punctuation" else text)
+    return _PATTERNS[split].findall(_HTML_BREAK.sub(" ", text) if split in ("punctuation", "words") else text)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpus import Corpus
-from jaxctrl.maskgan.training.run_folder import FORMAT, RunFolder
+from jaxctrl.maskgan.training.run_folder import Manifest, RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, RunSettings
 from jaxctrl.maskgan.training.stages import Own
@@ -66,6 +66,7 @@ class Beginning(NamedTuple):
 
     folder: RunFolder
     settings: RunSettings
+    preset: str | None
     data: Corpus
     source: str
     stages: Sequence[str]
@@ -76,7 +77,7 @@ class Beginning(NamedTuple):
         """Refuses whatever would make a stored checkpoint untrue to the run's settings."""
         if self.origin and self.origin.run.folder.path != self.folder.path:
             self._require_fit(self.origin.run, self.origin.stages, _OF_THE_WEIGHTS, "Leave those out of this run's.")
-        if self.folder.is_begun():
+        if self.folder.has_checkpoints():
             run = Run(self.folder.path)
             self._require_fit(run, run.begun_stages(), set(RunSettings.model_fields) - {"label_strength"}, _REMEDY)
 
@@ -84,31 +85,28 @@ class Beginning(NamedTuple):
         """Call it with the lock held."""
         self.check()
         folder, data = self.folder, self.data
-        before = folder.read_manifest() if folder.is_begun() else None
-        own = dict(before.own if before else {})
-        if self.origin:
-            own |= {stage: text for stage, text in self.origin.run.manifest.own.items() if stage in self.origin.stages}
+        before = folder.read_manifest() if folder.has_checkpoints() else None
+        own, own_code = (dict(before.own), dict(before.own_code)) if before else ({}, {})
+        for stage in self.origin.stages if self.origin else ():
+            theirs = self.origin.run.manifest  # type: ignore[union-attr]
+            own[stage], own_code[stage] = theirs.own.get(stage, ""), theirs.own_code.get(stage, "")
         for stage in self.stages:
             if folder.checkpoints(stage).latest() is None and not (self.origin and stage in self.origin.stages):
-                own[stage] = self.users.describe(stage)
-        own = {stage: text for stage, text in own.items() if text}
-        if not before or before.own != own or Run(folder.path).settings != self.settings:
-            folder.write_manifest(
-                {
-                    "version": __version__,
-                    "began_in": before.began_in if before else FORMAT,
-                    "own": own,
-                    "settings": self.settings.model_dump(),
-                    "corpus": {"name": Path(self.source).name, "layout": data.layout, "digest": data.digest()},
-                    "vocabulary": dataclasses.asdict(data.vocabulary),
-                }
-            )
+                own[stage], own_code[stage] = self.users.describe(stage), self.users.digest(stage)
+        folder.write_manifest(
+            {
+                "version": __version__,
+                "preset": self.preset,
+                "own": {stage: text for stage, text in own.items() if text},
+                "own_code": {stage: code for stage, code in own_code.items() if code},
+                "settings": self.settings.model_dump(),
+                "corpus": {"name": Path(self.source).name, "layout": data.layout, "digest": data.digest()},
+                "vocabulary": dataclasses.asdict(data.vocabulary),
+            }
+        )
         folder.write_arrays("validation", **data.valid._asdict())
         if labels := len(data.vocabulary.labels):
             folder.write_arrays("labels", evidence=data.train.label_evidence(len(data.vocabulary.tokens), labels))
-        folder.cut_metrics()
-        for name in STAGES:
-            folder.checkpoints(name).prune()
         if self.origin:
             self._copy(self.origin)
 
@@ -133,7 +131,7 @@ class Beginning(NamedTuple):
         require(
             is_same_text, f"{path} was made from another corpus or validation text. Give the same, or start afresh."
         )
-        _require_same_objects(run.manifest.own, self, begun, path)
+        _require_same_objects(run.manifest, self, begun, path)
 
 
 def _may_change(setting: str, old: Any, new: Any, begun: Sequence[str]) -> bool:
@@ -143,13 +141,17 @@ def _may_change(setting: str, old: Any, new: Any, begun: Sequence[str]) -> bool:
     return name == "steps" and new > old and all(PREDECESSORS.get(later) != stage for later in begun)
 
 
-def _require_same_objects(stored: Mapping[str, str], now: Beginning, begun: Sequence[str], path: Path) -> None:
+def _require_same_objects(stored: Manifest, now: Beginning, begun: Sequence[str], path: Path) -> None:
     for stage in now.stages:
         begun_as = "warmup" if stage == "maskgan" and stage not in begun else stage
         if begun_as in begun and not is_finished(RunFolder(path), now.settings, stage):
-            was, given = stored.get(begun_as, ""), now.users.describe(stage)
+            was, given = stored.own.get(begun_as, ""), now.users.describe(stage)
             require(
                 was == given,
                 f"{path} trained {begun_as} with {was or 'no optimizer or reward of yours'}, and now has "
                 f"{given or 'none'}. Pass the same to train_maskgan.",
+            )
+            require(
+                stored.own_code.get(begun_as) in (None, now.users.digest(stage)),
+                f"{path} trained {begun_as} with other code or values in {was}. Pass the same, or start afresh.",
             )

@@ -12,9 +12,9 @@ from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_bytes, read_text
-from jaxctrl.support.training_folder import TrainingFolder
+from jaxctrl.training.folder import TrainingFolder
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclasses.dataclass
@@ -25,13 +25,15 @@ class CorpusNote:
 
 @dataclasses.dataclass
 class Manifest:
-    """`began_in` is the format whose defaults its command relies on. `own` describes each stage's user objects."""
+    """`own` describes each stage's user objects, and `own_code` has a hash of the code of each."""
 
     settings: dict[str, Any]
     corpus: CorpusNote
     vocabulary: Vocabulary
-    began_in: int = 1
+    format: int
+    preset: str | None = None
     own: dict[str, str] = dataclasses.field(default_factory=dict)
+    own_code: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class RunFolder(TrainingFolder):
@@ -41,7 +43,11 @@ class RunFolder(TrainingFolder):
     def read_manifest(self) -> Manifest:
         require(self.manifest.exists(), f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.")
         text, damaged = read_text(self.manifest), f"{self.manifest} is damaged. Restore it from a copy."
-        return parse_versioned(Manifest, text, damaged, source=self.path, field="format", newest=FORMAT)
+        manifest = parse_versioned(Manifest, text, damaged, source=self.path, field="format", newest=FORMAT)
+        if manifest.format == 1:  # What was implicit then.
+            seqgan = manifest.settings.get("seqgan", {}) | {"centred": False}
+            manifest.settings |= {"markers": "paper", "seqgan": seqgan}
+        return manifest
 
     def write_arrays(self, name: str, **arrays: Any) -> None:
         buffer = io.BytesIO()

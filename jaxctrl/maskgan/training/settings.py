@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import JaxctrlError
 from jaxctrl.support.settings import Checked, setting
 from jaxctrl.support.text import read_text
 
@@ -142,15 +142,6 @@ def _flattened(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in STAGES} | tables
 
 
-FORMAT_1_DEFAULTS: dict[str, Any] = {
-    "markers": "paper",
-    "warmup": {"evaluate_every": 100},
-    "maskgan": {"discriminator": "seq2seq", "dropout": 0.5, "discriminator_dropout": 0.1}
-    | {"learning_rate": 3e-4, "discriminator_learning_rate": 1e-3},
-    "seqgan": {"dropout": 0.5, "discriminator_dropout": 0.1, "centred": False, "learning_rate": 1e-4},
-}
-"""Where they differ from today's. The command that began such a run goes on meaning what it meant."""
-
 _PAPER_LIKELIHOOD = {
     "batch_size": 20,
     "learning_rate": 7.4876e-4,
@@ -161,6 +152,7 @@ _PAPER_LIKELIHOOD = {
     "evaluate_every": 2000,
 }
 
+DEFAULT_PRESET = "cpu"
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "width": 64,
@@ -179,7 +171,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "width": 650,
         "lm": _PAPER_LIKELIHOOD,
         "maskmle": _PAPER_LIKELIHOOD,
-        "warmup": FORMAT_1_DEFAULTS["warmup"],
+        "warmup": {"evaluate_every": 100},
         "maskgan": {
             "steps": 100_000,
             "evaluate_every": 500,
@@ -192,26 +184,20 @@ PRESETS: dict[str, dict[str, Any]] = {
             "dropout": 0.66029,
             "discriminator_dropout": 0.2806,
         },
-        "seqgan": FORMAT_1_DEFAULTS["seqgan"]
+        "seqgan": {"dropout": 0.5, "discriminator_dropout": 0.1, "centred": False, "learning_rate": 1e-4}
         | {"steps": 2000, "evaluate_every": 100, "batch_size": 64, "rollouts": 16, "filters": 128},
     },
 }
 
 
-def defaults(run_format: int) -> RunSettings:
-    return RunSettings().overridden(FORMAT_1_DEFAULTS if run_format == 1 else {})
-
-
 def resolve(
-    preset: str,
+    base: RunSettings,
     config: str | Path | Mapping[str, Any] | None,
-    base: RunSettings | None = None,
     inherited: Mapping[str, Any] | None = None,
     **flags: Any,
 ) -> RunSettings:
-    """Each wins over the next: a flag, the config, what is inherited from another run, the preset, and the base."""
-    require(preset in PRESETS, f"Unknown preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
-    settings = (base or RunSettings()).overridden(PRESETS[preset]).overridden(inherited or {})
+    """Each wins over the next: a flag, the config, what is inherited from another run, and the base."""
+    settings = base.overridden(inherited or {})
     if isinstance(config, str | Path):
         text = read_text(Path(config))
         try:

@@ -22,6 +22,7 @@ from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES
 from jaxctrl.support import devices
+from jaxctrl.support.digests import digest
 from jaxctrl.support.process import release_freed_memory
 
 _WARMUP_SHARE = 0.03
@@ -52,6 +53,11 @@ class Own(NamedTuple):
         if self.reward and stage not in ("lm", "maskmle"):
             parts.append(f"the reward {getattr(self.reward, '__name__', type(self.reward).__name__)}")
         return " and ".join(parts)
+
+    def digest(self, stage: str) -> str:
+        """Of the reward's code, and of the optimiser's numbers, such as its learning rate."""
+        reward = self.reward if stage not in ("lm", "maskmle") else None
+        return digest(self.optimizer(stage), reward) if self.describe(stage) else ""
 
 
 class Stage:

@@ -1,10 +1,7 @@
-"""Runs the stages in turn, so that a kill at any moment loses only the steps since the last checkpoint."""
+"""Runs MaskGAN's stages in turn, or resumes them."""
 
-import contextlib
 import logging
-import math
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +9,33 @@ import jax
 import numpy as np
 import optax
 
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import require
 from jaxctrl.maskgan.core.objectives import RewardFn
 from jaxctrl.maskgan.data.corpus import load_corpus
 from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.beginning import Beginning, Origin, is_finished
-from jaxctrl.maskgan.training.model import Model
-from jaxctrl.maskgan.training.run_folder import FORMAT, RunFolder
+from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PREDECESSORS, STAGES, RunSettings, defaults, resolve
+from jaxctrl.maskgan.training.settings import (
+    DEFAULT_PRESET,
+    DEFAULT_STAGES,
+    PREDECESSORS,
+    PRESETS,
+    STAGES,
+    RunSettings,
+    resolve,
+)
 from jaxctrl.maskgan.training.stages import Own, Stage
-from jaxctrl.support import devices, tensorboard
-from jaxctrl.support.lock import exclusive
+from jaxctrl.support import devices
 from jaxctrl.support.memory import require_memory
 from jaxctrl.support.results import Result
 from jaxctrl.support.sources import listed
+from jaxctrl.training.checkpoints import Checkpoints
+from jaxctrl.training.loop import MetricsFn, ProgressFn, Recipe, train
 
 logger = logging.getLogger(__name__)
 
-ProgressFn = Callable[[str, int, int], None]
-MetricsFn = Callable[[dict[str, Any]], None]
-
 _DIVERGED_PERPLEXITY = 15_000
-_STEPS_BETWEEN_CHECKS = 10
 
 
 class BestCheckpoint(Result):
@@ -54,7 +55,7 @@ def train_maskgan(
     out: str | Path,
     *,
     valid: str | Path | None = None,
-    preset: str = "cpu",
+    preset: str | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     unit: str | None = None,
     seed: int | None = None,
@@ -72,7 +73,7 @@ def train_maskgan(
         out: A new folder, or one that this call made with the same corpus. Stages that have not begun may have
             other settings, and one that no other has started from may have more steps.
         valid: The validation text. By default it is the corpus's own, or else held out from it.
-        preset: `tiny`, `cpu` or `paper`.
+        preset: `tiny`, `cpu` or `paper`. By default it is `cpu`, and a run that has begun keeps its own settings.
         config: A TOML file or a dictionary that overrides any setting.
         unit: `word` or `char`.
         seed: Decides the weights, the batches and every draw.
@@ -96,28 +97,43 @@ def train_maskgan(
     require(reward is None or callable(reward), "reward must be a function of a window and its rewards.")
     for name in (*stages, *optimizers):
         require(name in STAGES, f"Unknown stage {name!r}. Choose from: {', '.join(STAGES)}.")
-    base = defaults(folder.read_manifest().began_in if folder.is_begun() else FORMAT)
     origin = Origin.parse(start_from, folder) if start_from else None
-    settings = resolve(preset, config, base, origin.settings() if origin else None, unit=unit, seed=seed)
+    stored = Run(out) if folder.is_begun() and folder.has_checkpoints() else None
+    preset = _preset(preset, stored)
+    base = stored.settings if stored else RunSettings().overridden(PRESETS[preset])
+    settings = resolve(base, config, origin.settings() if origin else None, unit=unit, seed=seed)
     for name in stages:
         _require_predecessor(name, [*stages, *(origin.stages if origin else ())], folder, settings)
-    data, users = load_corpus(str(corpus), valid, settings), Own(optimizers, reward)
+    known = stored or (origin.run if origin else None)
+    data, users = (
+        load_corpus(str(corpus), valid, settings, known.vocabulary if known else None),
+        Own(optimizers, reward),
+    )
     _require_room(settings, len(data.vocabulary.tokens), stages)
-    beginning = Beginning(folder, settings, data, str(corpus), stages, users, origin)
+    beginning = Beginning(folder, settings, preset, data, str(corpus), stages, users, origin)
     beginning.check()
-    with contextlib.ExitStack() as stack:
-        devices.wait_for_all()
-        if devices.is_leader():
-            folder.path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(exclusive(folder.lock, folder.path))
-            beginning.prepare()
-        devices.wait_for_all()
+    best = {}
+    with folder.claimed(beginning.prepare):
         run = Run(out)
-        return {
-            name: _Trainer(make_stage(name, run, data.train, users), on_progress, on_metrics).finish()
-            for name in STAGES
-            if name in stages
-        }
+        for name in (name for name in STAGES if name in stages):
+            train(_KeepingTheBest(make_stage(name, run, data.train, users)), run.folder, on_progress, on_metrics)
+            scores: dict[str, Any] = jax.tree.map(float, run.folder.checkpoints(name).load("scores")["best"])
+            best[name] = BestCheckpoint(**scores | {"step": int(scores["step"])})
+    return best
+
+
+def _preset(typed: str | None, stored: Run | None) -> Any:
+    """A run that has begun goes on with its own settings, whatever its preset's are today."""
+    require(typed is None or typed in PRESETS, f"Unknown preset {typed!r}. Choose from: {', '.join(PRESETS)}.")
+    if stored is None:
+        return typed or DEFAULT_PRESET
+    own = stored.manifest.preset
+    require(
+        None in (typed, own) or typed == own,
+        f"{stored.folder.path} was made with the preset {own}, not {typed}. Repeat that, or choose another --out.",
+    )
+    logger.info("%s goes on with the settings in its %s.", stored.folder.path, stored.folder.manifest.name)
+    return own
 
 
 def _require_predecessor(name: str, stages: Sequence[str], folder: RunFolder, settings: RunSettings) -> None:
@@ -140,93 +156,48 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
         require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
 
 
-class _Trainer:
+class _KeepingTheBest(Recipe):
     """A checkpoint has three parts: the `state`, the `best` generator, and the `scores` that chose it."""
 
-    def __init__(self, stage: Stage, on_progress: ProgressFn | None, on_metrics: MetricsFn | None) -> None:
-        self.stage, self.on_progress, self.on_metrics = stage, on_progress, on_metrics
-        self.folder = stage.run.folder
-        self.checkpoints = self.folder.checkpoints(stage.name)
+    steps_between_checks, saves_start = 10, True
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.name, self.steps, self.checkpoint_every = stage, stage.name, stage.steps, stage.evaluate_every
         self.best: Any = None
         self.scores: dict[str, dict[str, float]] = {}
-        self.evaluated_at = time.perf_counter()
 
-    def finish(self) -> BestCheckpoint:
-        stage, step = self.stage, self.checkpoints.latest()
-        if step is not None:
-            self.scores = jax.tree.map(float, self.checkpoints.load("scores"))
-        if step is None or step < stage.steps:
-            logs = self.folder.path / "tensorboard" / stage.name if devices.is_leader() else None
-            with tensorboard.scalars(logs, 0 if step is None else step + 1) as self.log:
-                self._go_on(step)
-        best: dict[str, Any] = self.scores["best"]
-        return BestCheckpoint(**best | {"step": int(best["step"])})
+    def start(self) -> Any:
+        return devices.replicate(self.stage.start())
 
-    def _go_on(self, step: int | None) -> None:
-        stage = self.stage
-        if step is None:
-            state, step = devices.replicate(stage.start()), 0
-            self._checkpoint(state, step, [])
-        else:
-            logger.info("Resuming %s at step %d.", stage.name, step)
-            state, self.best = devices.replicate(stage.restored(stage.name)), self.checkpoints.load("best")
-        while step < stage.steps:
-            end = min(step + stage.evaluate_every - step % stage.evaluate_every, stage.steps)
-            state, history = self._train(state, step, end)
-            self._checkpoint(state, step := end, history)
+    def restore(self, checkpoints: Checkpoints) -> Any:
+        self.best, self.scores = checkpoints.load("best"), jax.tree.map(float, checkpoints.load("scores"))
+        return devices.replicate(self.stage.restored(self.name))
 
-    def _train(self, state: Any, start: int, end: int) -> tuple[Any, list[dict[str, Any]]]:
-        history: list[dict[str, Any]] = []
-        for first in range(start, end, _STEPS_BETWEEN_CHECKS):
-            last, pending, began = min(first + _STEPS_BETWEEN_CHECKS, end), [], time.perf_counter()
-            for step in range(first, last):
-                state, metrics = self.stage.advance(state, step)
-                pending.append(metrics)
-            history += jax.device_get(pending)
-            self._require_sound(history[-1], last)
-            self.log(last, history[-1] | {"seconds_a_step": (time.perf_counter() - began) / len(pending)})
-            if self.on_progress is not None:
-                self.on_progress(self.stage.name, last, self.stage.steps)
-        return state, history
+    def advance(self, state: Any, step: int) -> tuple[Any, Mapping[str, Any]]:
+        return self.stage.advance(state, step)
 
-    def _checkpoint(self, state: Any, step: int, history: list[dict[str, Any]]) -> None:
-        stage, model = self.stage, self.stage.model(state)
-        names = {name: None for metrics in history for name in metrics}
-        trained = {name: float(np.mean([metrics[name] for metrics in history if name in metrics])) for name in names}
-        measured = stage.validate(state, step)
-        largest = np.max([np.abs(leaf).max() for leaf in jax.device_get(jax.tree.leaves(state))])
-        self._require_sound(trained | measured | {"largest weight": largest}, step)
-        scored = {"step": step} | measured
+    def validate(self, state: Any, step: int) -> dict[str, float]:
+        return self.stage.validate(state, step)
+
+    def is_sound(self, name: str, value: float) -> bool:
+        limit = max(_DIVERGED_PERPLEXITY, 2 * len(self.stage.run.vocabulary.tokens))
+        return super().is_sound(name, value) and not (name == "validation_perplexity" and value > limit)
+
+    def saved_beside(
+        self, state: Any, step: int, trained: dict[str, float], measured: dict[str, float]
+    ) -> dict[str, Any]:
+        stage, scored = self.stage, {"step": step} | measured
         first = self.scores.setdefault("first", scored)
         if self.best is None or stage.rank(scored, first) <= stage.rank(self.scores["best"], first):
-            self.best, self.scores["best"] = jax.tree.map(np.array, model.params), scored
-        shown = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in (trained | measured).items())
-        example = f"\n  {self._example(model)}" if step and stage.name != "warmup" else ""
-        record = {"stage": stage.name, "step": step} | trained | measured
-        if devices.is_leader() and shown:
-            logger.info("%s %d/%d: %s%s", stage.name, step, stage.steps, shown, example)
-            self.folder.append_metrics(record)
-        self.log(step, measured)
-        self.checkpoints.save(step, state=state, best=self.best, scores=self.scores)
-        seconds, self.evaluated_at = time.perf_counter() - self.evaluated_at, time.perf_counter()
-        if self.on_metrics is not None and shown:
-            self.on_metrics(record | {"seconds": seconds})
+            self.best, self.scores["best"] = jax.tree.map(np.array, stage.model(state).params), scored
+        return {"best": self.best, "scores": self.scores}
 
-    def _example(self, model: Model) -> str:
+    def remark(self, state: Any, step: int) -> str:
         """A validation text, with the generator's fill in brackets."""
+        if not step or self.name == "warmup":
+            return ""
         meter, vocabulary = self.stage.meter, self.stage.run.vocabulary
-        filled = meter.filled(model, meter.blanked("contiguous", most=1), seed=0)
+        filled = meter.filled(self.stage.model(state), meter.blanked("contiguous", most=1), seed=0)
         (tokens,), blanks = meter.words(np.asarray(filled.tokens)), np.flatnonzero(filled.blank[0])
         before, inside, after = map(vocabulary.decode, np.split(np.array(tokens, int), [blanks[0], blanks[-1] + 1]))
-        return vocabulary.separator.join([before, f"[{inside}]", after]).strip()
-
-    def _require_sound(self, values: Mapping[str, Any], step: int) -> None:
-        limit = max(_DIVERGED_PERPLEXITY, 2 * len(self.stage.run.vocabulary.tokens))
-        for name, value in values.items():
-            if not math.isfinite(value) or (name == "validation_perplexity" and value > limit):
-                raise JaxctrlError(
-                    f"The stage {self.stage.name} diverged by step {step}: "
-                    f"its {name.replace('_', ' ')} is {value:.4g}. "
-                    f"{self.folder.path} keeps step {self.checkpoints.latest()} and the best before it. "
-                    "Lower the learning rate, and train into another folder."
-                )
+        return "\n  " + vocabulary.separator.join([before, f"[{inside}]", after]).strip()

@@ -52,8 +52,8 @@ def save(name, folder):
 
     markers = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), helpers.END)
     config = AutoConfig.for_model(name.partition(",")[0], **json.loads(json.dumps(CONFIGS[name])), **markers)
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.3 * torch.randn_like(weight)

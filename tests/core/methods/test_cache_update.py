@@ -41,7 +41,7 @@ def assert_same(ours, theirs):
 )
 def test_the_update_in_place_is_perturbs_on_every_layout(family, options, request):
     expected = run(tiny(family), ByDelta, **options)
-    assert_same(run(tiny(family, backward=family == "gpt2"), **options), expected)
+    assert_same(run(jaxctrl.with_transposes(tiny(family)) if family == "gpt2" else tiny(family), **options), expected)
     request.getfixturevalue("accelerator_layout")
     assert_same(run(tiny(family), **options), expected)
 

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from jaxctrl import JaxctrlError
 from jaxctrl.maskgan.data import corpora
 from jaxctrl.maskgan.data.corpus import Split, load_corpus
-from jaxctrl.maskgan.data.templates import Template, fill_in_windows
+from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.settings import PRESETS, RunSettings, resolve
 from jaxctrl.support.downloads import Download
+from jaxctrl.support.templates import Template
 from tests import helpers
 
 
@@ -85,10 +86,9 @@ def test_an_epoch_visits_each_window_once_in_a_new_order():
 
 
 def test_a_template_keeps_what_was_typed():
-    template = Template.parse(
-        "The  Zorb (___)\n______ cat", Vocabulary("punctuation", ["<unk>", "<eos>", "the", "cat"], [])
-    )
-    assert np.where(template.blank, -1, template.tokens).tolist() == [2, 0, 0, -1, 0, 1, -1, -1, 3]
+    template = Template.parse("The  Zorb (___)\n______ cat")
+    masked = Masked.of(template.pieces, [1, 1, 1], Vocabulary("punctuation", ["<unk>", "<eos>", "the", "cat"], []))
+    assert np.where(masked.blank, -1, masked.tokens).tolist() == [2, 0, 0, -1, 0, 1, -1, -1, 3]
     assert template.written(["a", "b", "c"], " ") == "The  Zorb (a)\nb c cat"
 
 
@@ -120,11 +120,11 @@ def test_windows_fill_every_blank_with_context_on_both_sides(blank, window):
 def test_a_bad_config_is_explained(tmp_path, toml, message):
     (tmp_path / "config.toml").write_text(toml)
     with pytest.raises(JaxctrlError, match=message):
-        resolve("tiny", tmp_path / "config.toml")
+        resolve(RunSettings(), tmp_path / "config.toml")
 
 
 def test_a_flag_wins_over_the_config_and_the_config_over_the_preset():
-    chosen = resolve("paper", {"seed": 1, "lm": {"steps": 5}}, seed=2, unit=None)
+    chosen = resolve(RunSettings().overridden(PRESETS["paper"]), {"seed": 1, "lm": {"steps": 5}}, seed=2, unit=None)
     assert (chosen.seed, chosen.unit, chosen.lm.steps, chosen.lm.batch_size, chosen.width, chosen.layers) == (
         2,
         "word",
@@ -134,3 +134,8 @@ def test_a_flag_wins_over_the_config_and_the_config_over_the_preset():
         2,
     )
     assert list(PRESETS) == ["tiny", "cpu", "paper"]
+
+
+def test_a_word_keeps_its_vowel_signs(tmp_path):
+    corpus = corpus_of(tmp_path, "आज मौसम, बहुत अच्छा है।\n" * 40)
+    assert set(corpus.vocabulary.tokens[2:]) == {"आज", "मौसम", ",", "बहुत", "अच्छा", "है", "।"}

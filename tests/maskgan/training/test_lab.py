@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 import jaxctrl
 from jaxctrl.maskgan import comparison
@@ -227,3 +229,31 @@ def test_a_point_is_held_against_the_curve_at_its_own_diversity():
 def test_tensorboard_gets_times_and_gradient_norms(run):
     (events,) = (run / "tensorboard" / "maskgan").iterdir()
     assert all(name in events.read_bytes() for name in (b"seconds_a_step", b"gradient_norm", b"sample_perplexity"))
+
+
+def test_a_run_goes_on_with_its_stored_settings_whatever_its_preset_is_today(tmp_path):
+    shutil.unpack_archive(helpers.DATA / "run_format_1.zip", tmp_path)
+    stored, arguments = (tmp_path / "run" / "run.json").read_text(), (tmp_path / "corpus.txt", tmp_path / "run")
+    assert "lm" in jaxctrl.train_maskgan(*arguments, preset="tiny", stages=["lm"])
+    assert (
+        json.loads((tmp_path / "run" / "run.json").read_text())["settings"]["width"]
+        == json.loads(stored)["settings"]["width"]
+    )
+    with pytest.raises(jaxctrl.JaxctrlError, match="seed = "):
+        jaxctrl.train_maskgan(*arguments, preset="tiny", seed=77)
+
+
+@pytest.mark.parametrize("is_missing", [True, False])
+def test_an_export_with_a_missing_tensor_or_a_nan_is_damaged(cli, tmp_path, is_missing):
+    with safe_open(helpers.DATA / "maskgan_format_1.safetensors", "numpy") as file:
+        tensors, about = {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata()
+    name = next(name for name in tensors if name.startswith("generator"))
+    tensor = tensors.pop(name)
+    save_file(tensors | ({} if is_missing else {name: tensor * np.nan}), tmp_path / "model", about)
+    cli("maskgan", "sample", tmp_path / "model").assert_refused("damaged")
+
+
+def test_a_blank_may_take_several_words():
+    model = jaxctrl.load_maskgan(helpers.DATA / "maskgan_format_1.safetensors")
+    counts = {len(filled.text.split()) - 1 for filled in model.fill("the ___{2,3}", samples=16)}
+    assert counts == {2, 3}

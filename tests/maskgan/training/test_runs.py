@@ -82,7 +82,7 @@ def test_other_settings_corpora_and_folders_are_refused_and_left_alone(cli, trai
 
 def test_a_diverging_run_stops_and_keeps_its_last_good_state(corpus, tmp_path):
     config = runs.CONFIG | {"lm": runs.CONFIG["lm"] | {"learning_rate": 1e6, "schedule": "constant"}}
-    with pytest.raises(jaxctrl.JaxctrlError, match=r"lm diverged .* keeps step 0"):
+    with pytest.raises(jaxctrl.JaxctrlError, match=r"lm diverged .* keeps what was saved"):
         jaxctrl.train_maskgan(corpus, tmp_path, config=config)
     assert np.isfinite(jaxctrl.load_maskgan(tmp_path).evaluate(samples=8)["lm_perplexity"])
 

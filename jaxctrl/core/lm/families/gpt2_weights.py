@@ -57,10 +57,6 @@ class GPT2Config:
         return self.n_layer
 
     @property
-    def cached_floats(self) -> int:
-        return 2 * self.n_layer * self.n_embd
-
-    @property
     def norms_last(self) -> bool:
         """The original GPT normalises after each residual sum, and has no final norm."""
         return self.model_type == "openai-gpt"

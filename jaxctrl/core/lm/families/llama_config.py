@@ -88,10 +88,6 @@ class LlamaConfig:
         return self.num_attention_heads // self.key_heads
 
     @property
-    def cached_floats(self) -> int:
-        return 2 * self.depth * self.key_heads * self.head_width
-
-    @property
     def key_heads(self) -> int:
         return self.num_key_value_heads or self.num_attention_heads
 

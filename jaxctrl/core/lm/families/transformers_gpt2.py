@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxctrl.core.lm.cache import Cache, KeyValue, Layers
 from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
+from jaxctrl.core.lm.transformer import require_tied
 from jaxctrl.core.numerics import einsum, precision_scope
 from jaxctrl.errors import JaxctrlError, require
 
@@ -70,6 +71,8 @@ class TransformersGPT2(LanguageModel):
                 for layer in range(config.n_layer)
             ],
         }
+        if config.tie_word_embeddings:
+            require_tied(params, tree["wte"])
         return cls(config, *jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), (tree, weights.unembedding())))
 
     @property

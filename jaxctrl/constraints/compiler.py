@@ -1,0 +1,170 @@
+"""From rules to a `Constraint` for one model."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+import numpy as np
+
+from jaxctrl.constraints import planning
+from jaxctrl.constraints.ban_tables import BanTables, ban_tables
+from jaxctrl.constraints.blanks import BlankReader
+from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
+from jaxctrl.constraints.readers import Opening, Reader, WordReader, begun_in, could_obstruct
+from jaxctrl.constraints.rules import LONGEST_ENTRY, Rules, patterns_of
+from jaxctrl.constraints.split_characters import ByteReader
+from jaxctrl.constraints.transitions import transitions
+from jaxctrl.constraints.vocabulary import vocabulary_of
+from jaxctrl.core.decoding.automaton import NEVER, NO_TOKEN, Automaton
+from jaxctrl.core.decoding.bans import ROOT
+from jaxctrl.core.decoding.constraint import Constraint
+from jaxctrl.core.numerics import round_up
+from jaxctrl.errors import require
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.sources import Sources
+from jaxctrl.support.templates import Gap, Template
+
+_REMEMBERED, _REMEMBERED_BANS = 256, 64
+_LEAST_SIZES = {"nodes": 256, "classes": 16, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
+_PROMPT_TAIL = 4 * LONGEST_ENTRY
+_SPARE_TOKENS_OF_AN_ENTRY = 2
+_ANY_WORD = "\N{LATIN LETTER INVERTED GLOTTAL STOP}"
+"""A letter that begins no entry."""
+
+
+class Compiled(NamedTuple):
+    """The tables of some rules for one prompt, and the fewest tokens in which they are sure to be met."""
+
+    constraint: Constraint
+    fewest_tokens: int
+
+
+class Compiler:
+    """Remembers the tables that it has built, since prompts share their rules and their bans."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        self.pretrained, self.vocabulary = pretrained, vocabulary_of(pretrained)
+        self._automaton = functools.lru_cache(_REMEMBERED)(self._new_automaton)
+        self._bans = functools.lru_cache(_REMEMBERED_BANS)(self._new_bans)
+        self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
+
+    def compile(self, rules: Rules, prompt: str, is_open: bool = True, healed: str = "") -> Compiled:
+        """A text goes on from an open prompt. It first writes the prompt's `healed` end again."""
+        text = marked(prompt) if rules.required else ""
+        mentioned = (at for at, choices in enumerate(rules.required) if any(marked(each) in text for each in choices))
+        end = prompt[-_PROMPT_TAIL:] * is_open
+        begun = begun_in(patterns_of(self._obstacles(rules)), MARK + marked(end))
+        opening = Opening(healed, bool(rules.required) and any(map(is_in_word, end[-1:])), begun)
+        automaton, fewest_tokens = self._automaton(rules, opening, tuple(mentioned))
+        tables, bans = self._bans(rules.banned) if rules.banned else (None, None)
+        state = tables.state_after(MARK + marked(end.removesuffix(healed))) if tables else ROOT
+        first_match: Any = np.array([state], np.int32)
+        return Compiled(Constraint(automaton, bans, first_match, cast(Any, self.vocabulary.is_boundary)), fewest_tokens)
+
+    def is_ample(self, rules: Rules, length: int) -> bool:
+        """Whether a length has room for the longest alternative of every entry, going by their tokens alone."""
+        sizes = (max(len(self.pretrained.word_tokens(entry)) for entry in choices) for choices in rules.required)
+        return sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
+
+    def compile_within(self, length: int, rules: Rules, *prompt: Any) -> Constraint:
+        """Refuses rules, or any one alternative, that a text of this length is not sure to meet."""
+
+        def fitting(rules: Rules, what: str) -> Constraint:
+            constraint, needed = self.compile(rules, *prompt)
+            require(needed < NEVER, f"No text can hold {what}, with these bans and endings. Leave some out.")
+            require(
+                needed <= length,
+                f"{what[0].upper()}{what[1:]} takes {needed} new tokens, and the length allows {length}. "
+                "Raise the length, or require less.",
+            )
+            return constraint
+
+        constraint = fitting(rules, "what is required")
+        for place, choices in enumerate(() if self.is_ample(rules, length) else rules.required):
+            for choice in choices if len(choices) > 1 else ():
+                required = (*rules.required[:place], (choice,), *rules.required[place + 1 :])
+                fitting(rules._replace(required=required), f"the alternative {choice!r}")
+        return constraint
+
+    def gaps(self, template: Template) -> tuple[list[Gap], list[list[int]]]:
+        """A template's gaps, and the tokens of the text after each."""
+        gaps, pretrained = template.gaps, self.pretrained
+        if not template.pieces[0] and pretrained.decode(pretrained.tokenize("a")) == " a":
+            gaps[0] = gaps[0]._replace(space=" ")
+        return gaps, [pretrained.continuation_tokens(gap.text_after) for gap in gaps]
+
+    def _new_bans(self, entries: tuple[str, ...]) -> tuple[BanTables, Any]:
+        tables = ban_tables(patterns_of(entries), self.vocabulary)
+        return tables, _padded(tables.bans)
+
+    def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> tuple[Automaton, int]:
+        vocabulary, obstacles = self.vocabulary, self._obstacles(rules)
+        words = WordReader(rules, obstacles, opening)
+        reader: Reader = BlankReader(*self.gaps(rules.template), words) if rules.template else words
+        unusable = vocabulary.straddles & bool(rules.banned)
+        is_sure = self._bans(rules.banned)[0].sure_tokens(Patterns(obstacles)) if rules.banned else ~unusable
+        is_sure[list(self.pretrained.end_tokens)] = False
+        table = transitions(ByteReader(reader, rules.guarantees), vocabulary, unusable)
+        entries = 0 if rules.template else len(rules.required)
+        plan = planning.plan(table, entries, vocabulary.unigram, is_sure)
+        facts = {name: np.array([getattr(each, name) for each in table.facts]) for name in table.facts[0]._fields}
+        arrays: dict[str, Any] = {name: facts[name] for name in ("is_final", "is_wary", "is_lasting", "revokes")} | {
+            "classes": table.classes,
+            "following": table.following,
+            "hits": table.hits,
+            "pending": facts["pending"].astype(np.uint32),
+            "wanted": np.uint32(2**entries - 1),
+            "distances": plan.distances,
+            "prices": plan.prices,
+            "chances": plan.with_copying(mentioned if entries else ()),
+            "fixed": facts["fixed"].astype(np.int32),
+            "escape": np.int32(np.bincount(table.classes[:-1][vocabulary.is_in_word], minlength=1).argmax()),
+            "cuts_back": np.bool_(rules.whole_sentences),
+        }
+        return _padded(Automaton(**arrays)), plan.fewest_tokens
+
+
+def make_constraint(
+    pretrained: Pretrained,
+    *,
+    require: str | Sequence[str] = (),
+    ban: Sources = (),
+    stop: str | Sequence[str] = (),
+    whole_sentences: bool = False,
+    prompt: str | None = None,
+) -> Constraint:
+    """The constraint that `decode_constrained` takes, from these options of `generate`.
+
+    Given the `prompt`, it also rules out a banned entry that begins there. Otherwise it is for prompts that end in a
+    word, so a required entry comes only after a boundary. A row fails if the length is too short for it.
+    """
+    rules = Rules.of(require, ban, stop, whole_sentences)
+    return jax.device_put(Compiler(pretrained).compile(rules, _ANY_WORD if prompt is None else prompt).constraint)
+
+
+def _padded(table: Any) -> Any:
+    """Adds a first axis of one. Sizes are padded to powers of two, so that rules share compiled code."""
+
+    def padded(field: dataclasses.Field[Any]) -> np.ndarray:
+        array, axes = getattr(table, field.name), field.type.dim_str.split()  # type: ignore[union-attr]
+        shape = [_bucket(axis, size) for axis, size in zip(axes, array.shape, strict=True)]
+        result = np.full((1, *shape), NO_TOKEN if field.name == "fixed" else 0, array.dtype)
+        # The last goal is the end, and stays last.
+        places = (
+            np.r_[: size - 1, -1] if axis == "goals" else slice(size)
+            for axis, size in zip(axes, array.shape, strict=True)
+        )
+        result[(slice(None), *places)] = array
+        return result
+
+    return type(table)(**{field.name: padded(field) for field in dataclasses.fields(table)})
+
+
+def _bucket(axis: str, size: int) -> int:
+    if axis == "inputs":
+        return round_up(size, 4096)
+    if axis == "goals":
+        return round_up(max(size - 1, 1), 8) + 1
+    return max(_LEAST_SIZES[axis], 1 << (size - 1).bit_length()) if axis in _LEAST_SIZES else size

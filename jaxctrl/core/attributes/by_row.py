@@ -1,0 +1,53 @@
+"""Another attribute of the same shape for each row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
+
+
+class ByRow(Attribute):
+    """Every leaf of `stacked` has the rows as an added first axis. Each row's attribute sees a batch of one."""
+
+    stacked: Attribute
+
+    @property
+    def is_lexical(self) -> bool:
+        return self.stacked.is_lexical
+
+    def init(self, text: Text) -> Any:
+        return self._map(lambda own, _, text: own.init(text), text)
+
+    def advance(self, state: Any, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> Any:
+        return self._map(lambda own, _, *parts: own.advance(*parts), state, token, hidden)
+
+    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
+        def of_row(own: Attribute, row: Array, state: Any, log_probs: Array, hidden: Array) -> Array:
+            return own.log_likelihood(state, Prediction(log_probs, hidden, lambda: prediction.look_ahead()[row][None]))
+
+        return self._map(of_row, state, prediction.log_probs, prediction.hidden)
+
+    def score(self, text: Text) -> Float[Array, "rows"]:
+        return self._map(lambda own, _, text: own.score(text), text)
+
+    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        def of_row(own: Attribute, row: Array, state: Any, tokens: Array) -> Array:
+            return own.token_weights(state, Candidates(tokens, lambda: candidates.hidden()[:, row][:, None]))
+
+        return self._map(of_row, state, candidates.tokens)
+
+    def amend(
+        self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[Any, Float[Array, "rows vocab"]]:
+        return self._map(lambda own, _, *parts: own.amend(*parts), state, log_probs, unsteered)
+
+    def _map(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        def of_row(own: Attribute, row: Array, parts: Any) -> Any:
+            result = function(own, row, *jax.tree.map(lambda leaf: leaf[None], parts))
+            return jax.tree.map(lambda leaf: leaf[0], result)
+
+        return jax.vmap(of_row)(self.stacked, jnp.arange(len(jax.tree.leaves(arguments)[0])), arguments)

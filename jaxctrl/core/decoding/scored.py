@@ -1,0 +1,55 @@
+"""Scores each text as it is written, so that particles can be weighed by an attribute."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxctrl.core.attributes.contract import Attribute, Text
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal
+
+
+class ScoredState(NamedTuple):
+    """`score` is that of the text up to the token that the last step read."""
+
+    inner: Any
+    cache: Any
+    text: Text
+    score: Float[Array, "rows"]
+
+
+class Scored(Method):
+    """Proposes as `method` does. An attribute that is not lexical needs one more pass, for unsteered hidden states."""
+
+    takes_any_cache = True
+
+    method: Method
+    attribute: Attribute
+
+    def init(self, model: LanguageModel, text: Text, cache: Any) -> ScoredState:
+        def grown(array: Array) -> Array:
+            return (
+                jnp.zeros((len(array), cache.capacity, *array.shape[2:]), array.dtype)
+                .at[:, : array.shape[1]]
+                .set(array)
+            )
+
+        inner = self.method.init(model, text, cache if self.method.takes_any_cache else cache.unstacked())
+        own = None if self.attribute.is_lexical else jax.tree.map(jnp.copy, cache)
+        return ScoredState(inner, own, jax.tree.map(grown, text), jnp.zeros(len(text.tokens)))
+
+    def step(
+        self, model: LanguageModel, state: ScoredState, token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[ScoredState, Proposal]:
+        inner, proposal = self.method.step(model, state.inner, token, index)
+        cache, hidden = None, jnp.zeros((len(token), model.width))
+        if state.cache is not None:
+            hidden, entry = model.step(model.embed(token), state.cache)
+            cache = state.cache.append(entry)
+        place = (jnp.arange(len(token)), state.text.present.sum(axis=1))
+        text = Text(
+            *(array.at[place].set(new) for array, new in zip(state.text, (token, hidden, True, index > 0), strict=True))
+        )
+        return ScoredState(inner, cache, text, self.attribute.score(text)), proposal

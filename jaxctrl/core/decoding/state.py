@@ -1,0 +1,175 @@
+"""The state of a batch. Every row has its own clock, so a new prompt can take the slot of one that has ended."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+
+from jaxctrl.core.attributes.contract import Attribute, Text
+from jaxctrl.core.decoding.constraint import Constraint, ConstraintState, first_constraint_state
+from jaxctrl.core.decoding.particles import ParticleState
+from jaxctrl.core.decoding.sampler import Sampler
+from jaxctrl.core.decoding.scored import Scored
+from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.stacked_cache import StackedCache
+from jaxctrl.core.methods.contract import Method
+from jaxctrl.core.numerics import round_up
+from jaxctrl.errors import require
+
+Tree = TypeVar("Tree")
+
+
+class Status(enum.IntEnum):
+    """A row stops at its stop token, and is full at its sampler's `length`.
+
+    It fails on a number that is not finite, on running out of room, or where no token is left to draw.
+    """
+
+    RUNNING = 0
+    STOPPED = 1
+    FAILED = 2
+    FULL = 3
+
+
+class Prompts(NamedTuple):
+    """Token ids, padded on the right. Each row has at least one, normally the start token."""
+
+    tokens: Int[Array, "rows positions"]
+    lengths: Int[Array, "rows"]
+
+    @classmethod
+    def pad(cls, token_ids: Sequence[Sequence[int]], multiple: int = 16) -> Self:
+        """Pads to a multiple, so that prompts of similar lengths share compiled code."""
+        lengths = [len(row) for row in token_ids]
+        require(lengths and min(lengths) > 0, "Give at least one prompt, each with at least one token.")
+        tokens = np.zeros((len(lengths), round_up(max(lengths), multiple)), np.int32)
+        for row, ids in zip(tokens, token_ids, strict=True):
+            row[: len(ids)] = ids
+        return cls(*jax.device_put((tokens, np.array(lengths, np.int32))))
+
+
+class Decoder(struct.PyTreeNode):
+    """All that a step needs beside the model and the state.
+
+    A sample has `particles` neighbouring rows. They aim at the method's distribution, given the constraint, times
+    exp(`strength` * the attribute's score).
+    """
+
+    method: Method
+    sampler: Sampler
+    constraint: Constraint | None = None
+    attribute: Attribute | None = None
+    strength: Float[ArrayLike, "#rows"] = 1.0
+    particles: int = struct.field(pytree_node=False, default=1)
+
+    @property
+    def weighs_by_score(self) -> bool:
+        """Whether particles are weighed by the attribute. The last token then takes one more step, to be scored."""
+        return self.attribute is not None and self.particles > 1
+
+    @property
+    def proposer(self) -> Method:
+        return Scored(self.method, self.attribute) if self.attribute and self.weighs_by_score else self.method
+
+
+class DecodeState(NamedTuple):
+    """`token` is the latest of each row, and belongs to its text while the row's `status` is running."""
+
+    token: Int[Array, "rows"]
+    status: Int[Array, "rows"]
+    clock: Int[Array, "rows"]
+    written: Int[Array, "rows"]
+    room: Int[Array, "rows"]
+    keys: Key[Array, "rows"]
+    seen: Bool[Array, "rows vocab"]
+    method_state: Any
+    constraint: ConstraintState | None
+    particles: ParticleState | None
+
+
+def sample_keys(
+    seed: ArrayLike, prompt_index: Int[ArrayLike, "#rows"], sample_index: Int[ArrayLike, "#rows"]
+) -> Key[Array, "rows"]:
+    """The keys that `jaxctrl.generate` uses. A sample's key does not depend on its neighbours."""
+
+    def key(prompt: Array, sample: Array) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), prompt), sample)
+
+    return jax.vmap(key)(*jnp.broadcast_arrays(jnp.ravel(prompt_index), jnp.ravel(sample_index)))
+
+
+def particle_keys(keys: Key[Array, "samples"], particles: int) -> Key[Array, "rows"]:
+    return keys if particles == 1 else jax.vmap(lambda key: jax.random.split(key, particles))(keys).ravel()
+
+
+def prefill(
+    model: LanguageModel,
+    decoder: Decoder,
+    prompts: Prompts,
+    keys: Key[Array, "rows"],
+    capacity: int,
+    prompt_of_row: Int[Array, "rows"] | None = None,
+) -> tuple[DecodeState, Text]:
+    """Reads each prompt once. Returns the first state, and the prompts less their last token as they were read."""
+    rows, method = len(keys), decoder.proposer
+    require(
+        prompt_of_row is not None or len(prompts.tokens) in (1, rows),
+        f"There are {len(prompts.tokens)} prompts and {rows} keys. Give one prompt, or one for each key.",
+    )
+
+    def for_each_row(array: Array) -> Array:
+        return jnp.broadcast_to(array, (rows, *array.shape[1:])) if prompt_of_row is None else array[prompt_of_row]
+
+    capacity = min(capacity, model.context)
+    tokens = prompts.tokens[:, :capacity]
+    tokens, lengths, (hidden, cache) = jax.tree.map(
+        for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
+    )
+    cache = (cache if method.takes_any_cache else cache.unstacked()).grown(capacity)
+    positions, row_index, zeros = jnp.arange(tokens.shape[1])[None], jnp.arange(rows), jnp.zeros(rows, jnp.int32)
+    before_last = positions < lengths[:, None] - 1
+    text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
+    seen = jnp.zeros((rows, model.vocab_size), bool)
+    state = DecodeState(
+        token=tokens[row_index, lengths - 1],
+        status=jnp.full(rows, Status.RUNNING.value, jnp.int32),
+        clock=zeros,
+        written=zeros,
+        room=capacity - lengths,
+        keys=keys,
+        seen=seen.at[row_index[:, None], tokens].max((positions > 0) & (positions < lengths[:, None])),
+        method_state=method.init(model, text, cache),
+        constraint=None if decoder.constraint is None else first_constraint_state(decoder.constraint, rows),
+        particles=ParticleState.first(rows) if decoder.particles > 1 else None,
+    )
+    return state, text
+
+
+def insert(batch: Tree, slots: int, slot: Int[ArrayLike, ""], fresh: Tree) -> Tree:
+    """Puts one row in a slot. The first axis of each leaf of `batch` is `slots` equal runs, and the row fills a run."""
+
+    def put(leaf: Array, row: Array) -> Array:
+        run = len(leaf) // slots
+        rows = jnp.broadcast_to(row, (run, *leaf.shape[1:]))
+        return jax.lax.dynamic_update_slice_in_dim(leaf, rows, slot * run, 0, allow_negative_indices=False)
+
+    return jax.tree.map(put, batch, fresh)
+
+
+def without_idle_caches(state: DecodeState) -> DecodeState:
+    """Empties the caches of the rows that have ended, since attention costs what the longest row does."""
+
+    def is_cache(part: Any) -> bool:
+        return isinstance(part, Cache | StackedCache)
+
+    def emptied(part: Any) -> Any:
+        is_running = state.status == Status.RUNNING.value
+        return part.replace(length=jnp.where(is_running, part.length, 0)) if is_cache(part) else part
+
+    return state._replace(method_state=jax.tree.map(emptied, state.method_state, is_leaf=is_cache))

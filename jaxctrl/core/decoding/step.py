@@ -1,0 +1,157 @@
+"""The one decoding step: it runs the method, masks, resamples and draws.
+
+Without a constraint, or with one particle, that part is left out as the step is traced.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from jaxctrl.core.decoding import constraint as constraints
+from jaxctrl.core.decoding import particles
+from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered
+from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Proposal
+
+_LEAST_LOG_PROB = -80.0
+"""So that a required token is drawn even where the method does not propose it."""
+
+RUNNING, STOPPED, FAILED, FULL = (status.value for status in Status)
+
+
+class Step(NamedTuple):
+    """What a step gave each row.
+
+    Attributes:
+        tokens: Each counts while its row's status is running.
+        log_probs: Of each token under the method's distribution.
+        parents: The row whose text each row goes on with.
+        is_fixed: The token is a template's own text.
+        leaders: For each sample, the row that it would be if decoding ended here.
+        lengths: How many tokens the row's text would then keep.
+        settled: No later step cuts the text to fewer tokens than this.
+    """
+
+    tokens: Int[Array, "*steps rows"]
+    status: Int[Array, "*steps rows"]
+    losses: Float[Array, "*steps rows updates"]
+    log_probs: Float[Array, "*steps rows"]
+    parents: Int[Array, "*steps rows"]
+    is_fixed: Bool[Array, "*steps rows"]
+    leaders: Int[Array, "*steps samples"]
+    lengths: Int[Array, "*steps rows"]
+    settled: Int[Array, "*steps rows"]
+
+
+def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
+    """Adds one token to every running row."""
+    sampler, constraint, rows = decoder.sampler, decoder.constraint, jnp.arange(len(state.token))
+    method_state, proposal = decoder.proposer.step(model, state.method_state, state.token, state.clock)
+    state = _with_ended_rows(decoder, state._replace(method_state=method_state), proposal)
+    keys = jax.vmap(jax.random.fold_in)(state.keys, state.clock)
+
+    log_probs = proposal.log_probs if constraint is None else jnp.maximum(proposal.log_probs, _LEAST_LOG_PROB)
+    scores = adjusted(sampler, log_probs, state.seen, state.clock)
+    if constraint is not None or state.particles is not None:
+        # The temperature shapes the distribution that is aimed at, and not the weights that lead there.
+        scores, sampler = tempered(sampler, scores), sampler.replace(temperature=jnp.sign(sampler.temperature))
+    if state.particles is not None:
+        scores = jax.nn.log_softmax(scores)
+    if constraint is not None and state.constraint is not None:
+        is_end = sampler.stops(jnp.arange(model.vocab_size + 1)[None])
+        look_ahead = constraints.look_ahead(constraint, state.constraint, _tokens_left(decoder, state), is_end)
+        scores = constraints.with_fixed_action(constraint, state.constraint, scores) + look_ahead
+    is_stuck = (state.status == RUNNING) & ~jnp.isfinite(scores.max(axis=-1))
+    state = state._replace(status=jnp.where(is_stuck, FAILED, state.status))
+
+    if state.particles is None:
+        parents, action = rows, draw(sampler, keys, scores)
+    else:
+        state, parents, action = _resampled(decoder.replace(sampler=sampler), state, keys, scores)
+        if constraint is not None and state.particles is not None:
+            state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
+    state = _with_action(decoder, state, action)
+
+    lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)
+    count, weights = decoder.particles, state.particles and state.particles.log_weights
+    report = Step(
+        tokens=state.token,
+        status=state.status,
+        losses=proposal.losses[parents],
+        log_probs=proposal.log_probs[parents, state.token],
+        parents=parents,
+        is_fixed=action == model.vocab_size,
+        leaders=rows if weights is None else particles.leaders(count, state.keys, weights, sampler.temperature),
+        lengths=lengths,
+        settled=settled,
+    )
+    return state, report, proposal
+
+
+def _tokens_left(decoder: Decoder, state: DecodeState) -> Int[Array, "rows"]:
+    """How many may follow the one that is drawn now."""
+    length = decoder.sampler.length
+    return (state.room if length is None else jnp.minimum(state.room, length)) - state.clock - 1
+
+
+def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -> DecodeState:
+    """Takes in the score of the token that was just read, and ends the rows that can write no more."""
+    is_running, length = state.status == RUNNING, decoder.sampler.length
+    is_sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
+    outcomes: list[tuple[Any, int]] = []
+    if decoder.weighs_by_score and state.particles is not None:
+        score = jnp.where(is_running, decoder.strength * state.method_state.score, state.particles.score)
+        state = state._replace(particles=state.particles.with_score(score))
+        outcomes.append((~jnp.isfinite(score), FAILED))
+    if state.constraint is not None:  # Its plan ends within the room that there is.
+        outcomes += [(state.constraint.is_over, STOPPED), (_tokens_left(decoder, state) < 0, FULL)]
+    elif length is not None:
+        outcomes.append((state.clock >= length, FULL))
+    outcomes.append((~is_sound | (state.clock >= state.room), FAILED))
+    outcome = jnp.select([met for met, _ in outcomes], [status for _, status in outcomes], RUNNING)
+    return state._replace(status=jnp.where(is_running, outcome, state.status))
+
+
+def _resampled(
+    decoder: Decoder, state: DecodeState, keys: Key[Array, "rows"], scores: Float[Array, "rows actions"]
+) -> tuple[DecodeState, Int[Array, "rows"], Int[Array, "rows"]]:
+    """Weighs each row by what its next token can bring. Returns the new state, and each row's parent and action."""
+    own: Any = state.particles
+    best, action_at = candidates(decoder.sampler, scores)
+    # A row that has ended has one way to go on, which changes nothing.
+    staying = jnp.where(jnp.arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
+    is_running = state.status == RUNNING
+    parents, choices, log_weights = particles.select(
+        decoder.particles,
+        keys,
+        log_weights=jnp.where(state.status == FAILED, -jnp.inf, own.log_weights),
+        gains=jnp.where(is_running[:, None], best - own.look_ahead[:, None], staying),
+        is_running=is_running,
+        is_first=state.clock == 0,
+        is_beam=jnp.broadcast_to(jnp.ravel(decoder.sampler.temperature) == 0, is_running.shape),
+    )
+    children = jax.tree.map(lambda leaf: leaf[parents], state._replace(keys=None, method_state=None))  # type: ignore[arg-type]
+    children = children._replace(
+        keys=state.keys,
+        method_state=particles.inherited(state.method_state, parents),
+        particles=children.particles._replace(log_weights=log_weights),
+    )
+    return children, parents, action_at(parents, choices)
+
+
+def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"]) -> DecodeState:
+    status = jnp.where((state.status == RUNNING) & decoder.sampler.stops(action), STOPPED, state.status)
+    writes, constraint, followed = status == RUNNING, decoder.constraint, state.constraint
+    token = action if constraint is None or followed is None else constraints.token_of(constraint, followed, action)
+    written = state.written + (writes & (token >= 0))
+    if constraint is not None and followed is not None:
+        moved = constraints.state_after(constraint, followed, action, written)
+        followed = jax.tree.map(lambda new, old: jnp.where(writes, new, old), moved, followed)
+    token = jnp.where(writes, token.clip(min=0), 0)
+    seen = state.seen.at[jnp.arange(len(token)), token].set(True)
+    return state._replace(
+        token=token, status=status, clock=state.clock + 1, written=written, seen=seen, constraint=followed
+    )

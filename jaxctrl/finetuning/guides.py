@@ -1,0 +1,178 @@
+"""Learning a guide from labelled text, from a list of words, or from what a scorer makes of the model's own text."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxctrl.errors import require
+from jaxctrl.generation.planner import Planner
+from jaxctrl.generation.runs import Run
+from jaxctrl.methods.plain import PlainKind
+from jaxctrl.models.loading import ModelLike, as_pretrained
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.models.reading import CountFn
+from jaxctrl.support.atomic import require_new
+from jaxctrl.support.labelled import as_labelled, require_classes
+from jaxctrl.support.settings import check
+from jaxctrl.targets.accuracy import Accuracy
+from jaxctrl.targets.contract import Reader
+from jaxctrl.targets.guides.file import Guide, write_guide
+from jaxctrl.targets.guides.fitting import fitted_guide, word_classifier
+from jaxctrl.targets.guides.target import telling_words
+from jaxctrl.targets.kinds import parse_targets
+from jaxctrl.targets.scorers import Scorer, ScorerLike, Scores, as_probabilities, as_scorer
+from jaxctrl.targets.words.target import Topic
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_WORDS, _FEWEST_SAMPLES = 10, 20
+_SAMPLING = {"length": 24, "top_k": 200, "repetition_penalty": 1.0, "chat": False}
+_SECOND_ROUND_STRENGTH = 0.5
+_TRIAL_SAMPLES, _TRIAL_SEEDS, _LEAST_GAIN = 64, 10**6, 0.1
+
+
+class GuideReport(Accuracy):
+    """The balanced accuracy by cross-validation, and for each label its most telling words.
+
+    `gains` is how far the guide raised each label's probability in fresh texts. A list of words has only `words`.
+    """
+
+    words: dict[str, list[str]]
+    gains: dict[str, float] | None = None
+
+
+def train_guide(
+    data: str | Path | Sequence[str] | None,
+    out: str | Path,
+    *,
+    labels: Sequence[str | int] | None = None,
+    words: str | Path | None = None,
+    scorer: ScorerLike | None = None,
+    samples: int = 1024,
+    model: ModelLike = "gpt2",
+    seed: int = 0,
+    on_progress: CountFn | None = None,
+) -> GuideReport:
+    """Learns a guide from one of `data`, `words` and `scorer`, and saves it if it steers.
+
+    Args:
+        data: A file of labelled text; or a list of texts, with their `labels`; or None.
+        out: The guide's file, which must not exist yet.
+        labels: For a list of texts, the class of each.
+        words: A topic, a file of words, or words with commas. The guide's one label is `topic`.
+        scorer: A Hugging Face classifier, as `MODEL` for all its labels or `MODEL:LABEL`. Or any function from a
+            text to a number, and then the guide's one label is `high`.
+        samples: How many texts the model writes for the scorer. The second half are guided by the first.
+        model: The guide serves every model that has this one's tokenizer.
+        seed: Decides those texts, and the folds.
+        on_progress: Is told how many of those texts are written, out of how many.
+    """
+    check("seed", seed, int, ge=0)
+    check("samples", samples, int, ge=_FEWEST_SAMPLES)
+    sources = [each for each in (data, words, scorer) if each is not None]
+    require(len(sources) == 1, "Give one of labelled text, words or a scorer.")
+    require(isinstance(out, str | Path), "out is the guide's file. Call train_guide(texts, out, labels=labels).")
+    require_new(Path(out))
+    rater = None if scorer is None else as_scorer(scorer)
+    topic = None if words is None else parse_targets({"guides": [words]})[0]
+    require(topic is None or isinstance(topic, Topic), f"{words} is a guide already. Give a topic or a list of words.")
+    table, place = (None, "") if data is None else as_labelled(data, labels)
+    classes = require_classes(table, place) if table else ()
+    writer = _Writer(as_pretrained(model), seed, on_progress)
+    pretrained = writer.pretrained
+    if rater:
+        guide, accuracy = _from_scorer(rater, samples, writer)
+    elif table:
+        targets = np.equal.outer(table.labels, classes).astype(np.float32)
+        guide, accuracy = fitted_guide(pretrained, table.texts, targets, classes, seed)
+    else:
+        guide, accuracy = _from_words(topic, pretrained), Accuracy.of(np.zeros(0, bool))
+    require(
+        np.isfinite(guide.evidence).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights."
+    )
+    rate = rater.rate if rater else table and word_classifier(table.texts, table.labels, classes)
+    gains = _require_steering(guide, rate, writer) if rate else None
+    write_guide(Path(out), guide)
+    telling = (telling_words(pretrained, evidence)[:_SHOWN_WORDS] for evidence in guide.evidence)
+    return GuideReport(**accuracy, words=dict(zip(guide.labels, telling, strict=True)), gains=gains)
+
+
+class _Writer(NamedTuple):
+    pretrained: Pretrained
+    seed: int
+    on_progress: CountFn | None
+
+    def texts(
+        self, count: int, guide: Guide | None = None, label: str = "", done: int = 0, total: int = 0, **options: Any
+    ) -> list[str]:
+        """Short texts from no prompt. `done` have been written before, out of a `total`."""
+        with tempfile.TemporaryDirectory() as folder:
+            if guide is not None:
+                write_guide(path := Path(folder, "guide"), guide)
+            how = {"guides": f"{path}:{label}"} if guide else {"method": PlainKind.name}
+            run = Run(
+                Planner(
+                    {"model": self.pretrained, "samples": count, "seed": self.seed + done} | _SAMPLING | how | options,
+                    wants_scores=False,
+                ),
+                "",
+            )
+            samples = run.samples(
+                lambda now: self.on_progress and self.on_progress(done + int(now.done), total or count)
+            )
+            return [(sample.continuation or "").strip() for sample in samples]
+
+
+def _from_words(topic: Any, pretrained: Pretrained) -> Guide:
+    own = topic.guide(Reader(pretrained, {}))
+    evidence, bias, gain = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
+    return Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
+
+
+def _from_scorer(scorer: Scorer, samples: int, writer: _Writer) -> tuple[Guide, Accuracy]:
+    texts, scores = list[str](), list[Scores]()
+
+    def write_and_rate(count: int, guide: Guide | None = None, label: str = "", **options: Any) -> None:
+        written = list(filter(None, writer.texts(count, guide, label, len(texts), samples, **options)))
+        texts.extend(written)
+        scores.append(scorer.rate(written))
+
+    def fitted() -> tuple[Guide, Accuracy]:
+        return fitted_guide(
+            writer.pretrained, texts, as_probabilities(np.concatenate(scores)), scorer.labels, writer.seed
+        )
+
+    write_and_rate(samples // 2)
+    require(len(texts) > 1, f"{writer.pretrained.name} wrote nothing to score. Choose another model.")
+    require(
+        np.ptp(scores[0], axis=0).any(),
+        "The scorer gave every text the same score. Use more samples, or labelled text.",
+    )
+    first, counts = fitted()[0], np.bincount(np.arange(samples - samples // 2) % len(scorer.labels))
+    for label, count in zip(scorer.labels, counts.tolist(), strict=False):
+        write_and_rate(count, first, label, strength=_SECOND_ROUND_STRENGTH)
+    return fitted()
+
+
+def _require_steering(guide: Guide, rate: Callable[[Sequence[str]], Scores], writer: _Writer) -> dict[str, float]:
+    """Returns how much likelier each label is in fresh guided texts than in plain ones with the same draws."""
+    writer, gains, steering = writer._replace(seed=writer.seed + _TRIAL_SEEDS), {}, []
+    plain = rate(writer.texts(_TRIAL_SAMPLES))
+    for place, label in enumerate(guide.labels):
+        both = np.concatenate([plain, rate(writer.texts(_TRIAL_SAMPLES, guide, label))])
+        before, after = np.split(as_probabilities(both)[:, place], 2)
+        gains[label] = float(np.mean(after - before))
+        if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / _TRIAL_SAMPLES**0.5):
+            steering.append(label)
+    require(
+        steering,
+        f"The guide does not steer, so it is not saved: in {_TRIAL_SAMPLES} fresh texts, it raised a label's "
+        f"probability by at most {max(gains.values()):.2f}. Give it more texts or --samples, or try --like.",
+    )
+    if idle := [label for label in guide.labels if label not in steering]:
+        logger.warning("The guide does not clearly steer towards %s.", ", ".join(idle))
+    return gains

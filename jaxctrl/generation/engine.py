@@ -1,0 +1,165 @@
+"""The one driver: it takes requests at any time, and advances all that run by a token."""
+
+import collections
+import contextlib
+import itertools
+import math
+from collections.abc import Hashable
+from typing import Self, Unpack
+
+from jaxctrl.errors import JaxctrlError
+from jaxctrl.generation import sizes
+from jaxctrl.generation.batch import Batch, Waiting
+from jaxctrl.generation.decoders import decoder_of
+from jaxctrl.generation.planner import Planner, explained
+from jaxctrl.generation.prompts import PromptLike
+from jaxctrl.generation.requests import Request
+from jaxctrl.generation.rows import Placed, Row
+from jaxctrl.generation.samples import Piece, Sample, best
+from jaxctrl.settings.options import Options, RowOptions
+from jaxctrl.support import devices
+from jaxctrl.support.settings import check
+
+_MOST_BATCHES = 8
+
+
+class Engine:
+    """Writes many requests at once, each with its own prompt, targets, method, constraint and settings.
+
+    A request joins a running batch as soon as a slot is free, and its text is the one that it would have alone.
+    Requests that need other compiled code run in batches of their own.
+
+    Args:
+        **options: Those of `generate`. They choose the model, and are the defaults of every request.
+
+    Example:
+        engine = jaxctrl.Engine(model="gpt2", length=20)
+        engine.submit("The potato", topics="space")
+        while engine.is_busy:
+            for piece in engine.step():
+                print(piece.text, end="")
+    """
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        self._begin(Planner(options), streams=True, expected=0)
+
+    @classmethod
+    def of(cls, planner: Planner, streams: bool, expected: int) -> Self:
+        """For a run of `expected` samples. Unless it `streams`, each sample comes as one piece."""
+        engine = cls.__new__(cls)
+        engine._begin(planner, streams, expected)
+        return engine
+
+    def _begin(self, planner: Planner, streams: bool, expected: int) -> None:
+        self.pretrained, self._planner, self._streams, self._expected = planner.pretrained, planner, streams, expected
+        self._tickets, self._batch_size = itertools.count(), planner.given.get("batch_size")
+        self._batches: dict[Hashable, Batch] = {}
+        self._ranked: dict[int, list[Sample]] = collections.defaultdict(list)
+        self._models: dict[bool, Placed] = {}
+
+    def submit(self, prompt: PromptLike, *, prompt_index: int = 0, **options: Unpack[RowOptions]) -> int:
+        """Adds a request, and returns the number that its pieces have as their `request`.
+
+        Args:
+            prompt: A string, a list of messages, or a record, as for `generate`.
+            prompt_index: With the `seed`, it decides the draws. They are those of `generate` for this place.
+            **options: Any option of `generate` that can differ by row. It replaces the engine's, but `require`, `ban`
+                and `stop` add to the engine's.
+
+        Raises:
+            JaxctrlError: On bad input. The other requests are unharmed.
+        """
+        check("prompt_index", prompt_index, int, ge=0)
+        return self.enqueue(self._planner.request(prompt, prompt_index, **options))
+
+    def enqueue(self, request: Request, first_sample: int = 0) -> int:
+        """Like `submit`, for a request that is made already."""
+        ticket = next(self._tickets)
+        with explained(request.name):
+            self._queue(ticket, request, range(first_sample, request.samples))
+        return ticket
+
+    def step(self) -> list[Piece]:
+        """Gives free slots to waiting requests, and adds a token to every sample that runs.
+
+        Returns:
+            The text that is new. A sample's last piece also has the finished `sample`. With `keep`, the best are only
+            known at the end, so each comes as one piece.
+        """
+        pieces = []
+        for key, batch in list(self._batches.items()):
+            if batch.rows or self._has_room():
+                room = (self._batch_size or math.inf) - len(self.rows)
+                for waiting in batch.admit(room):
+                    self._heal(waiting)
+                for row in batch.step():
+                    pieces += self._pieces(row)
+            if not (batch.waiting or batch.running):
+                del self._batches[key]
+        return pieces
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any request is unfinished."""
+        return bool(self._batches)
+
+    @property
+    def rows(self) -> list[Row]:
+        """The samples that have a slot."""
+        return [row for batch in self._batches.values() for row in batch.running]
+
+    @property
+    def waiting_rows(self) -> int:
+        """The rows that the other samples will take."""
+        waiting = (each for batch in self._batches.values() for each in batch.waiting)
+        return sum(len(each.samples) * each.request.config.particles for each in waiting)
+
+    @property
+    def unranked(self) -> int:
+        """The finished samples that wait for the others of their request."""
+        return sum(map(len, self._ranked.values()))
+
+    def _queue(self, ticket: int, request: Request, samples: range) -> None:
+        # A lone row's gradients gain too little from transposed weights to pay for making them.
+        is_many = self._expected != 1 or request.config.particles > 1
+        placed = self._placed(request.config.method.takes_gradients and is_many)
+        waiting = Waiting(ticket, request, samples, decoder_of(request, lambda: self._planner.compiler), placed)
+        if waiting.key not in self._batches:
+            self._batches[waiting.key] = Batch(waiting, placed, self._batch_size, self._expected)
+        self._batches[waiting.key].waiting.append(waiting)
+
+    def _heal(self, waiting: Waiting) -> None:
+        """The prompt stays as it is where a ban or a tight length would not let its last token be written again."""
+        request, prompt = waiting.request, waiting.request.prompt
+        with contextlib.suppress(JaxctrlError):
+            if not request.config.rules.bans_the_end_of(prompt.text, prompt.doubtful.text if prompt.doubtful else ""):
+                self._queue(waiting.ticket, request._replace(prompt=prompt.without_last_token()), waiting.samples)
+                return
+        self._queue(waiting.ticket, request._replace(prompt=prompt._replace(doubtful=None)), waiting.samples)
+
+    def _placed(self, for_gradients: bool) -> Placed:
+        if for_gradients not in self._models:
+            model = self.pretrained.for_gradients if for_gradients else self.pretrained.model
+            mesh = devices.mesh_of(model)
+            self._models[for_gradients] = Placed(devices.replicate(model, mesh), mesh)
+        return self._models[for_gradients]
+
+    def _has_room(self) -> bool:
+        """For one more batch. It may take as much memory as those that are open together."""
+        opened = [batch.working_bytes for batch in self._batches.values() if batch.rows]
+        budget = sizes.budget(devices.bytes_on_one(self.pretrained.model))
+        return not opened or (len(opened) < _MOST_BATCHES and 2 * sum(opened) <= budget)
+
+    def _pieces(self, row: Row) -> list[Piece]:
+        output = row.request.config.settings.output
+        if not row.is_done:
+            piece = row.new_piece() if self._streams and output["keep"] is None else None
+            return [piece] if piece else []
+        piece = row.last_piece(self._placed(False))
+        if output["keep"] is None or piece.sample is None:
+            return [piece]
+        self._ranked[row.ticket].append(piece.sample)
+        if len(self._ranked[row.ticket]) < row.request.samples:
+            return []
+        samples = sorted(self._ranked.pop(row.ticket), key=lambda sample: sample.sample_index)
+        return [Piece.last(sample, row.ticket) for sample in best(samples, output["keep"], output["min_dist"])]

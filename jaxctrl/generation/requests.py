@@ -1,0 +1,124 @@
+"""A request: a prompt, with its targets, its method, its constraint and its settings."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxctrl.constraints.rules import Rules
+from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.decoding import loop
+from jaxctrl.core.decoding.state import Prompts
+from jaxctrl.errors import JaxctrlError, LackError
+from jaxctrl.generation.prompts import Prompt
+from jaxctrl.methods.contract import MethodKind
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.settings.options import DEFAULTS, Settings
+from jaxctrl.support import sharing
+from jaxctrl.support.digests import digest
+from jaxctrl.targets.kinds import as_options
+from jaxctrl.targets.objective import Objective
+from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.version import __version__
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Config:
+    """All of a request but its prompt. Requests with the same options share one.
+
+    Attributes:
+        given: The options that it was made from.
+        has_own_bans: It bans more than the whole run does.
+        wants_scores: Without it, texts are only scored for ranking and particles, which spares a head its reading.
+    """
+
+    objective: Objective
+    method: MethodKind
+    rules: Rules
+    settings: Settings
+    given: Mapping[str, Any]
+    has_own_bans: bool
+    wants_scores: bool
+
+    @property
+    def pretrained(self) -> Pretrained:
+        return self.objective.reader.pretrained
+
+    @property
+    def particles(self) -> int:
+        return self.settings.steering["particles"] or 1
+
+    @functools.cached_property
+    def scorer(self) -> Attribute | None:
+        """What scores the finished texts, if anything can."""
+        is_ranked = self.settings.output["keep"] is not None
+        if not (self.wants_scores or is_ranked or self.particles > 1):
+            return None
+        try:
+            if (scorer := self.objective.scorer) is None:
+                raise LackError("Ranking needs something to aim at. Add a topic, a head or an attribute.")
+            if self._own_attributes:
+                texts, attribute = Prompts.pad([[0]]), sharing.joined(*sharing.split(scorer))
+                jax.eval_shape(loop.score_texts, self.pretrained.model, attribute, texts, texts.lengths)
+        except LackError as error:
+            if is_ranked:
+                raise JaxctrlError(str(error)) from None
+            return None
+        return scorer
+
+    @functools.cached_property
+    def code(self) -> str:
+        """A hash of the code of a user's objects, which JAX would not trace again after a change."""
+        own = (*self._own_attributes, self.method.contents())
+        return digest([type(node) for part in own for node in _nodes(part)])
+
+    @functools.cached_property
+    def recorded(self) -> dict[str, Any]:
+        """The options that give these samples again."""
+        adapter, rules = (
+            self.pretrained.adapter,
+            {name: self.given.get(name, []) for name in ("require", "ban", "stop")},
+        )
+        whole = {"whole_sentences": self.rules.whole_sentences, "adapter": adapter and adapter.source}
+        return DEFAULTS | self.settings.flat() | as_options(self.objective.targets) | rules | whole
+
+    @functools.cached_property
+    def origin(self) -> dict[str, Any]:
+        """What each sample records. `contents` is a hash of what names do not tell, and `job` of that and the rest."""
+        pretrained = self.pretrained
+        template = self.settings.prompting["chat"] and pretrained.tokenizer.chat_template
+        of_model = pretrained.fingerprint, pretrained.vocabulary_hash, template
+        contents = digest(of_model, self.objective.digest, self.method.contents(), self.rules.banned)
+        about = {
+            "settings": self.recorded,
+            "model": pretrained.name,
+            "backend": pretrained.backend,
+            "dtype": pretrained.dtype,
+        }
+        return {"job": digest(contents, about), "contents": contents, **about, "version": __version__}
+
+    @property
+    def _own_attributes(self) -> list[Attribute]:
+        return [target.given for target in self.objective.targets if isinstance(target, OwnAttribute)]
+
+
+def _nodes(tree: Any) -> list[Any]:
+    children = jax.tree.leaves(tree, lambda part: part is not tree)
+    return [tree, *(node for child in children if child is not tree for node in _nodes(child))]
+
+
+class Request(NamedTuple):
+    """With the seed, `index` decides its draws. `fields` go into its samples, each of up to `length` new tokens."""
+
+    config: Config
+    prompt: Prompt
+    index: int  # type: ignore[assignment]
+    length: int
+    fields: Mapping[str, Any]
+    name: str = ""
+
+    @property
+    def samples(self) -> int:
+        return self.config.settings.output["samples"]

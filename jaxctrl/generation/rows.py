@@ -1,0 +1,148 @@
+"""One sample while it is written, and the `Sample` that it becomes."""
+
+import itertools
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxctrl.constraints.stops import Stops
+from jaxctrl.core.decoding.step import FAILED, RUNNING, STOPPED, Step
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.generation import programs
+from jaxctrl.generation.decoders import padded
+from jaxctrl.generation.requests import Request
+from jaxctrl.generation.samples import Piece, Sample
+from jaxctrl.metrics.diversity import mean_dist
+from jaxctrl.models import reading, spelling
+from jaxctrl.support import devices, sharing
+
+_FINISH_REASONS: dict[int, Any] = {STOPPED: "end_of_text", FAILED: "failed"}
+
+
+class Placed(NamedTuple):
+    """A model on the devices of its mesh."""
+
+    model: LanguageModel
+    mesh: Mesh
+
+
+class Row:
+    """The sample in one slot. It keeps the batch's steps, since its particles' history decides its text."""
+
+    def __init__(self, ticket: int, request: Request, sample_index: int, slot: int, last_step: int) -> None:
+        self.ticket, self.request, self.sample_index = ticket, request, sample_index
+        self._slot, self._last_step, self._steps, self._shown = slot, last_step, list[Step](), 0
+        self._pretrained, self._rules = request.config.pretrained, request.config.rules
+
+    def add(self, step: Step) -> None:
+        self._steps.append(step)
+
+    @property
+    def is_done(self) -> bool:
+        count = self.request.config.particles
+        is_running = self._steps and RUNNING in self._steps[-1].status[self._slot * count :][:count]
+        return bool(self._steps) and (len(self._steps) >= self._last_step or not is_running)
+
+    @property
+    def share_done(self) -> float:
+        return min(len(self._steps) / self._last_step, 1.0)
+
+    def settled(self) -> str:
+        """The text of the leading particle that no later token can change."""
+        if not self._steps:
+            return ""
+        tokens, last = self._tokens(self._history()), self._steps[-1]
+        if self._rules.stops or self._rules.whole_sentences:
+            tokens = tokens[: last.settled[last.leaders[self._slot]]]
+        text = spelling.settled(self._pretrained, tokens)[len(self.request.prompt.healed) :]
+        return text.rstrip() if self._rules.whole_sentences else text
+
+    def new_piece(self) -> Piece | None:
+        """Which particle wins is only known at the end."""
+        text = self.settled()[self._shown :] if self.request.config.particles == 1 else ""
+        self._shown += len(text)
+        return Piece(self.request.index, self.sample_index, text, request=self.ticket) if text else None
+
+    def last_piece(self, placed: Placed) -> Piece:
+        return Piece.last(self._sample(placed), self.ticket, self._shown)
+
+    def _history(self) -> list[tuple[Step, Any]]:
+        """Each step, with the row that then held the leading particle's text."""
+        row, history = self._steps[-1].leaders[self._slot], []
+        for step in reversed(self._steps):
+            history.append((step, row))
+            row = step.parents[row]
+        return history[::-1]
+
+    def _tokens(self, history: list[tuple[Step, Any]]) -> list[int]:
+        return [int(step.tokens[row]) for step, row in history if step.status[row] == RUNNING]
+
+    def _spelt(self, tokens: list[int]) -> str:
+        return self._pretrained.decode(tokens)[len(self.request.prompt.healed) :]
+
+    def _cut(self, tokens: list[int]) -> tuple[str, list[int]]:
+        """The text before any stop, and the tokens that it needs."""
+        before_stop = Stops(self._rules.stops).before_first(text := self._spelt(tokens))
+        text = text if before_stop is None else before_stop
+        text = text.rstrip() if self._rules.whole_sentences else text
+        while tokens and self._spelt(tokens) != text and self._spelt(tokens[:-1]).startswith(text):
+            tokens = tokens[:-1]
+        return text, tokens
+
+    def _sample(self, placed: Placed) -> Sample:
+        request, config, history = self.request, self.request.config, self._history()
+        (last, leader), written = history[-1], self._tokens(history)
+        text, tokens = self._cut(written[: last.lengths[leader]])
+        has_stopped = Stops(self._rules.stops).before_first(self._spelt(written)) is not None
+        score = self._score(placed, tokens)
+        failed = last.status[leader] == FAILED or not np.isfinite(score or 0)
+        tokens, fields = [] if failed else tokens, dict(request.fields)
+        losses, log_probs, is_fixed = (
+            np.array([getattr(step, name)[row] for step, row in history])[: len(tokens)]
+            for name in ("losses", "log_probs", "is_fixed")
+        )
+        if self._rules.template and not failed:
+            fields["fills"] = self._fills(tokens, is_fixed)
+        reason = (
+            "failed" if failed else "stop" if has_stopped else _FINISH_REASONS.get(int(last.status[leader]), "length")
+        )
+        return Sample(
+            prompt=request.prompt.text,
+            continuation=None if failed else text,
+            token_ids=tokens,
+            score=None if failed else score,
+            dist=None if failed else mean_dist(request.prompt.text * (not config.settings.prompting["chat"]) + text),
+            prompt_index=request.index,
+            sample_index=self.sample_index,
+            finish_reason=reason,  # type: ignore[arg-type]
+            losses=losses,
+            log_probs=log_probs,
+            fields=fields,
+            origin=config.origin,
+            **(self._token_details(tokens, text) if config.settings.output["log_probs"] else {}),
+        )
+
+    def _score(self, placed: Placed, tokens: list[int]) -> float | None:
+        config, prompt = self.request.config, self.request.prompt.token_ids
+        if config.scorer is None:
+            return None
+        arguments = *sharing.split(config.scorer), padded(prompt + tokens), np.array([len(prompt)], np.int32)
+        scores = programs.score(
+            placed.model, *devices.replicate(arguments, placed.mesh), mesh=placed.mesh, code=config.code
+        )
+        return np.asarray(scores).item()
+
+    def _token_details(self, tokens: list[int], text: str) -> dict[str, Any]:
+        prompt = self.request.prompt
+        (plain,) = reading.continuation_log_probs(self._pretrained.model, [prompt.token_ids], [tokens])
+        pieces = spelling.token_texts(self._pretrained, tokens, len(prompt.healed))
+        # The last token may go on past a cut.
+        return {"tokens": pieces[:-1] + [text[len("".join(pieces[:-1])) :]][: len(pieces)], "plain_log_probs": plain}
+
+    def _fills(self, tokens: list[int], is_fixed: np.ndarray) -> list[str]:
+        template: Any = self._rules.template
+        runs = itertools.groupby(zip(is_fixed, tokens, strict=True), operator.itemgetter(0))
+        written = [self._pretrained.decode([token for _, token in run]) for fixed, run in runs if not fixed]
+        return [fill for gap, text in zip(template.gaps, written, strict=True) for fill in gap.shared_out(text)]

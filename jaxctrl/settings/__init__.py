@@ -1,0 +1,1 @@
+"""The options of generation: their declarations, the presets and control files."""

@@ -1,0 +1,99 @@
+"""Fills in the settings that the user left open."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.methods.contract import MethodKind, Situation
+from jaxctrl.methods.table import METHODS
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.settings.logit_bias import parse_logit_bias
+from jaxctrl.settings.options import DEFAULTS, CheckedOptions, Settings
+from jaxctrl.settings.presets import PRESETS
+from jaxctrl.targets.contract import Target
+
+_PARTICLES_WHERE_REQUIRED = 8
+_TRANSFORMERS_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
+
+
+def check_clashes(given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target]) -> None:
+    """Refuses what it can before the model is loaded."""
+    preset = PRESETS.get(given.get("preset"), {})
+    values = DEFAULTS | preset | dict(given)
+    for other in METHODS.values():
+        for name in other.exclusive if other is not kind else ():
+            require(
+                values[name] == DEFAULTS[name], f"{name} is for the method {other.name}, not {kind.name}. Leave it out."
+            )
+    keep, samples = given.get("keep") or 0, values["samples"]
+    require(keep <= samples, f"Cannot keep {keep} of {samples} samples. Raise samples, or lower keep.")
+    is_aimed = values["keep"] is not None or given.get("preset") not in (None, "paper-ctrl")
+    require(targets or not is_aimed, "Ranking needs something to aim at. Add a topic or a head, or a guide.")
+    require(
+        given.get("preset") != "paper-ctrl" or given.get("code"),
+        "CTRL needs a control code. Add one, such as --code positive.",
+    )
+
+
+def unused(given: Mapping[str, Any], kind: MethodKind) -> list[str]:
+    """The settings of other methods that are not at their defaults."""
+    others = (name for other in METHODS.values() if other is not kind for name in other.settings.__annotations__)
+    return [name for name in others if given.get(name, DEFAULTS[name]) != DEFAULTS[name]]
+
+
+def resolve(
+    given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target], pretrained: Pretrained, requires_words: bool
+) -> Settings:
+    """Each wins over the next: what is given, the method's defaults, the preset, and what a chat model asks for."""
+    preset = dict(PRESETS.get(given.get("preset"), {}))
+    if "length" in given:
+        preset.pop("length_includes_prompt", None)
+    if "keep" in preset and "samples" in given:
+        preset["keep"] = min(preset["keep"], given["samples"])
+    is_chat = _is_chat(preset | dict(given), pretrained)
+    of_model = _chat_sampling(pretrained, kind.steers) if is_chat else {}
+    if "temperature" in given:
+        of_model.pop("greedy", None)
+    of_method = kind.defaults(Situation(targets, given, is_chat, pretrained.model.depth))
+    values = DEFAULTS | of_model | preset | of_method | dict(given)
+    values |= {
+        "method": kind.name,
+        "chat": is_chat,
+        "date": _date(values["date"]) if is_chat and (values["date"] or pretrained.chat_template.prints_date) else None,
+        "particles": values["particles"] or (_PARTICLES_WHERE_REQUIRED if requires_words else 1),
+        "logit_bias": parse_logit_bias(values["logit_bias"]),
+    }
+    require(not (is_chat and values["code"]), "A control code precedes plain text. Leave out --chat or --code.")
+    least, most = values["min_length"], values["length"]
+    require(least <= most, f"min_length is {least}, and length only {most}. Raise the length.")
+    return Settings.of(values, kind.settings)
+
+
+def _is_chat(values: Mapping[str, Any], pretrained: Pretrained) -> bool:
+    if values.get("system") is not None:
+        return True
+    return not values.get("code") and pretrained.is_chat_model if values.get("chat") is None else values["chat"]
+
+
+def _chat_sampling(pretrained: Pretrained, is_steered: bool) -> dict[str, Any]:
+    """What `generation_config.json` asks for. Where it asks for no penalty, only steering needs one."""
+    asked = {name: value for name, value in pretrained.generation_config.items() if value is not None}
+    values = {name: asked[name] for name in (*_TRANSFORMERS_SAMPLING, "repetition_penalty") if name in asked}
+    if asked.get("do_sample"):
+        values = _TRANSFORMERS_SAMPLING | values
+    elif "do_sample" in asked:
+        values["greedy"] = True
+    if values.get("repetition_penalty", 1) == 1:
+        values["repetition_penalty"] = DEFAULTS["repetition_penalty"] if is_steered else 1.0
+    try:
+        return CheckedOptions.of(values).given()
+    except JaxctrlError as error:
+        raise JaxctrlError(f"In the generation_config.json of {pretrained.name}: {error}") from None
+
+
+def _date(typed: str | None) -> str:
+    try:
+        return (datetime.date.fromisoformat(typed) if typed else datetime.date.today()).isoformat()
+    except ValueError:
+        raise JaxctrlError(f"There is no date {typed}. Write it as YYYY-MM-DD.") from None

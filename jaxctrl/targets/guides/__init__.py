@@ -1,0 +1,1 @@
+"""Classifiers that rate every next token at once."""

@@ -1,0 +1,82 @@
+"""A label of a guide as a target."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxctrl.core.attributes.guide import TokenGuide
+from jaxctrl.errors import require
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.sources import split_label
+from jaxctrl.targets import priming
+from jaxctrl.targets.contract import Reader, Target, split_weight
+from jaxctrl.targets.guides.file import Guide, guide_names, load_guide
+
+_TELLING_WORDS, _COMMON_TOKENS = 64, 12_500
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GuideLabel(Target):
+    score_meaning = "the log of the guide's probability for its label"
+
+    stored: Guide
+    label: str | None
+
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        """Reads `NAME|FILE[:LABEL][@WEIGHT]`."""
+        rest, weight = split_weight(spec)
+        source, label = split_label(rest)
+        stored = load_guide(source)
+        stored.attribute(label)
+        return cls(rest, stored, label, option="guides", weight=weight, reweighs=True)
+
+    @property
+    def is_lexical(self) -> bool:
+        return True
+
+    @property
+    def model(self) -> str:
+        return self.stored.model
+
+    def fitted(self, reader: Reader) -> Self:
+        pretrained = reader.pretrained
+        require(
+            self.stored.vocabulary == pretrained.vocabulary_hash
+            and self.stored.evidence.shape[1] == pretrained.model.vocab_size,
+            f"{self.stored.source} was made for the tokens of {self.stored.model}, and {pretrained.name} has others. "
+            f"Make a guide for it with `jaxctrl guide train --model {pretrained.name}`, or use --like.",
+        )
+        return self
+
+    def attribute(self, reader: Reader) -> TokenGuide:
+        return self.stored.attribute(self.label)
+
+    guide = attribute
+
+    def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"]:
+        evidence, pretrained = np.asarray(self.attribute(reader).evidence), reader.pretrained
+        return priming.shift_by_words(
+            pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1))
+        ).direction
+
+    def contents(self) -> Any:
+        guide = self.stored.attribute(self.label)
+        return self.source.lower() if self.stored.source in guide_names() else (guide.evidence, guide.bias, guide.gain)
+
+    def portable(self) -> Self:
+        if self.stored.source in guide_names():
+            return self
+        return dataclasses.replace(self, source=f"{Path(self.stored.source).absolute()}:{self.label or 0}")
+
+
+def telling_words(pretrained: Pretrained, evidence: Float[np.ndarray, "vocab"]) -> list[str]:
+    """The common words with the most evidence, in order. Byte-pair vocabularies are in order of frequency."""
+    order = np.argsort(-evidence[:_COMMON_TOKENS], kind="stable")
+    leading = [pretrained.decode([token]) for token in order[: len(order) // 10].tolist()]
+    words = [text[1:] for text in leading if re.fullmatch(r" \w+", text)]
+    return (words or leading)[:_TELLING_WORDS]

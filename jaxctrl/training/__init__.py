@@ -1,0 +1,1 @@
+"""The resumable training loop, with its checkpoints, metrics and curves."""

@@ -1,0 +1,132 @@
+"""One method at several strengths, as rows of one batch, and what each strength does to the text."""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxctrl.generation.planner import Planner
+from jaxctrl.generation.prompts import encode_prompt
+from jaxctrl.generation.requests import Config, Request
+from jaxctrl.generation.runs import ProgressFn, Run
+from jaxctrl.generation.samples import Sample
+from jaxctrl.metrics.perplexity import perplexity
+from jaxctrl.models.reading import continuation_log_probs
+from jaxctrl.support.results import Result
+
+LEAST_CHAT_BASELINE = 8.0
+"""A chat model gives its own replies a perplexity near 3, and a fluent one in another style several times that."""
+
+_CLEAR_GAIN = 2.0
+"""In standard errors."""
+
+
+class TriedStrength(Result):
+    """The mean score, the median perplexity and the mean Dist of one strength's samples, and how many failed."""
+
+    strength: float
+    score: float | None
+    perplexity: float | None
+    dist: float | None
+    failed: int
+    within_budget: bool
+    method: str
+
+    @property
+    def ranking(self) -> float:
+        return -math.inf if self.score is None else self.score
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trial:
+    """`samples`, `scores` and `curve` have an entry for each strength, 0 first. `limit` is the perplexity's budget."""
+
+    config: Config
+    requests: list[Request]
+    samples: list[list[Sample]]
+    scores: list[list[float | None]]
+    curve: list[TriedStrength]
+    limit: float | None
+
+    @property
+    def name(self) -> str:
+        method = self.config.method
+        return method.name + " and guide" * (not method.proposes_plainly and self.config.objective.guide is not None)
+
+    @property
+    def place(self) -> int:
+        """Of the best score within the budget, or without scores of the largest strength; 0 if none is within it."""
+        within = [index for index, step in enumerate(self.curve) if step.within_budget and index]
+        return max(within, key=lambda index: (self.curve[index].ranking, index), default=0)
+
+    @property
+    def chosen(self) -> TriedStrength:
+        return self.curve[self.place]
+
+    @property
+    def does_little(self) -> bool:
+        """Whether the chosen samples score about as the plain ones with the same draws do. False without scores."""
+        pairs = zip(self.scores[self.place], self.scores[0], strict=True)
+        gains = [steered - plain for steered, plain in pairs if steered is not None and plain is not None]
+        error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
+        return bool(gains) and statistics.fmean(gains) <= _CLEAR_GAIN * error
+
+
+def run_trial(
+    planner: Planner, prompts: Any, strengths: Sequence[float], max_perplexity: float, on_progress: ProgressFn | None
+) -> Trial:
+    """A sample has the same random draws at every strength."""
+    run = Run(planner, prompts, [{"strength": strength, "keep": None} for strength in strengths]).check()
+    samples, every = [list[Sample]() for _ in strengths], run.samples(on_progress)
+    for place, size in enumerate(run.sizes):
+        samples[place % len(strengths)] += itertools.islice(every, size)
+    config, requests = planner.config({}), [run.request(place) for place in range(0, run.count, len(strengths))]
+    has_description_alone = config.objective.descriptions and config.scorer is None
+    scores = [_likeness(requests, own) if has_description_alone else [each.score for each in own] for own in samples]
+    curve = [_measured(config, *each) for each in zip(strengths, samples, scores, strict=True)]
+    baseline = curve[0].perplexity
+    limit = baseline and max_perplexity * max(baseline, LEAST_CHAT_BASELINE * config.objective.reader.is_chat)
+    for step in curve:
+        is_fluent = (step.perplexity or math.nan) <= (limit or math.nan)
+        step.within_budget = not step.failed and is_fluent and (step.dist or 0) >= config.settings.output["min_dist"]
+    return Trial(config, requests, samples, scores, curve, limit)
+
+
+def _likeness(requests: Sequence[Request], samples: Sequence[Sample]) -> list[float | None]:
+    """How much likelier each token is after `like` than after `unlike`, as a mean of logs."""
+    config, written = requests[0].config, [sample.token_ids for sample in samples]
+
+    def log_probs(side: str) -> list[np.ndarray]:
+        prompts = [
+            encode_prompt(each.prompt.content, config.pretrained, each.config.settings.prompting, side).token_ids
+            for each in requests
+        ]
+        return continuation_log_probs(
+            config.pretrained.model, [prompts[each.prompt_index] for each in samples], written
+        )
+
+    wanted, unwanted = map(log_probs, config.objective.descriptions or ())
+    return [float(np.mean(own - other)) if len(own) else None for own, other in zip(wanted, unwanted, strict=True)]
+
+
+def _measured(
+    config: Config, strength: float, samples: Sequence[Sample], scores: Sequence[float | None]
+) -> TriedStrength:
+    def average(function: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return function(known) if known else None
+
+    perplexities = [perplexity(sample.plain_log_probs) for sample in samples if sample.plain_log_probs is not None]
+    return TriedStrength(
+        strength=strength,
+        score=average(statistics.fmean, scores),
+        perplexity=average(statistics.median, perplexities),
+        dist=average(statistics.fmean, [sample.dist for sample in samples]),
+        failed=sum(sample.failed for sample in samples),
+        within_budget=False,
+        method=config.method.name,
+    )
