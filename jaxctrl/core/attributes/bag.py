@@ -38,8 +38,8 @@ class BagOfWords(Attribute):
         return jax.nn.logsumexp(prediction.log_probs + jnp.log(self._counts(state)), axis=-1)
 
     def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        counts = jnp.take_along_axis(self._counts(state), candidates.tokens, axis=-1)
-        return jnp.log1p(WEIGHTED_BOOST * jnp.minimum(counts, 1))
+        counts = candidates.pick(self._counts(state))
+        return jnp.broadcast_to(jnp.log1p(WEIGHTED_BOOST * jnp.minimum(counts, 1)), candidates.tokens.shape)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         """The log of the smoothed share of the bag that follows the prompt. Repeating a word gains nothing."""

@@ -36,7 +36,8 @@ class ByRow(Attribute):
 
     def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
         def of_row(own: Attribute, row: Array, state: Any, tokens: Array) -> Array:
-            return own.token_weights(state, Candidates(tokens, lambda: candidates.hidden()[:, row][:, None]))
+            ours = candidates._replace(tokens=tokens, hidden=lambda: candidates.hidden()[:, row][:, None])
+            return own.token_weights(state, ours)
 
         return self._map(of_row, state, candidates.tokens)
 

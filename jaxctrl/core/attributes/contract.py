@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxctrl.errors import LackError
 
@@ -45,6 +46,11 @@ class Candidates(NamedTuple):
 
     tokens: Int[Array, "rows candidates"]
     hidden: Callable[[], Float[Array, "candidates rows width"]]
+    is_vocabulary: bool = False
+
+    def pick(self, values: Shaped[Array, "#rows vocab"]) -> Shaped[Array, "#rows candidates"]:
+        """Each candidate's value. Where they are all tokens in order, that spares a slow gather."""
+        return values if self.is_vocabulary else jnp.take_along_axis(values, self.tokens, axis=-1)
 
 
 class Attribute(struct.PyTreeNode):

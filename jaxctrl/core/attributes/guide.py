@@ -40,13 +40,13 @@ class TokenGuide(Attribute):
         return _Evidence(log_odds, self._used(text))
 
     def advance(self, state: _Evidence, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Evidence:
-        log_odds = _MEMORY * state.log_odds + self._added(state, token[:, None])[:, 0]
-        return _Evidence(log_odds, state.used.at[jnp.arange(len(token)), token].set(True))
+        place = jnp.arange(len(token)), token
+        log_odds = _MEMORY * state.log_odds + _added(self.evidence[token], state.used[place])
+        return _Evidence(log_odds, state.used.at[place].set(True))
 
     def token_weights(self, state: _Evidence, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        return jnp.asarray(self.gain) * jax.nn.log_sigmoid(
-            self.bias + state.log_odds[:, None] + self._added(state, candidates.tokens)
-        )
+        added = _added(candidates.pick(self.evidence[None]), candidates.pick(state.used))
+        return jnp.asarray(self.gain) * jax.nn.log_sigmoid(self.bias + state.log_odds[:, None] + added)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         return jax.nn.log_sigmoid(self.bias + jnp.sum(self._used(text) * self.evidence[None], axis=1))
@@ -54,10 +54,10 @@ class TokenGuide(Attribute):
     def opposite(self) -> "TokenGuide":
         return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
 
-    def _added(self, state: _Evidence, tokens: Int[Array, "rows count"]) -> Float[Array, "rows count"]:
-        evidence = self.evidence[tokens]
-        return jnp.where(jnp.take_along_axis(state.used, tokens, axis=1), jnp.minimum(evidence, 0), evidence)
-
     def _used(self, text: Text) -> Bool[Array, "rows vocab"]:
         rows = jnp.arange(len(text.tokens))[:, None]
         return jnp.zeros((len(rows), len(self.evidence)), bool).at[rows, text.tokens].max(text.present)
+
+
+def _added(evidence: Array, is_used: Array) -> Array:
+    return jnp.where(is_used, jnp.minimum(evidence, 0), evidence)

@@ -77,17 +77,17 @@ class BagOfPhrases(BagOfWords):
         owed = jnp.where(self._begun(state), steered, 0.0)
         if self.continues_word is not None:
             ended = jnp.where((state.matched > 0) & ~self._begun(state), steered, 0.0).max(axis=-1, keepdims=True)
-            apart = log_probs - jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.continues_word[None])
-            mixed = jnp.logaddexp(
-                log_probs + jnp.log1p(-ended), jnp.where(self.continues_word[None], -jnp.inf, apart) + jnp.log(ended)
-            )
+            of_boundaries = jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.continues_word[None])
             # Weighted decoding may propose no token at all that ends the word.
-            log_probs = jnp.where(jnp.isfinite(mixed.max(axis=-1, keepdims=True)), mixed, log_probs)
+            ended = jnp.where(jnp.isfinite(of_boundaries), ended, 0)
+            kept, moved = jnp.log1p(-ended), jnp.where(ended > 0, jnp.log(ended) - of_boundaries, -jnp.inf)
+            log_probs += jnp.where(self.continues_word[None], kept, jnp.logaddexp(kept, moved))
         # Phrases that begin alike share what is owed, by the model's own preference.
         preference = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
-        share = owed.max(axis=-1, keepdims=True)
-        forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(preference), 0.0))
-        log_probs = jnp.logaddexp(log_probs + jnp.log1p(-share), jnp.log(forced))
+        share, places = owed.max(axis=-1, keepdims=True), (jnp.arange(len(owed))[:, None], expected)
+        forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(preference), 0.0))[places]
+        log_probs += jnp.log1p(-share)
+        log_probs = log_probs.at[places].set(jnp.logaddexp(log_probs[places], jnp.log(forced)))
 
         def log_ratio(tokens: Int[Array, "#rows phrases"]) -> Float[Array, "rows phrases"]:
             return jnp.take_along_axis(unsteered - log_probs, tokens.clip(min=0), axis=-1)

@@ -78,15 +78,19 @@ def look_ahead(
 ) -> Float[Array, "rows actions"]:
     """The log of the chance of success after each action, with `left` more to come. It is -inf where there is none."""
     clear, dodging = _over_rows(_by_class, constraint.automata, state, left)
-    chances = _by_action(constraint, clear)
+    may_end = state.is_acceptable | _over_rows(_can_be_cut_back, constraint.automata, state.kept)
+    (rows, count), classes = clear.shape, constraint.automata.classes
+    places = jnp.repeat(classes, rows // len(classes), axis=0)
     if constraint.bans is not None:
         states = _over_rows(Bans.states, constraint.bans, state.match)
         closing = jnp.where(is_pending(state.match.state), BANNED, AT_BOUNDARY)
         states = jnp.concatenate([states, closing[:, None]], axis=-1)
-        chances = jnp.where(is_pending(states), _by_action(constraint, dodging), chances)
-        chances = jnp.where(states >= BANNED, -jnp.inf, chances)
-    may_end = state.is_acceptable | _over_rows(_can_be_cut_back, constraint.automata, state.kept)
-    return jnp.where(is_end, jnp.where(may_end, 0.0, -jnp.inf)[:, None], chances)
+        places = jnp.where(states >= BANNED, 2 * count, places + count * is_pending(states))
+    # On a CPU, gathers over the vocabulary are most of a constraint's cost. So there is one, from one flat table.
+    banned, ending = jnp.full((rows, 1), -jnp.inf), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
+    table = jnp.concatenate([clear, dodging, banned, ending], axis=-1)
+    places = jnp.where(is_end, 2 * count + 1, places) + table.shape[1] * jnp.arange(rows)[:, None]
+    return table.ravel().at[places.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
 def state_after(
@@ -121,10 +125,6 @@ def _state_at(
 
 def _fixed_tokens(constraint: Constraint, state: ConstraintState) -> Int[Array, "rows"]:
     return _over_rows(lambda automaton, node: automaton.fixed[node], constraint.automata, state.place.node)
-
-
-def _by_action(constraint: Constraint, values: Float[Array, "rows classes"]) -> Float[Array, "rows actions"]:
-    return _over_rows(lambda automaton, own: own[automaton.classes], constraint.automata, values)
 
 
 def _can_be_cut_back(automaton: Automaton, kept: Array) -> Array:

@@ -78,7 +78,7 @@ class Guided(Method):
         if self.attribute is not None:
             evidence = self.attribute.advance(evidence, token, jnp.zeros((len(token), model.width)))
             every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
-            weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states))
+            weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states, True))
         strength = per_row(self.strength, own)
         gains = strength * (weights - _mean(own, weights))
         has_expert = self.like is not None and self.like.model is not None

@@ -51,7 +51,9 @@ class Weighted(Method):
         def hidden_after() -> Float[Array, "candidates rows width"]:
             return jax.lax.map(lambda candidate: model.step(model.embed(candidate), cache)[0], tokens.T)
 
-        weights = self.attribute.token_weights(attribute_state, Candidates(tokens, hidden_after))
+        weights = self.attribute.token_weights(
+            attribute_state, Candidates(tokens, hidden_after, self.attribute.is_lexical)
+        )
         log_probs = jax.nn.log_softmax(scores + per_row(self.strength, weights) * weights)
         if not self.attribute.is_lexical:
             log_probs = jnp.full_like(unsteered, -jnp.inf).at[jnp.arange(len(token))[:, None], tokens].set(log_probs)
