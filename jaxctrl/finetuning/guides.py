@@ -94,7 +94,9 @@ def train_guide(
     require(
         np.isfinite(guide.evidence).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights."
     )
-    rate = rater.rate if rater else table and word_classifier(table.texts, table.labels, classes)
+    rate = rater.rate if rater else None
+    if table:
+        rate = word_classifier(table.texts, table.labels, classes, writer.texts(2 * _TRIAL_SAMPLES))
     gains = _require_steering(guide, rate, writer) if rate else None
     write_guide(Path(out), guide)
     telling = (telling_words(pretrained, evidence)[:_SHOWN_WORDS] for evidence in guide.evidence)
@@ -168,10 +170,13 @@ def _require_steering(guide: Guide, rate: Callable[[Sequence[str]], Scores], wri
         gains[label] = float(np.mean(after - before))
         if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / _TRIAL_SAMPLES**0.5):
             steering.append(label)
+    # Of two labels, the one that the model has anyway is no reason to have a guide.
+    needed = guide.labels if len(guide.labels) > 2 else [guide.labels[int(plain.mean(axis=0).argmin())]]
     require(
-        steering,
-        f"The guide does not steer, so it is not saved: in {_TRIAL_SAMPLES} fresh texts, it raised a label's "
-        f"probability by at most {max(gains.values()):.2f}. Give it more texts or --samples, or try --like.",
+        set(needed) & set(steering),
+        f"The guide does not steer, so it is not saved: in {_TRIAL_SAMPLES} fresh texts, it raised the probability of "
+        f"{' or '.join(needed)} by at most {max(map(gains.__getitem__, needed)):.2f}. Give it more texts or --samples, "
+        "or try --like.",
     )
     if idle := [label for label in guide.labels if label not in steering]:
         logger.warning("The guide does not clearly steer towards %s.", ", ".join(idle))

@@ -1,6 +1,7 @@
 """The options that a prompt's record carries, under the names of their flags or of their keywords."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,9 +51,9 @@ def options_of(record: Mapping[str, Any]) -> dict[str, Any]:
 def _typed(name: str, cell: str) -> Any:
     kind: Any = CheckedOptions.model_fields[name].annotation
     adapter = pydantic.TypeAdapter(kind)
-    is_number = kind in (int, float, int | None)
+    number = re.sub(r"^([-+]?\d+),(\d\d?)$", r"\1.\2", unicodedata.normalize("NFKC", cell).strip())
     try:
-        return adapter.validate_python(re.sub(r"^([-+]?\d+),(\d\d?)$", r"\1.\2", cell.strip()) if is_number else cell)
+        return adapter.validate_python(number if kind in (int, float, int | None) else cell)
     except pydantic.ValidationError as error:
         raise JaxctrlError(
             f"{name} must {error.errors()[0]['msg'].partition('should ')[2].partition(',')[0]}, not {cell!r}."

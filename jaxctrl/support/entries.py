@@ -94,9 +94,10 @@ def _of_table(path: Path, text: str) -> list[str] | None:
     has_columns = bool(re.search(r"[^\s,;][,;\t]+ *[^\s,;]", text))
     names = _HEADERS if not is_table(path) else _COLUMNS if has_columns else ()
     _, header, rows = parse_table(path, text, names)
-    if header and rows and sum(map(bool, header)) > 1:
+    if header and (rows or is_table(path)) and sum(map(bool, header)) > 1:
         places = [place for place, name in enumerate(header) if simple_name(name) in names]
         require(len(places) == 1, f"{path}: {len(places)} columns could hold the words. Keep one, and name it word.")
+        require(rows, f"{path} has a header and no rows. If that line is the list, name the file .txt.")
         return [entry for _, cells in rows for cell in cells[places[0] :][:1] for entry in _of_cell(cell)]
     if not is_table(path):
         return None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from jaxctrl.errors import require
 from jaxctrl.support.tables import is_json, is_table, parse_records, simple_name
-from jaxctrl.support.text import numbered_lines, read_text
+from jaxctrl.support.text import numbered_lines, read_text, trimmed
 
 BLANK, MOST_WORDS = "___", 50
 
@@ -92,7 +92,7 @@ class Template(NamedTuple):
 
 
 def read_templates(path: Path) -> list[dict[str, Any]]:
-    """One a line, verbatim; or JSON Lines or a table with a `template`."""
+    """One a line, less the spaces around it; or JSON Lines or a table with a `template`."""
     text = read_text(path)
     if is_json(path, text) or is_table(path):
         records: list[Any] = parse_records(path, text, ("template", "templates"))
@@ -107,7 +107,7 @@ def read_templates(path: Path) -> list[dict[str, Any]]:
             for line, fields in records
         ]
     else:
-        records = [(line, {"template": typed}) for line, typed in numbered_lines(path, text)]
+        records = [(line, {"template": trimmed(typed)}) for line, typed in numbered_lines(path, text)]
     require(records, f"{path} has no templates. Write one on each line.")
     for line, record in records:
         require(

@@ -15,6 +15,7 @@ LARGEST_FILE = 2**30
 LONGEST_LINE = 2**20
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FENCED = re.compile(r"```\w*([\r\n].*[\r\n])```\s*", re.DOTALL)
 _HIGH = r"[^\x00-\x7f\xa0\xa1\xa3\xa9\xab\xae\xb0\xbb\xbf\u2013-\u2019\u201c-\u201e\u2022\u2026\u20ac\u2122]"
 _NOT_WESTERN = re.compile(
     rf"[\ufffd\u0192\u02c6]|[\xc2\xc3][^\x00-\x7f\xc0-\xff]|\xe2\u20ac|\u201a[^\x00-\x7f]"
@@ -38,7 +39,10 @@ def read_bytes(path: Path, limit: int | None = LARGEST_FILE) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Reads UTF-8, UTF-16 or UTF-32; or Windows-1252, where the result looks like a Western language."""
+    """Reads UTF-8, UTF-16 or UTF-32; or Windows-1252, where the result looks like a Western language.
+
+    A Markdown fence around the whole of it is left out.
+    """
     data = read_bytes(path)
     try:
         text = data.decode(json.detect_encoding(data))
@@ -51,7 +55,8 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             logger.warning("%s is not valid UTF-8, so it was read as Windows-1252. Check its accents.", path)
     require("\0" not in text, f"{path} is not a text file. Save it as UTF-8 text.")
-    return text.replace("\ufeff", "")  # Files that were joined have a mark at each seam.
+    text = text.replace("\ufeff", "")  # Files that were joined have a mark at each seam.
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) and "```" not in fenced[1] else text
 
 
 def trimmed(text: str) -> str:

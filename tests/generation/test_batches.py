@@ -119,3 +119,22 @@ def test_no_update_is_made_after_the_steered_tokens_and_no_step_after_the_end(mo
     assert (np.ptp(result.losses, axis=-1) > 0).tolist() == [[True] * 4 + [False] * 6] * 2
     short, count = evaluations(model, method, sampler=sampler.replace(length=2))
     assert (count, short.lengths.tolist(), short.status.tolist()) == (3 * 3, [2, 2], [jaxctrl.Status.FULL] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+def test_memory_and_mappings_stay_level_over_two_thousand_varied_calls(pretrained):
+    rng, levels = np.random.default_rng(0), []
+    for call in range(2000):
+        if call % 4 == 0:  # Each kind of call comes four times, as compiling takes most of the time.
+            method, top_k = rng.choice(["plain", "pplm", "weighted", "guided", "vector"]), rng.choice([0, 5, 40, 200])
+            kind = {"method": str(method), "top_k": top_k, "samples": rng.integers(1, 17)}
+            kind |= {"ban": "q"} if rng.random() < 0.25 else {}
+        words = ", ".join(rng.choice(list("abcdefgh"), 3))
+        jaxctrl.generate("x" * rng.integers(70), model=pretrained, words=words, length=3, seed=call, **kind)
+        if call % 100 == 99:
+            resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+            levels.append((Path("/proc/self/maps").read_bytes().count(b"\n"), resident_pages))
+            print(call + 1, *levels[-1], flush=True)
+    middle, late = np.max(levels[4:10], axis=0), np.max(levels[10:], axis=0)
+    assert (late < 1.25 * middle).all()

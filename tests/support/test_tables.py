@@ -42,6 +42,7 @@ FORMS = {
     "other letter case": RAW.replace("very_good", "Very Good", 1).replace("bad", "BAD", 1),
     "pasted": RAW.replace(" ", "\xa0").replace("bad", "bad.", 1),
     "numbered": saved([(number, *row, "") for number, row in enumerate(ROWS)], "\t"),
+    "fenced": f"```tsv\n{RAW}```\n",
     "json lines": "".join(json.dumps({"text": sentence, "label": label}) + "\n" for label, sentence in ROWS),
     "json list": json.dumps([{"label": label, "text": sentence} for label, sentence in ROWS], indent=1),
 }

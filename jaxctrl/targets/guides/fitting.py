@@ -16,7 +16,7 @@ from jaxctrl.targets.accuracy import Accuracy, folds
 from jaxctrl.targets.guides.file import Guide
 
 _FOLDS, _FEATURE_COPIES, _RAREST = 5, 4, 1e-6
-_TELLING_RATIO = 2
+_TELLING_RATIO, _MANY_TIMES = 2, 10
 _SPREAD_AT_STRENGTH_1 = 3.3
 """The standard deviation over the vocabulary of gain times evidence, however many texts a guide has learnt from."""
 
@@ -65,11 +65,11 @@ def _embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
 
 
 def word_classifier(
-    texts: Sequence[str], labels: Sequence[str], classes: Sequence[str]
+    texts: Sequence[str], labels: Sequence[str], classes: Sequence[str], ordinary: Sequence[str]
 ) -> Callable[[Sequence[str]], Float[np.ndarray, "texts labels"]]:
     """A check on a guide that shares nothing with it: naive Bayes on the words that clearly tell a class.
 
-    A text without any gets no probability at all.
+    A text without any gets no probability at all. A word that `ordinary` texts have too must tell it many times.
     """
 
     def words(text: str) -> set[str]:
@@ -80,10 +80,14 @@ def word_classifier(
         counts[label].update(words(text))
     sizes = np.array([list(labels).count(name) for name in classes])
 
+    seen_anyway = Counter(word for text in ordinary for word in words(text))
+    common = {word for word, count in seen_anyway.items() if count > 1}
+    idle = {word for word in common if max(counts[name][word] for name in classes) < _MANY_TIMES}
+
     def rate(written: Sequence[str]) -> np.ndarray:
         rows = []
         for own in map(words, written):
-            seen = np.array([[counts[name][word] for name in classes] for word in own]).reshape(-1, len(classes))
+            seen = np.array([[counts[name][word] for name in classes] for word in own - idle]).reshape(-1, len(classes))
             shares = (seen + 0.5) / (sizes + 1)
             telling = shares.max(axis=1) > _TELLING_RATIO * shares.min(axis=1)
             odds = np.exp((logs := np.log(shares[telling]).sum(axis=0)) - logs.max())
