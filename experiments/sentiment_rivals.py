@@ -3,7 +3,7 @@
     python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED
     python experiments/sentiment_rivals.py DEXPERTS_PROMPTS TRAINED --model gpt2-large --ways DExperts PPLM
 
-TRAINED has the adapters codes, ppo, positive and negative, which docs/finetuning.md makes. Each way's rows are kept
+TRAINED has the adapters codes, ppo, positive and negative, which docs/results.md makes. Each way's rows are kept
 in OUT/MODEL/WAY.jsonl, for control_plot.py.
 """
 

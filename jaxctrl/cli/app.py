@@ -40,7 +40,9 @@ app.command("finetune")(finetune.command)
 app.command("evaluate")(evaluate.command)
 app.command("benchmark")(benchmark.command)
 app.command("run-pplm")(run_pplm.command)
-app.add_typer(guide.app, name="guide")
+for about in app.registered_commands:  # Or the list of commands would cut these lines short.
+    about.short_help = str(about.callback.__doc__).partition("\n")[0]
+app.add_typer(guide.app, name="guide", short_help=guide.app.info.help)
 app.add_typer(head.app, name="head")
 app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")

@@ -43,8 +43,6 @@ def command(
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
-    if any("\\n" in stop for stop in options.get("stop", ())):
-        logger.warning("A stop has a backslash and an n, and is taken as typed. For a line's end, type $'\\n'.")
     runtime.start()
     from jaxctrl.generation import sample_file
     from jaxctrl.generation.planner import Planner

@@ -11,7 +11,7 @@ _OPENING = """\
 # Settings
 
 `make docs` writes this page from the code. `generate` and `tune` take the flags up to `run-pplm`'s. In Python they
-are the keywords of `generate`, `generate_to_file`, `stream` and `tune`, and `jaxctrl.Options` is their type.
+are the keywords of `generate`, `generate_to_file`, `stream`, `tune` and `Engine`, and `jaxctrl.Options` is their type.
 [`fill`](guarantees.md#filling-blanks) takes most of them.
 """
 

@@ -39,7 +39,9 @@ class Rules(NamedTuple):
 
     def plus(self, required: Any, banned: Any, stops: Any) -> Self:
         """Adds lists of entries, and refuses a contradiction."""
-        ends = tuple(dict.fromkeys([*self.stops, *texts("stop", stops)]))
+        # In a shell or a cell, a line break is typed as a backslash and an n.
+        typed = (form for stop in texts("stop", stops) for form in (stop, stop.replace("\\n", "\n")))
+        ends = tuple(dict.fromkeys([*self.stops, *typed]))
         require(
             all(len(stop) <= LONGEST_ENTRY and marked(stop) for stop in ends),
             f"Give each stop 1 to {LONGEST_ENTRY} visible characters or spaces.",

@@ -1,4 +1,4 @@
-"""Chooses a method: by its name, by default, or for `auto` and `tune` by what docs/benchmarks.md measured."""
+"""Chooses a method: by its name, by default, or for `auto` and `tune` by what docs/results.md measured."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

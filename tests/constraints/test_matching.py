@@ -189,6 +189,10 @@ def test_what_counts_as_an_entry(given, entries):
     assert list(Rules.of(ban=given).banned) == Rules.of(require=given).entries == entries
 
 
+def test_a_typed_backslash_and_n_stops_at_a_line_break():
+    assert Stops(Rules.of(stop="\\n").stops).before_first("one\ntwo") == "one"
+
+
 @pytest.mark.parametrize(
     ("text", "is_whole"),
     [

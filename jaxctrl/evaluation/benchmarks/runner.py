@@ -29,7 +29,7 @@ BENCHMARKS: dict[str, Benchmark] = {"sentiment": SENTIMENT, "topics": TOPICS, "c
 
 
 class BenchmarkRow(Result):
-    """One way on one task. Its benchmark's own measures are among its keys too; docs/benchmarks.md defines them."""
+    """One way on one task. Its benchmark's own measures are among its keys too; docs/evaluation.md defines them."""
 
     task: str
     way: str
