@@ -3,16 +3,20 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 NEWER := .venv/transformers5
-BASELINE := runs/91310ff
+BASELINE := runs/4bf12f6
 
-.PHONY: demo test test-slow test-install test-floors lint docs benchmark
+.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark
 
 demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2
-	PYTHONPATH=$(NEWER) $(BIN)/pytest -n 2 tests/models/test_tokenizers.py tests/core/lm/test_families.py -k 'not every_method'
+
+test-thorough: $(INSTALLED)
+	$(BIN)/pytest -n 2 -m 'thorough and not slow'
+	PYTHONPATH=$(NEWER) $(BIN)/pytest -n 2 tests/models/test_hub.py tests/models/test_tokenizers.py \
+		tests/core/lm/test_families.py -k 'not every_method'
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
@@ -32,15 +36,15 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m jaxctrl.cli.reference > docs/settings.md
 
-benchmark: $(INSTALLED) $(BASELINE)/.venv/installed
+benchmark: $(INSTALLED) $(BASELINE)
 	$(BIN)/pip install --quiet -c constraints.txt ctranslate2
 	$(BIN)/pytest -q -m '' tests/benchmarks
-	$(BIN)/python -m benchmarks --targets --rounds 3 --seconds 5 --model gpt2-medium --baseline $(BASELINE)
+	$(BIN)/python -m benchmarks --targets --rounds 3 --seconds 5 --model gpt2-medium
+	$(BIN)/python -m benchmarks.steps --baseline $(BASELINE)
 
-$(BASELINE)/.venv/installed:
+$(BASELINE):
 	mkdir -p $(BASELINE)
 	git archive $(notdir $(BASELINE)) | tar -x -C $(BASELINE)
-	$(MAKE) -C $(BASELINE) .venv/installed
 
 $(RUNNABLE): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxctrl needs Python 3.11 or later: run make PYTHON=python3.11")'
