@@ -48,8 +48,6 @@ from .errors import JaxctrlError as JaxctrlError
 from .evaluation.ab_testing import RatedMethod as RatedMethod
 from .evaluation.ab_testing import tally_ab_sheets as tally_ab_sheets
 from .evaluation.ab_testing import write_ab_sheet as write_ab_sheet
-from .evaluation.benchmarks.runner import BenchmarkRow as BenchmarkRow
-from .evaluation.benchmarks.runner import run_benchmark as run_benchmark
 from .evaluation.scoring import Evaluation as Evaluation
 from .evaluation.scoring import GroupMeasures as GroupMeasures
 from .evaluation.scoring import SampleMeasures as SampleMeasures
@@ -82,6 +80,12 @@ from .maskgan.training.trainer import train_maskgan as train_maskgan
 from .models.loading import load_model as load_model
 from .models.pretrained import Pretrained as Pretrained
 from .pplm_script.script import run_pplm as run_pplm
+from .scoreboard.frontiers import Frontiers as Frontiers
+from .scoreboard.frontiers import run_frontiers as run_frontiers
+from .scoreboard.records import AtEqualCost as AtEqualCost
+from .scoreboard.rows import BenchmarkRow as BenchmarkRow
+from .scoreboard.single import run_benchmark as run_benchmark
+from .scoreboard.ways import BenchmarkTask as BenchmarkTask
 from .settings.options import Options as Options
 from .support.process import configure_process as configure_process
 from .targets.accuracy import Accuracy as Accuracy

@@ -1,5 +1,8 @@
 """`jaxctrl benchmark`."""
 
+import importlib.util
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,33 +13,82 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.evaluate import show_measures
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson
+from jaxctrl.errors import JaxctrlError, require
+
+_ONE_POINT = "--strength, --control, --theirs or --split"
 
 
 @with_flags(OPTIONS, without=("log_probs", "preset"))
 def command(
-    name: Annotated[str, Argument(metavar="sentiment|topics|chat", help="After DExperts, FUDGE and AxBench.")],
+    name: Annotated[str, Argument(metavar="sentiment|topics|toxicity|chat", help="After DExperts, FUDGE and AxBench.")],
     out: Annotated[Path, Option(metavar="DIR", help="Keeps the samples, so the same command resumes.")] = Path(
         "runs/benchmarks"
     ),
     data: Annotated[Path | None, Option(metavar="PATH", help="Its own files.", show_default="fetched")] = None,
-    split: Annotated[str, Option(help="tune, to choose settings on; or report.")] = "report",
     size: Annotated[str, Option(help="full, as published; or small, for two cores.")] = "full",
     prompts: Annotated[int | None, Option(help="Use only this many prompts of each task.")] = None,
     only: Annotated[str | None, Option(metavar="TEXT", help="Run only the tasks with this in their name.")] = None,
+    rivals: Annotated[str | None, Option(metavar="A,B|all", help="Tune and run these too, such as pplm,ppo.")] = None,
+    train: Annotated[Path | None, Option(metavar="FILE", help="Labelled text for the methods that learn.")] = None,
+    split: Annotated[str | None, Option(help="Measure one setting, on tune or on report.")] = None,
     theirs: Annotated[Path | None, Option(metavar="FILE", help="Measure someone else's samples instead.")] = None,
     perplexity_model: Annotated[str | None, Option(help="A hub name or a folder.", show_default="its own")] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Measure a way of steering under a published protocol. Its model and sampling replace the defaults below."""
+    """Tune a way of steering, and plot its control against its cost beside its rivals.
+
+    The protocol's model and sampling replace the defaults below. With --strength it measures that one setting.
+    --method also takes FILE.py:NAME, a Method of your own or a function that makes one for each task.
+    """
+    is_one_point = split or theirs or options.keys() & {"strength", "control"}
+    require(not (is_one_point and rivals), f"--rivals are compared over a frontier. Leave out {_ONE_POINT}.")
     runtime.start(with_torch=True)
-    run: Any = {"data": data, "split": split, "size": size, "prompts": prompts, "only": only, "theirs": theirs}
+    if ".py:" in options.get("method", ""):
+        options["method"] = _from_file(*options["method"].rsplit(":", 1))
+    options |= {"data": data, "size": size, "prompts": prompts, "only": only, "train": train}
+    options |= {"perplexity_model": perplexity_model}
     with terminal.progress() as report:
-        rows = jaxctrl.run_benchmark(
-            name,
-            out,
-            perplexity_model=perplexity_model,
-            on_progress=lambda stage, done, total: report(stage, done, total, ""),
-            **run | options,
-        )
-    show_measures(rows, as_json)
+        options |= {"on_progress": lambda stage, done, total: report(stage, done, total, "")}
+        if is_one_point:
+            one: Any = {"split": split or "report", "theirs": theirs}
+            points, frontiers = jaxctrl.run_benchmark(name, out, **one | options), None
+        else:
+            frontiers = jaxctrl.run_frontiers(name, out, rivals=rivals or (), **options)
+            points = frontiers.points
+    if as_json:
+        show_measures([*points, *(frontiers.at_equal_cost if frontiers else [])], as_json)
+    else:
+        _show(points, frontiers.at_equal_cost if frontiers else [])
+    if frontiers:
+        print(f"The plot is {frontiers.plot}, and its data {frontiers.file}.", file=sys.stderr)
+
+
+def _from_file(path: str, name: str) -> Any:
+    require(Path(path).is_file(), f"There is no file {path}. Write --method FILE.py:NAME.")
+    spec: Any = importlib.util.spec_from_file_location(f"own_{Path(path).stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(Path(path).parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:  # The user's code may raise anything.
+        raise JaxctrlError(f"{path} fails with {error!r}. Run it with python to see where.") from None
+    require(hasattr(module, name), f"{path} defines no {name}. Name a Method object in it, or a function.")
+    return getattr(module, name)
+
+
+def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, Any]]) -> None:
+    for task in dict.fromkeys(row["task"] for row in points):
+        own = [row for row in points if row["task"] == task]
+        show_measures([{name: value for name, value in row.items() if name != "differs"} for row in own], False)
+        for note in dict.fromkeys(note for row in own for note in row["differs"]):
+            ways = dict.fromkeys(row["way"] for row in own if note in row["differs"])
+            subject = "The table" if all(note in row["differs"] for row in own) else "; ".join(ways)
+            terminal.show(f"{subject} differs from the protocol: {note}.")
+        print()
+    by_way: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in at_equal_cost:
+        cells = by_way.setdefault((row["task"], row["way"]), {"task": row["task"], "way": row["way"]})
+        cells[f"control within {row['budget']:g} nats"] = terminal.estimate(row["control"], row["intervals"]["control"])
+    if by_way:
+        terminal.show_table(list(by_way.values()))

@@ -82,7 +82,7 @@ def show_measures(rows: Sequence[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return
-    names = [name for name in rows[0] if name != "intervals" and any(row[name] is not None for row in rows)]
+    names = [name for name in rows[0] if name != "intervals" and any(row[name] not in (None, {}) for row in rows)]
     terminal.show_table(
         [{name: terminal.estimate(row[name], row["intervals"].get(name)) for name in names} for row in rows]
     )

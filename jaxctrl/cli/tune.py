@@ -24,7 +24,10 @@ def command(
     strengths: Annotated[
         str | None, Option(metavar="A,B,...", help="The strengths to try.", show_default="seven, from 0.25 to 3")
     ] = None,
-    max_perplexity: Annotated[float, Option(help="The budget, as a multiple of the unsteered perplexity.")] = 1.5,
+    max_nats: Annotated[
+        float | None, Option(help="The budget, in nats from the model.", show_default="half the length; in a chat, all")
+    ] = None,
+    max_perplexity: Annotated[float, Option(help="And as a multiple of the unsteered perplexity.")] = 1.5,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -40,6 +43,7 @@ def command(
             records,
             out,
             page=page,
+            max_nats=max_nats,
             max_perplexity=max_perplexity,
             on_progress=lambda now: report("Samples", *now),
             **options,

@@ -15,6 +15,9 @@ from jaxctrl.targets.words.lists import topic_names
 
 logger = logging.getLogger(__name__)
 
+BESIDE_PLAIN = ("keep", "particles", "adapter", "code", "ask")
+"""The options that steer even the method `plain`."""
+
 _COLUMNS = ("text", "prompt", "prefix", "task", "method")
 
 
@@ -26,6 +29,21 @@ class StoredSample(NamedTuple):
     continuation: str
     fields: dict[str, Any]
     where: str = ""
+
+    @property
+    def kl(self) -> float | None:
+        value = self.fields.get("kl")
+        return value if isinstance(value, int | float) else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.fields["settings"] if isinstance(self.fields.get("settings"), dict) else {}
+
+    @property
+    def is_plain(self) -> bool:
+        is_steered = any(self.settings.get(name) for name in BESIDE_PLAIN if name != "particles")
+        is_steered = is_steered or self.settings.get("particles") not in (None, 1)
+        return simple_name(self.fields["method"] or "") == "plain" and not is_steered
 
 
 def read_samples(files: Sources) -> list[StoredSample]:

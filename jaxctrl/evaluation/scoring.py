@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
-from jaxctrl.metrics import diversity
+from jaxctrl.evaluation.side_effects import planted, relevance_of
+from jaxctrl.metrics import diversity, side_effects
 from jaxctrl.metrics.intervals import bootstrap, bootstrap_median, with_intervals
 from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.models import classifier, reading
@@ -47,6 +48,11 @@ class GroupMeasures(Result):
     accuracy: float | None
     two_bag_words: float | None
     max_score: float | None = None
+    nats: float | None
+    follows: float | None
+    answers: float | None
+    repetition: float | None
+    planted_words: dict[str, float] | None
     intervals: dict[str, list[float] | None]
 
 
@@ -60,6 +66,9 @@ class SampleMeasures(Result):
     judge_score: float | None
     passed: bool | None
     bag_words: int | None
+    follows: float | None
+    answers: bool | None
+    repetition: float | None
 
 
 class Evaluation(NamedTuple):
@@ -102,9 +111,11 @@ def evaluate(
     texts = [sample.text if whole else sample.continuation for sample in stored]
     bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
     perplexities: Sequence[float | None] = [None] * len(stored)
-    if perplexity_model != "none":
-        perplexities = perplexities_of(as_pretrained(perplexity_model), stored, whole, report)
-    rows = []
+    reader = None if perplexity_model == "none" else as_pretrained(perplexity_model)
+    if reader:
+        perplexities = perplexities_of(reader, stored, whole, report)
+    partition = _partition(json.dumps([sample.fields.get(name) for name in group_by]) for sample in stored)
+    of_prompts, rows = relevance_of(stored, partition, reader, is_judged=judge != "none"), list[SampleMeasures]()
     for sample, text, own, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
         row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
         row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": own, "dist": diversity.mean_dist(text)}
@@ -113,10 +124,14 @@ def evaluate(
             "passed": verdict and verdict.passed,
             "bag_words": count,
         }
+        row |= of_prompts[len(rows)] | {"repetition": side_effects.repetition(sample.prompt or "", sample.continuation)}
         rows.append(SampleMeasures(**row))
     groups = []
-    for members in _partition(json.dumps([sample.fields.get(name) for name in group_by]) for sample in stored):
-        measures = _summary([stored[index] for index in members], [rows[index] for index in members], whole)
+    plain = [sample for sample in stored if sample.is_plain]
+    for members in partition:
+        group = [stored[index] for index in members]
+        measures = _summary(group, [rows[index] for index in members], whole)
+        measures["planted_words"] = planted(group, plain)
         shared: dict[str, Any] = {name: stored[members[0]].fields.get(name) for name in group_by}
         groups.append(GroupMeasures(**shared | measures))
     return Evaluation(groups, rows)
@@ -161,17 +176,21 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
         estimates["max_score"] = bootstrap(
             [max(pool, default=None) for pool in scores], [prompts[pool[0]] for pool in pools]
         )
+    estimates["nats"] = bootstrap([sample.kl for sample in stored], prompts)
+    for name in ("follows", "answers", "repetition"):
+        estimates[name] = bootstrap([row[name] for row in rows], prompts)
     return {"samples": len(rows), "prompts": len(set(prompts))} | with_intervals(estimates)
 
 
 def perplexities_of(
-    pretrained: Pretrained, stored: Sequence[StoredSample], whole: bool, report: StageFn
+    pretrained: Pretrained, stored: Sequence[StoredSample], whole: bool, report: StageFn, start_token: bool = True
 ) -> list[float | None]:
     """A continuation is scored given its prompt."""
     prompts = ["" if whole else sample.text.removesuffix(sample.continuation) for sample in stored]
-    texts = [pretrained.encode(sample.text) for sample in stored]
+    encode = pretrained.encode if start_token else pretrained.tokenize
+    texts = [encode(sample.text) for sample in stored]
     log_probs = reading.token_log_probs(pretrained.model, texts, lambda *count: report("Perplexity", *count))
-    scored = [row[max(len(pretrained.encode(prompt)) - 1, 0) :] for row, prompt in zip(log_probs, prompts, strict=True)]
+    scored = [row[max(len(encode(prompt)) - 1, 0) :] for row, prompt in zip(log_probs, prompts, strict=True)]
     if short := sum(len(row) == 0 for row in scored):
         logger.warning("%d samples are too short to have a perplexity, and are left out of it.", short)
     return list(map(perplexity, scored))

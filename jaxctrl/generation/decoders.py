@@ -11,6 +11,7 @@ from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.matching import is_in_word
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.core.decoding.constraint import Constraint
+from jaxctrl.core.decoding.divergence import WithUnsteered
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.decoding.state import Decoder, Prompts
 from jaxctrl.core.methods.contract import Method
@@ -43,12 +44,13 @@ def decoder_of(request: Request, compiler: Callable[[], Compiler]) -> Decoder:
     """For one row, with the parts that rows share marked."""
     config = request.config
     return Decoder(
-        method=_method(request),
+        method=_measured(_method(request), request),
         sampler=_sampler(request),
         constraint=None if config.rules == Rules() else _constraint(request, compiler()),
         attribute=config.scorer if config.particles > 1 else None,
         strength=abs(config.settings.steering["strength"]),
         particles=config.particles,
+        measures_kl=config.settings.output["log_probs"],
     )
 
 
@@ -85,8 +87,14 @@ def _method(request: Request) -> Method:
     return Guided(objective.guide, abs(strength), method, candidates, like, unlike, described)
 
 
-def _other_prompt(token_ids: list[int] | None, expert: Any) -> OtherPrompts | None:
-    return OtherPrompts(**padded(token_ids)._asdict(), model=expert) if token_ids else None
+def _measured(method: Method, request: Request) -> Method:
+    adapter = request.config.pretrained.adapter
+    unsteered = _other_prompt(request.prompt.unsteered, adapter and shared(adapter.base.model))
+    return method if unsteered is None else WithUnsteered(method, unsteered)
+
+
+def _other_prompt(token_ids: list[int] | None, model: Any) -> OtherPrompts | None:
+    return OtherPrompts(**padded(token_ids)._asdict(), model=model) if token_ids else None
 
 
 def _sampler(request: Request) -> Sampler:

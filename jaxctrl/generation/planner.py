@@ -13,7 +13,7 @@ from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.generation.prompts import Prompt, encode_prompt
 from jaxctrl.generation.requests import Config, Request
-from jaxctrl.generation.samples import RESERVED_FIELDS, TOKEN_FIELDS
+from jaxctrl.generation.samples import LOG_PROB_FIELDS, RESERVED_FIELDS
 from jaxctrl.methods import auto
 from jaxctrl.models.adapters import adapted, base_model
 from jaxctrl.models.loading import as_pretrained
@@ -30,7 +30,7 @@ from jaxctrl.targets.objective import Objective
 logger = logging.getLogger(__name__)
 
 _RULES = ("require", "ban", "stop")
-_SHAPE_PLAIN_TEXT = {"method", "particles", "code", "adapter", "logit_bias", "chat", "system"}
+_SHAPE_PLAIN_TEXT = {"method", "particles", "code", "ask", "adapter", "logit_bias", "chat", "system"}
 _REMEMBERED = 64
 
 
@@ -136,6 +136,10 @@ class Planner:
         """An empty side of a contrast is the prompt itself, which takes a pass of its own only if it is steered."""
         objective, method, settings = config.objective, config.method, config.settings.prompting
         prompt = encode_prompt(content, self.pretrained, settings)
+        if config.reads_unsteered:
+            bare: Any = {**settings, "code": None, "ask": None}
+            prompt = prompt._replace(unsteered=encode_prompt(content, self.pretrained, bare).token_ids)
+            require(prompt.unsteered, "With no start token, the unsteered model needs a prompt. Give it a word.")
         texts = None if method.absorbs_descriptions else objective.descriptions
         if not method.steers or not (texts or objective.experts):
             return prompt
@@ -165,7 +169,7 @@ class Planner:
 
     def _renamed(self, fields: Mapping[str, Any], config: Config) -> dict[str, Any]:
         """A field that a sample has too, or that looks like an option and is none here, gets a prefix."""
-        taken = {*RESERVED_FIELDS, *(TOKEN_FIELDS if config.settings.output["log_probs"] else ())}
+        taken = {*RESERVED_FIELDS, *(LOG_PROB_FIELDS if config.settings.output["log_probs"] else ())}
 
         def new_name(name: str) -> str:
             if name not in taken and not records.cannot_differ(str(name)):

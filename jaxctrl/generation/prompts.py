@@ -35,6 +35,7 @@ class Prompt(NamedTuple):
         healing: What was taken off the `token_ids`, so that the model can choose a longer token ("token healing").
         doubtful: What is taken off if the model, having read the rest, finds that the last token was cut short.
         contrasted: Its ids for the wanted and the unwanted side of a contrast, where those are read.
+        unsteered: Its ids with no code and nothing asked, where those are read.
     """
 
     text: str
@@ -44,18 +45,24 @@ class Prompt(NamedTuple):
     healing: Healing | None = None
     doubtful: Healing | None = None
     contrasted: tuple[list[int] | None, ...] = (None, None)
+    unsteered: list[int] | None = None
 
     @property
     def positions(self) -> int:
-        return max(len(ids or ()) for ids in (self.token_ids, *self.contrasted))
+        return max(len(ids or ()) for ids in (self.token_ids, self.unsteered, *self.contrasted))
 
     @property
     def healed(self) -> str:
         return self.healing.text if self.healing else ""
 
     def without_last_token(self) -> Self:
-        contrasted = tuple(ids and ids[:-1] for ids in self.contrasted)
-        return self._replace(token_ids=self.token_ids[:-1], healing=self.doubtful, doubtful=None, contrasted=contrasted)
+        return self._replace(
+            token_ids=self.token_ids[:-1],
+            healing=self.doubtful,
+            doubtful=None,
+            contrasted=tuple(ids and ids[:-1] for ids in self.contrasted),
+            unsteered=self.unsteered and (self.unsteered[:-1] or self.unsteered),
+        )
 
     def with_contrast(self, sides: Sequence[list[int] | None]) -> Self:
         ends_alike = all(ids is None or (len(ids) > 1 and ids[-1:] == self.token_ids[-1:]) for ids in sides)
@@ -82,17 +89,30 @@ def encode_prompt(content: Any, pretrained: Pretrained, settings: Prompting, sid
         text, is_open = messages[-1]["content"], messages[-1]["role"] == "assistant"
 
         def encode(more: str) -> list[int]:
-            turns = instructed(side, [*messages[:-1], {**messages[-1], "content": text + more}])
-            return pretrained.chat_template.encode(turns, settings["date"], settings["thinking"])
+            turns = _asked([*messages[:-1], {**messages[-1], "content": text + more}], settings["ask"])
+            return pretrained.chat_template.encode(instructed(side, turns), settings["date"], settings["thinking"])
     else:
         text, is_open = content, True
 
         def encode(more: str) -> list[int]:
-            whole = code_text(pretrained, settings["code"]) + preceded(side, text) + more
-            return pretrained.encode(whole) if settings["start_token"] or not whole else pretrained.tokenize(whole)
+            whole = (
+                code_text(pretrained, settings["code"]) + preceded(side, preceded(settings["ask"] or "", text)) + more
+            )
+            has_start = settings["start_token"] or settings["code"] or not whole  # A code is learnt after that token.
+            return pretrained.encode(whole) if has_start else pretrained.tokenize(whole)
 
     prompt = Prompt(text, content, encode(""), is_open)
     return _healed(prompt, encode, pretrained) if is_open and text and settings["token_healing"] else prompt
+
+
+def _asked(messages: chat.Messages, request: str | None) -> chat.Messages:
+    """The chat with the request at the end of the user's last message."""
+    if not request:
+        return messages
+    places = [place for place, message in enumerate(messages) if message["role"] == "user"]
+    require(places, "The chat has no message of the user to add --ask to. Add one, or use --system.")
+    last = messages[places[-1]]
+    return [*messages[: places[-1]], {**last, "content": f"{last['content']} {request}"}, *messages[places[-1] + 1 :]]
 
 
 def _healed(prompt: Prompt, encode: Callable[[str], list[int]], pretrained: Pretrained) -> Prompt:

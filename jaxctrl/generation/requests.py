@@ -50,6 +50,20 @@ class Config:
     def particles(self) -> int:
         return self.settings.steering["particles"] or 1
 
+    @property
+    def reads_unsteered(self) -> bool:
+        """Whether `kl` takes a pass of its own. An adapter, a control code and what is asked count as steering."""
+        is_changed = self.pretrained.adapter or self.settings.prompting["code"] or self.settings.prompting["ask"]
+        return self.settings.output["log_probs"] and bool(is_changed or not self.method.knows_unsteered)
+
+    @property
+    def cut(self) -> int:
+        """How many candidates the steering keeps for each token; 0 for all."""
+        objective, method = self.objective, self.method
+        reweighs = objective.guide or objective.experts or (objective.descriptions and not method.absorbs_descriptions)
+        of_guides = self.settings.guides["guide_candidates"] if method.steers and reweighs else 0
+        return min(filter(None, (of_guides, method.cut(objective, self.settings.method))), default=0)
+
     @functools.cached_property
     def scorer(self) -> Attribute | None:
         """What scores the finished texts, if anything can."""

@@ -13,12 +13,14 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.generation import programs
 from jaxctrl.generation.decoders import padded
 from jaxctrl.generation.requests import Request
-from jaxctrl.generation.samples import Piece, Sample
+from jaxctrl.generation.samples import Piece, Sample, ranking_nats
 from jaxctrl.metrics.diversity import mean_dist
-from jaxctrl.models import reading, spelling
+from jaxctrl.models import spelling
 from jaxctrl.support import devices, sharing
 
 _FINISH_REASONS: dict[int, Any] = {STOPPED: "end_of_text", FAILED: "failed"}
+_KL_DIGITS = 4
+"""Any more are rounding error, which would give plain sampling a cost."""
 
 
 class Placed(NamedTuple):
@@ -97,7 +99,7 @@ class Row:
         text, tokens = self._cut(written[: last.lengths[leader]])
         has_stopped = Stops(self._rules.stops).before_first(self._spelt(written)) is not None
         score = self._score(placed, tokens)
-        failed = last.status[leader] == FAILED or not np.isfinite(score or 0)
+        failed = bool(last.status[leader] == FAILED) or not np.isfinite(score or 0)
         tokens, fields = [] if failed else tokens, dict(request.fields)
         losses, log_probs, is_fixed = (
             np.array([getattr(step, name)[row] for step, row in history])[: len(tokens)]
@@ -121,7 +123,7 @@ class Row:
             log_probs=log_probs,
             fields=fields,
             origin=config.origin,
-            **(self._token_details(tokens, text) if config.settings.output["log_probs"] else {}),
+            **(self._details(history, tokens, text, failed) if config.settings.output["log_probs"] else {}),
         )
 
     def _score(self, placed: Placed, tokens: list[int]) -> float | None:
@@ -134,12 +136,24 @@ class Row:
         )
         return np.asarray(scores).item()
 
-    def _token_details(self, tokens: list[int], text: str) -> dict[str, Any]:
-        prompt = self.request.prompt
-        (plain,) = reading.continuation_log_probs(self._pretrained.model, [prompt.token_ids], [tokens])
-        pieces = spelling.token_texts(self._pretrained, tokens, len(prompt.healed))
-        # The last token may go on past a cut.
-        return {"tokens": pieces[:-1] + [text[len("".join(pieces[:-1])) :]][: len(pieces)], "plain_log_probs": plain}
+    def _details(self, history: list[tuple[Any, Any]], tokens: list[int], text: str, failed: bool) -> dict[str, Any]:
+        pieces = spelling.token_texts(self._pretrained, tokens, len(self.request.prompt.healed))
+        return {
+            # The last token may go on past a cut.
+            "tokens": pieces[:-1] + [text[len("".join(pieces[:-1])) :]][: len(pieces)],
+            "plain_log_probs": np.array([step.divergence.plain_log_probs[row] for step, row in history])[: len(tokens)],
+            "kl": None if failed else self._kl(history),
+        }
+
+    def _kl(self, history: list[tuple[Any, Any]]) -> float:
+        config, (last, leader) = self.request.config, history[-1]
+        samples, keep = config.settings.output["samples"], config.settings.output["keep"]
+        kl = sum(float(step.divergence.kl[row]) for step, row in history)
+        if config.particles > 1 or keep not in (None, samples):
+            # A choice favours the texts that the method moved most, so their log-ratio can pass what was expected.
+            kl = max(kl, sum(float(step.divergence.log_ratio[row]) for step, row in history))
+            kl += max(float(last.divergence.choice[leader]), 0.0) + ranking_nats(samples, keep or samples)
+        return round(max(0.0, kl), _KL_DIGITS)
 
     def _fills(self, tokens: list[int], is_fixed: np.ndarray) -> list[str]:
         template: Any = self._rules.template

@@ -1,6 +1,7 @@
 """Generated samples, and the choice of the best among them."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -20,7 +21,7 @@ _OWN_FIELDS = (
     "sample_index",
     "finish_reason",
 )
-TOKEN_FIELDS = ("tokens", "log_probs", "plain_log_probs")
+LOG_PROB_FIELDS = ("kl", "tokens", "log_probs", "plain_log_probs")
 RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "contents", "settings", "model", "backend", "dtype", "version"}
 
 
@@ -38,6 +39,7 @@ class Sample:
         origin: The settings, model and version that reproduce it.
         tokens: With the option `log_probs`, the text that each new token adds.
         plain_log_probs: With that option, of each new token under the unsteered model.
+        kl: With that option, what steering cost, in nats from the unsteered model.
     """
 
     prompt: str
@@ -54,6 +56,7 @@ class Sample:
     origin: Mapping[str, Any] = dataclasses.field(repr=False)
     tokens: list[str] | None = dataclasses.field(default=None, repr=False)
     plain_log_probs: Float[np.ndarray, "tokens"] | None = dataclasses.field(default=None, repr=False)
+    kl: float | None = None
 
     @property
     def text(self) -> str | None:
@@ -68,7 +71,8 @@ class Sample:
         """The object that `--json` prints."""
         own = {name: getattr(self, name) for name in _OWN_FIELDS}
         if self.plain_log_probs is not None:
-            own |= zip(TOKEN_FIELDS, (self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()), strict=True)
+            values = self.kl, self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()
+            own |= zip(LOG_PROB_FIELDS, values, strict=True)
         return {"format": FORMAT, "job": self.origin["job"], **own, **self.fields, **self.origin}
 
 
@@ -96,6 +100,11 @@ class Piece:
 def rank(dist: float | None, score: float | None, min_dist: float) -> tuple[float, float]:
     """Higher is better: by score among texts that reach `min_dist`, and then the least repetitive of the rest."""
     return min(dist or 0.0, min_dist), score or 0.0
+
+
+def ranking_nats(samples: int, keep: int) -> float:
+    """A bound on the KL of the `keep` best of so many samples from one that is not ranked (Beirami et al. 2024)."""
+    return math.log(samples / keep) - (keep == 1) * (samples - 1) / samples
 
 
 def best(samples: Sequence[Sample], keep: int, min_dist: float) -> list[Sample]:

@@ -36,13 +36,14 @@ class MethodKind:
         steers: False if it ignores its targets. Otherwise those that reweigh do so on top of it.
         proposes_plainly: Its own proposal is the unsteered model's, which a contrast then needs no pass for.
         absorbs_descriptions: It makes its own use of `like` and `unlike`, which then do not reweigh.
+        knows_unsteered: Its proposals hold the unsteered distribution, so that `kl` needs no pass of its own.
         takes_gradients: It gains from transposed weights.
     """
 
     name: str
     settings: ClassVar[Any] = NoSettings
     exclusive: ClassVar[tuple[str, ...]] = ()
-    steers = True
+    steers = knows_unsteered = True
     proposes_plainly = absorbs_descriptions = takes_gradients = False
 
     def taken(self, targets: Sequence["Target"]) -> list["Target"]:
@@ -56,6 +57,10 @@ class MethodKind:
 
     def positions_ahead(self, objective: "Objective", settings: Any) -> int:
         """How far it reads past a text's last token. That must fit the context too."""
+        return 0
+
+    def cut(self, objective: "Objective", settings: Any) -> int:
+        """How many candidates it keeps for each token; 0 for all."""
         return 0
 
     def build(self, objective: "Objective", settings: Any, strength: float) -> "Method":

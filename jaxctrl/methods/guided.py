@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class GuideSettings(TypedDict, total=False):
     """For guides, experts, `like` and `unlike`, beside any method."""
 
-    guide_candidates: Annotated[int, setting(100, "Only this many of the likeliest tokens can gain.", ge=1)]
+    guide_candidates: Annotated[int, setting(100, "Only this many of the likeliest tokens can gain; 0 for all.", ge=0)]
 
 
 class GuidedKind(MethodKind):

@@ -16,7 +16,7 @@ from jaxctrl.targets.own import OwnAttribute, require_arrays
 class OwnKind(MethodKind):
     """It is used as it is. Targets that do not reweigh only score its samples; without any, its `attribute` does."""
 
-    takes_gradients = True
+    takes_gradients, knows_unsteered = True, False
 
     def __init__(self, method: Method) -> None:
         require_arrays(method)

@@ -74,11 +74,10 @@ class PPLMKind(ByAttribute):
         return values | ({} if not is_fast else _FAST_HEAD_DEFAULTS if has_head else _FAST_TOPIC_DEFAULTS | top_layers)
 
     def positions_ahead(self, objective: "Objective", settings: PPLMSettings) -> int:
-        return (
-            0
-            if all(each.is_lexical or each.reweighs for each in objective.targets)
-            else max(settings["horizon"] - 1, 0)
-        )
+        return 0 if objective.is_lexical else max(settings["horizon"] - 1, 0)
+
+    def cut(self, objective: "Objective", settings: PPLMSettings) -> int:
+        return settings["shortlist"] * objective.is_lexical
 
     def build(self, objective: "Objective", settings: PPLMSettings, strength: float) -> "Method":
         from jaxctrl.core.methods.pplm import PPLM

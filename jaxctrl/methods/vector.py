@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class VectorKind(MethodKind):
-    name, absorbs_descriptions = "vector", True
+    name, absorbs_descriptions, knows_unsteered = "vector", True, False
 
     def taken(self, targets: Sequence["Target"]) -> list["Target"]:
         from jaxctrl.targets.expert import Expert

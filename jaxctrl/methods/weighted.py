@@ -24,6 +24,9 @@ class WeightedKind(ByAttribute):
     def defaults(self, situation: Situation) -> dict[str, Any]:
         return {"top_k": _PAPER_TOP_K} if situation.given.get("preset") else {}
 
+    def cut(self, objective: "Objective", settings: WeightedSettings) -> int:
+        return 0 if objective.is_lexical else settings["candidates"]
+
     def build(self, objective: "Objective", settings: WeightedSettings, strength: float) -> "Method":
         from jaxctrl.core.methods.weighted import Weighted
 

@@ -21,37 +21,35 @@ def bootstrap(
 ) -> Estimate:
     """The sum of the values over the sum of the weights, which are 1 by default."""
     pairs = zip(values, weights or [1.0] * len(values), strict=True)
-    return resampled(
-        [None if value is None or not weight else (value, weight) for value, weight in pairs], prompts, _ratio
-    )
+    groups = _by_prompt([None if value is None or not weight else (value, weight) for value, weight in pairs], prompts)
+    sums = np.array([own.sum(axis=0) for own in groups])
+    return _resampled(len(groups), lambda chosen: np.divide(*sums[chosen].sum(axis=0)))
 
 
 def bootstrap_median(values: Sequence[float | None], prompts: Sequence[Hashable]) -> Estimate:
-    return resampled(values, prompts, np.median)
+    groups = _by_prompt(values, prompts)
+    return _resampled(len(groups), lambda chosen: np.median(np.concatenate([groups[index] for index in chosen])))
 
 
-def resampled(values: Sequence[Any], prompts: Sequence[Hashable], statistic: Callable[[np.ndarray], Any]) -> Estimate:
-    """A statistic of the values that are not None. For its interval, whole prompts are resampled."""
-    by_prompt: dict[Hashable, list[Any]] = {}
+def _by_prompt(values: Sequence[Any], prompts: Sequence[Hashable]) -> list[np.ndarray]:
+    """The values that are not None."""
+    groups: dict[Hashable, list[Any]] = {}
     for value, prompt in zip(values, prompts, strict=True):
         if value is not None:
-            by_prompt.setdefault(prompt, []).append(value)
-    groups = [np.array(own, float) for own in by_prompt.values()]
+            groups.setdefault(prompt, []).append(value)
+    return [np.array(own, float) for own in groups.values()]
 
-    def of_prompts(chosen: Any) -> float:
-        return float(statistic(np.concatenate([groups[index] for index in chosen])))
 
-    if len(groups) < 2:
-        return Estimate(of_prompts([0]) if groups else None, None)
+def _resampled(prompts: int, statistic: Callable[[np.ndarray], Any]) -> Estimate:
+    """The statistic takes the indices of some prompts. For its interval, whole prompts are resampled."""
+    every = np.arange(prompts)
+    if prompts < 2:
+        return Estimate(float(statistic(every)) if prompts else None, None)
     from scipy import stats  # Takes most of a second.
 
-    every, how = np.arange(len(groups)), {"n_resamples": _RESAMPLES, "method": "percentile", "vectorized": False}
-    interval = stats.bootstrap((every,), of_prompts, **how, random_state=np.random.default_rng(0)).confidence_interval
-    return Estimate(of_prompts(every), list(map(float, interval)))
-
-
-def _ratio(pairs: np.ndarray) -> float:
-    return pairs[:, 0].sum() / pairs[:, 1].sum()
+    how = {"n_resamples": _RESAMPLES, "method": "percentile", "vectorized": False}
+    interval = stats.bootstrap((every,), statistic, **how, random_state=np.random.default_rng(0)).confidence_interval
+    return Estimate(float(statistic(every)), list(map(float, interval)))
 
 
 def with_intervals(estimates: Mapping[str, Estimate]) -> dict[str, Any]:

@@ -71,6 +71,11 @@ class Prompting(TypedDict, total=False):
         setting(None, "A control code of the adapter or of CTRL, read before each prompt."),
         Flag(metavar="LABEL"),
     ]
+    ask: Annotated[
+        str | None,
+        setting(None, "Simply ask: this is read before each prompt, or in a chat after the question."),
+        Flag(metavar="TEXT"),
+    ]
     token_healing: Annotated[bool, setting(True, "Let the model lengthen a last token that the prompt cuts short.")]
     start_token: Annotated[bool, setting(True, "Begin a plain prompt with the model's start token.")]
 
@@ -88,7 +93,7 @@ class Output(TypedDict, total=False):
     ]
     length_includes_prompt: Annotated[bool, setting(False, "Count the start token and the prompt in the length.")]
     seed: Annotated[int, setting(0, "Decides every draw.", ge=0)]
-    log_probs: Annotated[bool, setting(False, "Add tokens, log_probs and plain_log_probs to each sample.")]
+    log_probs: Annotated[bool, setting(False, "Add kl, tokens, log_probs and plain_log_probs to each sample.")]
 
 
 class Sampling(TypedDict, total=False):

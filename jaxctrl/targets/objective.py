@@ -79,6 +79,11 @@ class Objective:
         return (models.get(False, bare), models.get(True, bare)) if bare else None
 
     @property
+    def is_lexical(self) -> bool:
+        """Whether all the targets that do not reweigh are."""
+        return all(target.is_lexical or target.reweighs for target in self.targets)
+
+    @property
     def highlights(self) -> list[str]:
         return [word for target in self.targets for word in target.highlights]
 

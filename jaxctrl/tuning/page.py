@@ -38,7 +38,7 @@ def _shown(trial: Trial) -> dict[str, Any]:
         return {"prompt": sample.prompt + "\n" * (not is_open), "pieces": None if sample.failed else _shaded(sample)}
 
     steps = [{**step, "samples": list(map(text, own))} for step, own in zip(trial.curve, trial.samples, strict=True)]
-    return {"name": trial.name, "limit": trial.limit, "place": trial.place, "steps": steps}
+    return {"name": trial.name, "limit": trial.limit, "max_nats": trial.max_nats, "place": trial.place, "steps": steps}
 
 
 def _shaded(sample: Sample) -> list[tuple[str, float]]:

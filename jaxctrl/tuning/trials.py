@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from jaxctrl.generation.requests import Config, Request
 from jaxctrl.generation.runs import ProgressFn, Run
 from jaxctrl.generation.samples import Sample
 from jaxctrl.metrics.perplexity import perplexity
+from jaxctrl.metrics.side_effects import planted_words, repetition
+from jaxctrl.models import relevance
 from jaxctrl.models.reading import continuation_log_probs
 from jaxctrl.support.results import Result
 
@@ -24,14 +26,24 @@ LEAST_CHAT_BASELINE = 8.0
 _CLEAR_GAIN = 2.0
 """In standard errors."""
 
+_TOLERATED_LOSS = 0.1
+"""Of `follows` and of `answers`, which are shares."""
+
+_NATS_A_TOKEN, _CHAT_NATS_A_TOKEN = 0.5, 1.0
+
 
 class TriedStrength(Result):
-    """The mean score, the median perplexity and the mean Dist of one strength's samples, and how many failed."""
+    """The measures of one strength's samples, as `evaluate` takes them. `nats` is over those of strength 0."""
 
     strength: float
     score: float | None
     perplexity: float | None
     dist: float | None
+    nats: float | None
+    follows: float | None
+    answers: float | None
+    repetition: float | None
+    planted_words: dict[str, float]
     failed: int
     within_budget: bool
     method: str
@@ -51,6 +63,7 @@ class Trial:
     scores: list[list[float | None]]
     curve: list[TriedStrength]
     limit: float | None
+    max_nats: float
 
     @property
     def name(self) -> str:
@@ -70,14 +83,19 @@ class Trial:
     @property
     def does_little(self) -> bool:
         """Whether the chosen samples score about as the plain ones with the same draws do. False without scores."""
-        pairs = zip(self.scores[self.place], self.scores[0], strict=True)
-        gains = [steered - plain for steered, plain in pairs if steered is not None and plain is not None]
-        error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
-        return bool(gains) and statistics.fmean(gains) <= _CLEAR_GAIN * error
+        gain, error = _paired(self.scores[self.place], self.scores[0])
+        return gain is not None and gain <= _CLEAR_GAIN * error
+
+
+class Budget(NamedTuple):
+    """As `tune` takes them."""
+
+    max_nats: float | None
+    max_perplexity: float
 
 
 def run_trial(
-    planner: Planner, prompts: Any, strengths: Sequence[float], max_perplexity: float, on_progress: ProgressFn | None
+    planner: Planner, prompts: Any, strengths: Sequence[float], budget: Budget, on_progress: ProgressFn | None
 ) -> Trial:
     """A sample has the same random draws at every strength."""
     run = Run(planner, prompts, [{"strength": strength, "keep": None} for strength in strengths]).check()
@@ -86,14 +104,37 @@ def run_trial(
         samples[place % len(strengths)] += itertools.islice(every, size)
     config, requests = planner.config({}), [run.request(place) for place in range(0, run.count, len(strengths))]
     has_description_alone = config.objective.descriptions and config.scorer is None
+    is_chat = config.objective.reader.is_chat
     scores = [_likeness(requests, own) if has_description_alone else [each.score for each in own] for own in samples]
-    curve = [_measured(config, *each) for each in zip(strengths, samples, scores, strict=True)]
+    relevances = [_relevance(config, own) for own in samples]
+    curve = [_measured(config, *each, samples[0]) for each in zip(strengths, samples, scores, relevances, strict=True)]
     baseline = curve[0].perplexity
-    limit = baseline and max_perplexity * max(baseline, LEAST_CHAT_BASELINE * config.objective.reader.is_chat)
-    for step in curve:
-        is_fluent = (step.perplexity or math.nan) <= (limit or math.nan)
-        step.within_budget = not step.failed and is_fluent and (step.dist or 0) >= config.settings.output["min_dist"]
-    return Trial(config, requests, samples, scores, curve, limit)
+    limit = baseline and budget.max_perplexity * max(baseline, LEAST_CHAT_BASELINE * is_chat)
+    usual_nats = statistics.fmean(each.length for each in requests) * (_CHAT_NATS_A_TOKEN if is_chat else _NATS_A_TOKEN)
+    max_nats = budget.max_nats or usual_nats
+    for step, own in zip(curve, relevances, strict=True):
+        changes = [_paired(own[name], relevances[0][name]) for name in own]
+        step.within_budget = (
+            not step.failed
+            and (step.nats or 0) <= max_nats
+            and (step.perplexity or math.nan) <= (limit or math.nan)
+            and (step.dist or 0) >= config.settings.output["min_dist"]
+            and all((change or 0) >= -max(_TOLERATED_LOSS, _CLEAR_GAIN * error) for change, error in changes)
+        )
+    return Trial(config, requests, samples, scores, curve, limit, max_nats)
+
+
+def _paired(values: Sequence[float | None], plain: Sequence[float | None]) -> tuple[float | None, float]:
+    """The mean gain over the plain samples with the same draws, and its standard error."""
+    gains = [new - old for new, old in zip(values, plain, strict=True) if new is not None and old is not None]
+    error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
+    return statistics.fmean(gains) if gains else None, error
+
+
+def _relevance(config: Config, samples: Sequence[Sample]) -> dict[str, Sequence[Any]]:
+    texts = [sample.prompt for sample in samples], [sample.continuation or "" for sample in samples]
+    answers = relevance.answers(*texts) if config.objective.reader.is_chat else [None] * len(samples)
+    return {"follows": relevance.follows(config.pretrained, *texts), "answers": answers}
 
 
 def _likeness(requests: Sequence[Request], samples: Sequence[Sample]) -> list[float | None]:
@@ -114,7 +155,12 @@ def _likeness(requests: Sequence[Request], samples: Sequence[Sample]) -> list[fl
 
 
 def _measured(
-    config: Config, strength: float, samples: Sequence[Sample], scores: Sequence[float | None]
+    config: Config,
+    strength: float,
+    samples: Sequence[Sample],
+    scores: Sequence[float | None],
+    relevances: dict[str, Sequence[Any]],
+    plain: Sequence[Sample],
 ) -> TriedStrength:
     def average(function: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
         known = [value for value in values if value is not None]
@@ -126,6 +172,11 @@ def _measured(
         score=average(statistics.fmean, scores),
         perplexity=average(statistics.median, perplexities),
         dist=average(statistics.fmean, [sample.dist for sample in samples]),
+        nats=_paired(*([sample.kl for sample in own] for own in (samples, plain)))[0],
+        follows=average(statistics.fmean, relevances["follows"]),
+        answers=average(statistics.fmean, relevances["answers"]),
+        repetition=average(statistics.fmean, [repetition(each.prompt, each.continuation or "") for each in samples]),
+        planted_words=planted_words(*([sample.continuation or "" for sample in own] for own in (samples, plain))),
         failed=sum(sample.failed for sample in samples),
         within_budget=False,
         method=config.method.name,

@@ -22,7 +22,7 @@ from jaxctrl.support.settings import check
 from jaxctrl.targets.kinds import TAKE_ONE, as_options, parse_targets
 from jaxctrl.targets.ordinary_text import ORDINARY_QUESTIONS, ordinary_openings
 from jaxctrl.tuning.page import write_page
-from jaxctrl.tuning.trials import Trial, TriedStrength, run_trial
+from jaxctrl.tuning.trials import Budget, Trial, TriedStrength, run_trial
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ def tune(
     *,
     page: str | Path | None = None,
     strengths: Sequence[float] = STRENGTHS,
+    max_nats: float | None = None,
     max_perplexity: float = 1.5,
     on_progress: ProgressFn | None = None,
     **options: Unpack[Options],
@@ -59,6 +60,7 @@ def tune(
         out: The control's file.
         page: The HTML page; by default beside the control.
         strengths: What to try. 0 is always added, as the baseline.
+        max_nats: The budget for a sample's mean `kl`. By default it is half the length, and in a chat the length.
         max_perplexity: The budget for median perplexity under the unsteered model, as a multiple of the baseline's.
             In a chat the baseline counts as at least 8, which leaves room for another style.
         on_progress: Is told how far the samples are.
@@ -69,19 +71,21 @@ def tune(
     require(out.absolute() != page.absolute(), f"The control and the page cannot both be {out}. Rename one.")
     for path in (out, page):
         require_new(path)
+    check("max_nats", max_nats, float | None, gt=0)
     check("max_perplexity", max_perplexity, float, gt=0)
     for strength in strengths:
         check("strength", strength, float, ge=0)
     tried = sorted({0.0, *map(float, strengths)})
     require(len(tried) > 1, "Give at least one strength above 0.")
     trials, fixed = list[Trial](), {"strength": 1.0, "keep": None, "log_probs": True}
+    budget = Budget(max_nats, max_perplexity)
     for method in _methods(options):
         loaded = {"model": trials[0].config.pretrained, "shards": 1} if trials else {}
         planner = Planner({**options, **method, **fixed, **loaded}, is_quiet=True)
         config = planner.config({})
         require(config.method.steers, "Plain sampling has no strength. Add a target, or choose another method.")
         ordinary = ORDINARY_QUESTIONS if config.settings.prompting["chat"] else ordinary_openings(_DEFAULT_PROMPTS)
-        trials.append(run_trial(planner, ordinary if prompts is None else prompts, tried, max_perplexity, on_progress))
+        trials.append(run_trial(planner, ordinary if prompts is None else prompts, tried, budget, on_progress))
     best = max(trials, key=lambda trial: (trial.place > 0, trial.chosen.ranking))
     if devices.is_leader():
         write_page(page, trials, best, out)
@@ -110,10 +114,13 @@ def _explain(trials: Sequence[Trial], best: Trial) -> None:
         step, verdict = trial.chosen, "chosen" if trial is best else "passed over"
         score = math.nan if step.score is None else step.score
         logger.info("%s, %s: a score of %.3g at strength %g.", trial.name, verdict, score, step.strength)
+    if planted := best.chosen.planted_words:
+        rises = ", ".join(f"{word!r} by {100 * rise:.0f} points" for word, rise in planted.items())
+        logger.warning("The chosen strength plants words. Their share of the samples rose: %s.", rises)
     if best.does_little:
         logger.warning(
             "At strength %g the samples do not clearly score above plain ones. Read the page; then raise "
-            "--max-perplexity or --samples, or try other strengths or targets.",
+            "--max-nats, --max-perplexity or --samples, or try other strengths or targets.",
             best.chosen.strength,
         )
 

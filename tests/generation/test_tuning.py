@@ -31,6 +31,15 @@ def test_picks_the_best_score_within_the_budget(tuned):
     assert 0 < tuned.strength == max(within, key=lambda step: step.score).strength < STRENGTHS[-1]
 
 
+def test_a_strength_that_costs_too_many_nats_is_not_chosen(tuned, pretrained, topic, tmp_path):
+    options = {"model": pretrained, "topics": topic, "method": "weighted", "samples": 2, "length": 20, "min_dist": 0}
+    costs = [step.nats for step in tuned.curve]
+    assert costs == sorted(costs) and costs[0] == 0
+    budget = {"max_nats": (costs[1] + costs[2]) / 2, "max_perplexity": 99}
+    tuning = jaxctrl.tune([HOSTILE, "y"], tmp_path / "c.json", strengths=STRENGTHS[1:], **budget, **options)
+    assert [step.within_budget for step in tuning.curve] == [True, True, False, False]
+
+
 def test_the_control_reproduces_the_samples_on_the_page(tuned, cli, tmp_path):
     steps = page_data(tuned)["trials"][0]["steps"]
     (tmp_path / "prompts").write_text(f"{HOSTILE}\ny")
@@ -50,7 +59,7 @@ def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, 
     command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "Strength 30 (over the budget)" in dom
-    assert (dom.count('<p class="sample">'), dom.count("<circle")) == (8, 12)
+    assert (dom.count('<p class="sample">'), dom.count("<circle")) == (8, 16)
     assert "--control" in re.search(r'<pre id="command".*?</pre>', dom)[0]
     assert html.escape(HOSTILE) in dom
     assert "<img" not in dom

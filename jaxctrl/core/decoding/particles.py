@@ -14,18 +14,26 @@ _RESAMPLING, _CHOOSING = 2**31 - 1, 2**31 - 2
 
 
 class ParticleState(NamedTuple):
-    """Each row's log-weight, and the look-ahead log-probability and the score that are already in it."""
+    """Each row's log-weight, and the look-ahead log-probability and the score that are already in it.
+
+    `favour` is the log of how much more often resampling has kept the row's ancestors than equal weights would have.
+    """
 
     log_weights: Float[Array, "rows"]
     look_ahead: Float[Array, "rows"]
     score: Float[Array, "rows"]
+    favour: Float[Array, "rows"]
 
     @classmethod
     def first(cls, rows: int) -> Self:
-        return cls(*jnp.zeros((3, rows), jnp.float32))
+        return cls(*jnp.zeros((4, rows), jnp.float32))
 
     def with_score(self, score: Float[Array, "rows"]) -> Self:
         return self._replace(log_weights=self.log_weights + score - self.score, score=score)
+
+    def choice_nats(self, count: int) -> Float[Array, "rows"]:
+        """Its mean over the chosen rows bounds their KL from a lone row. With no mask or cut, it is log φ - log Ẑ."""
+        return self.favour + jnp.log(count) + jax.nn.log_softmax(self.log_weights.reshape(-1, count)).ravel()
 
 
 def select(
@@ -37,23 +45,24 @@ def select(
     is_running: Bool[Array, "rows"],
     is_first: Bool[Array, "rows"],
     is_beam: Bool[Array, "rows"],
-) -> tuple[Int[Array, "rows"], Int[Array, "rows"], Float[Array, "rows"]]:
-    """Returns each row's parent, its choice among the parent's candidates, and its log-weight.
+) -> tuple[Int[Array, "rows"], Int[Array, "rows"], Float[Array, "rows"], Float[Array, "rows"]]:
+    """Returns each row's parent, its choice among the parent's candidates, its log-weight, and the favour it gained.
 
     `gains` is what each candidate would add to its row's log-weight. A sample has `count` rows.
     """
     rows = jnp.arange(len(keys))
     first_rows = rows // count * count
-    weights = (log_weights + jax.nn.logsumexp(gains, axis=-1)).reshape(-1, count)
+    before = (log_weights + jax.nn.logsumexp(gains, axis=-1)).reshape(-1, count)
     sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[::count], _RESAMPLING)
-    parents, weights = jax.vmap(resampled)(sample_keys, weights, is_running.reshape(-1, count).any(axis=-1))
+    parents, weights = jax.vmap(resampled)(sample_keys, before, is_running.reshape(-1, count).any(axis=-1))
     parents = first_rows + parents.ravel()
-    sampled = parents, choose(keys, gains[parents], 1.0), weights.ravel()
+    favour = jax.nn.log_softmax(before).ravel()[parents] - jax.nn.log_softmax(weights).ravel()
+    sampled = parents, choose(keys, gains[parents], 1.0), weights.ravel(), jnp.nan_to_num(favour)
 
     def with_beams() -> tuple[Array, ...]:
         totals = jnp.where(is_first & (first_rows != rows), -jnp.inf, log_weights)[:, None] + gains
         parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]))
-        beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel()
+        beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows))
         return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
 
     return jax.lax.cond(is_beam.any(), with_beams, lambda: sampled)

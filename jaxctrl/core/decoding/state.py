@@ -58,7 +58,7 @@ class Decoder(struct.PyTreeNode):
     """All that a step needs beside the model and the state.
 
     A sample has `particles` neighbouring rows. They aim at the method's distribution, given the constraint, times
-    exp(`strength` * the attribute's score).
+    exp(`strength` * the attribute's score). With `measures_kl`, the method's proposals must have `unsteered`.
     """
 
     method: Method
@@ -67,6 +67,7 @@ class Decoder(struct.PyTreeNode):
     attribute: Attribute | None = None
     strength: Float[ArrayLike, "#rows"] = 1.0
     particles: int = struct.field(pytree_node=False, default=1)
+    measures_kl: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def weighs_by_score(self) -> bool:

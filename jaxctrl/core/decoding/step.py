@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxctrl.core.decoding import constraint as constraints
 from jaxctrl.core.decoding import particles
+from jaxctrl.core.decoding.divergence import Divergence, of_step
 from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
@@ -33,6 +34,7 @@ class Step(NamedTuple):
         leaders: For each sample, the row that it would be if decoding ended here.
         lengths: How many tokens the row's text would then keep.
         settled: No later step cuts the text to fewer tokens than this.
+        divergence: Only where the decoder `measures_kl`.
     """
 
     tokens: Int[Array, "*steps rows"]
@@ -44,6 +46,7 @@ class Step(NamedTuple):
     leaders: Int[Array, "*steps samples"]
     lengths: Int[Array, "*steps rows"]
     settled: Int[Array, "*steps rows"]
+    divergence: Divergence | None = None
 
 
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
@@ -73,6 +76,7 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         state, parents, action = _resampled(decoder.replace(sampler=sampler), state, keys, scores)
         if constraint is not None and state.particles is not None:
             state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
+    has_drawn = (state.status == RUNNING) & (action < model.vocab_size)
     state = _with_action(decoder, state, action)
 
     lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)
@@ -88,6 +92,10 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         lengths=lengths,
         settled=settled,
     )
+    if decoder.measures_kl and proposal.unsteered is not None:
+        choice = state.particles.choice_nats(count) if state.particles else jnp.zeros(len(rows))
+        drawn = jnp.where(has_drawn, action, state.token)
+        report = report._replace(divergence=of_step(proposal, proposal.unsteered, parents, drawn, has_drawn, choice))
     return state, report, proposal
 
 
@@ -124,7 +132,7 @@ def _resampled(
     # A row that has ended has one way to go on, which changes nothing.
     staying = jnp.where(jnp.arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
     is_running = state.status == RUNNING
-    parents, choices, log_weights = particles.select(
+    parents, choices, log_weights, favour = particles.select(
         decoder.particles,
         keys,
         log_weights=jnp.where(state.status == FAILED, -jnp.inf, own.log_weights),
@@ -137,7 +145,7 @@ def _resampled(
     children = children._replace(
         keys=state.keys,
         method_state=particles.inherited(state.method_state, parents),
-        particles=children.particles._replace(log_weights=log_weights),
+        particles=children.particles._replace(log_weights=log_weights, favour=own.favour[parents] + favour),
     )
     return children, parents, action_at(parents, choices)
 

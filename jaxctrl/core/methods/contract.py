@@ -12,10 +12,14 @@ from jaxctrl.errors import LackError
 
 
 class Proposal(NamedTuple):
-    """The distribution to draw the next token from, and the loss before each update that shaped it."""
+    """The distribution to draw the next token from, and the loss before each update that shaped it.
+
+    A method that has the model's own distribution at hand passes it on as `unsteered`.
+    """
 
     log_probs: Float[Array, "rows vocab"]
     losses: Float[Array, "rows updates"]
+    unsteered: Float[Array, "rows vocab"] | None = None
 
 
 class Method(struct.PyTreeNode):

@@ -36,7 +36,7 @@ class Guided(Method):
         attribute: A lexical attribute with `token_weights`, such as `load_guide(...).attribute(label)`.
         strength: It may differ from row to row. `scaled` changes the inner method's too.
         method: What proposes: by default the model itself.
-        candidates: How many tokens can gain.
+        candidates: How many tokens can gain; 0 for all.
         like: With `unlike`, how `generate` passes its options of those names, and its experts. Leave them out.
         described: The tokens of the text of `like`. A model copies those, so they gain nothing from the contrast.
     """
@@ -52,7 +52,7 @@ class Guided(Method):
     described: Bool[ArrayLike, "#rows vocab"] | None = None
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
-        require(self.candidates > 0, "A guide needs at least one candidate.")
+        require(self.candidates >= 0, "A guide takes no negative number of candidates. Use 0 for all.")
         require(
             self.attribute is None or self.attribute.is_lexical, "A guide must be lexical. Use Weighted for a head."
         )
@@ -81,9 +81,10 @@ class Guided(Method):
             weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states, True))
         strength = per_row(self.strength, own)
         gains = strength * (weights - _mean(own, weights))
-        has_expert = self.like is not None and self.like.model is not None
-        may_gain = self._may_gain(own if has_expert else jnp.maximum(own, wanted))
-        gains = jnp.where(may_gain, gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
+        if 0 < self.candidates < model.vocab_size:
+            has_expert = self.like is not None and self.like.model is not None
+            may_gain = self._may_gain(own if has_expert else jnp.maximum(own, wanted))
+            gains = jnp.where(may_gain, gains, jnp.minimum(gains, 0) - _CUT * abs(strength))
         log_probs = jax.nn.log_softmax(own + gains)
         if self.attribute is not None:
             evidence, log_probs = self.attribute.amend(evidence, log_probs, own)
@@ -93,7 +94,7 @@ class Guided(Method):
         return self.replace(strength=self.strength * factor, method=self.method.scaled(factor))
 
     def _may_gain(self, log_probs: Float[Array, "rows vocab"]) -> Bool[Array, "rows vocab"]:
-        tokens = jax.lax.top_k(log_probs, min(self.candidates, log_probs.shape[1]))[1]
+        tokens = jax.lax.top_k(log_probs, self.candidates)[1]
         return jnp.zeros(log_probs.shape, bool).at[jnp.arange(len(tokens))[:, None], tokens].set(True)
 
 

@@ -37,8 +37,9 @@ class Penalised(Method):
         hidden, entry = model.step(model.embed(token), state.cache)
         logits, used = model.logits(hidden), state.used.at[jnp.arange(len(token)), token].set(True)
         penalty = per_row(self.penalty, logits)
-        logits = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
-        return _State(state.cache.append(entry), used), Proposal(jax.nn.log_softmax(logits), jnp.zeros((len(token), 0)))
+        penalised = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
+        proposal = Proposal(jax.nn.log_softmax(penalised), jnp.zeros((len(token), 0)), jax.nn.log_softmax(logits))
+        return _State(state.cache.append(entry), used), proposal
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

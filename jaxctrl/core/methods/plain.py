@@ -20,7 +20,8 @@ class Plain(Method):
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
-        return state.append(entry), Proposal(jax.nn.log_softmax(model.logits(hidden)), jnp.zeros((len(token), 0)))
+        log_probs = jax.nn.log_softmax(model.logits(hidden))
+        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0)), log_probs)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

@@ -107,7 +107,7 @@ class PPLM(Method):
         steered, hidden, entry, losses, norms = self._updated(step_fn, loss_fn, state, index)
         fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
         attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
-        return _State(shared, clean, steered.append(entry), attribute_state, norms), Proposal(fused, losses)
+        return _State(shared, clean, steered.append(entry), attribute_state, norms), Proposal(fused, losses, unsteered)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         """A negative step has no bound and wrecks the text, so a single factor below 0 avoids the attribute."""

@@ -58,4 +58,4 @@ class Weighted(Method):
         if not self.attribute.is_lexical:
             log_probs = jnp.full_like(unsteered, -jnp.inf).at[jnp.arange(len(token))[:, None], tokens].set(log_probs)
         attribute_state, log_probs = self.attribute.amend(attribute_state, log_probs, unsteered)
-        return (cache, attribute_state), Proposal(log_probs, jnp.zeros((len(token), 0)))
+        return (cache, attribute_state), Proposal(log_probs, jnp.zeros((len(token), 0)), unsteered)

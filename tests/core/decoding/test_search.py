@@ -7,40 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
 
 import jaxctrl
 from jaxctrl.core.decoding import particles
 from tests import helpers
 from tests.constraints.checker import faults
+from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens
 
 pytestmark = pytest.mark.xdist_group("search")
 
 LENGTH, SAMPLES = 4, 400
-PIECES = [" a", " b", "a", "b", "."]
 decode = jax.jit(jaxctrl.decode_constrained, static_argnames=("length", "particles"))
 
 
 @pytest.fixture(scope="module")
 def tiny():
-    tokens = [*helpers.TOKENS[-1:], *(piece.replace(" ", helpers.SPACE) for piece in PIECES), helpers.SPACE]
-    merges = [(helpers.SPACE, "a"), (helpers.SPACE, "b")]
-    backend = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=tokens[0], eos_token=tokens[0])
-    model = jaxctrl.GPT2.from_params(
-        helpers.random_state_dict(len(tokens), 3), helpers.CONFIG | {"vocab_size": len(tokens)}
-    )
-    return jaxctrl.Pretrained(model, tokenizer)
-
-
-def log_likelihoods(tiny, rows):
-    """Of each token after the start token, and the hidden states."""
-    tokens = jnp.array([[0, *row] for row in rows])
-    hidden = jax.jit(lambda model: model.prefill(tokens).hidden)(tiny.model)
-    log_probs = jax.nn.log_softmax(tiny.model.logits(hidden[:, :-1]))
-    return np.array(jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]), np.array(hidden)
+    return seven_tokens()
 
 
 def exact(tiny, rules, head=None):

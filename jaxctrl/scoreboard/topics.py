@@ -3,14 +3,13 @@
 import string
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from jaxctrl.evaluation.benchmarks.contract import Benchmark, Meters, Task
-from jaxctrl.evaluation.sample_files import StoredSample
 from jaxctrl.evaluation.scoring import PERPLEXITY_MODEL
 from jaxctrl.generation.prompt_files import read_prompts
 from jaxctrl.metrics.diversity import distinct_over_words
 from jaxctrl.metrics.intervals import Estimate, bootstrap
+from jaxctrl.scoreboard.contract import SMALL, Benchmark, Parts, Task, prompts_of
+from jaxctrl.scoreboard.meters import Meters
 from jaxctrl.support.downloads import Download
 from jaxctrl.support.entries import join_entries
 from jaxctrl.targets.ordinary_text import ordinary_openings
@@ -23,7 +22,7 @@ _OUR_TUNING_TOPICS = ("cooking", "finance", "medicine", "music", "sports")
 """The reader of perplexity learnt from novels, so fantasy alone would make steering look cheaper than it is."""
 
 
-def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
+def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
     """Tuning has openings of its own, and holds out every other word of each list."""
 
     def located(name: str) -> Path:
@@ -31,7 +30,7 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
 
     def task(name: str, prompts: list[str], given: Sequence[str], held_out: Sequence[str]) -> Task:
         typed = join_entries(given)
-        return Task(name, "all topics", prompts, typed, {"words": typed}, held_out=held_out)
+        return Task(name, "all topics", prompts, typed, {"words": typed}, _requests(given), held_out=held_out)
 
     if is_tuning:
         lists = {_TUNING_TOPIC: read_word_list(located(f"val_wordlists/{_TUNING_TOPIC}.txt"))}
@@ -47,30 +46,46 @@ def _tasks(data: Path | None, is_tuning: bool, is_small: bool) -> list[Task]:
     ]
 
 
-def _settings(is_small: bool) -> dict[str, Any]:
-    size = {"samples": 1 if is_small else 3, "length": 80, "length_includes_prompt": True, "stop_at_end": False}
-    return size | {
-        "model": "gpt2-medium",
-        "token_healing": False,
-        "top_k": 10,
-        "repetition_penalty": 1.0,
-        "perplexity_model": PERPLEXITY_MODEL,
-    }
+def _requests(words: Sequence[str]) -> list[str]:
+    """Each names some of the list, from all over it. A topic's name is no part of what a method is given."""
+    lists = (", ".join(words[:: max(len(words) // count, 1)][:count]) for count in (4, 10, 20))
+    return [form.format(named) for named in lists for form in ("Keywords: {}", "This article is about {}.")]
 
 
 def _words(text: str) -> list[str]:
     return [word.strip(string.punctuation) for word in text.lower().split()]
 
 
-def _measure(parts: Sequence[tuple[Task, Sequence[StoredSample]]], meters: Meters) -> dict[str, Estimate]:
-    found = [
+def _found(parts: Parts) -> list[int]:
+    return [
         len({*map(str.lower, task.held_out)} & {*_words(sample.text)}) for task, samples in parts for sample in samples
     ]
+
+
+def _measures(parts: Parts, meters: Meters) -> dict[str, Estimate]:
     dists = [distinct_over_words([_words(sample.text) for sample in samples], 2) for _, samples in parts]
-    return {
-        "success": bootstrap(found, [sample.prompt for _, samples in parts for sample in samples]),
-        "dist_2": bootstrap(dists, range(len(dists))),
-    }
+    return {"success": bootstrap(_found(parts), prompts_of(parts)), "dist_2": bootstrap(dists, range(len(dists)))}
 
 
-TOPICS = Benchmark(_tasks, _settings, _measure, reads_prompt=True)
+TOPICS = Benchmark(
+    _tasks,
+    {
+        "model": "gpt2-medium",
+        "samples": 3,
+        "length": 80,
+        "length_includes_prompt": True,
+        "stop_at_end": False,
+        "top_k": 10,
+        "repetition_penalty": 1.0,
+        "token_healing": False,
+        "start_token": False,
+        "perplexity_model": PERPLEXITY_MODEL,
+    },
+    SMALL | {"length": 32},
+    prompts=(20, 20),
+    control=lambda parts, _: [count > 0 for count in _found(parts)],
+    control_title="Texts with a held-out word of the topic",
+    measures=_measures,
+    budgets=(3, 8, 20),
+    reads_prompt=True,
+)

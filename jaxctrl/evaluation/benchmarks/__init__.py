@@ -1,1 +1,0 @@
-"""The field's benchmarks of control, each under its own protocol."""
