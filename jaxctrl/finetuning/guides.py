@@ -33,6 +33,7 @@ _SHOWN_WORDS, _FEWEST_SAMPLES = 10, 20
 _SAMPLING = {"length": 24, "top_k": 200, "repetition_penalty": 1.0, "chat": False}
 _SECOND_ROUND_STRENGTH = 0.5
 _TRIAL_SAMPLES, _TRIAL_SEEDS, _LEAST_GAIN = 64, 10**6, 0.1
+_MOST_TRIAL_SAMPLES = 256
 
 
 class GuideReport(Accuracy):
@@ -160,22 +161,30 @@ def _from_scorer(scorer: Scorer, samples: int, writer: _Writer) -> tuple[Guide, 
     return fitted()
 
 
-def _require_steering(guide: Guide, rate: Callable[[Sequence[str]], Scores], writer: _Writer) -> dict[str, float]:
-    """Returns how much likelier each label is in fresh guided texts than in plain ones with the same draws."""
+def _require_steering(
+    guide: Guide, rate: Callable[[Sequence[str]], Scores], writer: _Writer, count: int = _TRIAL_SAMPLES
+) -> dict[str, float]:
+    """Returns how much likelier each label is in fresh guided texts than in plain ones with the same draws.
+
+    A gain that could be chance is measured again, on more texts.
+    """
     writer, gains, steering = writer._replace(seed=writer.seed + _TRIAL_SEEDS), {}, []
-    plain = rate(writer.texts(_TRIAL_SAMPLES))
+    plain = rate(writer.texts(count))
     for place, label in enumerate(guide.labels):
-        both = np.concatenate([plain, rate(writer.texts(_TRIAL_SAMPLES, guide, label))])
+        both = np.concatenate([plain, rate(writer.texts(count, guide, label))])
         before, after = np.split(as_probabilities(both)[:, place], 2)
         gains[label] = float(np.mean(after - before))
-        if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / _TRIAL_SAMPLES**0.5):
+        if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / count**0.5):
             steering.append(label)
     # Of two labels, the one that the model has anyway is no reason to have a guide.
     needed = guide.labels if len(guide.labels) > 2 else [guide.labels[int(plain.mean(axis=0).argmin())]]
+    is_steering, best = bool(set(needed) & set(steering)), max(gains[label] for label in needed)
+    if not is_steering and best > _LEAST_GAIN and count < _MOST_TRIAL_SAMPLES:
+        return _require_steering(guide, rate, writer, _MOST_TRIAL_SAMPLES)
     require(
-        set(needed) & set(steering),
-        f"The guide does not steer, so it is not saved: in {_TRIAL_SAMPLES} fresh texts, it raised the probability of "
-        f"{' or '.join(needed)} by at most {max(map(gains.__getitem__, needed)):.2f}. Give it more texts or --samples, "
+        is_steering,
+        f"The guide does not steer, so it is not saved: in {count} fresh texts, it raised the probability of "
+        f"{' or '.join(needed)} by at most {best:.2f}. Give it more texts or --samples, "
         "or try --like.",
     )
     if idle := [label for label in guide.labels if label not in steering]:

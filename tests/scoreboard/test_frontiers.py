@@ -6,7 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.metrics.frontiers import least_nats, mixture, next_strength
-from jaxctrl.scoreboard import records
+from jaxctrl.scoreboard import records, sentiment
 from jaxctrl.scoreboard.ways import TRIALS
 from jaxctrl.scoreboard.writing import Writer
 from tests import helpers
@@ -33,7 +33,9 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def run(data, small, read):
+def run(data, small, read, monkeypatch):
+    monkeypatch.setattr(sentiment, "_REQUESTS", [f"{letter} {{label}}" for letter in "abcdef"])  # They fit the context.
+
     def frontiers(**options):
         return jaxctrl.run_frontiers("sentiment", data / "out", data=data, size="small", **small | options)
 

@@ -6,20 +6,23 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-BANNED = 2**30
+PENDING, BANNED = 1, 2**30
 ROOT, AT_BOUNDARY = 0, 2
 
 
 class Match(NamedTuple):
     """The longest beginning of an entry that the text ends with, and any bytes of an unfinished character.
 
-    A `state` is twice its node's index, plus one if a boundary would complete an entry. Longer matches are larger.
-    While it `is_first`, the continuation has no character yet, and counts as being at a boundary.
+    A state is twice its node's index, plus one if a boundary would complete an entry. Longer matches are larger.
+    There are two: for the text with its prompt, and for the continuation alone, which begins at a boundary.
     """
 
-    state: Int[Array, "*matches"]
+    states: Int[Array, "*matches 2"]
     partial: Int[Array, "*matches"]
-    is_first: Bool[Array, "*matches"]
+
+    @property
+    def is_pending(self) -> Bool[Array, "*matches"]:
+        return (self.states & PENDING).any(axis=-1)
 
 
 class Bans(struct.PyTreeNode):
@@ -49,35 +52,32 @@ class Bans(struct.PyTreeNode):
     closers: Int[Array, "closers"]
     closed: Int[Array, "partials closers 2"]
 
-    def states(self, match: Match) -> Int[Array, "vocab"]:
-        """After each token."""
-        inputs, states = self._edges(match)
-        usual = self.usual[self._at_boundary(match)]
-        reached = self._settled(match, usual.at[inputs].max(states), slice(None))
+    def verdicts(self, match: Match) -> Int[Array, "vocab"]:
+        """For each token, `BANNED`; `PENDING`, if a boundary after it would complete an entry; or 0."""
+        inputs, states = self._edges(match.states)
+        usual = self.usual[self.at_boundary[match.states // 2].max()]
+        reached = _verdict(usual).at[inputs].max(_verdict(states))
+        reached = self._settled(match.is_pending.astype(jnp.int32), reached, slice(None))
         return reached[: len(self.opened)].at[self.closers].set(reached[self.closed[match.partial, :, 0]], mode="drop")
 
     def after(self, match: Match, token: Int[Array, ""]) -> Match:
-        """The same for one token."""
         is_closer = (self.closers == token)[:, None]
         closed = jnp.sum(self.closed[match.partial], axis=0, where=is_closer)
         read, partial = jnp.where(is_closer.any(), closed, jnp.array([token, self.opened[token]]))
-        inputs, states = self._edges(match)
-        going_on = jnp.max(states, where=inputs == read, initial=ROOT)
-        reached = jnp.maximum(self.usual[self._at_boundary(match), read], going_on)
-        return Match(self._settled(match, reached, read), partial, match.is_first & self.is_empty[read])
+        inputs, states = self._edges(match.states)
+        going_on = jnp.max(states, axis=(1, 2), where=inputs == read, initial=ROOT)
+        reached = jnp.maximum(self.usual[self.at_boundary[match.states // 2], read], going_on)
+        return Match(self._settled(match.states, reached, read), partial)
 
-    def _at_boundary(self, match: Match) -> Int[Array, ""]:
-        return jnp.where(match.is_first, 1, self.at_boundary[match.state // 2])
+    def _edges(self, states: Int[Array, "2"]) -> tuple[Int[Array, "2 suffixes lanes"], Int[Array, "2 suffixes lanes"]]:
+        spans, lanes = self.spans[states // 2], self.lanes[None, None]
+        places = spans[..., :1] + lanes
+        return self.edges[0, places], jnp.where(lanes < spans[..., 1:], self.edges[1, places], ROOT)
 
-    def _edges(self, match: Match) -> tuple[Int[Array, "suffixes lanes"], Int[Array, "suffixes lanes"]]:
-        starts, counts = self.spans[match.state // 2].T[:, :, None]
-        places = starts + self.lanes[None]
-        return self.edges[0, places], jnp.where(self.lanes[None] < counts, self.edges[1, places], ROOT)
-
-    def _settled(self, match: Match, reached: Array, inputs: Array | slice) -> Array:
-        reached = jnp.where(self.is_empty[inputs], match.state, reached)
-        return jnp.where(self.is_boundary[inputs] & is_pending(match.state), BANNED, reached)
+    def _settled(self, before: Array, reached: Array, inputs: Array | slice) -> Array:
+        reached = jnp.where(self.is_empty[inputs], before, reached)
+        return jnp.where(self.is_boundary[inputs] & (before & PENDING == PENDING), BANNED, reached)
 
 
-def is_pending(state: Int[Array, "..."]) -> Bool[Array, "..."]:
-    return state & 1 == 1
+def _verdict(states: Int[Array, "..."]) -> Int[Array, "..."]:
+    return states & (BANNED | PENDING)

@@ -9,7 +9,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, DEAD, LOG_DODGE, NO_TOKEN, START, Automaton, Place
-from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match, is_pending
+from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match
 
 _NOWHERE = -1
 
@@ -50,7 +50,8 @@ class Constraint(struct.PyTreeNode):
 def first_constraint_state(constraint: Constraint, rows: int) -> ConstraintState:
     zeros, nowhere = jnp.zeros(rows, jnp.int32), jnp.full(rows, _NOWHERE, jnp.int32)
     place = Place(zeros + START, jnp.zeros(rows, jnp.uint32))
-    match = Match(jnp.repeat(constraint.first_match, rows // len(constraint.first_match)), zeros, jnp.ones(rows, bool))
+    with_prompt = jnp.repeat(constraint.first_match, rows // len(constraint.first_match))
+    match = Match(jnp.stack([with_prompt, zeros + AT_BOUNDARY], axis=-1), zeros)
     return _state_at(constraint, place, match, nowhere, nowhere, zeros)
 
 
@@ -82,10 +83,10 @@ def look_ahead(
     (rows, count), classes = clear.shape, constraint.automata.classes
     places = jnp.repeat(classes, rows // len(classes), axis=0)
     if constraint.bans is not None:
-        states = _over_rows(Bans.states, constraint.bans, state.match)
-        closing = jnp.where(is_pending(state.match.state), BANNED, AT_BOUNDARY)
-        states = jnp.concatenate([states, closing[:, None]], axis=-1)
-        places = jnp.where(states >= BANNED, 2 * count, places + count * is_pending(states))
+        verdicts = _over_rows(Bans.verdicts, constraint.bans, state.match)
+        closing = jnp.where(state.match.is_pending, BANNED, 0)
+        verdicts = jnp.concatenate([verdicts, closing[:, None]], axis=-1)
+        places = jnp.where(verdicts >= BANNED, 2 * count, places + count * verdicts)
     # On a CPU, gathers over the vocabulary are most of a constraint's cost. So there is one, from one flat table.
     banned, ending = jnp.full((rows, 1), -jnp.inf), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
     table = jnp.concatenate([clear, dodging, banned, ending], axis=-1)
@@ -102,8 +103,8 @@ def state_after(
         return automaton.after(place, automaton.classes[action])
 
     def matched(bans: Bans, match: Match, action: Array) -> Match:
-        after_fixed_text, is_fixed = (AT_BOUNDARY, 0, False), action == len(constraint.is_boundary)
-        return Match(*map(jnp.where, [is_fixed] * 3, after_fixed_text, bans.after(match, action)))
+        after_fixed_text, is_fixed = (AT_BOUNDARY, 0), action == len(constraint.is_boundary)
+        return Match(*map(jnp.where, [is_fixed] * 2, after_fixed_text, bans.after(match, action)))
 
     match = state.match if constraint.bans is None else _over_rows(matched, constraint.bans, state.match, action)
     place = _over_rows(moved, constraint.automata, state.place, action)
@@ -114,7 +115,7 @@ def _state_at(
     constraint: Constraint, place: Place, match: Match, kept: Array, settled: Array, written: Array
 ) -> ConstraintState:
     def of_row(automaton: Automaton, place: Place, match: Match, kept: Array, settled: Array, written: Array) -> Any:
-        is_acceptable = (automaton.cost(place) == 0) & ~is_pending(match.state)
+        is_acceptable = (automaton.cost(place) == 0) & ~match.is_pending
         is_kept = is_acceptable & automaton.is_lasting[place.node]
         kept = jnp.where(is_kept, written, jnp.where(automaton.revokes[place.node], settled, kept))
         settled = jnp.where(is_kept & automaton.cuts_back, settled, kept)
