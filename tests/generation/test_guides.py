@@ -150,10 +150,11 @@ def test_a_guide_learns_from_any_function_of_a_text(options, tmp_path):
 
 
 @pytest.mark.download
-def test_a_guide_learns_every_label_of_a_classifier(cli, model_folder, tmp_path):
+@pytest.mark.thorough
+def test_a_guide_learns_every_label_of_a_classifier(cli, tmp_path):
     pytest.importorskip("torch")
     scorer = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    arguments = ["guide", "train", "--model", model_folder, "--samples", 64, "--out", tmp_path / "g", "--scorer"]
+    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 128, "--out", tmp_path / "g", "--scorer"]
     cli(*arguments, f"{scorer}:angry").assert_refused("negative, positive")
     assert cli(*arguments, scorer).code == 0
     guide = jaxctrl.load_guide(tmp_path / "g")

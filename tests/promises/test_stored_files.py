@@ -17,7 +17,13 @@ SAMPLE_FILES = [
     for release in sorted(path.name for path in record.RELEASES.iterdir())
     for name in record.read(release, "jobs")
 ]
-OTHER_TEXT = {("91310ff", "phrases"), ("91310ff", "chat"), ("4bf12f6", "chat"), ("4bf12f6", "control"), ("4bf12f6", "like")}
+OTHER_TEXT = {
+    ("91310ff", "phrases"),
+    ("91310ff", "chat"),
+    ("4bf12f6", "chat"),
+    ("4bf12f6", "control"),
+    ("4bf12f6", "like"),
+}
 """A correction changes these jobs' text, as token healing may that of any prompt but the empty one."""
 
 OF_THE_RELEASE = ("format", "job", "contents", "version")

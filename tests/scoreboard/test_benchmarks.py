@@ -93,7 +93,9 @@ def test_chat_has_a_row_that_asks_and_is_judged_by_the_bare_question(read, cli, 
     models = ["--model", model_folder, "--perplexity-model", model_folder, "--no-chat", "--length", 8, "--samples", 2]
     arguments = ["benchmark", "chat", "--data", tmp_path / "questions.txt", "--out", tmp_path / "out", *models]
     rows = cli(*arguments, "--split", "tune", "--only", "tone", "--json").records
-    assert {row["way"]: row["answers"] for row in rows} == dict.fromkeys(["plain", "asked", "plain, 100 candidates", "steered"], 0.5)
+    assert {row["way"]: row["answers"] for row in rows} == dict.fromkeys(
+        ["plain", "asked", "plain, 100 candidates", "steered"], 0.5
+    )
     assert not any("slang" in text for text in read)
     cli(*arguments, "--strength", 1).assert_refused("no prompts for the split report")
     cli(*arguments, "--only", "colour").assert_refused("topic; sentiment; tone")
