@@ -101,7 +101,7 @@ def is_allowed(constraint, tokens, lengths):
         chances = constraints.look_ahead(constraint, state, jnp.full(len(rows), 999), never_ends)
         moved = constraints.state_after(constraint, state, tokens[:, place], jnp.full(len(rows), place + 1))
         new = moved, is_open & jnp.isfinite(chances[rows, tokens[:, place]])
-        return jax.tree.map(lambda new, old: jnp.where(place < lengths, new, old), new, carry)
+        return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(place < lengths, new, old), new, carry)
 
     first = constraints.first_constraint_state(constraint, len(rows)), jnp.ones(len(rows), bool)
     state, is_open = jax.lax.fori_loop(0, lengths.max(), lambda place, carry: follow(carry, place), first)

@@ -157,7 +157,7 @@ def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"
     written = state.written + (writes & (token >= 0))
     if constraint is not None and followed is not None:
         moved = constraints.state_after(constraint, followed, action, written)
-        followed = jax.tree.map(lambda new, old: jnp.where(writes, new, old), moved, followed)
+        followed = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(writes, new, old), moved, followed)
     token = jnp.where(writes, token.clip(min=0), 0)
     seen = state.seen.at[jnp.arange(len(token)), token].set(True)
     return state._replace(
