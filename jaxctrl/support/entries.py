@@ -38,7 +38,7 @@ def split_entries(text: str) -> list[str]:
     text = trimmed(text)
     if (items := _as_list(text)) is not None:
         return [entry for item in items if (entry := " ".join(trimmed(item).split()))]
-    if re.fullmatch(f"[{_SEPARATORS}],?", text):
+    if re.fullmatch(f"[{_SEPARATORS}],?", text) and text != ",,":
         return [text[0]]
     if re.fullmatch(r"\[[^][]*,[^][]*\]", text):
         text = text[1:-1]

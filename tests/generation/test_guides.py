@@ -222,7 +222,8 @@ def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
 
 def test_tune_compares_methods_and_its_control_moves_with_the_guide(cli, guide_file, tmp_path):
     shutil.copytree(guide_file.parent, tmp_path / "old")
-    size, budget = ["--length", 12, "--samples", 4, "--no-stop-at-end"], ["--min-dist", 0, "--max-perplexity", 99]
+    size = ["--length", 12, "--samples", 4, "--no-stop-at-end"]
+    budget = ["--min-dist", 0, "--max-perplexity", 99, "--max-nats", 99]
     guide, control = f"{tmp_path / 'old' / 'guide'}:early", tmp_path / "old" / "c.json"
     result = cli("tune", "x", "--guide", guide, *size, *budget, "--strengths", 1, "--out", control, "--json")
     assert (result.err.count(", chosen:"), result.err.count(", passed over:")) == (1, 1)

@@ -90,13 +90,13 @@ def test_a_choice_that_does_little_gets_a_warning(pretrained, topic, tmp_path, c
     for strength, is_warned in ((1e-4, True), (2, False)):
         caplog.clear()
         out = tmp_path / f"{is_warned}.json"
-        tuning = jaxctrl.tune([HOSTILE, "y"], out, strengths=[strength], max_perplexity=99, **options)
+        tuning = jaxctrl.tune([HOSTILE, "y"], out, strengths=[strength], max_nats=99, max_perplexity=99, **options)
         assert ("do not clearly score above" in caplog.text) == page_data(tuning)["does_little"] == is_warned
 
 
 def test_a_pair_is_scored_by_how_much_likelier_it_makes_the_text(pretrained, tmp_path):
     options = {"model": pretrained, "like": "a b", "method": "guided", "samples": 4, "length": 12, "min_dist": 0}
-    plain, steered = jaxctrl.tune("x", tmp_path / "c.json", strengths=[2], max_perplexity=99, **options).curve
+    plain, steered = jaxctrl.tune("x", tmp_path / "c.json", strengths=[2], max_nats=99, max_perplexity=99, **options).curve
     assert steered.score > max(plain.score, 0)
 
 

@@ -111,7 +111,8 @@ def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -
     is_sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
     outcomes: list[tuple[Any, int]] = []
     if decoder.weighs_by_score and state.particles is not None:
-        score = jnp.where(is_running, decoder.strength * state.method_state.score, state.particles.score)
+        has_text = is_running & (state.written > 0)  # A mean over no tokens is not a number.
+        score = jnp.where(has_text, decoder.strength * state.method_state.score, state.particles.score)
         state = state._replace(particles=state.particles.with_score(score))
         outcomes.append((~jnp.isfinite(score), FAILED))
     if state.constraint is not None:  # Its plan ends within the room that there is.
