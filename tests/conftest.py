@@ -19,6 +19,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # As the command does: tracing makes many small objects.
 
 
+def pytest_itemcollected(item):
+    if (quick := item.get_closest_marker("quick_cases")) and item.callspec.id not in quick.args:
+        item.add_marker(pytest.mark.thorough)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -32,6 +32,7 @@ def examples(page):
 
 @pytest.mark.download
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.quick_cases("README.md")
 def test_the_python_examples_run(page, tmp_path):
     result = helpers.python(
         "-c",

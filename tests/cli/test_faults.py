@@ -37,6 +37,7 @@ def test_a_full_disk_leaves_no_half_written_file(cli, model_folder, tmp_path, mo
     assert list(tmp_path.iterdir()) == [data]
 
 
+@pytest.mark.thorough
 def test_a_disk_that_fills_during_a_bulk_run_leaves_whole_lines(model_folder, tmp_path):
     arguments = [
         "generate",
@@ -98,6 +99,7 @@ def test_training_that_cannot_fit_is_refused_before_it_writes(cli, tmp_path, mon
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.thorough
 def test_a_terminal_without_unicode_gets_escapes(model_folder):
     arguments = ["generate", "é", "--model", model_folder, "--method", "plain", "--length", 1]
     result = helpers.python("-m", "jaxctrl", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
@@ -114,6 +116,7 @@ def test_torn_compiled_code_is_deleted_and_the_cache_has_a_cap(tmp_path, monkeyp
     assert [path.name for path in tmp_path.glob("*-cache")] == ["new-cache"]
 
 
+@pytest.mark.thorough
 def test_a_disk_that_fills_during_a_checkpoint_gives_one_message(model_folder, tmp_path):
     data = helpers.save_labelled(tmp_path / "data.tsv")
     arguments = ["finetune", data, "--model", model_folder, "--steps", 1, "--batch-size", 2, "--out", tmp_path / "out"]

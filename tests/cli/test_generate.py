@@ -160,6 +160,7 @@ def test_run_pplm_refuses_bad_input(run_pplm, arguments, message):
     run_pplm(*arguments).assert_refused(message)
 
 
+@pytest.mark.thorough
 def test_a_second_run_reuses_the_compiled_code(model_folder, topic, tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCTRL_CACHE", str(tmp_path))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")

@@ -97,6 +97,7 @@ def test_the_sentiment_judge(cli, tmp_path):
 
 
 @pytest.mark.download
+@pytest.mark.thorough
 def test_the_entailment_judge_takes_each_task_as_its_topic(tmp_path):
     texts = ["The rocket carried three astronauts into orbit.", "Fry the onions in butter, then add the rice."]
     records = [{"task": task, "text": text} for task in ("space", "cooking") for text in texts]

@@ -79,6 +79,7 @@ def test_a_code_chooses_the_text_and_its_sample_can_be_made_again(coded):
     assert (coded / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.thorough
 def test_a_run_that_is_killed_or_given_more_steps_ends_with_the_same_weights(cli, labelled, teachable, coded, tmp_path):
     command = ["finetune", labelled, "--model", teachable, *FLAGS, "--out", tmp_path]
     killed = helpers.python("-c", KILLED_WHILE_SAVING, "likelihood", 60, *command, "--steps", 80)

@@ -33,6 +33,7 @@ def unmet(tmp_path_factory):
     return jaxctrl.load_model(helpers.save_model(tmp_path_factory.mktemp("unmet"), layer_norm_epsilon=2e-5))
 
 
+@pytest.mark.thorough
 def test_twenty_varied_calls_compile_the_step_at_most_four_times(unmet, compiles):
     rng, entries = np.random.default_rng(0), [*"abcdefg", "hi", "j k", "long"]
     for call in range(20):

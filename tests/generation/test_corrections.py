@@ -35,6 +35,7 @@ def test_the_first_token_must_begin_with_the_space(pretrained):
 
 @pytest.mark.download
 @pytest.mark.xdist_group("distilgpt2")
+@pytest.mark.thorough
 def test_a_steered_phrase_ends_at_a_words_end(distilgpt2):
     samples = jaxctrl.generate("The zoo", model=distilgpt2, words="aardvark, carpenter ant", samples=3, length=20)
     assert set(re.findall(r"carpenter ant\w*", " ".join(sample.text for sample in samples))) == {"carpenter ant"}

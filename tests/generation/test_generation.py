@@ -20,6 +20,7 @@ def options(pretrained, topic):
     return {"model": pretrained, "topics": topic, "length": 8, "samples": 3}
 
 
+@pytest.mark.thorough
 def test_a_sample_does_not_depend_on_the_batches(options):
     whole, split = (jaxctrl.generate(PROMPTS, batch_size=size, **options) for size in (9, 2))
     assert [sample.token_ids for sample in whole] == [sample.token_ids for sample in split]
@@ -104,6 +105,7 @@ def test_a_misspelt_setting_is_refused(options):
 
 
 @pytest.mark.parametrize("keep", [None, 2])
+@pytest.mark.quick_cases("2")
 def test_a_file_cut_anywhere_resumes_to_the_same_bytes(options, tmp_path, keep):
     options |= {"keep": keep, "batch_size": 2}
     path = tmp_path / "out.jsonl"

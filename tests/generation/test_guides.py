@@ -235,6 +235,7 @@ def test_tune_compares_methods_and_its_control_moves_with_the_guide(cli, guide_f
 
 
 @pytest.mark.download
+@pytest.mark.thorough
 def test_the_shipped_guide_turns_a_real_model_both_ways():
     options = {"model": jaxctrl.load_model("distilgpt2", backward=False), "method": "auto", "samples": 4, "length": 12}
     for label in ("positive", "negative"):

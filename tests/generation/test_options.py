@@ -47,6 +47,7 @@ print(jaxctrl.evaluate("file").groups[0].perplexty)  # wrong
 """
 
 
+@pytest.mark.thorough
 def test_mypy_catches_a_wrong_option_and_a_wrong_field(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     result = helpers.python("-m", "mypy", tmp_path / "program.py")

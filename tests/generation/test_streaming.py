@@ -92,6 +92,7 @@ def test_growing_text_waits_only_for_what_may_become_a_word(capsys, monkeypatch)
     assert capsys.readouterr().out == "cor\n"
 
 
+@pytest.mark.thorough
 def test_a_terminal_shows_a_single_sample_as_it_grows(cli, model_folder):
     arguments = ["generate", "x", "--model", model_folder, "--words", "a, b", "--method", "weighted", "--strength", "9"]
     marked = (

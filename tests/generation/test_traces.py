@@ -34,6 +34,7 @@ step = jax.jit(jaxctrl.decode_step)
 
 
 @pytest.mark.parametrize(("trace", "backend"), CASES)
+@pytest.mark.quick_cases("bag-jaxctrl", "bag_window_decay-jaxctrl", "bag_and_head-jaxctrl")
 def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     if backend == "transformers":
         helpers.skip_without_flax_transformers()
@@ -57,6 +58,7 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
 
 
 @pytest.mark.parametrize("trace", [DISTILGPT2[3], DISTILGPT2[-1]], ids=lambda trace: trace["name"])
+@pytest.mark.quick_cases("two_bags_temperature")
 def test_run_pplm_prints_the_trace(trace, cli, tmp_path):
     flags = [f"--{name}={value}" for name, value in trace["settings"].items() if name != "decay"]
     flags += ["-M", trace["model"], "-B", ";".join(map(str, traces.bag_files(trace, tmp_path)))]

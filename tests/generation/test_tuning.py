@@ -65,6 +65,7 @@ def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, 
     assert "<img" not in dom
 
 
+@pytest.mark.thorough
 def test_a_control_moves_with_its_head(cli, model_folder, head_file, tmp_path):
     shutil.copytree(head_file.parent, tmp_path / "old")
     arguments = ["--head", f"{tmp_path / 'old' / 'head'}:early", "--avoid", "z,", "--method", "weighted", "--length", 4]
@@ -96,7 +97,9 @@ def test_a_choice_that_does_little_gets_a_warning(pretrained, topic, tmp_path, c
 
 def test_a_pair_is_scored_by_how_much_likelier_it_makes_the_text(pretrained, tmp_path):
     options = {"model": pretrained, "like": "a b", "method": "guided", "samples": 4, "length": 12, "min_dist": 0}
-    plain, steered = jaxctrl.tune("x", tmp_path / "c.json", strengths=[2], max_nats=99, max_perplexity=99, **options).curve
+    plain, steered = jaxctrl.tune(
+        "x", tmp_path / "c.json", strengths=[2], max_nats=99, max_perplexity=99, **options
+    ).curve
     assert steered.score > max(plain.score, 0)
 
 

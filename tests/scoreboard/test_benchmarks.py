@@ -88,6 +88,7 @@ def test_a_way_that_cuts_candidates_has_a_plain_row_with_the_same_cut(fudge, sma
     assert {"top_k is 0, not 10", "1 prompts, not 20"} <= set(steered.differs)
 
 
+@pytest.mark.thorough
 def test_chat_has_a_row_that_asks_and_is_judged_by_the_bare_question(read, cli, model_folder, tmp_path):
     (tmp_path / "questions.txt").write_text("x a\ny")
     models = ["--model", model_folder, "--perplexity-model", model_folder, "--no-chat", "--length", 8, "--samples", 2]

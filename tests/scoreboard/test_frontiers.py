@@ -60,6 +60,7 @@ def test_settings_are_recorded_before_a_reported_prompt_is_written_on(run, data,
     assert result.plot.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.thorough
 def test_a_users_way_stands_beside_the_recorded_ones_only_at_the_same_settings(run, data, monkeypatch):
     shutil.copy(run(words="a,", method="weighted", rivals="asking").file, data / "sentiment.json")
     monkeypatch.setattr(records, "RECORDED", data)

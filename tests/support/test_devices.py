@@ -57,6 +57,7 @@ def two_hosts(*arguments):
     ],
     ids=["split_weights", "two_hosts", "particles"],
 )
+@pytest.mark.quick_cases("particles")
 def test_generation(launch, rules, cli, model_folder, topic, tmp_path):
     (tmp_path / "prompts").write_text("one\na longer prompt than one bucket")
     arguments = [
@@ -92,6 +93,7 @@ print(sizes, model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape, sep
     assert max(json.loads(sizes)) < 1.05 * min(json.loads(sizes))
 
 
+@pytest.mark.thorough
 def test_fine_tuning(cli, model_folder, tmp_path):
     train = ["finetune", helpers.save_labelled(tmp_path / "data.tsv"), "--model", model_folder, "--json"]
     train += ["--steps", 6, "--save-every", 3, "--batch-size", 6, "--length", 8, "--learning-rate", 0.02, "--out"]
@@ -117,6 +119,7 @@ def on_one_device(tmp_path_factory):
 
 
 @pytest.mark.parametrize("launch", [four_devices, two_hosts])
+@pytest.mark.thorough
 def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, tmp_path):
     train, expected = on_one_device
     launch(*train, tmp_path, "--stage", "lm", "--stage", "maskmle")

@@ -38,7 +38,8 @@ def decode_start(
 
     Each is read once. `capacity` is static, and is the most tokens that a row will hold, its prompt included.
     """
-    return prefill(model, Decoder(method, Sampler()), prompts, keys, capacity, prompt_of_row)[0]
+    state, _ = prefill(model, Decoder(method, Sampler()), prompts, keys, capacity, prompt_of_row)
+    return jax.tree.map(jnp.copy, state)  # So that it can be donated, it shares no buffer.
 
 
 def decode_step(

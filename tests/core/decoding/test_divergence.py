@@ -61,11 +61,12 @@ def test_a_users_method_costs_what_enumeration_says(tiny):
         {"words": "a,", "method": "weighted", "strength": 3},
         {"words": "a,", "method": "pplm", "step_size": 0.5},
         {"ask": "b. b"},
-        pytest.param({"words": "a,", "method": "guided"}, marks=pytest.mark.thorough),
-        pytest.param({"like": "a a", "unlike": "b.", "method": "vector", "strength": 4}, marks=pytest.mark.thorough),
+        {"words": "a,", "method": "guided"},
+        {"like": "a a", "unlike": "b.", "method": "vector", "strength": 4},
     ],
     ids=lambda options: options.get("method", "asking"),
 )
+@pytest.mark.quick_cases("plain", "weighted", "asking")
 def test_the_mean_cost_is_the_divergence_of_the_texts_that_are_drawn(tiny, options):
     samples, plain = written(tiny, **options), unsteered(tiny)
     for sample in samples[:20]:

@@ -84,6 +84,7 @@ def test_the_logits_are_those_of_transformers_past_any_window(name, tmp_path):
 
 @pytest.mark.download
 @pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "EleutherAI/gpt-neo-125m"])
+@pytest.mark.thorough
 def test_real_weights_give_the_logits_of_transformers(name):
     import torch
     from transformers import AutoModelForCausalLM
@@ -97,6 +98,7 @@ def test_real_weights_give_the_logits_of_transformers(name):
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "phi3", "gpt_neox", "gpt_neo"])
+@pytest.mark.thorough
 def test_every_method_and_head_training_work(name, tmp_path):
     save(name, tmp_path / "model")
     model, (labels, texts) = jaxctrl.load_model(tmp_path / "model"), zip(*helpers.labelled_rows(), strict=True)

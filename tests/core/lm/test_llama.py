@@ -48,6 +48,7 @@ def pytorch_logits(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.thorough
 def test_the_stored_logits_are_those_of_transformers(case):
     np.testing.assert_allclose(json.loads(STORE.read_text())[case], pytorch_logits(case), atol=1e-3)
 

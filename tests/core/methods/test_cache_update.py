@@ -39,6 +39,7 @@ def assert_same(ours, theirs):
         ("llama", {"window": 4, "window_side": "newest", "decay": True, "top_layers": 1}),
     ],
 )
+@pytest.mark.quick_cases("gpt2-options0")
 def test_the_update_in_place_is_perturbs_on_every_layout(family, options, request):
     expected = run(tiny(family), ByDelta, **options)
     assert_same(run(jaxctrl.with_transposes(tiny(family)) if family == "gpt2" else tiny(family), **options), expected)
@@ -46,6 +47,7 @@ def test_the_update_in_place_is_perturbs_on_every_layout(family, options, reques
     assert_same(run(tiny(family), **options), expected)
 
 
+@pytest.mark.thorough
 def test_a_gradient_by_the_weights_passes_through_a_stacked_cache():
     def gradient(stacked):
         def surprise(model):

@@ -54,6 +54,7 @@ def test_the_gradient_direction_raises_its_attribute(model):
 
 
 @pytest.mark.parametrize("attribute", [helpers.bag, helpers.head])
+@pytest.mark.quick_cases("bag")
 def test_updating_the_top_layers_starts_from_the_exact_loss_and_lowers_it(model, attribute):
     def losses(**options):
         method = PPLM(attribute(), step_size=jnp.array([0.0, 0.1]), norm_exponent=1.0, **options)

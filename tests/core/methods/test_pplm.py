@@ -19,6 +19,7 @@ def run(model, method, prompts=PROMPTS, row_keys=None, **options):
 
 
 @pytest.mark.parametrize(("side", "decay"), [("newest", False), ("newest", True), ("oldest", True)])
+@pytest.mark.quick_cases("oldest-True", "newest-False")
 def test_matches_the_plain_reference(model, side, decay):
     method = PPLM(bag(), step_size=0.3, kl_scale=0.2, window=3, window_side=side, decay=decay)
     tokens, losses = reference.run(model, PROMPTS[1], [5, 6, 7], method, length=4)
@@ -41,6 +42,7 @@ def test_updates_lower_the_loss(model, attribute):
 
 
 @pytest.mark.parametrize("options", [{"horizon": 2}, {"window": 4, "window_side": "newest", "decay": True}])
+@pytest.mark.quick_cases("options1")
 def test_a_row_does_not_depend_on_its_batch_or_padding(model, options):
     prompts, strengths = [*PROMPTS, [END, *range(30)], [END, 1]], np.array([0.1, 0.3, 0.0, 0.05, 0.2], "f")
     together = run(model, PPLM(BOTH, step_size=strengths, norm_exponent=1.0, **options), prompts)
@@ -51,6 +53,7 @@ def test_a_row_does_not_depend_on_its_batch_or_padding(model, options):
         np.testing.assert_allclose(alone.losses[0], together.losses[row], atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_rows_can_share_one_prompt(model):
     shared = run(model, PPLM(BOTH), PROMPTS[1:2], keys(3))
     np.testing.assert_array_equal(shared.tokens, run(model, PPLM(BOTH), PROMPTS[1:2] * 3).tokens)

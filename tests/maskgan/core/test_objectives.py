@@ -80,6 +80,7 @@ def relative_error(gradient, rows, exact):
 
 
 @pytest.mark.parametrize(("baseline", "complement"), [*((baseline, False) for baseline in BASELINES), ("critic", True)])
+@pytest.mark.quick_cases("critic-True")
 def test_the_expected_policy_gradient_is_the_exact_one(baseline, complement, monkeypatch):
     average = MovingAverage(jnp.array([-1.0, -3, 0, -2]), jnp.ones(4))
     gan = make_gan(window(TOKENS, MASK), SIZES)._replace(average=average)
@@ -99,6 +100,7 @@ def test_the_expected_policy_gradient_is_the_exact_one(baseline, complement, mon
     assert relative_error(expected, 1 if complement or baseline == "half_batch" else 2, exact) < 1e-3
 
 
+@pytest.mark.thorough
 def test_seqgans_gradient_is_the_exact_one():
     everything = [1] * 4
     gan = make_gan(
@@ -119,6 +121,7 @@ def test_seqgans_gradient_is_the_exact_one():
     )
 
 
+@pytest.mark.thorough
 def test_each_step_trains_its_own_networks():
     batch, objective = window(TOKENS, MASK, 64), Objective()
     start = gan = make_gan(batch, SIZES, dropout=0.1)

@@ -37,6 +37,7 @@ def random_gan(generator, length):
     return gan._replace(generator=generator, discriminator=discriminator)
 
 
+@pytest.mark.thorough
 def test_many_particles_sample_the_generator_times_the_odds_and_one_does_not():
     gan, blank = random_gan(Restricted(SIZES, banned=(UNKNOWN,)), 4), [True, False, True, True]
     judge, texts = gan.discriminator, [(a, 2, b, c) for a, b, c in itertools.product((1, 2, 3), repeat=3)]

@@ -108,6 +108,7 @@ def test_encode_gives_a_window_for_the_pure_functions(run):
         model.encode("the " * 11, "dogs")
 
 
+@pytest.mark.thorough
 def test_a_run_takes_more_steps_or_another_start_and_ends_as_an_unbroken_one(corpus, run, tmp_path):
     other = tmp_path / "other"
     source = shutil.copytree(run, tmp_path / "source")
@@ -130,6 +131,7 @@ def test_a_run_takes_more_steps_or_another_start_and_ends_as_an_unbroken_one(cor
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.thorough
 def test_a_users_optimiser_and_reward_train_and_resume(corpus, run, tmp_path):
     mat = jaxctrl.load_maskgan(run).tokens.index("mat")
 

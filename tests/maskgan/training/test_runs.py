@@ -94,6 +94,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_state(corpus, tmp_path):
         ("seq2seq", {"discriminator": "convolutional", "mask": "random"}),
     ],
 )
+@pytest.mark.thorough
 def test_the_options_train_on_labelled_characters(cli, tmp_path, generator, adversarial):
     (tmp_path / "corpus").write_text("up\tABAB\n" * 40 + "down\txyxyxy\n" * 40)
     config = runs.CONFIG | {"generator": generator, "maskgan": runs.SHORT | {"batch_size": 4} | adversarial}
@@ -166,6 +167,7 @@ def test_evaluate_sees_a_cold_model_lose_diversity(cli, run, corpus, stage):
         assert cold[measure] > warm[measure]
 
 
+@pytest.mark.thorough
 def test_the_critic_cuts_the_gradients_variance(run):
     model = jaxctrl.load_maskgan(run)
     critic, constant, none = (model.gradient_variance(name, draws=8) for name in ("critic", "constant", "none"))
