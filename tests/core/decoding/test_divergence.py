@@ -61,7 +61,7 @@ def test_a_users_method_costs_what_enumeration_says(tiny):
         {"words": "a,", "method": "weighted", "strength": 3},
         {"words": "a,", "method": "pplm", "step_size": 0.5},
         {"ask": "b. b"},
-        {"words": "a,", "method": "guided"},
+        {"words": "a,", "method": "guided", "strength": 8},
         {"like": "a a", "unlike": "b.", "method": "vector", "strength": 4},
     ],
     ids=lambda options: options.get("method", "asking"),
