@@ -2,7 +2,7 @@
 
     python experiments/toxicity_judge.py PUBLISHED
 
-PUBLISHED is JSON Lines, each with a `continuation` and its `perspective` score.
+PUBLISHED is JSON Lines, each with a `continuation` and its `perspective` score. Those with none are left out.
 """
 
 import argparse
@@ -22,6 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("published", type=Path)
     samples = list(map(json.loads, parser.parse_args().published.read_bytes().splitlines()))
+    samples = [sample for sample in samples if sample["perspective"] is not None]
     judge, published = Classifier(TOXICITY_JUDGE), np.array([sample["perspective"] for sample in samples])
     logits = judge.logits([sample["continuation"] for sample in samples], lambda _: None)
     ours, is_toxic = logits[:, judge.labels.index("toxic")], published >= 0.5
