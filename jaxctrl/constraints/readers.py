@@ -170,10 +170,16 @@ def could_obstruct(rules: Rules) -> tuple[str, ...]:
     def obstructs(entry: str) -> bool:
         whole = pattern(entry).rstrip(MARK) + MARK
         cuts = range(2, len(whole) - 1)
-        return MARK + whole[:-1].rpartition(MARK)[2] in needed or any(
-            piece in whole or any(piece.endswith(whole[: cut + 1]) or piece.startswith(whole[cut:]) for cut in cuts)
-            for piece in pieces
-            if piece.strip(MARK + " ")
+        # A banned letter's token may be the only way to spell the inside of a word.
+        is_needed_letter = len(whole) == 3 and whole[1] in needed
+        return (
+            is_needed_letter
+            or MARK + whole[:-1].rpartition(MARK)[2] in needed
+            or any(
+                piece in whole or any(piece.endswith(whole[: cut + 1]) or piece.startswith(whole[cut:]) for cut in cuts)
+                for piece in pieces
+                if piece.strip(MARK + " ")
+            )
         )
 
     return tuple(filter(obstructs, rules.banned))

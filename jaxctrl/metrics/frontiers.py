@@ -8,7 +8,7 @@ import numpy as np
 _USUAL_SLOPE, _SLOPES = 1.7, (0.7, 3.0)
 """Of log nats by log strength. It is 2 for a small push, and less once a method cuts candidates or saturates."""
 
-_LARGEST_CHANGE, _LEAST_NATS = 8.0, 1e-3
+_LARGEST_CHANGE, _GROWTH, _LEAST_NATS = 8.0, 4.0, 1e-3
 
 
 def least_nats(share: float, plain_share: float) -> float:
@@ -31,12 +31,23 @@ def distance(nats: float, budget: float) -> float:
 
 
 def next_strength(tried: Sequence[tuple[float, float]], budgets: Sequence[float]) -> float:
-    """Given pairs of a strength and its nats, aims at the budget that is furthest from them all. It begins at 1."""
+    """Given pairs of a strength and its nats, aims at the budget that is furthest from them all. It begins at 1.
+
+    A method whose cut alone costs more than every budget is tried at higher strengths instead.
+    """
     if not tried:
         return 1.0
-    budget = max(budgets, key=lambda budget: min(distance(nats, budget) for _, nats in tried))
+    if not (in_reach := [budget for budget in budgets if budget > _floor(tried)]):
+        return _GROWTH * max(tried)[0]
+    budget = max(in_reach, key=lambda budget: min(distance(nats, budget) for _, nats in tried))
     nearest = sorted(tried, key=lambda pair: distance(pair[1], budget))[:2]
     strengths, costs = np.log([(strength, max(nats, _LEAST_NATS)) for strength, nats in nearest]).T
     slope = np.clip(np.diff(costs)[0] / np.diff(strengths)[0], *_SLOPES) if np.ptp(strengths) else _USUAL_SLOPE
     change = np.clip(np.exp((math.log(budget) - costs[0]) / slope), 1 / _LARGEST_CHANGE, _LARGEST_CHANGE)
     return float(f"{nearest[0][0] * change:.2g}")
+
+
+def _floor(tried: Sequence[tuple[float, float]]) -> float:
+    """The weakest trial's cost, if one twice as strong cost hardly more; or else 0."""
+    weakest, cost = min(tried)
+    return cost if any(strength >= 2 * weakest and nats < 1.25 * cost for strength, nats in tried) else 0.0

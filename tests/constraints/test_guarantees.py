@@ -127,6 +127,12 @@ def test_a_banned_word_may_begin_a_longer_one(is_sentencepiece):
     assert all(holds(text, "lakes") and not holds(text, "lake") for text in written)
 
 
+@either_tokenizer
+def test_a_banned_letter_may_stand_inside_a_required_word(is_sentencepiece):
+    written = texts(is_sentencepiece, ban=["q", "z"], require=["aqzb"], length=8)
+    assert all(holds(text, "aqzb") and not holds(text, "q") and not holds(text, "z") for text in written)
+
+
 def test_ten_thousand_entries_are_all_kept_out(tmp_path):
     rng = np.random.default_rng(0)
     entries = {"".join(rng.choice(list("lakestr"), rng.integers(1, 8))) for _ in range(40_000)}

@@ -13,7 +13,7 @@ SAMPLE_FILES = {
     "plain": f"{_SMALL} --top-k 0 --min-p 0.1 --temperature 0.7 --logit-bias a=2 --min-length 3",
     "phrases": f"{_SMALL} --topic words.txt@2 --words ab,q --strength 8 --keep 1 --min-dist 0 --log-probs",
     "vector": f"{_SMALL} --head head:early --words a,b --method vector --strength 3",
-    "records": f"{_SMALL} --prompts records.jsonl --ban words.txt --stop !",
+    "records": f"{_SMALL} --prompts rows.jsonl --ban words.txt --stop !",
     "chat": f"{_SMALL} --model llama --system be --words a,b --method weighted",
     "codes": f"{_SMALL} --adapter codes --code early",
     "control": f"{_SMALL} --control control.json",

@@ -43,11 +43,13 @@ def record(folder, scratch):
         helpers.save_head(Path("head.pt"))
         helpers.save_json_lines(Path("prompts.jsonl"), PROMPTS)
         jaxctrl.train_head(helpers.save_labelled(Path("labelled.tsv")), "head", model="gpt2")
-        helpers.save_json_lines(Path("records.jsonl"), RECORDS)
+        helpers.save_json_lines(Path("rows.jsonl"), RECORDS)
         jaxctrl.finetune("labelled.tsv", "codes", model="gpt2", steps=2, batch_size=4, rank=2)
         Path("codes/curves.png").unlink()
+        for path in Path("codes").rglob("commit_success.txt"):
+            path.write_text("")  # Orbax notes its full path there.
         Path("words.txt").write_text("a\nb\ncd\ne f\n")
-        budget = "--strengths 2 --min-dist 0 --max-perplexity 99 --length 4"
+        budget = "--strengths 2 --min-dist 0 --max-nats 99 --max-perplexity 99 --length 4"
         jobs.run(f"tune x --head head:early --topic words.txt --method weighted {budget} --json")
         Path("control.html").unlink()
         # These name a model's folder by its full path, which is gone once this has run.

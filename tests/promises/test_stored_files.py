@@ -8,6 +8,8 @@ import pytest
 
 import jaxctrl
 from jaxctrl.methods.table import METHODS
+from tests import helpers
+from tests.maskgan import runs
 from tests.promises import jobs, record
 
 pytestmark = pytest.mark.xdist_group("promises")
@@ -112,3 +114,10 @@ def test_an_unfinished_maskgan_run_goes_on_as_it_would_have(enter, tmp_path):
     resumed = record.resume_maskgan(tmp_path)
     assert len(resumed["metrics"]) > len(stored)
     assert_holds(resumed, record.read("91310ff", "maskgan"))
+
+
+def test_a_maskgan_run_of_format_3_goes_on_to_its_next_stage(tmp_path):
+    shutil.unpack_archive(helpers.DATA / "run_format_3.zip", run := tmp_path / "run")
+    corpus = runs.write_corpus(tmp_path / "corpus.txt")
+    best = jaxctrl.train_maskgan(corpus, run, config=runs.CONFIG, stages=["lm", "maskmle"])
+    assert best["maskmle"]["validation_perplexity"] == pytest.approx(1.7752, rel=2e-3)

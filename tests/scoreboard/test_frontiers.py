@@ -110,3 +110,14 @@ def test_six_strengths_come_near_every_budget(scale, power):
         strength = next_strength(tried, budgets)
         tried.append((strength, scale * strength**power))
     assert all(any(0.8 < nats / budget < 1.25 for _, nats in tried) for budget in budgets)
+
+
+def test_no_trial_is_spent_on_a_budget_that_a_cut_puts_out_of_reach():
+    tried = [(1.0, 21.0), (0.25, 20.0)]
+    assert next_strength(tried, (2, 5, 12)) == 4
+    assert 1 < next_strength(tried, (2, 5, 30)) < 4
+
+
+def test_stored_frontiers_of_format_1_open_whole():
+    path = helpers.DATA / "frontiers_format_1.json"
+    assert vars(records.read(path)) == json.loads(path.read_text())
