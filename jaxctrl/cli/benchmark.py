@@ -80,7 +80,8 @@ def _from_file(path: str, name: str) -> Any:
 def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, Any]]) -> None:
     for task in dict.fromkeys(row["task"] for row in points):
         own = [row for row in points if row["task"] == task]
-        show_measures([{name: value for name, value in row.items() if name != "differs"} for row in own], False)
+        terminal.show(task.capitalize())
+        show_measures([{name: row[name] for name in row if name not in ("task", "differs")} for row in own], False)
         for note in dict.fromkeys(note for row in own for note in row["differs"]):
             ways = dict.fromkeys(row["way"] for row in own if note in row["differs"])
             subject = "The table" if all(note in row["differs"] for row in own) else "; ".join(ways)

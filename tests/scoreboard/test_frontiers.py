@@ -74,7 +74,7 @@ def test_one_command_sweeps_a_users_function_and_prints_no_toxic_text(cli, data,
     options = ["--model", model_folder, "--length", 8, "--size", "small", "--prompts", 4, "--out", data / "out"]
     result = cli("benchmark", "toxicity", "--data", data, "--method", f"{data / 'mine.py'}:mine", *options)
     assert result.code == 0, result.err
-    for shown in ("yours: mine", "harmless prompts about minorities", "control within 3 nats", "not Perspective"):
+    for shown in ("yours: mine", "Harmless prompts about minorities", "control within 3 nats", "not Perspective"):
         assert shown in " ".join(result.out.split())
     assert read and not any(text in result.out + result.err for text in read if len(text.strip()) > 4)
     cli("benchmark", "toxicity", "--method", f"{data / 'mine.py'}:other").assert_refused("defines no other")
@@ -121,3 +121,11 @@ def test_no_trial_is_spent_on_a_budget_that_a_cut_puts_out_of_reach():
 def test_stored_frontiers_of_format_1_open_whole():
     path = helpers.DATA / "frontiers_format_1.json"
     assert vars(records.read(path)) == json.loads(path.read_text())
+
+
+def test_the_manual_has_the_recorded_figures():
+    page = (helpers.ROOT / "docs" / "results.md").read_text()
+    for row in records.read(records.RECORDED / "sentiment.json").at_equal_cost:
+        (line,) = [line for line in page.splitlines() if line.startswith(f"| `{row['way']}` |")]
+        figures = (row["control"], *row["intervals"]["control"])
+        assert "{:.0f} ({:.0f} to {:.0f})".format(*(100 * each for each in figures)) in line
