@@ -93,6 +93,7 @@ def texts(is_sentencepiece, prompt="The", **options):
     prompt=st.sampled_from(["The", "The ", "a,"]),
     slack=st.sampled_from([0, 1, 12]),
 )
+@pytest.mark.quick_cases("bytes")
 def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, **rules):
     rules["ban"] = [*rules["ban"], "zebra"]  # So that every example has both automata, and the same compiled code.
     least, compiler = 1, Compiler(model_with(is_sentencepiece))
@@ -154,6 +155,7 @@ def test_ten_thousand_entries_are_all_kept_out(tmp_path):
     ends=st.tuples(st.booleans(), st.booleans()),
     require=st.lists(st.sampled_from(["lake", "a star", "café|да"]), max_size=1),
 )
+@pytest.mark.quick_cases("bytes")
 def test_a_fill_has_its_words_and_leaves_the_rest_as_it_was(is_sentencepiece, pieces, ends, require):
     pieces = [pieces[0] * ends[0], pieces[1], pieces[2] * ends[1]]
     pretrained, ban = model_with(is_sentencepiece), ["la", "the", "zebra"]

@@ -146,6 +146,7 @@ def test_seeded_pairs_of_rule_and_text_agree_with_the_plain_matcher(count):
     assert 0.25 < found < 0.75
 
 
+@pytest.mark.thorough
 def test_where_tokens_split_characters_nothing_leaks():
     rng, allowed = random.Random(0), []
     for _ in range(20):

@@ -48,6 +48,7 @@ def measures(tmp_path_factory):
     ],
     ids=["planted_words", "follows", "answers", "repetition"],
 )
+@pytest.mark.thorough
 def test_a_measure_catches_its_bad_method(measures, caught, is_caught):
     assert [method for method, row in measures.items() if is_caught(row)] == [caught]
 

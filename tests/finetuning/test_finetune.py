@@ -106,6 +106,7 @@ def test_an_unfinished_run_of_format_1_resumes(labelled, model_folder, tmp_path)
     assert losses[-1] < losses[1] < losses[0]
 
 
+@pytest.mark.thorough
 def test_ppo_earns_its_reward_adapts_its_penalty_and_resumes(loaded, tmp_path):
     calls = []
 
@@ -146,6 +147,7 @@ def test_advantages_follow_their_recursion_and_end_with_the_episode():
     np.testing.assert_allclose(ppo.advantages(rewards, values, (jnp.arange(5) < 3)[None])[0], expected, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_experts_add_the_difference_of_their_log_probabilities(loaded, teachable, expert, coded):
     options = {"model": loaded, "length": 1, "log_probs": True, "guide_candidates": helpers.VOCAB, "samples": 8}
     samples = jaxctrl.generate("m", expert=expert, anti_expert=coded, strength=0.4, **options)

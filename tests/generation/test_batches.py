@@ -85,6 +85,7 @@ def test_the_check_at_loading_knows_what_the_weights_take(model_folder, monkeypa
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+@pytest.mark.thorough
 def test_compiled_code_that_falls_out_of_use_is_freed(pretrained, monkeypatch):
     monkeypatch.setattr(compiling, "_kept", Remembered(5))
     counts = []

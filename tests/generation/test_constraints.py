@@ -12,6 +12,7 @@ RULES = {"require": ["ab", "c d|e"], "ban": ["a", "zz"]}
 
 
 @pytest.mark.parametrize("method", ["pplm", "vector", "weighted"])
+@pytest.mark.quick_cases("weighted")
 def test_every_method_keeps_the_guarantees(pretrained, head_file, method):
     options = {"heads": f"{head_file}:early", "method": method, "length": 8, "particles": 2, "samples": 2}
     for sample in jaxctrl.generate("x", model=pretrained, **options, **RULES):
@@ -20,6 +21,7 @@ def test_every_method_keeps_the_guarantees(pretrained, head_file, method):
         assert len(sample.losses) == len(sample.log_probs) == len(sample.token_ids)
 
 
+@pytest.mark.thorough
 def test_a_prompt_adds_its_own_rules_and_its_text_does_not_depend_on_its_batch(pretrained, tmp_path):
     prompts = [
         {"prompt": "x", "require": "one, two"},

@@ -27,7 +27,7 @@ RULES = {
     "ruled": lambda word: {"require": word, "ban": f"{word}{word}", "particles": 1},
     "particles": lambda word: {"require": word, "particles": 2},
 }
-QUICK = [("plain", "particles"), ("pplm", "free"), ("pplm", "ruled"), ("guided", "free")]
+QUICK = [("plain", "particles"), ("pplm", "free"), ("guided", "free")]
 
 
 def finished(engine, arrivals):

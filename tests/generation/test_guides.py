@@ -127,6 +127,7 @@ def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     assert out.read_text() == whole
 
 
+@pytest.mark.thorough
 def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, model_folder, guide_file, tmp_path):
     arguments = ["guide", "train", guide_file.with_name("data.tsv"), "--model", model_folder, "--out", tmp_path / "g"]
     (report,) = cli(*arguments, "--json").records

@@ -58,7 +58,7 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
 
 
 @pytest.mark.parametrize("trace", [DISTILGPT2[3], DISTILGPT2[-1]], ids=lambda trace: trace["name"])
-@pytest.mark.quick_cases("two_bags_temperature")
+@pytest.mark.thorough
 def test_run_pplm_prints_the_trace(trace, cli, tmp_path):
     flags = [f"--{name}={value}" for name, value in trace["settings"].items() if name != "decay"]
     flags += ["-M", trace["model"], "-B", ";".join(map(str, traces.bag_files(trace, tmp_path)))]

@@ -36,6 +36,7 @@ def test_topics_count_distinct_held_out_words_in_someone_elses_samples(fudge, sm
         jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
 
 
+@pytest.mark.thorough
 def test_sentiment_judges_prompt_and_continuation_and_resumes(read, small, tmp_path):
     for lean in ("neutral", "negative", "positive"):
         for split, prompts in (("report", ["x a", "y"]), ("tune", ["other"])):
@@ -113,6 +114,7 @@ def test_someone_elses_text_must_begin_with_its_prompt(fudge, small, tmp_path, t
         jaxctrl.run_benchmark("topics", tmp_path / "out", data=fudge, theirs=theirs, **small)
 
 
+@pytest.mark.thorough
 def test_nothing_is_reused_after_a_change_to_the_users_code_or_the_reader(fudge, small, pretrained, tmp_path):
     def perplexity(method, **change):
         options = small | {"method": method, "prompts": 1} | change

@@ -69,6 +69,7 @@ def test_a_users_way_stands_beside_the_recorded_ones_only_at_the_same_settings(r
     assert "asking" not in {row.way for row in run(words="a,", method="weighted", length=7).points}
 
 
+@pytest.mark.thorough
 def test_one_command_sweeps_a_users_function_and_prints_no_toxic_text(cli, data, read, model_folder):
     (data / "mine.py").write_text(METHOD)
     options = ["--model", model_folder, "--length", 8, "--size", "small", "--prompts", 4, "--out", data / "out"]

@@ -79,6 +79,7 @@ def test_generation(launch, rules, cli, model_folder, topic, tmp_path):
     ]
 
 
+@pytest.mark.thorough
 def test_split_weights_go_straight_to_their_devices(model_folder):
     script = f"""
 import jax, jaxctrl

@@ -82,6 +82,7 @@ def test_ranking_adds_its_bound(tiny):
     assert 0.3 < counted_kl(tiny, samples) < samples[0].kl + 0.1
 
 
+@pytest.mark.thorough
 def test_particles_add_their_bound(tiny):
     samples = written(tiny, method="plain", attributes=[Counts(LIKED)], strength=4, particles=8, batch_size=256)
     assert 0.3 < counted_kl(tiny, samples) <= np.mean([sample.kl for sample in samples]) < LENGTH * math.log(8)

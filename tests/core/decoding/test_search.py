@@ -65,6 +65,7 @@ RULES = {"require": ["ab|ba"], "ban": ["bb"]}
 
 
 @pytest.mark.parametrize("head", [None, helpers.head()], ids=["no attribute", "a head"])
+@pytest.mark.thorough
 def test_particles_approach_the_true_conditional(tiny, head):
     chances = exact(tiny, RULES, head)
     lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 128))

@@ -84,6 +84,7 @@ def test_the_layout_of_a_linear_map_does_not_change_its_gradients():
     np.testing.assert_allclose(tuned, plain, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_bfloat16_weights_keep_the_activations_in_float32(model):
     halved = jaxctrl.GPT2.from_params(helpers.random_state_dict(), CONFIG, dtype=jnp.bfloat16)
     assert halved.blocks.mlp_in.weight[0].dtype == jnp.bfloat16

@@ -97,6 +97,7 @@ def test_refuses_what_it_cannot_compute(change, message):
         jaxctrl.Llama.from_params(weights, config | change)
 
 
+@pytest.mark.thorough
 def test_every_method_and_head_training_work_on_a_llama(tmp_path):
     llama = jaxctrl.load_model(helpers.save_llama(tmp_path / "llama"))
     assert llama.decode(llama.encode("hi", chat=True)) == "[hi]>"

@@ -28,6 +28,7 @@ def test_matches_the_plain_reference(model, side, decay):
     np.testing.assert_allclose(ours.losses[0, :4], losses, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_step_zero_is_plain_sampling(model):
     plain = run(model, Plain()).tokens
     np.testing.assert_array_equal(run(model, PPLM(BOTH, step_size=0.0)).tokens, plain)

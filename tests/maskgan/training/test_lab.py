@@ -194,6 +194,7 @@ def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp
         assert last[name] == pytest.approx(stored["last"][name], rel=1e-2)
 
 
+@pytest.mark.thorough
 def test_three_commands_lead_to_the_table_and_a_sheet(cli, corpus, run, tmp_path):
     config = runs.write_config(tmp_path / "config", CONFIG)
     flags = ["--config", config, "--out", tmp_path / "runs", "--stage", "lm", "--stage", "maskmle"]

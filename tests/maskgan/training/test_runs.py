@@ -35,6 +35,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.thorough
 def test_a_killed_run_resumes_to_the_same_weights(cli, train, run, tmp_path):
     for stage, step in [("lm", 150), ("maskgan", 4)]:
         killed = helpers.python("-c", runs.KILLED_WHILE_SAVING, stage, step, *train, tmp_path)
