@@ -92,10 +92,10 @@ def with_transposes(model: Model) -> Model:
     """The model with a transposed copy of each matrix, with which gradients on a CPU take a fifth less time.
 
     The copies double its memory, and do not follow a change to the weights: train the model without them. On an
-    accelerator, and for split weights, the model comes back as it is.
+    accelerator, under `jit` or `grad`, and for split weights, the model comes back as it is.
     """
-    is_split = any(isinstance(leaf, jax.Array) and len(leaf.devices()) > 1 for leaf in jax.tree.leaves(model))
-    if is_split or not platform.on_cpu():
+    arrays = [leaf for leaf in jax.tree.leaves(model) if isinstance(leaf, jax.Array)]
+    if not platform.on_cpu() or any(isinstance(each, jax.core.Tracer) or len(each.devices()) > 1 for each in arrays):
         return model
     parts, structure = jax.tree.flatten(model, lambda part: isinstance(part, Linear))
     with ThreadPoolExecutor(_LOADING_THREADS) as pool:

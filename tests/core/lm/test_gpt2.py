@@ -118,3 +118,9 @@ def test_without_flax_in_transformers_only_that_backend_is_refused(monkeypatch, 
 def test_one_row_in_bfloat16_has_a_product_of_its_own_that_agrees(model):
     halved = jaxctrl.GPT2.from_params(helpers.random_state_dict(), CONFIG, dtype=jnp.bfloat16)
     np.testing.assert_allclose(all_logits(halved, TOKENS[:1, :1]), all_logits(model, TOKENS[:1, :1]), atol=0.05)
+
+
+def test_a_traced_model_gets_no_transposes(model):
+    shapes = jax.eval_shape(jaxctrl.with_transposes, model)
+    assert len(jax.tree.leaves(shapes)) == len(jax.tree.leaves(model))
+    assert len(jax.tree.leaves(jaxctrl.with_transposes(model))) > len(jax.tree.leaves(model))
