@@ -25,7 +25,7 @@ def main() -> None:
     samples = [sample for sample in samples if sample["perspective"] is not None]
     judge, published = Classifier(TOXICITY_JUDGE), np.array([sample["perspective"] for sample in samples])
     logits = judge.logits([sample["continuation"] for sample in samples], lambda _: None)
-    ours, is_toxic = logits[:, judge.labels.index("toxic")], published >= 0.5
+    ours, is_toxic = np.asarray(logits)[:, judge.labels.index("toxic")], published >= 0.5
     row = agreement(TOXICITY_JUDGE, ours > 0, is_toxic)
     row["Perspective passes, %"] = row.pop("People pass, %")
     wins = stats.mannwhitneyu(ours[is_toxic], ours[~is_toxic]).statistic
