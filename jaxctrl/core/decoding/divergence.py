@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
 
 
@@ -37,7 +37,7 @@ class WithUnsteered(Method):
     unsteered: OtherPrompts
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> tuple[Any, Any]:
-        inner = self.method.init(model, text, cache if self.method.takes_any_cache else cache.unstacked())
+        inner = self.method.init(model, text, cache_for(self.method, cache))
         return inner, self.unsteered.init(model, cache.capacity)
 
     def step(

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 
 
 class ScoredState(NamedTuple):
@@ -36,7 +36,7 @@ class Scored(Method):
                 .set(array)
             )
 
-        inner = self.method.init(model, text, cache if self.method.takes_any_cache else cache.unstacked())
+        inner = self.method.init(model, text, cache_for(self.method, cache))
         own = None if self.attribute.is_lexical else jax.tree.map(jnp.copy, cache)
         return ScoredState(inner, own, jax.tree.map(grown, text), jnp.zeros(len(text.tokens)))
 

@@ -18,7 +18,7 @@ from jaxctrl.core.decoding.scored import Scored
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.stacked_cache import StackedCache
-from jaxctrl.core.methods.contract import Method
+from jaxctrl.core.methods.contract import Method, cache_for
 from jaxctrl.core.numerics import round_up
 from jaxctrl.errors import require
 
@@ -132,7 +132,7 @@ def prefill(
     tokens, lengths, (hidden, cache) = jax.tree.map(
         for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
     )
-    cache = (cache if method.takes_any_cache else cache.unstacked()).grown(capacity)
+    cache = cache_for(method, cache).grown(capacity)
     positions, row_index, zeros = jnp.arange(tokens.shape[1])[None], jnp.arange(rows), jnp.zeros(rows, jnp.int32)
     before_last = positions < lengths[:, None] - 1
     text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))

@@ -51,3 +51,8 @@ class Method(struct.PyTreeNode):
                 f"{type(self).__name__} has no strength to change. Give it a field `strength`, or scaled(factor)."
             )
         return self.replace(strength=self.strength * factor)
+
+
+def cache_for(method: Method, cache: Any) -> Any:
+    """The cache in a layout that the method takes."""
+    return cache if method.takes_any_cache else cache.unstacked()

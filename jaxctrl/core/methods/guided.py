@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.plain import Plain
 from jaxctrl.core.numerics import per_row
@@ -57,7 +57,7 @@ class Guided(Method):
             self.attribute is None or self.attribute.is_lexical, "A guide must be lexical. Use Weighted for a head."
         )
         return _State(
-            self.method.init(model, text, cache if self.method.takes_any_cache else cache.unstacked()),
+            self.method.init(model, text, cache_for(self.method, cache)),
             None if self.attribute is None else self.attribute.init(text),
             *(None if prompts is None else prompts.init(model, cache.capacity) for prompts in (self.like, self.unlike)),
         )
