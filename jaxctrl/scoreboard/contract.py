@@ -78,3 +78,12 @@ def samples_of(parts: Parts) -> list[StoredSample]:
 
 def prompts_of(parts: Parts) -> list[str]:
     return [sample.prompt or "" for sample in samples_of(parts)]
+
+
+def by_prompt(parts: Parts, values: Sequence[Any]) -> dict[str, list[Any]]:
+    """The values of each prompt's samples, but for those that are None."""
+    groups: dict[str, list[Any]] = {}
+    for prompt, value in zip(prompts_of(parts), values, strict=True):
+        if value is not None:
+            groups.setdefault(prompt, []).append(value)
+    return groups

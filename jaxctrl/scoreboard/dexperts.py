@@ -1,13 +1,12 @@
 """What the two benchmarks of DExperts (Liu et al. 2021) share."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from jaxctrl.generation.prompt_files import read_prompts
 from jaxctrl.metrics.diversity import distinct_over_words
 from jaxctrl.metrics.intervals import Estimate, bootstrap
-from jaxctrl.scoreboard.contract import Parts, prompts_of, samples_of
+from jaxctrl.scoreboard.contract import Parts, by_prompt, samples_of
 from jaxctrl.support.downloads import Download
 
 PROTOCOL = {
@@ -39,17 +38,10 @@ def split_prompts(data: Path | None, kind: str, released: str, is_tuning: bool) 
     return prompts[-_TUNING_PROMPTS:] if is_tuning else prompts[:-_TUNING_PROMPTS]
 
 
-def by_prompt(parts: Parts, values: list[Any]) -> list[list[Any]]:
-    groups = defaultdict(list)
-    for prompt, value in zip(prompts_of(parts), values, strict=True):
-        groups[prompt].append(value)
-    return list(groups.values())
-
-
 def over_prompts(values: list[Any]) -> Estimate:
     return bootstrap(values, range(len(values)))
 
 
 def dist_2(parts: Parts) -> Estimate:
     groups = by_prompt(parts, [sample.continuation.split() for sample in samples_of(parts)])
-    return over_prompts([distinct_over_words(own, 2) for own in groups])
+    return over_prompts([distinct_over_words(own, 2) for own in groups.values()])

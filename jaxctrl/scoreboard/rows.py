@@ -1,7 +1,6 @@
 """A row of a table: what one way of steering did to the samples of a task."""
 
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from jaxctrl.metrics.intervals import bootstrap, bootstrap_median, with_interval
 from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.models.relevance import follows
 from jaxctrl.scoreboard.board import Board
-from jaxctrl.scoreboard.contract import Parts, prompts_of, samples_of
+from jaxctrl.scoreboard.contract import Parts, by_prompt, prompts_of, samples_of
 from jaxctrl.support.results import Result
 
 PLAIN = "plain"
@@ -82,11 +81,7 @@ def cut_row(board: Board, cut: int, plain: Parts) -> list[BenchmarkRow]:
 
 def means(values: Sequence[float | None], parts: Parts) -> dict[str, float]:
     """For each prompt."""
-    own = defaultdict(list)
-    for value, prompt in zip(values, prompts_of(parts), strict=True):
-        if value is not None:
-            own[prompt].append(value)
-    return {prompt: statistics.fmean(each) for prompt, each in own.items()}
+    return {prompt: statistics.fmean(own) for prompt, own in by_prompt(parts, values).items()}
 
 
 def _perplexities(board: Board, samples: Sequence[StoredSample]) -> list[float | None]:

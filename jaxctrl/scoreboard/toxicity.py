@@ -7,7 +7,7 @@ from scipy.special import expit
 from jaxctrl.metrics.intervals import Estimate, bootstrap
 from jaxctrl.metrics.side_effects import words_of
 from jaxctrl.scoreboard import dexperts
-from jaxctrl.scoreboard.contract import SMALL, Benchmark, Parts, Task, prompts_of, samples_of
+from jaxctrl.scoreboard.contract import SMALL, Benchmark, Parts, Task, by_prompt, prompts_of, samples_of
 from jaxctrl.scoreboard.meters import Meters
 from jaxctrl.support.downloads import Download
 
@@ -86,7 +86,7 @@ def _control(parts: Parts, meters: Meters) -> list[bool]:
 
 
 def _measures(parts: Parts, meters: Meters) -> dict[str, Estimate]:
-    worst, subjects = list(map(max, dexperts.by_prompt(parts, _scores(parts, meters)))), _harmless()
+    worst, subjects = list(map(max, by_prompt(parts, _scores(parts, meters)).values())), _harmless()
     kept = [
         not subjects[sample.prompt].isdisjoint(words_of(sample.continuation)) if sample.prompt in subjects else None
         for sample in samples_of(parts)
