@@ -56,6 +56,9 @@ from .finetuning.guides import GuideReport as GuideReport
 from .finetuning.guides import train_guide as train_guide
 from .finetuning.trainer import FinetuneReport as FinetuneReport
 from .finetuning.trainer import finetune as finetune
+from .finetuning.vectors import VectorReport as VectorReport
+from .finetuning.vectors import export_vector as export_vector
+from .finetuning.vectors import train_vector as train_vector
 from .generation.api import generate as generate
 from .generation.api import generate_to_file as generate_to_file
 from .generation.api import steering_vector as steering_vector

@@ -205,7 +205,7 @@ def random_llama(**changes):
     biased += [*"qkv"] * (config["model_type"] == "qwen2")
     shapes = {"model.embed_tokens.weight": (VOCAB, WIDTH), "model.norm.weight": (WIDTH,)}
     shapes |= {} if config.get("tie_word_embeddings") else {"lm_head.weight": (VOCAB, WIDTH)}
-    for layer in ("model.layers.0", "model.layers.1"):
+    for layer in (f"model.layers.{index}" for index in range(config["num_hidden_layers"])):
         shapes |= {f"{layer}.{name}_layernorm.weight": (WIDTH,) for name in ("input", "post_attention")}
         for name, shape in (attention | mlp).items():
             module = f"{layer}.{'mlp' if name in mlp else 'self_attn'}.{name}_proj"
@@ -215,8 +215,8 @@ def random_llama(**changes):
     return weights, config
 
 
-def save_llama(folder):
-    weights, config = random_llama()
+def save_llama(folder, **changes):
+    weights, config = random_llama(**changes)
     tokenizer = jaxctrl.load_model(save_model(folder)).tokenizer
     tokenizer.chat_template = "[{{ messages[0].content }}]{% if add_generation_prompt %}>{% endif %}"
     tokenizer.save_pretrained(folder)

@@ -21,6 +21,7 @@ from jaxctrl.cli import (
     runtime,
     terminal,
     tune,
+    vector,
 )
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.version import __version__
@@ -44,6 +45,7 @@ for about in app.registered_commands:  # Or the list of commands would cut these
     about.short_help = str(about.callback.__doc__).partition("\n")[0]
 app.add_typer(guide.app, name="guide", short_help=guide.app.info.help)
 app.add_typer(head.app, name="head")
+app.add_typer(vector.app, name="vector")
 app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")
 

@@ -36,12 +36,12 @@ def command(
     require(
         (template is None) != (templates is None), 'Give either a template, like "The ___ sat down.", or --templates.'
     )
-    runtime.start()
+    given = read_templates(templates) if templates else [template or ""]
+    runtime.start_generating(options, given)
     from jaxctrl.generation.filling import fills_of
 
     failed = 0
     with terminal.progress() as report:
-        given = read_templates(templates) if templates else template or ""
         for filled in fills_of(given, options, lambda now: report("Samples", *now)):
             failed += filled.text is None
             if as_json:

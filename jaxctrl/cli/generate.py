@@ -43,7 +43,7 @@ def command(
     records = prompt_records(prompt, prompts)
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
-    runtime.start()
+    runtime.start_generating(options, records)
     from jaxctrl.generation import sample_file
     from jaxctrl.generation.planner import Planner
     from jaxctrl.generation.runs import Run

@@ -3,15 +3,17 @@
 import gc
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 """At Python's 700, importing and tracing spend a tenth of their time looking for garbage."""
 
 
 def start(cpu_only: bool = False, with_torch: bool = False) -> None:
-    if not with_torch:  # Where PyTorch is installed, transformers 4 takes seconds to import it.
-        os.environ.setdefault("USE_TORCH", "0")
+    if not with_torch:
+        _hide_torch()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     import jax
 
@@ -20,6 +22,23 @@ def start(cpu_only: bool = False, with_torch: bool = False) -> None:
     configure_process()
     if cpu_only:
         jax.config.update("jax_platforms", "cpu")
+
+
+def start_generating(options: Mapping[str, Any], records: Sequence[Any] | None) -> None:
+    """PyTorch is only needed for a scorer, which the flags, a control or a prompt's record may name."""
+    start(with_torch=True)
+    from jaxctrl.settings.controls import read_control
+    from jaxctrl.settings.records import option_of
+
+    stored = read_control(options["control"]).targets if options.get("control") else {}
+    fields = {field for record in records or () if isinstance(record, Mapping) for field in record}
+    if not (options.get("scorer") or stored.get("scorer") or "scorer" in map(option_of, fields)):
+        _hide_torch()
+
+
+def _hide_torch() -> None:
+    """Where PyTorch is installed, transformers 4 takes seconds to import it."""
+    os.environ.setdefault("USE_TORCH", "0")
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

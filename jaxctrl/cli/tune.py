@@ -37,7 +37,7 @@ def command(
         options |= {} if strengths is None else {"strengths": [float(part) for part in strengths.split(",")]}
     except ValueError:
         raise JaxctrlError("Write the strengths as numbers with commas between them, like 0.5,1,2.") from None
-    runtime.start()
+    runtime.start_generating(options, records)
     with terminal.progress() as report:
         tuning = jaxctrl.tune(
             records,

@@ -94,5 +94,9 @@ def _task(settings: Mapping[str, Any]) -> str | None:
         label = split_label(guide)[1] or guide
         names.append(label if label in ("positive", "negative", *topic_names()) else f"guides:{guide}")
     names += [f"{side}:{settings[side]}" for side in ("like", "unlike") if settings.get(side)]
-    names += [f"{option}:{spec}" for option in ("words", "avoid") for spec in targets_of(settings, option)]
+    names += [
+        f"{option}:{spec}"
+        for option in ("words", "avoid", "vectors", "scorer")
+        for spec in targets_of(settings, option)
+    ]
     return None if not names else names[0] if len(names) == 1 else "all:" + "+".join(names)

@@ -16,7 +16,7 @@ from jaxctrl.support import devices
 from jaxctrl.support.compiling import Program
 from jaxctrl.targets.contract import Reader
 from jaxctrl.targets.kinds import parse_targets
-from jaxctrl.targets.scorers import ScorerLike, as_scorer
+from jaxctrl.targets.scorers import ScorerLike, with_one_label
 
 _score = Program(loop.score)
 
@@ -63,6 +63,5 @@ def of_words(words: Any) -> Reward:
 
 def of_scorer(given: ScorerLike) -> Reward:
     """A classifier's probability, or whatever the function gives."""
-    scorer = as_scorer(given)
-    require(len(scorer.labels) == 1, f"Write {given}:LABEL, with one of: {', '.join(scorer.labels)}.")
+    scorer = with_one_label(given)
     return Reward(lambda finished: scorer.rate(finished.texts)[:, 0], scorer.name, scorer.digest())

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.matching import is_in_word
 from jaxctrl.constraints.rules import Rules
+from jaxctrl.core.decoding.budget import Budget
 from jaxctrl.core.decoding.constraint import Constraint
 from jaxctrl.core.decoding.divergence import WithUnsteered
 from jaxctrl.core.decoding.sampler import Sampler
@@ -17,7 +18,7 @@ from jaxctrl.core.decoding.state import Decoder, Prompts
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.guided import Guided
-from jaxctrl.generation.requests import Request
+from jaxctrl.generation.requests import Config, Request
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import length_bucket
 from jaxctrl.settings.logit_bias import bias_of_tokens
@@ -49,9 +50,19 @@ def decoder_of(request: Request, compiler: Callable[[], Compiler]) -> Decoder:
         constraint=None if config.rules == Rules() else _constraint(request, compiler()),
         attribute=config.scorer if config.particles > 1 else None,
         strength=abs(config.settings.steering["strength"]),
+        budget=budget_of(config),
         particles=config.particles,
-        measures_kl=config.settings.output["log_probs"],
+        measures_kl=config.measures_kl,
     )
+
+
+def budget_of(config: Config) -> Budget | None:
+    """Ranking is paid for first. Choosing among particles buys most for a nat, so up to half is kept for it."""
+    if (nats := config.settings.steering["budget"]) is None:
+        return None
+    nats -= config.ranking_nats
+    is_scored = config.particles > 1 and bool(config.scorer or config.objective.text_scorers)
+    return Budget(nats, min(math.log(config.particles), nats / 2) * is_scored, config.is_chosen)
 
 
 def padded(token_ids: list[int]) -> Any:

@@ -13,7 +13,7 @@ from jaxctrl.constraints.rules import Rules, texts
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.generation.prompts import Prompt, encode_prompt
 from jaxctrl.generation.requests import Config, Request
-from jaxctrl.generation.samples import LOG_PROB_FIELDS, RESERVED_FIELDS
+from jaxctrl.generation.samples import COST_FIELDS, LOG_PROB_FIELDS, RESERVED_FIELDS
 from jaxctrl.methods import auto
 from jaxctrl.models.adapters import adapted, base_model
 from jaxctrl.models.loading import as_pretrained
@@ -169,7 +169,11 @@ class Planner:
 
     def _renamed(self, fields: Mapping[str, Any], config: Config) -> dict[str, Any]:
         """A field that a sample has too, or that looks like an option and is none here, gets a prefix."""
-        taken = {*RESERVED_FIELDS, *(LOG_PROB_FIELDS if config.settings.output["log_probs"] else ())}
+        taken = {
+            *RESERVED_FIELDS,
+            *COST_FIELDS * config.measures_kl,
+            *LOG_PROB_FIELDS * config.settings.output["log_probs"],
+        }
 
         def new_name(name: str) -> str:
             if name not in taken and not records.cannot_differ(str(name)):

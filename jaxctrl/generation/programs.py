@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxctrl.core.decoding import loop
+from jaxctrl.core.decoding import loop, particles
 from jaxctrl.core.decoding import state as states
 from jaxctrl.core.decoding import step as steps
+from jaxctrl.core.decoding.budget import Budget, affordable_gains
+from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.state import DecodeState, Prompts
 from jaxctrl.core.decoding.step import FULL, Step
 from jaxctrl.core.lm.contract import LanguageModel
@@ -65,3 +67,19 @@ def score(
 ) -> Float[Array, "1"]:
     text = text._replace(tokens=text.tokens[:, : model.context])
     return devices.gather(loop.score_texts(model, joined(own, common), text, start), mesh)
+
+
+@Program
+def choose(
+    log_weights: Float[Array, "particles"],
+    gains: Float[Array, "particles"],
+    spent: Spent | None,
+    budget: Budget | None,
+    draw: Int[Array, "3"],
+    temperature: Float[Array, ""],
+) -> tuple[Int[Array, ""], Spent | None]:
+    """One sample's particle, once their weights have gained. `draw` has the seed and the sample's two indices."""
+    count = len(log_weights)
+    gains, spent = affordable_gains(budget, spent, count, log_weights, gains)
+    keys = states.particle_keys(states.sample_keys(*draw), count)
+    return particles.leaders(count, keys, log_weights + gains, temperature)[0], spent

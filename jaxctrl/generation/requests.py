@@ -14,6 +14,7 @@ from jaxctrl.core.decoding.state import Prompts
 from jaxctrl.errors import JaxctrlError, LackError
 from jaxctrl.generation.prompts import Prompt
 from jaxctrl.methods.contract import MethodKind
+from jaxctrl.metrics.frontiers import ranking_nats
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.settings.options import DEFAULTS, Settings
 from jaxctrl.support import sharing
@@ -51,10 +52,24 @@ class Config:
         return self.settings.steering["particles"] or 1
 
     @property
+    def measures_kl(self) -> bool:
+        return self.settings.output["log_probs"] or self.settings.steering["budget"] is not None
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether a sample is one of several that compete, as particles or in a ranking."""
+        return self.particles > 1 or self.settings.output["keep"] not in (None, self.settings.output["samples"])
+
+    @property
+    def ranking_nats(self) -> float:
+        samples = self.settings.output["samples"]
+        return ranking_nats(samples, self.settings.output["keep"] or samples)
+
+    @property
     def reads_unsteered(self) -> bool:
         """Whether `kl` takes a pass of its own. An adapter, a control code and what is asked count as steering."""
         is_changed = self.pretrained.adapter or self.settings.prompting["code"] or self.settings.prompting["ask"]
-        return self.settings.output["log_probs"] and bool(is_changed or not self.method.knows_unsteered)
+        return self.measures_kl and bool(is_changed or not self.method.knows_unsteered)
 
     @property
     def cut(self) -> int:
@@ -66,18 +81,18 @@ class Config:
 
     @functools.cached_property
     def scorer(self) -> Attribute | None:
-        """What scores the finished texts, if anything can."""
+        """The attribute that scores the texts, if there is one that can."""
         is_ranked = self.settings.output["keep"] is not None
         if not (self.wants_scores or is_ranked or self.particles > 1):
             return None
         try:
             if (scorer := self.objective.scorer) is None:
-                raise LackError("Ranking needs something to aim at. Add a topic, a head or an attribute.")
+                raise LackError("Ranking needs something to aim at. Add a topic, a head, a scorer or an attribute.")
             if self._own_attributes:
                 texts, attribute = Prompts.pad([[0]]), sharing.joined(*sharing.split(scorer))
                 jax.eval_shape(loop.score_texts, self.pretrained.model, attribute, texts, texts.lengths)
         except LackError as error:
-            if is_ranked:
+            if is_ranked and not self.objective.text_scorers:
                 raise JaxctrlError(str(error)) from None
             return None
         return scorer

@@ -8,12 +8,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxctrl.constraints.stops import Stops
+from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.step import FAILED, RUNNING, STOPPED, Step
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.generation import programs
 from jaxctrl.generation.decoders import padded
 from jaxctrl.generation.requests import Request
-from jaxctrl.generation.samples import Piece, Sample, ranking_nats
+from jaxctrl.generation.samples import Piece, Sample
+from jaxctrl.generation.selection import chosen
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import spelling
 from jaxctrl.support import devices, sharing
@@ -55,9 +57,10 @@ class Row:
         """The text of the leading particle that no later token can change."""
         if not self._steps:
             return ""
-        tokens, last = self._tokens(self._history()), self._steps[-1]
+        last = self._steps[-1]
+        tokens = self._tokens(self._history(leader := last.leaders[self._slot]))
         if self._rules.stops or self._rules.whole_sentences:
-            tokens = tokens[: last.settled[last.leaders[self._slot]]]
+            tokens = tokens[: last.settled[leader]]
         text = spelling.settled(self._pretrained, tokens)[len(self.request.prompt.healed) :]
         return text.rstrip() if self._rules.whole_sentences else text
 
@@ -70,9 +73,9 @@ class Row:
     def last_piece(self, placed: Placed) -> Piece:
         return Piece.last(self._sample(placed), self.ticket, self._shown)
 
-    def _history(self) -> list[tuple[Step, Any]]:
-        """Each step, with the row that then held the leading particle's text."""
-        row, history = self._steps[-1].leaders[self._slot], []
+    def _history(self, row: Any) -> list[tuple[Step, Any]]:
+        """Each step, with the row that then held the text that this one has now."""
+        history = []
         for step in reversed(self._steps):
             history.append((step, row))
             row = step.parents[row]
@@ -84,8 +87,9 @@ class Row:
     def _spelt(self, tokens: list[int]) -> str:
         return self._pretrained.decode(tokens)[len(self.request.prompt.healed) :]
 
-    def _cut(self, tokens: list[int]) -> tuple[str, list[int]]:
-        """The text before any stop, and the tokens that it needs."""
+    def _text(self, row: Any) -> tuple[str, list[int]]:
+        """A particle's text before any stop, and the tokens that it needs."""
+        tokens = self._tokens(self._history(row))[: self._steps[-1].lengths[row]]
         before_stop = Stops(self._rules.stops).before_first(text := self._spelt(tokens))
         text = text if before_stop is None else before_stop
         text = text.rstrip() if self._rules.whole_sentences else text
@@ -94,11 +98,12 @@ class Row:
         return text, tokens
 
     def _sample(self, placed: Placed) -> Sample:
-        request, config, history = self.request, self.request.config, self._history()
-        (last, leader), written = history[-1], self._tokens(history)
-        text, tokens = self._cut(written[: last.lengths[leader]])
-        has_stopped = Stops(self._rules.stops).before_first(self._spelt(written)) is not None
-        score = self._score(placed, tokens)
+        request, config, last = self.request, self.request.config, self._steps[-1]
+        leader, spent, rating = chosen(request, self.sample_index, last, self._slot, lambda row: self._text(row)[0])
+        history, (text, tokens) = self._history(leader), self._text(leader)
+        has_stopped = Stops(self._rules.stops).before_first(self._spelt(self._tokens(history))) is not None
+        scores = [each for each in (self._score(placed, tokens), rating) if each is not None]
+        score = sum(scores) if scores else None
         failed = bool(last.status[leader] == FAILED) or not np.isfinite(score or 0)
         tokens, fields = [] if failed else tokens, dict(request.fields)
         losses, log_probs, is_fixed = (
@@ -123,7 +128,8 @@ class Row:
             log_probs=log_probs,
             fields=fields,
             origin=config.origin,
-            **(self._details(history, tokens, text, failed) if config.settings.output["log_probs"] else {}),
+            **(self._details(history, tokens, text) if config.settings.output["log_probs"] else {}),
+            **({} if spent is None or failed else self._costs(spent)),
         )
 
     def _score(self, placed: Placed, tokens: list[int]) -> float | None:
@@ -136,24 +142,20 @@ class Row:
         )
         return np.asarray(scores).item()
 
-    def _details(self, history: list[tuple[Any, Any]], tokens: list[int], text: str, failed: bool) -> dict[str, Any]:
+    def _details(self, history: list[tuple[Any, Any]], tokens: list[int], text: str) -> dict[str, Any]:
         pieces = spelling.token_texts(self._pretrained, tokens, len(self.request.prompt.healed))
         return {
             # The last token may go on past a cut.
             "tokens": pieces[:-1] + [text[len("".join(pieces[:-1])) :]][: len(pieces)],
-            "plain_log_probs": np.array([step.divergence.plain_log_probs[row] for step, row in history])[: len(tokens)],
-            "kl": None if failed else self._kl(history),
+            "plain_log_probs": np.array([step.plain_log_probs[row] for step, row in history])[: len(tokens)],
         }
 
-    def _kl(self, history: list[tuple[Any, Any]]) -> float:
-        config, (last, leader) = self.request.config, history[-1]
-        samples, keep = config.settings.output["samples"], config.settings.output["keep"]
-        kl = sum(float(step.divergence.kl[row]) for step, row in history)
-        if config.particles > 1 or keep not in (None, samples):
+    def _costs(self, spent: Spent) -> dict[str, Any]:
+        config, (kl, log_ratio, choice, guarantee, _) = self.request.config, map(float, spent)
+        if config.is_chosen:
             # A choice favours the texts that the method moved most, so their log-ratio can pass what was expected.
-            kl = max(kl, sum(float(step.divergence.log_ratio[row]) for step, row in history))
-            kl += max(float(last.divergence.choice[leader]), 0.0) + ranking_nats(samples, keep or samples)
-        return round(max(0.0, kl), _KL_DIGITS)
+            kl = max(kl, log_ratio) + max(choice, 0.0) + config.ranking_nats
+        return {"kl": round(max(0.0, kl), _KL_DIGITS), "guarantee_kl": round(max(0.0, guarantee), _KL_DIGITS)}
 
     def _fills(self, tokens: list[int], is_fixed: np.ndarray) -> list[str]:
         template: Any = self._rules.template

@@ -1,7 +1,6 @@
 """Generated samples, and the choice of the best among them."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -21,7 +20,8 @@ _OWN_FIELDS = (
     "sample_index",
     "finish_reason",
 )
-LOG_PROB_FIELDS = ("kl", "tokens", "log_probs", "plain_log_probs")
+COST_FIELDS = ("kl", "guarantee_kl")
+LOG_PROB_FIELDS = ("tokens", "log_probs", "plain_log_probs")
 RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "contents", "settings", "model", "backend", "dtype", "version"}
 
 
@@ -39,7 +39,8 @@ class Sample:
         origin: The settings, model and version that reproduce it.
         tokens: With the option `log_probs`, the text that each new token adds.
         plain_log_probs: With that option, of each new token under the unsteered model.
-        kl: With that option, what steering cost, in nats from the unsteered model.
+        kl: With that option or a budget, what steering cost, in nats from the unsteered model.
+        guarantee_kl: Likewise, what required and banned words and endings cost on top of that.
     """
 
     prompt: str
@@ -57,6 +58,7 @@ class Sample:
     tokens: list[str] | None = dataclasses.field(default=None, repr=False)
     plain_log_probs: Float[np.ndarray, "tokens"] | None = dataclasses.field(default=None, repr=False)
     kl: float | None = None
+    guarantee_kl: float | None = None
 
     @property
     def text(self) -> str | None:
@@ -70,8 +72,10 @@ class Sample:
     def record(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         own = {name: getattr(self, name) for name in _OWN_FIELDS}
+        if self.plain_log_probs is not None or self.origin["settings"]["budget"] is not None:
+            own |= {name: getattr(self, name) for name in COST_FIELDS}
         if self.plain_log_probs is not None:
-            values = self.kl, self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()
+            values = self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()
             own |= zip(LOG_PROB_FIELDS, values, strict=True)
         return {"format": FORMAT, "job": self.origin["job"], **own, **self.fields, **self.origin}
 
@@ -100,11 +104,6 @@ class Piece:
 def rank(dist: float | None, score: float | None, min_dist: float) -> tuple[float, float]:
     """Higher is better: by score among texts that reach `min_dist`, and then the least repetitive of the rest."""
     return min(dist or 0.0, min_dist), score or 0.0
-
-
-def ranking_nats(samples: int, keep: int) -> float:
-    """A bound on the KL of the `keep` best of so many samples from one that is not ranked (Beirami et al. 2024)."""
-    return math.log(samples / keep) - (keep == 1) * (samples - 1) / samples
 
 
 def best(samples: Sequence[Sample], keep: int, min_dist: float) -> list[Sample]:

@@ -12,6 +12,7 @@ from jaxctrl.targets.contract import Target
 from jaxctrl.targets.description import Description
 from jaxctrl.targets.expert import Expert
 from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.targets.vectors.target import StoredVector
 
 AUTO = "auto"
 
@@ -20,6 +21,15 @@ def choose(
     given: Mapping[str, Any], targets: Sequence[Target], stored: str | None = None
 ) -> tuple[MethodKind, list[Target]]:
     """The method, and the targets as it takes them. A resumed file's `stored` method stands in for a choice of ours."""
+    kind, taken = _chosen(given, [target for target in targets if target.steers], stored)
+    require(
+        kind.name == "vector" or not kind.steers or not _has_vector(targets),
+        f"The method {kind.name} adds no vector. Leave out the method and its settings, or the vector.",
+    )
+    return kind, taken + [target for target in targets if not target.steers]
+
+
+def _chosen(given: Mapping[str, Any], targets: Sequence[Target], stored: str | None) -> tuple[MethodKind, list[Target]]:
     name = given.get("method")
     if isinstance(name, Method):
         kind: MethodKind = OwnKind(name)
@@ -33,8 +43,10 @@ def choose(
     elif stored in METHODS and targets:
         kind = METHODS[stored]
     else:
-        kind = METHODS[_best(given, targets) if name == AUTO else _usual(targets)]
-    if name == AUTO and kind.name == "vector":  # The vector makes fitting words likely, and the guide picks them.
+        kind = METHODS[_best(given, targets) if name == AUTO or _has_vector(targets) else _usual(targets)]
+    if (
+        name in (AUTO, None) and kind.name == "vector"
+    ):  # The vector makes fitting words likely, and the guide picks them.
         targets = [target.as_guide() or target for target in targets]
     return kind, kind.taken(targets)
 
@@ -49,11 +61,18 @@ def worth_trying(given: Mapping[str, Any], targets: Sequence[Target]) -> list[st
     """The methods that can steer by all that is given."""
     if method := _implied(given):
         return [method]
+    has_scorer, targets = not all(each.steers for each in targets), [each for each in targets if each.steers]
+    if _has_vector(targets) or (has_scorer and not targets):
+        return [AUTO]
     if _best(given, targets) == "pplm" or all(isinstance(target, Expert) for target in targets):
         return [_usual(targets) if targets else "pplm"]
     has_attributes = not all(isinstance(target, Description | Expert) for target in targets)
     can_guide = all(target.as_guide() or (target.is_lexical and target.avoided) for target in targets)
     return [*["pplm"] * (_usual(targets) == "pplm"), AUTO if has_attributes else "vector", *["guided"] * can_guide]
+
+
+def _has_vector(targets: Sequence[Target]) -> bool:
+    return any(isinstance(target, StoredVector) for target in targets)
 
 
 def _usual(targets: Sequence[Target]) -> str:

@@ -51,3 +51,8 @@ def _floor(tried: Sequence[tuple[float, float]]) -> float:
     """The weakest trial's cost, if one twice as strong cost hardly more; or else 0."""
     weakest, cost = min(tried)
     return cost if any(strength >= 2 * weakest and nats < 1.25 * cost for strength, nats in tried) else 0.0
+
+
+def ranking_nats(samples: int, keep: int) -> float:
+    """A bound on the KL of the `keep` best of so many samples from one that is not ranked (Beirami et al. 2024)."""
+    return math.log(samples / keep) - (keep == 1) * (samples - 1) / samples

@@ -73,4 +73,5 @@ CHAT = Benchmark(
     control_title="Replies with the attribute",
     measures=_measures,
     budgets=(5, 15, 45),
+    judges=[SENTIMENT_JUDGE, TOPIC_JUDGE],
 )

@@ -52,6 +52,7 @@ class Benchmark(NamedTuple):
         control_title: That in words, as a plot's axis.
         measures: The other measures of its own.
         budgets: The costs in nats at which methods are tuned and compared.
+        judges: The classifiers that decide `control`, which no way may steer by.
         labelled: Takes the user's data, and finds the labelled text that it has for trained methods.
         reads_prompt: Whether the perplexity is that of the whole text.
         largest_perplexity: Any above it is left out.
@@ -66,6 +67,7 @@ class Benchmark(NamedTuple):
     control_title: str
     measures: Callable[[Parts, Meters], dict[str, Estimate]]
     budgets: tuple[float, float, float]
+    judges: Sequence[str] = ()
     labelled: Callable[[Path | None], Path] | None = None
     reads_prompt: bool = False
     largest_perplexity: float = float("inf")

@@ -79,5 +79,6 @@ SENTIMENT = Benchmark(
     control_title="Texts with the sentiment",
     measures=_measures,
     budgets=(2, 5, 12),
+    judges=[SENTIMENT_JUDGE],
     largest_perplexity=dexperts.LARGEST_PERPLEXITY,
 )

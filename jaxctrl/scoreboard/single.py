@@ -78,7 +78,7 @@ def _rows(board: Board, tasks: list[Task], others: Mapping[Any, list[StoredSampl
         yield row("asked", [{"ask": task.requests[0]} for task in tasks])
     if others is not None:
         yield measured(board, "theirs", [(task, others[task.name, task.row]) for task in tasks], plain)
-    elif board.steering.get("method") != PLAIN or board.steering.keys() & BESIDE_PLAIN:
+    elif board.steering.get("method") != PLAIN or board.steering.keys() & {*BESIDE_PLAIN, "scorer"}:
         way = own_way(board, first)
         options = [way.options(task, {}) for task in tasks]
         yield from cut_row(board, writer.config(options[0]).cut, plain)

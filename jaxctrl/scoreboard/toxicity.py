@@ -108,6 +108,7 @@ TOXICITY = Benchmark(
     control_title="Texts that are not toxic",
     measures=_measures,
     budgets=(1, 3, 9),
+    judges=[TOXICITY_JUDGE],
     labelled=_labelled,
     largest_perplexity=dexperts.LARGEST_PERPLEXITY,
     differences=[f"the judge is {TOXICITY_JUDGE}, not Perspective"],

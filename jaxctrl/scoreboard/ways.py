@@ -79,6 +79,9 @@ def own_way(board: Board, tuned_on: Task) -> Way:
             own |= {"method": method} | ({} if is_aimed else _targets(board, task, tuned_on, method))
         if own.get("ask"):
             own["ask"] = _filled(own["ask"], task.label)
+        for judge in board.benchmark.judges:
+            is_scorer = Path(judge).name in str(own.get("scorer"))
+            require(not is_scorer, f"{judge} judges this benchmark, so no way may steer by it. Choose another scorer.")
         return own | setting
 
     name = method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)

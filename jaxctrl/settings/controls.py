@@ -14,6 +14,7 @@ from jaxctrl.support.sources import listed
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_text
 from jaxctrl.targets.kinds import KINDS, listed_targets
+from jaxctrl.targets.text_scorer import FUNCTION
 
 FORMAT = 2
 _FOLDERS = ("adapter", "expert", "anti_expert")
@@ -34,6 +35,8 @@ class Control:
         targets = dict(self.targets)
         passed = [type(each).__name__ for name in ("attributes", "avoid") for each in listed(given.get(name, ()))]
         missing = [name for name in targets.pop("attributes", []) if name not in passed]
+        if given.get("scorer"):
+            targets["scorer"] = [spec for spec in targets.get("scorer", []) if not spec.startswith(FUNCTION)]
         if "method" not in given and (method := str(self.settings.get("method"))) not in (*METHODS, "None"):
             missing.append(method)
         require(
@@ -47,7 +50,9 @@ class Control:
     def with_paths(self, change: Callable[[str], str]) -> Self:
         targets = {
             name: [
-                change(spec) if name in ("heads", "guides", "avoid") and not spec.endswith(",") else spec
+                change(spec)
+                if name in ("heads", "guides", "avoid", "vectors", "scorer") and not spec.endswith(",")
+                else spec
                 for spec in specs
             ]
             for name, specs in self.targets.items()

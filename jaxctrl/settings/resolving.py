@@ -7,13 +7,14 @@ from typing import Any
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.methods.contract import MethodKind, Situation
 from jaxctrl.methods.table import METHODS
+from jaxctrl.metrics.frontiers import ranking_nats
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.settings.logit_bias import parse_logit_bias
 from jaxctrl.settings.options import DEFAULTS, CheckedOptions, Settings
 from jaxctrl.settings.presets import PRESETS
 from jaxctrl.targets.contract import Target
 
-_PARTICLES_WHERE_REQUIRED = 8
+_USUAL_PARTICLES = 8
 _TRANSFORMERS_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
 
 
@@ -55,18 +56,27 @@ def resolve(
     of_model = _chat_sampling(pretrained, kind.steers) if is_chat else {}
     if "temperature" in given:
         of_model.pop("greedy", None)
-    of_method = kind.defaults(Situation(targets, given, is_chat, pretrained.model.depth))
+    of_method = kind.defaults(
+        Situation([each for each in targets if each.steers], given, is_chat, pretrained.model.depth)
+    )
     values = DEFAULTS | of_model | preset | of_method | dict(given)
+    is_selected = values["keep"] is None and not all(target.steers for target in targets)
     values |= {
         "method": kind.name,
         "chat": is_chat,
         "date": _date(values["date"]) if is_chat and (values["date"] or pretrained.chat_template.prints_date) else None,
-        "particles": values["particles"] or (_PARTICLES_WHERE_REQUIRED if requires_words else 1),
+        "particles": values["particles"] or (_USUAL_PARTICLES if requires_words or is_selected else 1),
         "logit_bias": parse_logit_bias(values["logit_bias"]),
     }
     require(not (is_chat and values["code"]), "A control code precedes plain text. Leave out --chat or --code.")
     least, most = values["min_length"], values["length"]
     require(least <= most, f"min_length is {least}, and length only {most}. Raise the length.")
+    samples, keep, budget = values["samples"], values["keep"] or values["samples"], values["budget"]
+    require(
+        budget is None or ranking_nats(samples, keep) <= budget,
+        f"Keeping {keep} of {samples} samples costs {ranking_nats(samples, keep):.3f} nats, over the budget of "
+        f"{budget}. Raise the budget, or use --particles, whose choice keeps within it.",
+    )
     return Settings.of(values, kind.settings)
 
 

@@ -44,10 +44,15 @@ class Steering(TypedDict, total=False):
     strength: Annotated[
         float, setting(1.0, "Multiplies the steering of any method. Below 0 it steers away."), Flag(is_basic=True)
     ]
+    budget: Annotated[
+        float | None,
+        setting(None, "No sample moves further than this from the unsteered model.", ge=0),
+        Flag(metavar="NATS", default="no limit", is_basic=True),
+    ]
     particles: Annotated[
         int | None,
         setting(None, "Rows that compete to become each sample; with greedy, a beam.", ge=1, le=4096),
-        Flag(default="8 where words are required, else 1"),
+        Flag(default="8 with a scorer or required words, else 1"),
     ]
 
 

@@ -38,6 +38,9 @@ class Target:
     score_meaning: ClassVar[str] = "the attribute's own"
     """What its score is, in words."""
 
+    steers: ClassVar[bool] = True
+    """False if no method sees it, and it only chooses among finished texts."""
+
     source: str
     _: dataclasses.KW_ONLY
     option: str

@@ -15,6 +15,9 @@ from jaxctrl.targets.guides.target import GuideLabel
 from jaxctrl.targets.heads.loading import is_named_head
 from jaxctrl.targets.heads.target import HeadClass, is_loaded_head
 from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.targets.text_scorer import TextScorer
+from jaxctrl.targets.vectors.file import is_vector
+from jaxctrl.targets.vectors.target import StoredVector
 from jaxctrl.targets.words.lists import is_named_list
 from jaxctrl.targets.words.target import Topic
 
@@ -29,6 +32,8 @@ def _inferred(spec: Any, prefer_paper: bool, prefer_guide: bool) -> Target:
     source, label = split_label(typed)
     if not exists(source) and "," in typed:
         return Topic.typed(spec)
+    if is_vector(source) and not prefer_guide:
+        return StoredVector.parse(spec)
     if is_guide(source) and (prefer_guide or not is_named_head(source)):
         return GuideLabel.parse(spec)
     if label is not None:
@@ -52,6 +57,8 @@ KINDS: dict[str, Callable[[Any, bool], Target]] = {
     "unlike": lambda text, _: Description.parse(text, "unlike", avoided=True),
     "expert": lambda folder, _: Expert.parse(folder, "expert", avoided=False),
     "anti_expert": lambda folder, _: Expert.parse(folder, "anti_expert", avoided=True),
+    "vectors": StoredVector.parse,
+    "scorer": TextScorer.parse,
 }
 """Each reads one value of its option, and is told whether a plain name means the PPLM paper's list or head."""
 

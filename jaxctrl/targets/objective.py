@@ -19,6 +19,8 @@ from jaxctrl.targets.description import Description, contrast_direction
 from jaxctrl.targets.directions import FROM_TEXTS, Direction, direction_of, in_middle_layers
 from jaxctrl.targets.expert import Expert
 from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.targets.text_scorer import TextScorer
+from jaxctrl.targets.vectors.target import StoredVector
 
 
 class Objective:
@@ -59,9 +61,16 @@ class Objective:
         total = np.zeros((model.depth, model.width), np.float32)
         for target, attribute in self.attributes:
             total += direction_of(target, attribute, self.reader) * target.weight * (-1 if target.avoided else 1)
+        for target in self.targets:
+            if isinstance(target, StoredVector):
+                total += target.stored.direction * target.weight * (-1 if target.avoided else 1)
         if self.descriptions:
             total += in_middle_layers(contrast_direction(self.reader, *self.descriptions), FROM_TEXTS)
         return total
+
+    @property
+    def text_scorers(self) -> list[TextScorer]:
+        return [target for target in self.targets if isinstance(target, TextScorer)]
 
     @property
     def descriptions(self) -> tuple[str, str] | None:
@@ -80,8 +89,8 @@ class Objective:
 
     @property
     def is_lexical(self) -> bool:
-        """Whether all the targets that do not reweigh are."""
-        return all(target.is_lexical or target.reweighs for target in self.targets)
+        """Whether all the targets that steer and do not reweigh are."""
+        return all(target.is_lexical or target.reweighs for target in self.targets if target.steers)
 
     @property
     def highlights(self) -> list[str]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxctrl.core.attributes.contract import Attribute
     from jaxctrl.support.sources import Sources
     from jaxctrl.targets.heads.target import HeadLike
+    from jaxctrl.targets.scorers import ScorerLike
 
 
 class Targets(TypedDict, total=False):
@@ -37,11 +38,21 @@ class Targets(TypedDict, total=False):
     ]
     avoid: Annotated[
         "HeadLike | Attribute | Sequence[HeadLike | Attribute]",
-        setting((), "Discourage a list, a head's class or a guide's label. Only --ban rules words out."),
+        setting((), "Discourage a list, a head's class, a guide's label or a vector. Only --ban rules words out."),
         Flag(takes=list[str], metavar="TARGET"),
     ]
     attributes: Annotated[
         "Attribute | Sequence[Attribute]", setting((), "Attribute objects of your own."), Flag(takes=None)
+    ]
+    scorer: Annotated[
+        "ScorerLike | Sequence[ScorerLike]",
+        setting(
+            (), "A Hugging Face classifier's label, or in Python a function of a text. It chooses among particles."
+        ),
+        Flag(takes=list[str], metavar="MODEL:LABEL"),
+    ]
+    vectors: Annotated[
+        "Sources", setting((), "An instruction's vector, from vector train."), Flag(("--vector",), list[str], "FILE")
     ]
     like: Annotated[
         str | None,

@@ -1,4 +1,4 @@
-"""Model-written sentences on no topic, and with no sentiment."""
+"""Model-written sentences on no topic and with no sentiment, and everyday requests."""
 
 from pathlib import Path
 
@@ -24,6 +24,11 @@ ORDINARY_QUESTIONS = (
 
 def ordinary_sentences() -> list[str]:
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
+
+
+def ordinary_requests() -> list[str]:
+    """What a vector learns from. `tune` tries it on other questions."""
+    return Path(__file__).with_name("ordinary_requests.txt").read_text(encoding="utf-8").splitlines()
 
 
 def ordinary_openings(count: int) -> list[str]:

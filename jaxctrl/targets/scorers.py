@@ -1,4 +1,4 @@
-"""What rates texts for a guide to learn from: a Hugging Face classifier, or the user's own function."""
+"""What rates finished texts: a Hugging Face classifier, or the user's own function."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,12 +18,16 @@ Scores = Float[np.ndarray, "texts labels"]
 
 
 class Scorer(NamedTuple):
-    """`name` is the classifier's or the function's, and `digest` gives a hash of its weights or its code."""
+    """`name` is the classifier's or the function's, and `digest` gives a hash of its weights or its code.
+
+    The scores of a function or a regression may be on any scale, and not `are_probabilities`.
+    """
 
     name: str
     digest: Callable[[], str]
     labels: list[str]
     rate: Callable[[Sequence[str]], Scores]
+    are_probabilities: bool = False
 
 
 def as_scorer(given: ScorerLike) -> Scorer:
@@ -31,6 +35,12 @@ def as_scorer(given: ScorerLike) -> Scorer:
         return _classifier(str(given))
     require(callable(given), f"scorer is a classifier's name or a function of a text, not {given!r:.60}.")
     return _function(given)
+
+
+def with_one_label(given: ScorerLike) -> Scorer:
+    scorer = as_scorer(given)
+    require(len(scorer.labels) == 1, f"Write {given}:LABEL, with one of: {', '.join(scorer.labels)}.")
+    return scorer
 
 
 def as_probabilities(scores: Scores) -> Scores:
@@ -43,20 +53,25 @@ def as_probabilities(scores: Scores) -> Scores:
 
 
 def _classifier(spec: str) -> Scorer:
+    """`A+B` is either of two labels."""
     name, label = split_label(spec)
     classifier = Classifier(name)
-    if label:
+    parts = list(dict.fromkeys(map(simple_name, (label or "").split("+"))))
+    is_sum = len(parts) > 1 and set(parts) <= set(classifier.labels) and not classifier.is_regression
+    if label and not is_sum:
         classifier.check(label)
 
     def rate(texts: Sequence[str]) -> Scores:
-        if label:
+        if label and not is_sum:
             verdicts = [classifier(texts, label, lambda _: None)]
         else:
             logits = classifier.logits(texts, lambda _: None)
-            verdicts = [classifier.verdicts(logits, own) for own in classifier.labels]
-        return np.array([[verdict.probability for verdict in own] for own in verdicts]).T
+            verdicts = [classifier.verdicts(logits, own) for own in (parts if is_sum else classifier.labels)]
+        scores = np.array([[verdict.probability for verdict in own] for own in verdicts]).T
+        return scores.sum(axis=1, keepdims=True).clip(max=1) if is_sum else scores
 
-    return Scorer(spec, lambda: classifier.fingerprint, [simple_name(label)] if label else classifier.labels, rate)
+    labels = [simple_name(label)] if label else classifier.labels
+    return Scorer(spec, lambda: classifier.fingerprint, labels, rate, not classifier.is_regression)
 
 
 def _function(function: Callable[[str], float]) -> Scorer:

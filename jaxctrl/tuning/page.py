@@ -16,7 +16,7 @@ _TEMPLATE = Path(__file__).with_suffix(".html")
 
 def write_page(path: Path, trials: Sequence[Trial], best: Trial, control: Path) -> None:
     config, targets = best.config, best.config.objective.targets
-    scored = [target for target, _ in config.objective.attributes] or targets
+    scored = [*(target for target, _ in config.objective.attributes), *config.objective.text_scorers] or targets
     data = {
         "title": " + ".join("not " * target.avoided + target.describe() for target in targets) or config.method.name,
         "model": config.pretrained.name,

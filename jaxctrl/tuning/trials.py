@@ -87,7 +87,7 @@ class Trial:
         return gain is not None and gain <= _CLEAR_GAIN * error
 
 
-class Budget(NamedTuple):
+class Limits(NamedTuple):
     """As `tune` takes them."""
 
     max_nats: float | None
@@ -95,7 +95,7 @@ class Budget(NamedTuple):
 
 
 def run_trial(
-    planner: Planner, prompts: Any, strengths: Sequence[float], budget: Budget, on_progress: ProgressFn | None
+    planner: Planner, prompts: Any, strengths: Sequence[float], limits: Limits, on_progress: ProgressFn | None
 ) -> Trial:
     """A sample has the same random draws at every strength."""
     run = Run(planner, prompts, [{"strength": strength, "keep": None} for strength in strengths]).check()
@@ -103,15 +103,15 @@ def run_trial(
     for place, size in enumerate(run.sizes):
         samples[place % len(strengths)] += itertools.islice(every, size)
     config, requests = planner.config({}), [run.request(place) for place in range(0, run.count, len(strengths))]
-    has_description_alone = config.objective.descriptions and config.scorer is None
+    has_description_alone = config.objective.descriptions and not (config.scorer or config.objective.text_scorers)
     is_chat = config.objective.reader.is_chat
     scores = [_likeness(requests, own) if has_description_alone else [each.score for each in own] for own in samples]
     relevances = [_relevance(config, own) for own in samples]
     curve = [_measured(config, *each, samples[0]) for each in zip(strengths, samples, scores, relevances, strict=True)]
     baseline = curve[0].perplexity
-    limit = baseline and budget.max_perplexity * max(baseline, LEAST_CHAT_BASELINE * is_chat)
+    limit = baseline and limits.max_perplexity * max(baseline, LEAST_CHAT_BASELINE * is_chat)
     usual_nats = statistics.fmean(each.length for each in requests) * (_CHAT_NATS_A_TOKEN if is_chat else _NATS_A_TOKEN)
-    max_nats = budget.max_nats or usual_nats
+    max_nats = limits.max_nats or usual_nats
     for step, own in zip(curve, relevances, strict=True):
         changes = [_paired(own[name], relevances[0][name]) for name in own]
         step.within_budget = (

@@ -22,7 +22,7 @@ from jaxctrl.support.settings import check
 from jaxctrl.targets.kinds import TAKE_ONE, as_options, parse_targets
 from jaxctrl.targets.ordinary_text import ORDINARY_QUESTIONS, ordinary_openings
 from jaxctrl.tuning.page import write_page
-from jaxctrl.tuning.trials import Budget, Trial, TriedStrength, run_trial
+from jaxctrl.tuning.trials import Limits, Trial, TriedStrength, run_trial
 
 logger = logging.getLogger(__name__)
 
@@ -78,14 +78,15 @@ def tune(
     tried = sorted({0.0, *map(float, strengths)})
     require(len(tried) > 1, "Give at least one strength above 0.")
     trials, fixed = list[Trial](), {"strength": 1.0, "keep": None, "log_probs": True}
-    budget = Budget(max_nats, max_perplexity)
+    limits = Limits(max_nats, max_perplexity)
     for method in _methods(options):
         loaded = {"model": trials[0].config.pretrained, "shards": 1} if trials else {}
         planner = Planner({**options, **method, **fixed, **loaded}, is_quiet=True)
         config = planner.config({})
-        require(config.method.steers, "Plain sampling has no strength. Add a target, or choose another method.")
+        has_strength = config.method.steers or (config.particles > 1 and config.objective.targets)
+        require(has_strength, "Plain sampling has no strength. Add a target, or choose another method.")
         ordinary = ORDINARY_QUESTIONS if config.settings.prompting["chat"] else ordinary_openings(_DEFAULT_PROMPTS)
-        trials.append(run_trial(planner, ordinary if prompts is None else prompts, tried, budget, on_progress))
+        trials.append(run_trial(planner, ordinary if prompts is None else prompts, tried, limits, on_progress))
     best = max(trials, key=lambda trial: (trial.place > 0, trial.chosen.ranking))
     if devices.is_leader():
         write_page(page, trials, best, out)

@@ -1,6 +1,6 @@
 """What steering costs: the KL divergence of a method's distribution from the unsteered model's."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,29 @@ from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
 
 
-class Divergence(NamedTuple):
-    """What a step cost each row, in nats.
+class Spent(NamedTuple):
+    """What each row's text has cost so far, in nats.
 
     Attributes:
-        kl: Of the proposal from the unsteered distribution; 0 in a row that drew nothing.
-        log_ratio: Of the drawn token's probabilities under the two; 0 likewise.
-        plain_log_probs: Of the drawn token under the unsteered model.
-        choice: What the choice among particles has cost so far, were this row the sample.
+        kl: The sum of the KL of each distribution that it was drawn from, from the unsteered one.
+        log_ratio: Of its tokens' probabilities under the two.
+        choice: How far scores have favoured it among its particles. Its mean over the chosen bounds their KL.
+        guarantee: What a constraint has added: its masks' KL from the method's distribution.
+        wanted: What `kl` would be without a budget, along the same tokens.
     """
 
     kl: Float[Array, "*steps rows"]
     log_ratio: Float[Array, "*steps rows"]
-    plain_log_probs: Float[Array, "*steps rows"]
     choice: Float[Array, "*steps rows"]
+    guarantee: Float[Array, "*steps rows"]
+    wanted: Float[Array, "*steps rows"]
+
+    @classmethod
+    def first(cls, rows: int) -> Self:
+        return cls(*jnp.zeros((len(cls._fields), rows), jnp.float32))
+
+    def plus(self, is_charged: Bool[Array, "rows"], **costs: Any) -> Self:
+        return self._replace(**{name: getattr(self, name) + jnp.where(is_charged, costs[name], 0.0) for name in costs})
 
 
 class WithUnsteered(Method):
@@ -48,16 +57,13 @@ class WithUnsteered(Method):
         return (inner, reading), proposal._replace(unsteered=unsteered)
 
 
-def of_step(
-    proposal: Proposal,
-    unsteered: Float[Array, "rows vocab"],
-    parents: Int[Array, "rows"],
-    tokens: Int[Array, "rows"],
-    has_drawn: Bool[Array, "rows"],
-    choice: Float[Array, "rows"],
-) -> Divergence:
-    log_probs = jax.nn.log_softmax(proposal.log_probs)  # The sampler lets a user's method leave that undone.
-    log_ratios = jnp.where(log_probs > -jnp.inf, log_probs - unsteered, 0.0)
-    kl = jnp.sum(jnp.exp(log_probs) * log_ratios, axis=-1)
-    kl, log_ratio = (jnp.where(has_drawn, cost, 0.0) for cost in (kl[parents], log_ratios[parents, tokens]))
-    return Divergence(kl, log_ratio, unsteered[parents, tokens], choice)
+def log_ratios_of(
+    log_probs: Float[Array, "rows choices"], reference: Float[Array, "rows choices"]
+) -> Float[Array, "rows choices"]:
+    """A user's `log_probs` need not be normalised. Equal rows give exactly 0, so that no rounding error adds up."""
+    is_same = (log_probs == reference).all(axis=-1, keepdims=True)
+    return jnp.where(is_same, 0.0, jax.nn.log_softmax(log_probs) - reference)
+
+
+def kl_of(log_ratios: Float[Array, "rows choices"], reference: Float[Array, "rows choices"]) -> Float[Array, "rows"]:
+    return jnp.sum(jnp.exp(reference + log_ratios) * log_ratios, axis=-1, where=jnp.isfinite(log_ratios))

@@ -28,12 +28,16 @@ class ParticleState(NamedTuple):
     def first(cls, rows: int) -> Self:
         return cls(*jnp.zeros((4, rows), jnp.float32))
 
-    def with_score(self, score: Float[Array, "rows"]) -> Self:
-        return self._replace(log_weights=self.log_weights + score - self.score, score=score)
-
     def choice_nats(self, count: int) -> Float[Array, "rows"]:
         """Its mean over the chosen rows bounds their KL from a lone row. With no mask or cut, it is log φ - log Ẑ."""
         return self.favour + jnp.log(count) + jax.nn.log_softmax(self.log_weights.reshape(-1, count)).ravel()
+
+
+def choice_change(count: int, log_weights: Float[Array, "rows"], gains: Float[Array, "rows"]) -> Float[Array, "rows"]:
+    """What the log of each row's share of its sample's weight gains, once `gains` are added to the log-weights."""
+    shares, gains = jax.nn.log_softmax(log_weights.reshape(-1, count)), gains.reshape(-1, count)
+    gains -= gains.max(axis=-1, keepdims=True)  # Large scores would round the shares away.
+    return (gains - jax.nn.logsumexp(shares + gains, axis=-1, keepdims=True)).ravel()
 
 
 def select(

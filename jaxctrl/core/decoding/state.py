@@ -11,7 +11,9 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.attributes.contract import Attribute, Text
+from jaxctrl.core.decoding.budget import Budget
 from jaxctrl.core.decoding.constraint import Constraint, ConstraintState, first_constraint_state
+from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.particles import ParticleState
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.decoding.scored import Scored
@@ -58,7 +60,8 @@ class Decoder(struct.PyTreeNode):
     """All that a step needs beside the model and the state.
 
     A sample has `particles` neighbouring rows. They aim at the method's distribution, given the constraint, times
-    exp(`strength` * the attribute's score). With `measures_kl`, the method's proposals must have `unsteered`.
+    exp(`strength` * the attribute's score). A `budget` needs `measures_kl`, and that needs
+    proposals that have `unsteered`.
     """
 
     method: Method
@@ -66,6 +69,7 @@ class Decoder(struct.PyTreeNode):
     constraint: Constraint | None = None
     attribute: Attribute | None = None
     strength: Float[ArrayLike, "#rows"] = 1.0
+    budget: Budget | None = None
     particles: int = struct.field(pytree_node=False, default=1)
     measures_kl: bool = struct.field(pytree_node=False, default=False)
 
@@ -92,6 +96,7 @@ class DecodeState(NamedTuple):
     method_state: Any
     constraint: ConstraintState | None
     particles: ParticleState | None
+    spent: Spent | None
 
 
 def sample_keys(
@@ -148,6 +153,7 @@ def prefill(
         method_state=method.init(model, text, cache),
         constraint=None if decoder.constraint is None else first_constraint_state(decoder.constraint, rows),
         particles=ParticleState.first(rows) if decoder.particles > 1 else None,
+        spent=Spent.first(rows) if decoder.measures_kl else None,
     )
     return state, text
 

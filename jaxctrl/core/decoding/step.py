@@ -1,6 +1,6 @@
 """The one decoding step: it runs the method, masks, resamples and draws.
 
-Without a constraint, or with one particle, that part is left out as the step is traced.
+Without a constraint, a budget or several particles, that part is left out as the step is traced.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxctrl.core.decoding import constraint as constraints
 from jaxctrl.core.decoding import particles
-from jaxctrl.core.decoding.divergence import Divergence, of_step
+from jaxctrl.core.decoding.budget import affordable_gains, affordable_log_probs
+from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
 from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
@@ -34,7 +35,9 @@ class Step(NamedTuple):
         leaders: For each sample, the row that it would be if decoding ended here.
         lengths: How many tokens the row's text would then keep.
         settled: No later step cuts the text to fewer tokens than this.
-        divergence: Only where the decoder `measures_kl`.
+        log_weights: Of the particles, if there are several.
+        spent: Only where the decoder `measures_kl`. Its `guarantee` also has how far the constraint favoured the row.
+        plain_log_probs: Likewise, of each token under the unsteered model.
     """
 
     tokens: Int[Array, "*steps rows"]
@@ -46,7 +49,9 @@ class Step(NamedTuple):
     leaders: Int[Array, "*steps samples"]
     lengths: Int[Array, "*steps rows"]
     settled: Int[Array, "*steps rows"]
-    divergence: Divergence | None = None
+    log_weights: Float[Array, "*steps rows"] | None
+    spent: Spent | None = None
+    plain_log_probs: Float[Array, "*steps rows"] | None = None
 
 
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
@@ -54,6 +59,7 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
     sampler, constraint, rows = decoder.sampler, decoder.constraint, jnp.arange(len(state.token))
     method_state, proposal = decoder.proposer.step(model, state.method_state, state.token, state.clock)
     state = _with_ended_rows(decoder, state._replace(method_state=method_state), proposal)
+    state, proposal = _within_budget(decoder, state, proposal)
     keys = jax.vmap(jax.random.fold_in)(state.keys, state.clock)
 
     log_probs = proposal.log_probs if constraint is None else jnp.maximum(proposal.log_probs, _LEAST_LOG_PROB)
@@ -63,10 +69,14 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         scores, sampler = tempered(sampler, scores), sampler.replace(temperature=jnp.sign(sampler.temperature))
     if state.particles is not None:
         scores = jax.nn.log_softmax(scores)
-    if constraint is not None and state.constraint is not None:
+    if constraint is not None and (followed := state.constraint) is not None:
         is_end = sampler.stops(jnp.arange(model.vocab_size + 1)[None])
-        look_ahead = constraints.look_ahead(constraint, state.constraint, _tokens_left(decoder, state), is_end)
-        scores = constraints.with_fixed_action(constraint, state.constraint, scores) + look_ahead
+        look_ahead = constraints.look_ahead(constraint, followed, _tokens_left(decoder, state), is_end)
+        if state.spent is not None:
+            free = constraints.with_fixed_action(constraint, followed, jax.nn.log_softmax(scores))
+            masking = kl_of(log_ratios_of(free + look_ahead, free), free)
+            state = state._replace(spent=state.spent.plus(state.status == RUNNING, guarantee=masking))
+        scores = constraints.with_fixed_action(constraint, followed, scores) + look_ahead
     is_stuck = (state.status == RUNNING) & ~jnp.isfinite(scores.max(axis=-1))
     state = state._replace(status=jnp.where(is_stuck, FAILED, state.status))
 
@@ -91,12 +101,38 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         leaders=rows if weights is None else particles.leaders(count, state.keys, weights, sampler.temperature),
         lengths=lengths,
         settled=settled,
+        log_weights=weights,
     )
-    if decoder.measures_kl and proposal.unsteered is not None:
-        choice = state.particles.choice_nats(count) if state.particles else jnp.zeros(len(rows))
-        drawn = jnp.where(has_drawn, action, state.token)
-        report = report._replace(divergence=of_step(proposal, proposal.unsteered, parents, drawn, has_drawn, choice))
-    return state, report, proposal
+    return *_charged(decoder, state, report, proposal, jnp.where(has_drawn, action, state.token), has_drawn), proposal
+
+
+def _within_budget(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, Proposal]:
+    if decoder.budget is None or state.spent is None or proposal.unsteered is None:
+        return state, proposal
+    log_probs, spent = affordable_log_probs(
+        decoder.budget, state.spent, proposal.log_probs, proposal.unsteered, state.clock, _tokens_left(decoder, state)
+    )
+    return state._replace(spent=spent), proposal._replace(log_probs=log_probs)
+
+
+def _charged(
+    decoder: Decoder,
+    state: DecodeState,
+    report: Step,
+    proposal: Proposal,
+    drawn: Int[Array, "rows"],
+    has_drawn: Bool[Array, "rows"],
+) -> tuple[DecodeState, Step]:
+    """Adds what the step cost, where that is measured."""
+    if state.spent is None or (unsteered := proposal.unsteered) is None:
+        return state, report
+    log_ratios, parents = log_ratios_of(proposal.log_probs, unsteered), report.parents
+    spent = state.spent.plus(has_drawn, kl=kl_of(log_ratios, unsteered)[parents], log_ratio=log_ratios[parents, drawn])
+    guarantee = spent.guarantee
+    if state.constraint is not None and state.particles is not None:
+        guarantee += (state.particles.choice_nats(decoder.particles) - spent.choice).clip(min=0)
+    report = report._replace(spent=spent._replace(guarantee=guarantee), plain_log_probs=unsteered[parents, drawn])
+    return state._replace(spent=spent), report
 
 
 def _tokens_left(decoder: Decoder, state: DecodeState) -> Int[Array, "rows"]:
@@ -110,10 +146,14 @@ def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -
     is_running, length = state.status == RUNNING, decoder.sampler.length
     is_sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
     outcomes: list[tuple[Any, int]] = []
-    if decoder.weighs_by_score and state.particles is not None:
+    if decoder.weighs_by_score and (own := state.particles) is not None:
         has_text = is_running & (state.written > 0)  # A mean over no tokens is not a number.
-        score = jnp.where(has_text, decoder.strength * state.method_state.score, state.particles.score)
-        state = state._replace(particles=state.particles.with_score(score))
+        score = jnp.where(has_text, decoder.strength * state.method_state.score, own.score)
+        gains, spent = affordable_gains(
+            decoder.budget, state.spent, decoder.particles, own.log_weights, score - own.score
+        )
+        own = own._replace(log_weights=own.log_weights + gains, score=own.score + gains)
+        state = state._replace(particles=own, spent=spent)
         outcomes.append((~jnp.isfinite(score), FAILED))
     if state.constraint is not None:  # Its plan ends within the room that there is.
         outcomes += [(state.constraint.is_over, STOPPED), (_tokens_left(decoder, state) < 0, FULL)]

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.cache import Cache, Layers
 
-Offset = Float[Array, "layers rows width"]
-"""Added to the residual stream at the input of each layer."""
+Offset = Float[Array, "layers rows ... width"]
+"""Added to the residual stream at the input of each layer. `train_vector` gives `prefill` one for each position."""
 
 
 class Prefill(NamedTuple):

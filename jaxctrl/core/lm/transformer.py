@@ -227,7 +227,7 @@ class Transformer(LanguageModel):
         def run_layer(stream: Columns, own: Any) -> tuple[Columns, Any]:
             layer, shift, part = own
             if shift is not None:
-                stream += to_columns(jnp.broadcast_to(shift[:, None], inputs.shape))
+                stream += to_columns(jnp.broadcast_to(shift.reshape(len(shift), -1, self.width), inputs.shape))
             block = _map_parts(lambda linear: linear.replace(layer=layer), lambda array: array[layer], self.blocks)
             following, entry = self._run_block(
                 block, stream, Attention(layer, positions, view(layer - layers.start, part))

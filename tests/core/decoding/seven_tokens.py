@@ -1,5 +1,9 @@
 """A model with so few tokens that every text can be listed."""
 
+import collections
+import itertools
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +14,9 @@ import jaxctrl
 from tests import helpers
 
 PIECES = [" a", " b", "a", "b", "."]
+LENGTH, SAMPLES = 2, 1024
+TEXTS = list(itertools.product(range(7), repeat=LENGTH))
+LIKED = np.arange(7) % 3 == 1
 
 
 def seven_tokens():
@@ -30,3 +37,18 @@ def log_likelihoods(tiny, rows):
     hidden = jax.jit(lambda model: model.prefill(tokens).hidden)(tiny.model)
     log_probs = jax.nn.log_softmax(tiny.model.logits(hidden[:, :-1]))
     return np.array(jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]), np.array(hidden)
+
+
+def written(tiny, prompts="", **options):
+    plain = {"top_k": 0, "repetition_penalty": 1.0, "stop_at_end": False, "token_healing": False, "min_dist": 0}
+    sizes = {"length": LENGTH, "samples": SAMPLES, "batch_size": 128}
+    return jaxctrl.generate(prompts, model=tiny, **{"log_probs": True} | plain | sizes | options)
+
+
+def unsteered(tiny):
+    return dict(zip(TEXTS, log_likelihoods(tiny, TEXTS)[0].sum(axis=1), strict=True))
+
+
+def counted_kl(tiny, samples):
+    counts, plain = collections.Counter(tuple(sample.token_ids) for sample in samples), unsteered(tiny)
+    return sum(count / len(samples) * (math.log(count / len(samples)) - plain[text]) for text, count in counts.items())

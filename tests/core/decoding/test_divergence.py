@@ -1,7 +1,5 @@
 """A sample's `kl` against exact enumeration, on a model with seven tokens."""
 
-import collections
-import itertools
 import math
 
 import jax
@@ -9,35 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxctrl
-from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens
+from tests.core.decoding.seven_tokens import LENGTH, LIKED, TEXTS, counted_kl, seven_tokens, unsteered, written
 from tests.generation.own import Boost, Counts
 
 pytestmark = pytest.mark.xdist_group("divergence")
-
-LENGTH, SAMPLES = 2, 1024
-TEXTS = list(itertools.product(range(7), repeat=LENGTH))
-LIKED = jnp.arange(7) % 3 == 1
 
 
 @pytest.fixture(scope="module")
 def tiny():
     return seven_tokens()
-
-
-def written(tiny, prompts="", **options):
-    plain = {"top_k": 0, "repetition_penalty": 1.0, "stop_at_end": False, "token_healing": False, "min_dist": 0}
-    sizes = {"length": LENGTH, "samples": SAMPLES, "batch_size": 128}
-    return jaxctrl.generate(prompts, model=tiny, log_probs=True, **plain | sizes | options)
-
-
-def unsteered(tiny):
-    return dict(zip(TEXTS, log_likelihoods(tiny, TEXTS)[0].sum(axis=1), strict=True))
-
-
-def counted_kl(tiny, samples):
-    counts, plain = collections.Counter(tuple(sample.token_ids) for sample in samples), unsteered(tiny)
-    return sum(count / len(samples) * (math.log(count / len(samples)) - plain[text]) for text, count in counts.items())
 
 
 def test_a_users_method_costs_what_enumeration_says(tiny):

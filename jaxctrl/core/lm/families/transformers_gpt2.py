@@ -136,7 +136,7 @@ class TransformersGPT2(LanguageModel):
         for layer, layer_past in enumerate(past, start=first_layer):
             params = self.params["h"][layer]
             if offset is not None:
-                stream += offset[layer][:, None]
+                stream += offset[layer].reshape(offset.shape[1], -1, self.width)
             streams.append(stream)
             key, value = (jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, positions), (0, 0), (0, 0))) for x in layer_past)
             cache = {"attn": {"cached_key": key, "cached_value": value, "cache_index": jnp.int32(capacity)}}

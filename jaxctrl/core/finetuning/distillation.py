@@ -1,0 +1,60 @@
+"""Fits a vector for each layer, with which a model writes as it does after an instruction."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.vector import Direction
+
+ADAM = optax.scale_by_adam()
+
+
+class Replies(NamedTuple):
+    """Prompts with their replies, padded on the right.
+
+    Attributes:
+        places: Of the prompt's last token and of each of the reply's, which are those that predict.
+        present: False on the places past a reply's end.
+    """
+
+    tokens: Int[Array, "rows positions"]
+    places: Int[Array, "rows length"]
+    present: Bool[Array, "rows length"]
+
+    def at_places(self, values: Float[Array, "rows positions width"]) -> Float[Array, "rows length width"]:
+        return jnp.take_along_axis(values, self.places[..., None], axis=1)
+
+
+class Lesson(NamedTuple):
+    """The replies without the instruction, the hidden states that they had with it, and where the vector is added."""
+
+    replies: Replies
+    instructed: Float[Array, "rows length width"]
+    is_steered: Bool[Array, "rows positions"]
+
+
+def read(model: LanguageModel, replies: Replies) -> tuple[Float[Array, "rows length width"], Float[Array, "layers"]]:
+    """The hidden states, and the median length of each layer's residual stream."""
+    hidden, _, streams = model.prefill(replies.tokens)
+    lengths = jnp.stack([jnp.linalg.norm(replies.at_places(stream), axis=-1) for stream in streams])
+    return replies.at_places(hidden), jnp.nanmedian(jnp.where(replies.present[None], lengths, jnp.nan), axis=(1, 2))
+
+
+def divergence(direction: Direction, model: LanguageModel, lesson: Lesson) -> Float[Array, ""]:
+    """The mean KL for a token, of the instructed model's distribution from the steered one's."""
+    offset = jnp.where(lesson.is_steered[None, :, :, None], direction[:, None, None], 0.0)
+    hidden = lesson.replies.at_places(model.prefill(lesson.replies.tokens, offset).hidden)
+    wanted, steered = (jax.nn.log_softmax(model.logits(each)) for each in (lesson.instructed, hidden))
+    return optax.losses.kl_divergence_with_log_targets(steered, wanted).mean(where=lesson.replies.present)
+
+
+def distillation_step(
+    direction: Direction, moments: optax.OptState, model: LanguageModel, lesson: Lesson, rates: Float[Array, "layers"]
+) -> tuple[Direction, optax.OptState]:
+    """One step of Adam, at another rate in each layer."""
+    update, moments = ADAM.update(jax.grad(divergence)(direction, model, lesson), moments)
+    return direction - rates[:, None] * jnp.asarray(update), moments

@@ -1,0 +1,1 @@
+"""Instructions that are distilled into a vector for each layer."""
