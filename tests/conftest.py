@@ -31,7 +31,7 @@ def _private_cache(tmp_path_factory):
     of_this_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     # The workers and their subprocesses share all compiled code, however small, and note no stack for each operation.
     for name, value in {
-        "jax_compilation_cache_dir": str(of_this_run / "compiled"),
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(of_this_run / "compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0,
         "jax_traceback_in_locations_limit": 0,
     }.items():

@@ -8,6 +8,7 @@ import regex
 LETTER = r"[[\p{L}\p{M}\p{Nd}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
 
 
+@functools.lru_cache(1024)
 def plain(text):
     def caseless(letters):
         return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", letters[0]).casefold())

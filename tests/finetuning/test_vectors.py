@@ -1,6 +1,7 @@
 """An instruction's vector: its training, its use and its files."""
 
 import dataclasses
+import shutil
 
 import gguf
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import jaxctrl
 from jaxctrl.targets.vectors.file import read_vector, write_vector
 from tests import helpers
+from tests.finetuning import llama_cpp
 
 pytestmark = pytest.mark.xdist_group("vectors")
 
@@ -27,7 +29,13 @@ def trained(deep, tmp_path_factory):
     return path, jaxctrl.train_vector(INSTRUCTION, path, model=deep, steps=200)
 
 
-def test_the_report_is_what_generate_then_gives(deep, trained):
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "z.gguf"
+    return path, jaxctrl.export_vector(trained[0], path, steps=200)
+
+
+def test_generate_adds_the_vector_where_it_was_learnt(deep, trained):
     path, report = trained
     assert report.after < 0.9 * report.before
     assert read_vector(str(path)).about.instruction == INSTRUCTION
@@ -73,18 +81,32 @@ def test_a_vector_is_never_ignored_or_misapplied(deep, pretrained, topic, tmp_pa
     cli("vector", "export", STORED, "--out", STORED).assert_refused("exists already")
 
 
-def test_the_export_has_llama_cpps_layout(deep, trained, tmp_path, cli):
-    (report,) = cli("vector", "export", trained[0], "--out", tmp_path / "z.gguf", "--steps", 200, "--json").records
-    reader = gguf.GGUFReader(tmp_path / "z.gguf")
-    assert report["after"] < report["before"] == pytest.approx(trained[1].before, rel=1e-3)
+def test_the_export_has_llama_cpps_layout(trained, exported):
+    reader = gguf.GGUFReader(exported[0])
+    assert exported[1].after < exported[1].before == pytest.approx(trained[1].before, rel=1e-3)
     assert reader.fields["general.architecture"].contents() == "controlvector"
     assert [(each.name, each.data.shape, each.data.dtype) for each in reader.tensors] == [
         (f"direction.{block}", (helpers.WIDTH,), np.float32) for block in (1, 2)
     ]
 
 
-def test_a_vector_that_does_not_help_is_not_saved(deep, tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("llama-debug"), reason="needs llama.cpp")
+def test_llama_cpp_applies_the_export_as_it_was_fitted(deep, exported, tmp_path):
+    model = llama_cpp.write_model(tmp_path / "deep.gguf", *helpers.random_llama(num_hidden_layers=4), deep.tokenizer)
+    direction = np.pad([each.data for each in gguf.GGUFReader(exported[0]).tensors], ((2, 0), (0, 0)))
+    plain, steered = (
+        np.asarray(deep.model.logits(deep.model.prefill(np.array([deep.tokenize("It was a")]), offset).hidden))[0, -1]
+        for offset in (None, direction[:, None])
+    )
+    assert abs(steered - plain).max() > 0.1
+    assert llama_cpp.last_logits(model, "It was a") == pytest.approx(plain, abs=1e-3)
+    assert llama_cpp.last_logits(model, "It was a", "--control-vector", exported[0]) == pytest.approx(steered, abs=1e-3)
+
+
+def test_a_vector_that_does_not_help_is_not_saved(deep, tmp_path, monkeypatch, cli):
+    train = ["vector", "train", "--instruction", INSTRUCTION, "--model", deep.name, "--steps", 8, "--out"]
+    assert "12 held-out replies" in cli(*train, tmp_path / "helps").out
     monkeypatch.setattr("jaxctrl.finetuning.vectors._RATE", 30.0)
-    with pytest.raises(jaxctrl.JaxctrlError, match="not saved"):
-        jaxctrl.train_vector(INSTRUCTION, tmp_path / "z", model=deep, steps=1)
+    cli(*train, tmp_path / "z").assert_refused("not saved")
     assert not (tmp_path / "z").exists()

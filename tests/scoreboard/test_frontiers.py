@@ -94,6 +94,11 @@ def test_every_rival_has_as_many_trials_and_a_frontier(run, data):
     assert rivals <= {row.way for row in result.at_equal_cost}
 
 
+def test_no_way_may_steer_by_the_judge(run):
+    with pytest.raises(jaxctrl.JaxctrlError, match="judges this benchmark"):
+        run(scorer="distilbert-base-uncased-finetuned-sst-2-english:positive")
+
+
 def test_the_limit_is_what_keeping_only_the_wanted_texts_costs():
     assert least_nats(1, 0.25) == pytest.approx(math.log(4))
     assert least_nats(0.3, 0.3) == 0 < least_nats(0.6, 0.3) < least_nats(0.9, 0.3)

@@ -92,7 +92,13 @@ def test_particles_and_a_scorer_choose_within_the_budget(tiny):
 
 @pytest.mark.parametrize("particles", [1, pytest.param(4, marks=pytest.mark.thorough)])
 def test_a_guarantee_comes_first_and_its_cost_stands_apart(tiny, particles):
-    options = {"method": "plain", "budget": 0, "particles": particles, "log_probs": False, "batch_size": 128 // particles}
+    options = {
+        "method": "plain",
+        "budget": 0,
+        "particles": particles,
+        "log_probs": False,
+        "batch_size": 128 // particles,
+    }
     samples = written(tiny, require="b", samples=SAMPLES // particles, **options)
     assert all("b" in sample.continuation and sample.record()["kl"] == 0 for sample in samples)
     least = -np.logaddexp.reduce([unsteered(tiny)[text] for text in {tuple(each.token_ids) for each in samples}])
