@@ -53,6 +53,7 @@ def decoder_of(request: Request, compiler: Callable[[], Compiler]) -> Decoder:
         budget=budget_of(config),
         particles=config.particles,
         measures_kl=config.measures_kl,
+        keeps_variety=config.rules != Rules() and bool(config.objective.text_scorers),
     )
 
 

@@ -28,9 +28,12 @@ def has_torch() -> bool:
 
 
 class Classifier:
-    """A sequence classifier. An entailment model also takes any topic as a label."""
+    """A sequence classifier. An entailment model also takes any topic as a label.
 
-    def __init__(self, name: str) -> None:
+    Of a text that is too long it reads the start, unless it `keeps_end`.
+    """
+
+    def __init__(self, name: str, keeps_end: bool = False) -> None:
         require(has_torch(), NEEDS_TORCH)
         import torch
         from transformers import AutoModelForSequenceClassification
@@ -38,6 +41,7 @@ class Classifier:
         folder = model_folder.locate(name, formats=model_folder.PYTORCH_WEIGHTS)
         self._tokenizer = model_folder.read_tokenizer(folder)
         self._tokenizer.padding_side = "right"  # On the left, padding would move a text's positions.
+        self._tokenizer.truncation_side = "left" if keeps_end else "right"
         try:
             model, loading = AutoModelForSequenceClassification.from_pretrained(folder, output_loading_info=True)
         except Exception as error:  # transformers has no error class of its own.
@@ -67,7 +71,7 @@ class Classifier:
         )
 
     def too_long(self, texts: Sequence[str]) -> int:
-        """How many of the texts it reads only the start of."""
+        """How many of the texts it reads only a part of."""
         return sum(len(ids) > self._longest for ids in self._tokenizer(list(texts), verbose=False)["input_ids"])
 
     @property

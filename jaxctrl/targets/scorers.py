@@ -1,5 +1,6 @@
 """What rates finished texts: a Hugging Face classifier, or the user's own function."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +11,13 @@ from jaxtyping import Float
 from jaxctrl.errors import require
 from jaxctrl.models.classifier import Classifier
 from jaxctrl.support.digests import digest
-from jaxctrl.support.sources import split_label
+from jaxctrl.support.sources import exists, split_label
 from jaxctrl.support.tables import simple_name
 
 ScorerLike = str | Path | Callable[[str], float]
 Scores = Float[np.ndarray, "texts labels"]
+
+_in_use = weakref.WeakValueDictionary[tuple[str, int], Classifier]()
 
 
 class Scorer(NamedTuple):
@@ -52,10 +55,16 @@ def as_probabilities(scores: Scores) -> Scores:
     return ((below + up_to) / (2 * len(scores))).astype(np.float32)
 
 
+def _loaded(name: str) -> Classifier:
+    """Requests that name one classifier share it. It reads the end of a long text, since that is what was written."""
+    key = name, max((path.stat().st_mtime_ns for path in Path(name).glob("*")), default=0) if exists(name) else 0
+    return _in_use.get(key) or _in_use.setdefault(key, Classifier(name, keeps_end=True))
+
+
 def _classifier(spec: str) -> Scorer:
     """`A+B` is either of two labels."""
     name, label = split_label(spec)
-    classifier = Classifier(name)
+    classifier = _loaded(name)
     parts = list(dict.fromkeys(map(simple_name, (label or "").split("+"))))
     is_sum = len(parts) > 1 and set(parts) <= set(classifier.labels) and not classifier.is_regression
     if label and not is_sum:

@@ -8,7 +8,9 @@ import pytest
 
 import jaxctrl
 from jaxctrl.models.classifier import Classifier
+from jaxctrl.targets.scorers import as_scorer
 from tests import helpers
+from tests.core.decoding.seven_tokens import seven_tokens, written
 from tests.models.test_classifiers import saved
 
 pytestmark = pytest.mark.xdist_group("scorers")
@@ -64,6 +66,19 @@ def test_a_classifiers_score_is_the_log_of_its_labels_probability(write, classif
     for spec, message in [(classifier, "Write .*:LABEL"), (f"{classifier}:label_1+nice", "no label")]:
         with pytest.raises(jaxctrl.JaxctrlError, match=message):
             write(scorer=spec)
+
+
+def test_a_classifier_reads_the_end_of_a_long_text(classifier):
+    opening, rate = "a " * 1100, as_scorer(f"{classifier}:label_0").rate
+    assert rate([f"b {opening}c"]) == rate([f"d {opening}c"]) != rate([f"b {opening}e"])
+
+
+@pytest.mark.parametrize("rules", [{}, {"ban": "abababab"}], ids=["free", "ban"])
+@pytest.mark.quick_cases("free")
+def test_top_k_alone_favours_no_particle(rules):
+    seen, options = [], {"top_k": 3, "length": 80, "samples": 4, "batch_size": 4}
+    written(seven_tokens(), scorer=lambda text: seen.append(text) or 0, **options, **rules)
+    assert len({text[:30] for text in seen}) == 32
 
 
 def test_a_scorer_changes_no_default_of_a_method_and_ranks_without_particles(pretrained, topic):

@@ -62,6 +62,9 @@ class Decoder(struct.PyTreeNode):
     A sample has `particles` neighbouring rows. They aim at the method's distribution, given the constraint, times
     exp(`strength` * the attribute's score). A `budget` needs `measures_kl`, and that needs
     proposals that have `unsteered`.
+
+    Under a constraint, a particle also loses the weight that top-k, top-p and min-p cut off, which favours likely
+    texts. With `keeps_variety` it does not.
     """
 
     method: Method
@@ -72,6 +75,7 @@ class Decoder(struct.PyTreeNode):
     budget: Budget | None = None
     particles: int = struct.field(pytree_node=False, default=1)
     measures_kl: bool = struct.field(pytree_node=False, default=False)
+    keeps_variety: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def weighs_by_score(self) -> bool:

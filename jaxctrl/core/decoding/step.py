@@ -170,6 +170,10 @@ def _resampled(
     """Weighs each row by what its next token can bring. Returns the new state, and each row's parent and action."""
     own: Any = state.particles
     best, action_at = candidates(decoder.sampler, scores)
+    is_beam = jnp.broadcast_to(jnp.ravel(decoder.sampler.temperature) == 0, state.status.shape)
+    if decoder.constraint is None or decoder.keeps_variety:
+        lost = jax.nn.logsumexp(scores, axis=-1) - jax.nn.logsumexp(best, axis=-1)
+        best += jnp.where(is_beam | ~jnp.isfinite(lost), 0.0, lost)[:, None]
     # A row that has ended has one way to go on, which changes nothing.
     staying = jnp.where(jnp.arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
     is_running = state.status == RUNNING
@@ -180,7 +184,7 @@ def _resampled(
         gains=jnp.where(is_running[:, None], best - own.look_ahead[:, None], staying),
         is_running=is_running,
         is_first=state.clock == 0,
-        is_beam=jnp.broadcast_to(jnp.ravel(decoder.sampler.temperature) == 0, is_running.shape),
+        is_beam=is_beam,
     )
     children = jax.tree.map(lambda leaf: leaf[parents], state._replace(keys=None, method_state=None))  # type: ignore[arg-type]
     children = children._replace(
