@@ -54,7 +54,7 @@ def train_vector(
     """Learns a vector for each layer, with which the model replies as it does under the instruction.
 
     Args:
-        instruction: A chat model reads it as its system message, and any other before each prompt.
+        instruction: A chat model reads it as its system message and after each request; any other, before each prompt.
         out: The vector's file, which must not exist yet.
         model: The vector serves this model alone.
         steps: Each learns from four replies.
@@ -143,10 +143,10 @@ def _lessons(
     is_chat = pretrained.is_chat_model
     prompts = ordinary_requests() if is_chat else np.repeat(ordinary_openings(_OPENINGS), _USES_OF_AN_OPENING).tolist()
     options = {"model": pretrained, "method": PlainKind.name, "length": _REPLY_TOKENS, "token_healing": False}
-    bare, told = (
-        Run(Planner(options | more | {"seed": seed}), prompts)
-        for more in ({}, {"system" if is_chat else "ask": instruction})
-    )
+    # A small chat model heeds a system message in only some replies, so it is also asked after each request.
+    sentence = instruction.strip() + "." * instruction.strip()[-1].isalnum()
+    telling = {"system": sentence, "ask": sentence} if is_chat else {"ask": instruction}
+    bare, told = (Run(Planner(options | more | {"seed": seed}), prompts) for more in ({}, telling))
     samples = list(told.samples(lambda now: report("Writing", int(now.done), now.total)))
     require(
         not any(sample.failed for sample in samples),
