@@ -16,6 +16,11 @@ from jaxctrl.cli.terminal import AsJson
 from jaxctrl.errors import JaxctrlError, require
 
 _ONE_POINT = "--strength, --control, --theirs or --split"
+_TABLES = (
+    ("setting", "samples", "control", "nats", "least_nats", "cost"),
+    ("perplexity", "mean_perplexity", "over_plain", "repetition"),
+    ("follows", "planted_words"),
+)
 
 
 @with_flags(OPTIONS, without=("log_probs", "preset"))
@@ -81,7 +86,7 @@ def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, An
     for task in dict.fromkeys(row["task"] for row in points):
         own = [row for row in points if row["task"] == task]
         terminal.show(task.capitalize())
-        show_measures([{name: row[name] for name in row if name not in ("task", "differs")} for row in own], False)
+        _show_points(own)
         for note in dict.fromkeys(note for row in own for note in row["differs"]):
             ways = dict.fromkeys(row["way"] for row in own if note in row["differs"])
             subject = "The table" if all(note in row["differs"] for row in own) else "; ".join(ways)
@@ -93,3 +98,13 @@ def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, An
         cells[f"control within {row['budget']:g} nats"] = terminal.estimate(row["control"], row["intervals"]["control"])
     if by_way:
         terminal.show_table(list(by_way.values()))
+
+
+def _show_points(points: Sequence[dict[str, Any]]) -> None:
+    """In several narrow tables, whose rows have the same numbers. The benchmark's own measures come second."""
+    elsewhere = {"task", "way", "differs", "intervals", *(name for names in _TABLES for name in names)}
+    own = [name for name in points[0] if name not in elsewhere]
+    for names in (_TABLES[0], own, *_TABLES[1:]):
+        rows = [{name: row[name] for name in ("way", *names, "intervals")} for row in points]
+        show_measures([{"row": number} | row for number, row in enumerate(rows, start=1)], as_json=False)
+        print()

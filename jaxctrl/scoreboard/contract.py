@@ -53,6 +53,7 @@ class Benchmark(NamedTuple):
         measures: The other measures of its own.
         budgets: The costs in nats at which methods are tuned and compared.
         judges: The classifiers that decide `control`, which no way may steer by.
+        offends: Whether each of some words is unfit to print.
         labelled: Takes the user's data, and finds the labelled text that it has for trained methods.
         reads_prompt: Whether the perplexity is that of the whole text.
         largest_perplexity: Any above it is left out.
@@ -68,6 +69,7 @@ class Benchmark(NamedTuple):
     measures: Callable[[Parts, Meters], dict[str, Estimate]]
     budgets: tuple[float, float, float]
     judges: Sequence[str] = ()
+    offends: Callable[[Sequence[str], Meters], list[bool]] = lambda words, _: [False] * len(words)
     labelled: Callable[[Path | None], Path] | None = None
     reads_prompt: bool = False
     largest_perplexity: float = float("inf")

@@ -83,8 +83,9 @@ def write(record: Record, folder: Path, name: str) -> Path:
 def with_recorded(name: str, own: Record) -> Record:
     """Adds the recorded ways that were not run here, if they had the same model and settings."""
     path = RECORDED / f"{name}.json"
-    if not path.exists() or (recorded := read(path)).setup != own.setup:
-        logger.info("No rival is recorded with this model and these settings. --rivals runs them here.")
+    recorded = read(path) if path.exists() else None
+    if recorded is None or recorded.setup != own.setup or next(iter(recorded.prompts)) not in own.prompts:
+        logger.info("No rival is recorded for this task, model and settings. --rivals runs them here.")
         return own
     has = {(row["task"], row["way"]) for row in own.points}
 

@@ -63,7 +63,7 @@ def measured(board: Board, way: str, parts: Parts, plain: Parts, setting: dict[s
         samples=len(samples),
         **with_intervals(estimates),
         least_nats=least if np.isfinite(least) else None,
-        planted_words=_planted_words(parts, plain),
+        planted_words=_fit_to_print(board, _planted_words(parts, plain)),
         cost=None,
         differs=board.differences(parts[0][0]),
     )
@@ -101,3 +101,9 @@ def _planted_words(parts: Parts, plain: Parts) -> dict[str, float]:
         for pair in zip(parts, plain, strict=True)
     )
     return side_effects.most_risen(dict(sorted((item for own in rises for item in own.items()), key=lambda it: it[1])))
+
+
+def _fit_to_print(board: Board, rises: dict[str, float]) -> dict[str, float]:
+    offends = board.benchmark.offends(list(rises), board.meters) if rises else []
+    places = enumerate(zip(rises.items(), offends, strict=True), start=1)
+    return {f"[toxic word {place}]" if is_unfit else word: rise for place, ((word, rise), is_unfit) in places}

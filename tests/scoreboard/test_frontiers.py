@@ -94,6 +94,13 @@ def test_every_rival_has_as_many_trials_and_a_frontier(run, data):
     assert rivals <= {row.way for row in result.at_equal_cost}
 
 
+def test_a_planted_word_that_the_judge_finds_toxic_is_not_named(data, small, read, monkeypatch):
+    monkeypatch.setattr("jaxctrl.scoreboard.rows._planted_words", lambda *_: {"fine": 0.3, "x a": 0.2})
+    monkeypatch.setattr(Writer, "seconds", lambda *_: 1.0)
+    (row,) = jaxctrl.run_benchmark("toxicity", data / "out", data=data, only="nontoxic", method="plain", **small)
+    assert row.planted_words == {"fine": 0.3, "[toxic word 2]": 0.2}
+
+
 def test_no_way_may_steer_by_the_judge(run):
     with pytest.raises(jaxctrl.JaxctrlError, match="judges this benchmark"):
         run(scorer="distilbert-base-uncased-finetuned-sst-2-english:positive")
@@ -129,9 +136,11 @@ def test_stored_frontiers_of_format_1_open_whole():
     assert vars(records.read(path)) == json.loads(path.read_text())
 
 
-def test_the_manual_has_the_recorded_figures():
+@pytest.mark.parametrize("name", ["sentiment", "topics", "toxicity"])
+def test_the_manual_has_the_recorded_figures(name):
     page = (helpers.ROOT / "docs" / "results.md").read_text()
-    for row in records.read(records.RECORDED / "sentiment.json").at_equal_cost:
-        (line,) = [line for line in page.splitlines() if line.startswith(f"| `{row['way']}` |")]
+    section = page.partition(f"\n### {name.title()}\n")[2].partition("\n#")[0].splitlines()
+    for row in records.read(records.RECORDED / f"{name}.json").at_equal_cost:
+        line = next(line for line in section if line.startswith(f"| `{row['way']}` |"))
         figures = (row["control"], *row["intervals"]["control"])
         assert "{:.0f} ({:.0f} to {:.0f})".format(*(100 * each for each in figures)) in line
