@@ -155,9 +155,12 @@ class Planner:
 
     def _length(self, prompt: Prompt, config: Config) -> int:
         output, context, used = config.settings.output, self.pretrained.model.context, len(prompt.token_ids)
+        if output["length_includes_prompt"] and config.settings.prompting["ask"]:  # That is no part of the sample.
+            unasked: Any = {**config.settings.prompting, "ask": None}
+            used = len(encode_prompt(prompt.content, self.pretrained, unasked).token_ids)
         length = output["length"] - used * output["length_includes_prompt"]
         room = context - prompt.positions - config.method.positions_ahead(config.objective, config.settings.method)
-        require(used, f"The prompt is empty, and {self.pretrained.name} has no start token. Give it a word.")
+        require(prompt.token_ids, f"The prompt is empty, and {self.pretrained.name} has no start token. Give it a word.")
         require(length > 0, f"The prompt already has {used} of the {output['length']} tokens. Raise the length.")
         shorter = f", or ask for a length of at most {room}" if room > 0 else ""
         require(

@@ -53,3 +53,8 @@ def test_mypy_catches_a_wrong_option_and_a_wrong_field(tmp_path):
     result = helpers.python("-m", "mypy", tmp_path / "program.py")
     faulted = {int(line.split(":")[1]) for line in result.stdout.splitlines() if ": error:" in line}
     assert faulted == {number for number, line in enumerate(PROGRAM.splitlines(), start=1) if line.endswith("wrong")}
+
+
+def test_what_is_asked_takes_nothing_from_a_length_that_includes_the_prompt(pretrained):
+    options = {"model": pretrained, "length": 10, "length_includes_prompt": True}
+    assert [helpers.request("xy", **options, ask=ask).length for ask in (None, "a long request")] == [7, 7]
