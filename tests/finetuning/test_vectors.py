@@ -81,6 +81,7 @@ def test_a_vector_is_never_ignored_or_misapplied(deep, pretrained, topic, tmp_pa
     cli("vector", "export", STORED, "--out", STORED).assert_refused("exists already")
 
 
+@pytest.mark.thorough
 def test_the_export_has_llama_cpps_layout(trained, exported):
     reader = gguf.GGUFReader(exported[0])
     assert exported[1].after < exported[1].before == pytest.approx(trained[1].before, rel=1e-3)
@@ -104,6 +105,7 @@ def test_llama_cpp_applies_the_export_as_it_was_fitted(deep, exported, tmp_path)
     assert llama_cpp.last_logits(model, "It was a", "--control-vector", exported[0]) == pytest.approx(steered, abs=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_vector_that_does_not_help_is_not_saved(deep, tmp_path, monkeypatch, cli):
     train = ["vector", "train", "--instruction", INSTRUCTION, "--model", deep.name, "--steps", 8, "--out"]
     assert "12 held-out replies" in cli(*train, tmp_path / "helps").out
