@@ -89,6 +89,8 @@ def _method(request: Request) -> Method:
     objective, kind, settings = request.config.objective, request.config.method, request.config.settings
     strength, sides = settings.steering["strength"], request.prompt.contrasted
     method = kind.build(objective, settings.method, strength)
+    if request.config.measures_kl and not request.config.reads_unsteered:
+        method = kind.with_unsteered(method)
     if not kind.steers or not (objective.guide or any(sides)):
         return method
     experts = [shared(expert.model) for expert in objective.experts or ()] or [None, None]

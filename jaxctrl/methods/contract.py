@@ -36,7 +36,7 @@ class MethodKind:
         steers: False if it ignores its targets. Otherwise those that reweigh do so on top of it.
         proposes_plainly: Its own proposal is the unsteered model's, which a contrast then needs no pass for.
         absorbs_descriptions: It makes its own use of `like` and `unlike`, which then do not reweigh.
-        knows_unsteered: Its proposals hold the unsteered distribution, so that `kl` needs no pass of its own.
+        knows_unsteered: Its proposals can hold the unsteered distribution, so that `kl` needs no pass of its own.
         takes_gradients: It gains from transposed weights.
     """
 
@@ -66,6 +66,10 @@ class MethodKind:
     def build(self, objective: "Objective", settings: Any, strength: float) -> "Method":
         """The method for one row. Below a strength of 0, the objective is already turned round."""
         raise NotImplementedError
+
+    def with_unsteered(self, method: "Method") -> "Method":
+        """What it built, in a form whose proposals do hold that distribution."""
+        return method
 
     def contents(self) -> Any:
         """What a file of samples knows it by, beside its name."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class VectorKind(MethodKind):
-    name, absorbs_descriptions, knows_unsteered = "vector", True, False
+    name, absorbs_descriptions = "vector", True
 
     def taken(self, targets: Sequence["Target"]) -> list["Target"]:
         from jaxctrl.targets.expert import Expert
@@ -26,3 +26,8 @@ class VectorKind(MethodKind):
         from jaxctrl.core.methods.vector import Vector
 
         return Vector(objective.direction[None], abs(strength))
+
+    def with_unsteered(self, method: Any) -> "Method":
+        from jaxctrl.core.methods.vector import PairedVector
+
+        return PairedVector(method.direction, method.strength)

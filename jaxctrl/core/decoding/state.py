@@ -180,7 +180,9 @@ def without_idle_caches(state: DecodeState) -> DecodeState:
         return isinstance(part, Cache | StackedCache)
 
     def emptied(part: Any) -> Any:
-        is_running = state.status == Status.RUNNING.value
-        return part.replace(length=jnp.where(is_running, part.length, 0)) if is_cache(part) else part
+        if not is_cache(part):
+            return part
+        is_running = jnp.expand_dims(state.status == Status.RUNNING.value, range(1, part.length.ndim))
+        return part.replace(length=jnp.where(is_running, part.length, 0))
 
     return state._replace(method_state=jax.tree.map(emptied, state.method_state, is_leaf=is_cache))
