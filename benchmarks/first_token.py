@@ -38,9 +38,8 @@ def _seconds(*arguments: str | Path, **environment: str) -> float:
 
 def steered(folder: Path, cache: Path) -> float:
     """The command prints the prompt together with its first token."""
-    return _seconds(
-        "-m", "jaxctrl", "generate", "The lake", "--model", folder, "--topic", "space", JAXCTRL_CACHE=str(cache)
-    )
+    flags = "--model", folder, "--topic", "space", "--method", "pplm"
+    return _seconds("-m", "jaxctrl", "generate", "The lake", *flags, JAXCTRL_CACHE=str(cache))
 
 
 def with_transformers(folder: Path) -> float:

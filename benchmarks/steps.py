@@ -17,12 +17,13 @@ from typing import Any
 
 METHODS: dict[str, dict[str, Any]] = {
     "plain": {"method": "plain"},
-    "pplm": {"topics": "space"},
-    "pplm, head": {"heads": "sentiment:very_positive"},
+    "pplm": {"topics": "space", "method": "pplm"},
+    "pplm, head": {"heads": "sentiment:very_positive", "method": "pplm"},
     "pplm --fast": {"topics": "space", "fast": True},
     "weighted": {"topics": "space", "method": "weighted"},
     "vector": {"topics": "space", "method": "vector"},
-    "guided": {"guides": "sentiment:positive"},
+    "guided": {"guides": "sentiment:positive", "method": "guided"},
+    "auto": {"guides": "sentiment:positive", "method": "auto"},
     "like": {"like": "A happy story."},
 }
 RULES: dict[str, dict[str, Any]] = {"none": {}, "require and ban": {"require": "ferry", "ban": "cheap", "particles": 1}}

@@ -1,10 +1,10 @@
 """Steers a chat model's replies to topics, and measures how their first tokens read.
 
     python experiments/chat_topics.py tune chat_questions.txt '{"strength": 0.5}'
-    python experiments/chat_topics.py report chat_questions.txt '{}' '{"edition": 1}'
+    python experiments/chat_topics.py report chat_questions.txt '{}'
 
 The file has a question on each line. The first 20 are for tuning, with topics of their own, and the rest for reporting.
-Each argument is a JSON object of settings that replace the defaults.
+Each argument is a JSON object of settings that replace PPLM's defaults.
 """
 
 import json
@@ -37,7 +37,7 @@ def main() -> None:
     def row(settings: protocol.Record) -> protocol.Record:
         values = []
         for task, topic in enumerate(topics):
-            options: protocol.Record = {"topics": topic, "chat": True, "log_probs": True} | settings
+            options: protocol.Record = {"topics": topic, "method": "pplm", "chat": True, "log_probs": True} | settings
             for record in protocol.run(
                 arguments.out, model, questions[task :: len(topics)], 1, task, **options
             ).records:

@@ -1,4 +1,4 @@
-"""Plain and steered text from GPT-2, side by side. Both columns use the same random draws."""
+"""Plain and steered text from GPT-2, side by side, with what the steering cost. Both columns use the same random draws."""
 
 import sys
 from typing import Any
@@ -21,7 +21,7 @@ def main() -> None:
     print("Loading GPT-2 and compiling. The first run downloads 550 MB.", file=sys.stderr)
     jaxctrl.configure_process()
     model = jaxctrl.load_model("gpt2")
-    table = Table("Towards", "Plain", "Steered", show_lines=True)
+    table = Table("Towards", "Plain", "Steered", "Nats", show_lines=True)
     for prompt, option, target in EXAMPLES:
         print(f"Steering {prompt!r} towards {target}", file=sys.stderr)
         texts = []
@@ -31,7 +31,8 @@ def main() -> None:
             texts.append(Text("".join(filter(str.isprintable, " ".join((sample.text or "").split())))))
             if option == "topics":
                 texts[-1].highlight_regex(rf"\b({'|'.join(jaxctrl.read_word_list(target))})\b", "bold green")
-        table.add_row(target.replace(":", "\n"), *texts)
+        table.add_row(target.replace(":", "\n"), *texts, f"{sample.kl:.1f}")
+    table.caption = "Nats are how far the steering moved the model. --budget limits them."
     Console().print(table)
 
 

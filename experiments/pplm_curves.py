@@ -18,14 +18,14 @@ import jaxctrl
 
 STRENGTHS = (0.5, 1.0, 2.0)
 METHODS: dict[str, dict[str, Any]] = {
-    "PPLM": {},
+    "PPLM": {"method": "pplm"},
     "PPLM, fast": {"fast": True},
     "Weighted decoding": {"method": "weighted"},
     "Vector": {"method": "vector"},
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
     "Plain": {"method": "plain"},
-    "Defaults": {"strength": 1.0},
+    "Defaults": {"method": "pplm", "strength": 1.0},
     "No KL term": {"kl_scale": 0.0},
     "No fusion": {"fusion": 1.0},
     "Fusion 0.8": {"fusion": 0.8},

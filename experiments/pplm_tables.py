@@ -53,7 +53,7 @@ PLANS = {
 }
 METHODS: dict[str, dict[str, Any]] = {
     "B": {"method": "plain"},
-    "BC": {},
+    "BC": {"method": "pplm"},
     "WD": {"method": "weighted", "top_k": 5},
     "BC, fast": {"fast": True},
     "Vector": {"method": "vector"},

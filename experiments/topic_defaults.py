@@ -3,7 +3,7 @@
     python experiments/topic_defaults.py report '{}' '{"method": "plain"}'
     python experiments/topic_defaults.py tune '{"step_size": 0.02}' '{"window_side": "oldest"}'
 
-Each argument is a JSON object of settings that replace the defaults. Samples are kept under --out, so a
+Each argument is a JSON object of settings that replace PPLM's defaults. Samples are kept under --out, so a
 stopped run resumes. The two splits share no topic and no prompt.
 """
 
@@ -51,9 +51,8 @@ def main() -> None:
         for seed, topic in enumerate(topics):
             path = arguments.out / f"{name}-{Path(topic).stem}.jsonl"
             chosen = (prompts[seed:] + prompts[:seed])[: arguments.prompts] if arguments.prompts else prompts
-            jaxctrl.generate_to_file(
-                chosen, path, model=pretrained, topics=topic, **{"seed": seed, "log_probs": True} | settings
-            )
+            options = {"method": "pplm", "seed": seed, "log_probs": True} | settings
+            jaxctrl.generate_to_file(chosen, path, model=pretrained, topics=topic, **options)
             words = jaxctrl.read_word_list(topic)
             rows += [measures(json.loads(line), words) for line in path.read_text().splitlines()]
         on_topic, dist, perplexity, share = np.array(rows).T

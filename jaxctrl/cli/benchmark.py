@@ -15,7 +15,7 @@ from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson
 from jaxctrl.errors import JaxctrlError, require
 
-_ONE_POINT = "--strength, --control, --theirs or --split"
+_ONE_POINT = "--strength, --budget, --control, --theirs or --split"
 _TABLES = (
     ("setting", "samples", "control", "nats", "least_nats", "cost"),
     ("perplexity", "mean_perplexity", "over_plain", "repetition"),
@@ -43,10 +43,10 @@ def command(
 ) -> None:
     """Tune a way of steering, and plot its control against its cost beside its rivals.
 
-    The protocol's model and sampling replace the defaults below. With --strength it measures that one setting.
+    The protocol's model and sampling replace the defaults below. With --strength or --budget it measures one setting.
     --method also takes FILE.py:NAME, a Method of your own or a function that makes one for each task.
     """
-    is_one_point = split or theirs or options.keys() & {"strength", "control"}
+    is_one_point = split or theirs or options.keys() & {"strength", "budget", "control"}
     require(not (is_one_point and rivals), f"--rivals are compared over a frontier. Leave out {_ONE_POINT}.")
     runtime.start(with_torch=True)
     if ".py:" in options.get("method", ""):

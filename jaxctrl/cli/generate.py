@@ -36,7 +36,7 @@ def command(
     """Continue prompts, with steering or with required and banned words.
 
     \b
-      jaxctrl generate "The potato" --topic space --method auto
+      jaxctrl generate "The potato" --topic space --budget 10
       jaxctrl generate "Our offer:" --require "Lisbon, ferry" --ban cheap
       jaxctrl generate --prompts prompts.csv --guide positive --out samples.jsonl
     """

@@ -11,6 +11,7 @@ import numpy as np
 from jaxctrl.errors import require
 from jaxctrl.generation.planner import Planner
 from jaxctrl.generation.runs import Run
+from jaxctrl.methods.guided import GuidedKind
 from jaxctrl.methods.plain import PlainKind
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
@@ -116,7 +117,7 @@ class _Writer(NamedTuple):
         with tempfile.TemporaryDirectory() as folder:
             if guide is not None:
                 write_guide(path := Path(folder, "guide"), guide)
-            how = {"guides": f"{path}:{label}"} if guide else {"method": PlainKind.name}
+            how = {"method": GuidedKind.name, "guides": f"{path}:{label}"} if guide else {"method": PlainKind.name}
             run = Run(
                 Planner(
                     {"model": self.pretrained, "samples": count, "seed": self.seed + done} | _SAMPLING | how | options,

@@ -37,7 +37,8 @@ _REMEMBERED = 64
 class Planner:
     """A request's own options replace those given here, but add to `require`, `ban` and `stop`.
 
-    `inherited` has the settings of a resumed file, which stand in for the defaults.
+    `inherited` has the settings of a resumed file, which stand in for the defaults. They go by the names of the options
+    that a row sets itself, and a row unlike any in the file takes the first.
     """
 
     def __init__(self, options: Mapping[str, Any], wants_scores: bool = True, is_quiet: bool = False) -> None:
@@ -50,7 +51,7 @@ class Planner:
         if preset == "paper-detox" and not given.get("heads"):
             given = given | {"heads": "paper-toxicity:non_toxic"}
         self.given: dict[str, Any] = given | {name: texts(name, given.get(name)) for name in _RULES}
-        self.inherited: dict[str, Any] = {}
+        self.inherited: dict[frozenset[str], dict[str, Any]] = {}
         self._rules = Rules.of(**{name: self.given[name] for name in _RULES})
         self._wants_scores, self._is_quiet = wants_scores, is_quiet
         self._made, self._said = Remembered(_REMEMBERED), set[str]()
@@ -96,34 +97,37 @@ class Planner:
         return Request(config, prompt, index, length, fields, name)
 
     def config(self, options: Mapping[str, Any]) -> Config:
-        return self._made.get(_key("config", options, self.inherited), lambda: self._config(options))
+        inherited = self.inherited.get(frozenset(options), next(iter(self.inherited.values()), {}))
+        return self._made.get(_key("config", options, inherited), lambda: self._config(options, inherited))
 
-    def _config(self, options: Mapping[str, Any]) -> Config:
+    def _config(self, options: Mapping[str, Any], inherited: Mapping[str, Any]) -> Config:
         own = CheckedOptions.of(options).given()
         fixed = ", ".join(own.keys() - RowOptions.__annotations__.keys())
         require(not fixed, f"{fixed} cannot differ from one request to the next. Make another Engine.")
         more = [texts(name, own.get(name)) for name in _RULES]
         typed = self.given | own | {name: self.given[name] + added for name, added in zip(_RULES, more, strict=True)}
-        given = {name: value for name, value in self.inherited.items() if name != "method"} | typed
+        given = {name: value for name, value in inherited.items() if name != "method"} | typed
         rules = self._rules.plus(*more)._replace(whole_sentences=given.get("whole_sentences", False))
         parsed, is_turned = self._targets(given), given.get("strength", 1) < 0
-        kind, targets = auto.choose(given, parsed, self.inherited.get("method"))
+        kind, targets = auto.choose(given, parsed, inherited.get("method"))
         targets = [target.opposite() for target in targets] if is_turned else targets
         resolving.check_clashes(given, kind, targets)
-        if given.get("method") == auto.AUTO and not self._is_quiet:
-            self._say(f"auto chose {auto.as_flags(kind, targets, parsed)}.", logging.INFO)
         if unused := resolving.unused(self.typed | own, kind):
             self._say(f"The method {kind.name} takes no {', '.join(unused)}. A Method object has its own.")
         if not (targets or own or rules != Rules() or given.keys() & _SHAPE_PLAIN_TEXT):
             self._say("With no topic or head, this is plain sampling.")
 
         settings = resolving.resolve(given, kind, targets, self.pretrained, bool(rules.required))
+        if auto.is_left_open(given) and kind.steers and not self._is_quiet:
+            left_open = {name: value for name, value in settings.flat().items() if name not in given}
+            flags = auto.as_flags(kind, left_open, targets, parsed)
+            self._say(f"auto chose {flags}.", logging.INFO, once_for=kind.name)
         if (adapter := self.pretrained.adapter) and adapter.codes and settings.prompting["code"] is None:
             self._say(f"{adapter.source} learnt with control codes. Give one as --code.")
         reader = Reader(self.pretrained, settings.bags, bool(settings.prompting["chat"]), settings.prompting["date"])
         key = _key("objective", _of_targets(given), given.get("method"), kind.name, is_turned, reader[1:])
         objective = self._made.get(key, lambda: (given, Objective(reader, targets)))[1]
-        return Config(objective, kind, rules, settings, given, bool(more[1]), self._wants_scores)
+        return Config(objective, kind, rules, settings, given, frozenset(options), bool(more[1]), self._wants_scores)
 
     def _targets(self, given: Mapping[str, Any]) -> list[Target]:
         named = _of_targets(given)
@@ -160,7 +164,9 @@ class Planner:
             used = len(encode_prompt(prompt.content, self.pretrained, unasked).token_ids)
         length = output["length"] - used * output["length_includes_prompt"]
         room = context - prompt.positions - config.method.positions_ahead(config.objective, config.settings.method)
-        require(prompt.token_ids, f"The prompt is empty, and {self.pretrained.name} has no start token. Give it a word.")
+        require(
+            prompt.token_ids, f"The prompt is empty, and {self.pretrained.name} has no start token. Give it a word."
+        )
         require(length > 0, f"The prompt already has {used} of the {output['length']} tokens. Raise the length.")
         shorter = f", or ask for a length of at most {room}" if room > 0 else ""
         require(
@@ -190,9 +196,9 @@ class Planner:
 
         return {new_name(name): value for name, value in fields.items()}
 
-    def _say(self, message: str, level: int = logging.WARNING) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _say(self, message: str, level: int = logging.WARNING, once_for: str = "") -> None:
+        if (subject := once_for or message) not in self._said:
+            self._said.add(subject)
             logger.log(level, "%s", message)
 
 

@@ -31,6 +31,7 @@ class Config:
 
     Attributes:
         given: The options that it was made from.
+        set_by_row: The names of those that are the request's own.
         has_own_bans: It bans more than the whole run does.
         wants_scores: Without it, texts are only scored for ranking and particles, which spares a head its reading.
     """
@@ -40,6 +41,7 @@ class Config:
     rules: Rules
     settings: Settings
     given: Mapping[str, Any]
+    set_by_row: frozenset[str]
     has_own_bans: bool
     wants_scores: bool
 

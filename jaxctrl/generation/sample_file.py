@@ -4,6 +4,7 @@ Each line is compared with what the user typed. The settings that they left open
 """
 
 import contextlib
+import itertools
 import json
 import logging
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 _OPENING = '{"format": '
 _REMEDY = "Repeat the command that began the file, or choose another --out."
 _KNOWN_BY_CONTENT = (*KINDS, "ban", "adapter", "model")
+_DEFAULTS_WHERE_ABSENT = {name: DEFAULTS[name] for name in ("budget", "guide_candidates")}
+"""`auto` sets these, and a line of format 1 may lack them."""
 
 
 class Tally(NamedTuple):
@@ -48,7 +51,8 @@ class _Written(NamedTuple):
 def write(run: Run, path: Path, on_progress: ProgressFn | None = None) -> Tally:
     """Finishes the file, or refuses it and leaves it as it is."""
     require(path.is_file() or not path.exists(), f"{path} is not a regular file. Choose another --out.")
-    _inherit(run, _first_line(path))
+    for line in _first_of_each_prompt(path, len(run.prompts)):
+        _inherit(run, line)
     with contextlib.ExitStack() as stack:
         written, names = _Written(), dict[str, dict[str, Any]]()
         if devices.is_leader():
@@ -56,7 +60,8 @@ def write(run: Run, path: Path, on_progress: ProgressFn | None = None) -> Tally:
             written = _repair(run, path, names)
         first, skipped, lines, failed = devices.from_leader(written)
         if lines:
-            kept = ", ".join(f"{name} = {value!r}" for name, value in run.planner.inherited.items())
+            inherited = (pair for own in run.planner.inherited.values() for pair in own.items())
+            kept = ", ".join(dict.fromkeys(f"{name} = {value!r}" for name, value in inherited))
             logger.info(
                 "%s already holds %d samples; going on from there%s.", path, lines, kept and f", with its {kept}"
             )
@@ -70,11 +75,15 @@ def write(run: Run, path: Path, on_progress: ProgressFn | None = None) -> Tally:
     return Tally(lines, failed)
 
 
-def _first_line(path: Path) -> dict[str, Any] | None:
+def _first_of_each_prompt(path: Path, prompts: int) -> Iterator[dict[str, Any]]:
+    """The lines up to any fault, which `_repair` then names."""
+
+    def is_sound(line: Any) -> bool:
+        return _is_sample(line) and line["format"] <= FORMAT and line["prompt_index"] < prompts
+
     with contextlib.suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
-        line = json.loads(file.readline())
-        return line if _is_sample(line) and line["format"] <= FORMAT else None
-    return None
+        lines = itertools.takewhile(is_sound, map(json.loads, file))
+        yield from (next(own) for _, own in itertools.groupby(lines, lambda line: line["prompt_index"]))
 
 
 def _is_sample(line: Any) -> bool:
@@ -90,19 +99,20 @@ def _request_of(run: Run, line: Mapping[str, Any]) -> Request:
     return run.planner.request({name: value for name, value in given.items() if not records.option_of(name)})
 
 
-def _inherit(run: Run, line: Mapping[str, Any] | None) -> None:
+def _inherit(run: Run, line: Mapping[str, Any]) -> None:
     """Takes over the settings that were not typed, where the file has other values than they would get today."""
-    if line is None or line["prompt_index"] >= len(run.prompts):
+    planner, stored = run.planner, _DEFAULTS_WHERE_ABSENT | line["settings"]
+    if (kind_of_row := _request_of(run, line).config.set_by_row) in planner.inherited:
         return
-    planner, stored = run.planner, line["settings"]
+    inherited = planner.inherited[kind_of_row] = {}
     for names in ({"method", "chat"}, stored.keys()):  # The defaults of the others depend on those two.
         config = _request_of(run, line).config
-        typed = {name for name, value in config.given.items() if value is not None} - planner.inherited.keys()
+        typed = {name for name, value in config.given.items() if value is not None} - inherited.keys()
         typed = (typed | set(PRESETS.get(planner.given.get("preset"), ()))) - (
             {"method"} if config.given.get("method") == AUTO else set()
         )
         today = _as_json(config.settings.flat())
-        planner.inherited |= {
+        inherited |= {
             name: stored[name] for name in names & today.keys() & stored.keys() - typed if stored[name] != today[name]
         }
 

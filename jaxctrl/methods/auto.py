@@ -1,4 +1,4 @@
-"""Chooses a method: by its name, by default, or for `auto` and `tune` by what docs/results.md measured."""
+"""Chooses a method: by its name, or else by what docs/results.md measured."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,10 +11,16 @@ from jaxctrl.methods.table import METHODS
 from jaxctrl.targets.contract import Target
 from jaxctrl.targets.description import Description
 from jaxctrl.targets.expert import Expert
+from jaxctrl.targets.options import BagSettings
 from jaxctrl.targets.own import OwnAttribute
 from jaxctrl.targets.vectors.target import StoredVector
 
 AUTO = "auto"
+
+_NATS_OF_A_TOKEN, _NATS_OF_A_CHAT_TOKEN = 0.3, 0.6
+"""A chat model is surer of its words, so each change costs more."""
+
+_PPLM_HINTS = {"preset", *BagSettings.__annotations__}
 
 
 def choose(
@@ -29,66 +35,79 @@ def choose(
     return kind, taken + [target for target in targets if not target.steers]
 
 
-def _chosen(given: Mapping[str, Any], targets: Sequence[Target], stored: str | None) -> tuple[MethodKind, list[Target]]:
+def is_left_open(given: Mapping[str, Any]) -> bool:
+    """Whether no method is named."""
     name = given.get("method")
-    if isinstance(name, Method):
-        kind: MethodKind = OwnKind(name)
-        return kind, kind.taken(targets)
-    require(
-        name is None or (isinstance(name, str) and name in (AUTO, *METHODS)),
-        f"method must be one of {AUTO}, {', '.join(METHODS)}, or in Python a Method object, not {name!r}.",
-    )
-    if name in METHODS:
-        kind = METHODS[name]
-    elif stored in METHODS and targets:
-        kind = METHODS[stored]
-    else:
-        kind = METHODS[_best(given, targets) if name == AUTO or _has_vector(targets) else _usual(targets)]
-    if (
-        name in (AUTO, None) and kind.name == "vector"
-    ):  # The vector makes fitting words likely, and the guide picks them.
-        targets = [target.as_guide() or target for target in targets]
-    return kind, kind.taken(targets)
+    return name is None or (isinstance(name, str) and name == AUTO)
 
 
-def as_flags(kind: MethodKind, targets: Sequence[Target], typed: Sequence[Target]) -> str:
-    """What to type for the same choice."""
+def default_budget(
+    given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target], is_chat: bool
+) -> float | None:
+    """In nats for each token. There is none where the user has a dial of their own: a strength, or a stored vector."""
+    if kind.name != "vector" or not is_left_open(given) or "strength" in given or _has_vector(targets):
+        return None
+    return _NATS_OF_A_CHAT_TOKEN if is_chat else _NATS_OF_A_TOKEN
+
+
+def as_flags(kind: MethodKind, left_open: Mapping[str, Any], targets: Sequence[Target], typed: Sequence[Target]) -> str:
+    """What to type for the same choice. `left_open` has the values of the settings that were not typed."""
+    budget = f" --budget {left_open['budget']:g}" if left_open.get("budget") else ""
+    cut = " --guide-candidates 0" * (left_open.get("guide_candidates") == 0)
     has_changed = any(now.option != then.option for now, then in zip(targets, typed, strict=True))
-    return f"--method {kind.name}" + ", with each list of words as a --guide" * has_changed
+    return f"--method {kind.name}{budget}{cut}" + ", with each list of words as a --guide" * has_changed
 
 
 def worth_trying(given: Mapping[str, Any], targets: Sequence[Target]) -> list[str]:
     """The methods that can steer by all that is given."""
-    if method := _implied(given):
-        return [method]
     has_scorer, targets = not all(each.steers for each in targets), [each for each in targets if each.steers]
-    if _has_vector(targets) or (has_scorer and not targets):
+    if _implied(given) or _has_vector(targets) or (has_scorer and not targets):
+        return [_implied(given) or AUTO]
+    if any(isinstance(target, OwnAttribute) for target in targets) or all(isinstance(each, Expert) for each in targets):
         return [AUTO]
-    if _best(given, targets) == "pplm" or all(isinstance(target, Expert) for target in targets):
-        return [_usual(targets) if targets else "pplm"]
-    has_attributes = not all(isinstance(target, Description | Expert) for target in targets)
-    can_guide = all(target.as_guide() or (target.is_lexical and target.avoided) for target in targets)
-    return [*["pplm"] * (_usual(targets) == "pplm"), AUTO if has_attributes else "vector", *["guided"] * can_guide]
+    has_attributes = not all(target.reweighs for target in targets)
+    can_guide = all(target.as_guide() or _is_avoided_list(target) for target in targets)
+    vector = AUTO if _best(given, targets) == "vector" else "vector"
+    return [*["pplm"] * has_attributes, vector, *["guided"] * can_guide]
 
 
-def _has_vector(targets: Sequence[Target]) -> bool:
-    return any(isinstance(target, StoredVector) for target in targets)
-
-
-def _usual(targets: Sequence[Target]) -> str:
-    return "plain" if not targets else "guided" if all(target.reweighs for target in targets) else "pplm"
+def _chosen(given: Mapping[str, Any], targets: Sequence[Target], stored: str | None) -> tuple[MethodKind, list[Target]]:
+    name = given.get("method")
+    if not is_left_open(given):
+        require(
+            isinstance(name, Method) or (isinstance(name, str) and name in METHODS),
+            f"method must be one of {AUTO}, {', '.join(METHODS)}, or in Python a Method object, not {name!r}.",
+        )
+        kind = OwnKind(name) if isinstance(name, Method) else METHODS[str(name)]
+        return kind, kind.taken(targets)
+    kind = METHODS[stored if stored in METHODS and targets else _best(given, targets)]
+    if kind.name == "vector":  # The vector makes fitting words likely, and the guide picks them.
+        targets = [target.as_guide() or target for target in targets]
+    return kind, kind.taken(targets)
 
 
 def _best(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
+    if not targets:
+        return "plain"
     if all(isinstance(target, Description | Expert) for target in targets):
-        return _usual(targets)
-    if all(target.reweighs for target in targets):
-        return "vector"
-    return _implied(given) or ("pplm" if any(isinstance(target, OwnAttribute) for target in targets) else "vector")
+        return "guided"
+    if implied := not all(target.reweighs for target in targets) and _implied(given):
+        return implied
+    needs_gradients = any(isinstance(target, OwnAttribute) or _is_avoided_list(target) for target in targets)
+    return "pplm" if needs_gradients and not _has_vector(targets) else "vector"
 
 
 def _implied(given: Mapping[str, Any]) -> str | None:
     """The method that a preset or some settings are for."""
     named = {name for name, value in given.items() if value is not None}
     steering = (name for name, kind in METHODS.items() if kind.steers and named & kind.settings.__annotations__.keys())
-    return next(steering, "pplm" if "preset" in named else None)
+    return next(steering, "pplm" if named & _PPLM_HINTS else None)
+
+
+def _has_vector(targets: Sequence[Target]) -> bool:
+    return any(isinstance(target, StoredVector) for target in targets)
+
+
+def _is_avoided_list(target: Target) -> bool:
+    """PPLM pushes only where one of its words is likely, and a vector at every token."""
+    return target.is_lexical and target.avoided and not target.reweighs

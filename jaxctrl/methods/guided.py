@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from jaxctrl.methods.contract import MethodKind
-from jaxctrl.support.settings import setting
+from jaxctrl.support.settings import Flag, setting
 
 if TYPE_CHECKING:
     from jaxctrl.core.methods.contract import Method
@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 class GuideSettings(TypedDict, total=False):
     """For guides, experts, `like` and `unlike`, beside any method."""
 
-    guide_candidates: Annotated[int, setting(100, "Only this many of the likeliest tokens can gain; 0 for all.", ge=0)]
+    guide_candidates: Annotated[
+        int,
+        setting(100, "Only this many of the likeliest tokens can gain; 0 for all.", ge=0),
+        Flag(default="100; 0 under auto's budget"),
+    ]
 
 
 class GuidedKind(MethodKind):

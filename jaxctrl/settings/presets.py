@@ -33,8 +33,8 @@ PRESETS: dict[Any, dict[str, Any]] = {
 
 PRESET_MODELS: dict[Any, str] = dict.fromkeys(PRESETS, "gpt2-medium") | {"paper-ctrl": "Salesforce/ctrl"}
 
-FILL_DEFAULTS: dict[str, Any] = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0}
-"""The text after a blank can only choose among what the particles tried in it."""
+FILL_DEFAULTS: dict[str, Any] = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0, "strength": 1.0}
+"""The text after a blank can only choose among what the particles tried in it. A strength lifts `auto`'s budget."""
 
 NOT_FOR_FILL = (
     "preset", "chat", "system", "thinking", "date", "token_healing", "length", "length_includes_prompt", "min_length",

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.methods.auto import default_budget, is_left_open
 from jaxctrl.methods.contract import MethodKind, Situation
 from jaxctrl.methods.table import METHODS
 from jaxctrl.metrics.frontiers import ranking_nats
@@ -71,9 +72,15 @@ def resolve(
     require(not (is_chat and values["code"]), "A control code precedes plain text. Leave out --chat or --code.")
     least, most = values["min_length"], values["length"]
     require(least <= most, f"min_length is {least}, and length only {most}. Raise the length.")
-    samples, keep, budget = values["samples"], values["keep"] or values["samples"], values["budget"]
+    samples, keep = values["samples"], values["keep"] or values["samples"]
+    # A budget would also weaken an adapter, a control code and what is asked.
+    is_changed = pretrained.adapter or values["code"] or values["ask"]
+    if not is_changed and (of_a_token := default_budget(given, kind, targets, is_chat)):
+        values["budget"] = given.get("budget", round(of_a_token * most + ranking_nats(samples, keep), 2))
+    if values["budget"] is not None and kind.name == "vector" and is_left_open(given):
+        values["guide_candidates"] = given.get("guide_candidates", 0)  # A cut would spend most of the budget.
     require(
-        budget is None or ranking_nats(samples, keep) <= budget,
+        (budget := values["budget"]) is None or ranking_nats(samples, keep) <= budget,
         f"Keeping {keep} of {samples} samples costs {ranking_nats(samples, keep):.3f} nats, over the budget of "
         f"{budget}. Raise the budget, or use --particles, whose choice keeps within it.",
     )

@@ -39,15 +39,17 @@ class Steering(TypedDict, total=False):
     method: Annotated[
         "str | Method",
         setting(None, f"auto for what measured best, or one of {', '.join(METHODS)}."),
-        Flag(takes=str, metavar="NAME", default="pplm, or guided for guides alone", is_basic=True),
+        Flag(takes=str, metavar="NAME", default="auto", is_basic=True),
     ]
     strength: Annotated[
-        float, setting(1.0, "Multiplies the steering of any method. Below 0 it steers away."), Flag(is_basic=True)
+        float,
+        setting(1.0, "Multiplies the steering, in place of auto's budget. Below 0 it steers away."),
+        Flag(is_basic=True),
     ]
     budget: Annotated[
         float | None,
         setting(None, "No sample moves further than this from the unsteered model.", ge=0),
-        Flag(metavar="NATS", default="no limit", is_basic=True),
+        Flag(metavar="NATS", default="set by auto, or no limit", is_basic=True),
     ]
     particles: Annotated[
         int | None,

@@ -70,7 +70,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
         (["x", "--words", "a", "--fast", "--method", "vector"], "fast is for the method pplm"),
         (["x", "--avoid", "spaec"], "science, space"),
         (["x", "--samples", 10**7], "or equal to 1000000"),
-        (["x", "--samples", 10**6, "--batch-size", 10**6, "--length", 90, "--words", "a"], "GB of memory"),
+        (["x", "--samples", 10**6, "--batch-size", 10**6, "--length", 90], "GB of memory"),
         (["x", "--topic", "space@-1"], "above 0"),
         (["x", "--head", f"{helpers.DATA}/random_head.pt:a"], "width 768"),
         (["x", "--head", f"{helpers.DATA}/random_head.pt:z"], "a, b, c"),
@@ -109,7 +109,7 @@ def test_a_failed_row_has_no_text_and_the_others_finish(cli, topic, tmp_path):
     (tmp_path / "prompts").write_text("x\n" + "x" * 18)
     model = helpers.save_model(tmp_path / "model", weights)
     arguments = ["--prompts", tmp_path / "prompts", "--topic", topic, "--length", 6, "--batch-size", 1, "--json"]
-    code, out, err = cli("generate", "--model", model, *arguments)
+    code, out, err = cli("generate", "--model", model, "--method", "pplm", *arguments)
     good, bad = map(json.loads, out.splitlines())
     assert (code, good["finish_reason"], bad["finish_reason"]) == (1, "length", "failed")
     assert (bad["text"], bad["token_ids"], bad["score"]) == (None, [], None)

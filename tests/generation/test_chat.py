@@ -68,7 +68,7 @@ def test_messages_in_a_file_come_back_with_their_samples(chatty, tmp_path):
 
 def test_only_the_reply_is_steered_and_scored(chatty, head_file):
     options = {"model": chatty, "heads": f"{head_file}:early", "strength": 30, "length": 6, "stop_at_end": False}
-    (sample,) = jaxctrl.generate("a a b b c c d d", chat=True, log_probs=True, **options)
+    (sample,) = jaxctrl.generate("a a b b c c d d", method="pplm", chat=True, log_probs=True, **options)
     shifts = np.abs(sample.log_probs - sample.plain_log_probs)
     assert shifts[0] < 1e-4 < 0.01 < shifts[2:].max()
     head, tokens = jaxctrl.load_head(head_file), chatty.encode(sample.prompt, chat=True) + sample.token_ids

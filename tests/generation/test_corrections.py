@@ -37,7 +37,8 @@ def test_the_first_token_must_begin_with_the_space(pretrained):
 @pytest.mark.xdist_group("distilgpt2")
 @pytest.mark.thorough
 def test_a_steered_phrase_ends_at_a_words_end(distilgpt2):
-    samples = jaxctrl.generate("The zoo", model=distilgpt2, words="aardvark, carpenter ant", samples=3, length=20)
+    options = {"model": distilgpt2, "method": "pplm", "samples": 3, "length": 20}
+    samples = jaxctrl.generate("The zoo", words="aardvark, carpenter ant", **options)
     assert set(re.findall(r"carpenter ant\w*", " ".join(sample.text for sample in samples))) == {"carpenter ant"}
 
 

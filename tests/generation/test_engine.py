@@ -18,7 +18,7 @@ STEERING = {
     "pplm": lambda words: {"words": words, "step_size": 1.0, "iterations": 2},
     "weighted": lambda words: {"words": words, "method": "weighted"},
     "vector": lambda words: {"words": words, "method": "vector"},
-    "guided": lambda words: {"guides": words},
+    "guided": lambda words: {"guides": words, "method": "guided"},
     "contrast": lambda words: {"like": words, "unlike": "q"},
     "own": lambda words: {"method": BOOST},
 }

@@ -58,8 +58,8 @@ def test_only_the_candidates_gain_and_each_by_the_guides_weight(model):
 def test_a_guide_steers_both_ways_and_not_at_all_at_strength_0(guide_file, options):
     early = f"{guide_file}:Early"
     plain = jaxctrl.generate("x", guides=early, method="plain", **options)
+    options["method"] = "guided"
     towards, still, away = (jaxctrl.generate("x", guides=early, strength=each, **options) for each in (1, 0, -1))
-    assert towards[0].record()["settings"]["method"] == "guided"
     assert texts(still) == texts(plain)
     assert mean_score(towards) > mean_score(plain)
     assert texts(away) == texts(jaxctrl.generate("x", guides=f"{guide_file}:very_late", **options)) != texts(plain)
@@ -116,9 +116,11 @@ def test_in_a_chat_the_pair_goes_into_the_system_message():
 
 def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
-    result = cli("generate", *arguments, "--words", "a", "--method", "auto", "--json")
-    assert "auto chose --method vector, with each list of words as a --guide" in result.err
-    assert result.records == cli("generate", *arguments, "--guide", "a,", "--method", "vector", "--json").records
+    result = cli("generate", *arguments, "--words", "a", "--json")
+    flags = "--method vector --budget 3.6 --guide-candidates 0"
+    assert f"auto chose {flags}, with each list of words as a --guide." in result.err
+    assert result.records == cli("generate", *arguments, "--guide", "a,", *flags.split(), "--json").records
+    assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 3.6
     out = tmp_path / "samples.jsonl"
     cli("generate", *arguments, "--words", "a", "--method", "weighted", "--out", out)
     whole = out.read_text()
@@ -146,6 +148,7 @@ def test_a_guide_learns_from_any_function_of_a_text(options, tmp_path):
 
     report = jaxctrl.train_guide(None, tmp_path / "g", scorer=letters, samples=64, model=options["model"])
     assert (list(report.words), report.texts) == (["high"], 64)
+    options["method"] = "guided"
     plain, guided = (jaxctrl.generate("x", guides=tmp_path / "g", strength=each, **options) for each in (0, 1))
     assert sum(map(letters, texts(guided))) > sum(map(letters, texts(plain)))
 
@@ -165,8 +168,9 @@ def test_a_guide_learns_every_label_of_a_classifier(cli, tmp_path):
 
 def test_a_saved_list_guides_as_the_list_does(options, topic, tmp_path):
     assert jaxctrl.train_guide(None, tmp_path / "g", words=topic, model=options["model"]).accuracy is None
+    options["method"] = "guided"
     saved, listed = (jaxctrl.generate("x", guides=each, **options) for each in (tmp_path / "g", topic))
-    assert texts(saved) == texts(listed) == texts(jaxctrl.generate("x", topics=topic, method="guided", **options))
+    assert texts(saved) == texts(listed) == texts(jaxctrl.generate("x", topics=topic, **options))
 
 
 @pytest.mark.parametrize(
@@ -238,7 +242,7 @@ def test_tune_compares_methods_and_its_control_moves_with_the_guide(cli, guide_f
 @pytest.mark.download
 @pytest.mark.thorough
 def test_the_shipped_guide_turns_a_real_model_both_ways():
-    options = {"model": jaxctrl.load_model("distilgpt2", backward=False), "method": "auto", "samples": 4, "length": 12}
+    options = {"model": jaxctrl.load_model("distilgpt2", backward=False), "samples": 4, "length": 12}
     for label in ("positive", "negative"):
         assert mean_score(jaxctrl.generate("The hotel was", guides=f"sentiment:{label}", **options)) > np.log(0.7)
 
@@ -254,6 +258,7 @@ def test_the_commoner_class_cannot_win_the_accuracy_and_an_idle_guide_is_not_sav
 
 
 def test_a_guide_can_be_avoided_and_a_bare_label_finds_its_guide(guide_file, options):
+    options["method"] = "guided"
     avoiding = jaxctrl.generate("x", avoid=f"{guide_file}:early", **options)
     assert texts(avoiding) == texts(jaxctrl.generate("x", guides=f"{guide_file}:early", strength=-1, **options))
     assert as_options(parse_targets({"guides": "positive"}))["guides"] == ["sentiment:positive"]

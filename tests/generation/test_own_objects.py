@@ -62,7 +62,8 @@ def test_an_own_attribute_gets_the_defaults_of_its_kind(options):
         return helpers.request("one", **own, **options).config.recorded
 
     assert HEAD_DEFAULTS.items() <= settings(attributes=Likes(EVEN)).items()
-    assert settings(attributes=[helpers.bag()]) == settings(words="a") | {"words": [], "attributes": ["BagOfWords"]}
+    of_a_topic = settings(words="a", method="pplm")
+    assert settings(attributes=[helpers.bag()]) == of_a_topic | {"words": [], "attributes": ["BagOfWords"]}
 
 
 def test_a_file_resumes_with_the_same_objects_and_no_others(options, tmp_path):
