@@ -1,4 +1,4 @@
-"""Plain and steered text from GPT-2, side by side, with what the steering cost. Both columns use the same random draws."""
+"""Plain and steered text from GPT-2, side by side, with its cost. Both columns use the same random draws."""
 
 import sys
 from typing import Any

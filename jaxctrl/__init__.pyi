@@ -9,6 +9,7 @@ from .core.attributes.contract import Text as Text
 from .core.attributes.guide import TokenGuide as TokenGuide
 from .core.attributes.head import LinearHead as LinearHead
 from .core.attributes.phrases import BagOfPhrases as BagOfPhrases
+from .core.attributes.value_guide import ValueGuide as ValueGuide
 from .core.attributes.weighted_sum import WeightedSum as WeightedSum
 from .core.decoding.constraint import Constraint as Constraint
 from .core.decoding.loop import Decoded as Decoded

@@ -23,6 +23,7 @@ ONLY_RETURNED_OR_PASSED_IN = {
     "Drawn",
     "LayerView",
     "TokenGuide",
+    "ValueGuide",
 }
 
 

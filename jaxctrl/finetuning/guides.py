@@ -1,18 +1,15 @@
 """Learning a guide from labelled text, from a list of words, or from what a scorer makes of the model's own text."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxctrl.errors import require
-from jaxctrl.generation.planner import Planner
-from jaxctrl.generation.runs import Run
-from jaxctrl.methods.guided import GuidedKind
-from jaxctrl.methods.plain import PlainKind
+from jaxctrl.finetuning.own_texts import Writer
+from jaxctrl.finetuning.scored_guides import RatedSamples, folder_of_samples
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import CountFn
@@ -25,14 +22,12 @@ from jaxctrl.targets.guides.file import Guide, write_guide
 from jaxctrl.targets.guides.fitting import fitted_guide, word_classifier
 from jaxctrl.targets.guides.target import telling_words
 from jaxctrl.targets.kinds import parse_targets
-from jaxctrl.targets.scorers import Scorer, ScorerLike, Scores, as_probabilities, as_scorer
+from jaxctrl.targets.scorers import ScorerLike, Scores, as_probabilities, as_scorer
 from jaxctrl.targets.words.target import Topic
 
 logger = logging.getLogger(__name__)
 
 _SHOWN_WORDS, _FEWEST_SAMPLES = 10, 20
-_SAMPLING = {"length": 24, "top_k": 200, "repetition_penalty": 1.0, "chat": False}
-_SECOND_ROUND_STRENGTH = 0.5
 _TRIAL_SAMPLES, _TRIAL_SEEDS, _LEAST_GAIN = 64, 10**6, 0.1
 _MOST_TRIAL_SAMPLES = 256
 
@@ -68,7 +63,8 @@ def train_guide(
         words: A topic, a file of words, or words with commas. The guide's one label is `topic`.
         scorer: A Hugging Face classifier, as `MODEL` for all its labels or `MODEL:LABEL`. Or any function from a
             text to a number, and then the guide's one label is `high`.
-        samples: How many texts the model writes for the scorer. The second half are guided by the first.
+        samples: How many texts the model writes for the scorer. The second half are guided by the first. They also
+            teach the guide a value for this model. The same call resumes.
         model: The guide serves every model that has this one's tokenizer.
         seed: Decides those texts, and the folds.
         on_progress: Is told how many of those texts are written, out of how many.
@@ -84,51 +80,27 @@ def train_guide(
     require(topic is None or isinstance(topic, Topic), f"{words} is a guide already. Give a topic or a list of words.")
     table, place = (None, "") if data is None else as_labelled(data, labels)
     classes = require_classes(table, place) if table else ()
-    writer = _Writer(as_pretrained(model), seed, on_progress)
-    pretrained = writer.pretrained
+    pretrained = as_pretrained(model)
+    writer, gains = Writer(pretrained, seed, is_chat=bool(rater) and pretrained.is_chat_model), None
     if rater:
-        guide, accuracy = _from_scorer(rater, samples, writer)
+        with folder_of_samples(Path(out)) as folder:
+            guide, accuracy = RatedSamples(writer, rater, samples, folder, on_progress).learnt_guide()
+            gains = _require_steering(_finite(guide), rater.rate, writer)
     elif table:
         targets = np.equal.outer(table.labels, classes).astype(np.float32)
         guide, accuracy = fitted_guide(pretrained, table.texts, targets, classes, seed)
-    else:
-        guide, accuracy = _from_words(topic, pretrained), Accuracy.of(np.zeros(0, bool))
-    require(
-        np.isfinite(guide.evidence).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights."
-    )
-    rate = rater.rate if rater else None
-    if table:
         rate = word_classifier(table.texts, table.labels, classes, writer.texts(2 * _TRIAL_SAMPLES))
-    gains = _require_steering(guide, rate, writer) if rate else None
+        gains = _require_steering(_finite(guide), rate, writer)
+    else:
+        guide, accuracy = _finite(_from_words(topic, pretrained)), Accuracy.of(np.zeros(0, bool))
     write_guide(Path(out), guide)
     telling = (telling_words(pretrained, evidence)[:_SHOWN_WORDS] for evidence in guide.evidence)
     return GuideReport(**accuracy, words=dict(zip(guide.labels, telling, strict=True)), gains=gains)
 
 
-class _Writer(NamedTuple):
-    pretrained: Pretrained
-    seed: int
-    on_progress: CountFn | None
-
-    def texts(
-        self, count: int, guide: Guide | None = None, label: str = "", done: int = 0, total: int = 0, **options: Any
-    ) -> list[str]:
-        """Short texts from no prompt. `done` have been written before, out of a `total`."""
-        with tempfile.TemporaryDirectory() as folder:
-            if guide is not None:
-                write_guide(path := Path(folder, "guide"), guide)
-            how = {"method": GuidedKind.name, "guides": f"{path}:{label}"} if guide else {"method": PlainKind.name}
-            run = Run(
-                Planner(
-                    {"model": self.pretrained, "samples": count, "seed": self.seed + done} | _SAMPLING | how | options,
-                    wants_scores=False,
-                ),
-                "",
-            )
-            samples = run.samples(
-                lambda now: self.on_progress and self.on_progress(done + int(now.done), total or count)
-            )
-            return [(sample.continuation or "").strip() for sample in samples]
+def _finite(guide: Guide) -> Guide:
+    require(np.isfinite(guide.evidence).all(), f"{guide.model} gives numbers that are not finite. Check its weights.")
+    return guide
 
 
 def _from_words(topic: Any, pretrained: Pretrained) -> Guide:
@@ -137,33 +109,8 @@ def _from_words(topic: Any, pretrained: Pretrained) -> Guide:
     return Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
 
 
-def _from_scorer(scorer: Scorer, samples: int, writer: _Writer) -> tuple[Guide, Accuracy]:
-    texts, scores = list[str](), list[Scores]()
-
-    def write_and_rate(count: int, guide: Guide | None = None, label: str = "", **options: Any) -> None:
-        written = list(filter(None, writer.texts(count, guide, label, len(texts), samples, **options)))
-        texts.extend(written)
-        scores.append(scorer.rate(written))
-
-    def fitted() -> tuple[Guide, Accuracy]:
-        return fitted_guide(
-            writer.pretrained, texts, as_probabilities(np.concatenate(scores)), scorer.labels, writer.seed
-        )
-
-    write_and_rate(samples // 2)
-    require(len(texts) > 1, f"{writer.pretrained.name} wrote nothing to score. Choose another model.")
-    require(
-        np.ptp(scores[0], axis=0).any(),
-        "The scorer gave every text the same score. Use more samples, or labelled text.",
-    )
-    first, counts = fitted()[0], np.bincount(np.arange(samples - samples // 2) % len(scorer.labels))
-    for label, count in zip(scorer.labels, counts.tolist(), strict=False):
-        write_and_rate(count, first, label, strength=_SECOND_ROUND_STRENGTH)
-    return fitted()
-
-
 def _require_steering(
-    guide: Guide, rate: Callable[[Sequence[str]], Scores], writer: _Writer, count: int = _TRIAL_SAMPLES
+    guide: Guide, rate: Callable[[Sequence[str]], Scores], writer: Writer, count: int = _TRIAL_SAMPLES
 ) -> dict[str, float]:
     """Returns how much likelier each label is in fresh guided texts than in plain ones with the same draws.
 
@@ -172,7 +119,7 @@ def _require_steering(
     writer, gains, steering = writer._replace(seed=writer.seed + _TRIAL_SEEDS), {}, []
     plain = rate(writer.texts(count))
     for place, label in enumerate(guide.labels):
-        both = np.concatenate([plain, rate(writer.texts(count, guide, label))])
+        both = np.concatenate([plain, rate(writer._replace(guide=guide, label=label).texts(count))])
         before, after = np.split(as_probabilities(both)[:, place], 2)
         gains[label] = float(np.mean(after - before))
         if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / count**0.5):

@@ -89,7 +89,7 @@ def _method(request: Request) -> Method:
     objective, kind, settings = request.config.objective, request.config.method, request.config.settings
     strength, sides = settings.steering["strength"], request.prompt.contrasted
     method = kind.build(objective, settings.method, strength)
-    if request.config.measures_kl and not request.config.reads_unsteered:
+    if objective.has_value or (request.config.measures_kl and not request.config.reads_unsteered):
         method = kind.with_unsteered(method)
     if not kind.steers or not (objective.guide or any(sides)):
         return method
@@ -97,8 +97,8 @@ def _method(request: Request) -> Method:
     like, unlike = (_other_prompt(ids, expert) for ids, expert in zip(sides, experts, strict=True))
     wanted = "" if kind.absorbs_descriptions else (objective.descriptions or [""])[0]
     described = _mask(request.config.pretrained, described_words(objective.reader, wanted)) if wanted else None
-    candidates = settings.guides["guide_candidates"]
-    return Guided(objective.guide, abs(strength), method, candidates, like, unlike, described)
+    candidates, eases = settings.guides["guide_candidates"], objective.has_value and objective.has_only_guides
+    return Guided(objective.guide, abs(strength), method, candidates, like, unlike, described, eases)
 
 
 def _measured(method: Method, request: Request) -> Method:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.guide import TokenGuide
+from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import exists
@@ -71,7 +72,7 @@ class Target:
         """The attribute that steers towards it and scores it, whether or not it is avoided."""
         return None
 
-    def guide(self, reader: Reader) -> TokenGuide | None:
+    def guide(self, reader: Reader) -> TokenGuide | ValueGuide | None:
         """What reweighs the candidates, whether or not it is avoided. None if it does so by a second reading."""
         raise JaxctrlError(f"{self.source} cannot guide, as a guide or a list of words can. Use --method vector.")
 

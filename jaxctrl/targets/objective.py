@@ -18,9 +18,11 @@ from jaxctrl.targets.contract import Reader, Target
 from jaxctrl.targets.description import Description, contrast_direction
 from jaxctrl.targets.directions import FROM_TEXTS, Direction, direction_of, in_middle_layers
 from jaxctrl.targets.expert import Expert
+from jaxctrl.targets.guides.target import GuideLabel
 from jaxctrl.targets.own import OwnAttribute
 from jaxctrl.targets.text_scorer import TextScorer
 from jaxctrl.targets.vectors.target import StoredVector
+from jaxctrl.targets.words.target import Topic
 
 
 class Objective:
@@ -67,6 +69,18 @@ class Objective:
         if self.descriptions:
             total += in_middle_layers(contrast_direction(self.reader, *self.descriptions), FROM_TEXTS)
         return total
+
+    @property
+    def has_value(self) -> bool:
+        """Whether a guide reads hidden states."""
+        return any(isinstance(target, GuideLabel) and target.value is not None for target in self.targets)
+
+    @property
+    def has_only_guides(self) -> bool:
+        """Among the targets that steer."""
+        return all(
+            target.reweighs and isinstance(target, GuideLabel | Topic) for target in self.targets if target.steers
+        )
 
     @property
     def text_scorers(self) -> list[TextScorer]:

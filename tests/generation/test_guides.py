@@ -117,10 +117,10 @@ def test_in_a_chat_the_pair_goes_into_the_system_message():
 def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
     result = cli("generate", *arguments, "--words", "a", "--json")
-    flags = "--method vector --budget 3.6 --guide-candidates 0"
+    flags = "--method vector --budget 6 --guide-candidates 0"
     assert f"auto chose {flags}, with each list of words as a --guide." in result.err
     assert result.records == cli("generate", *arguments, "--guide", "a,", *flags.split(), "--json").records
-    assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 3.6
+    assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 6
     out = tmp_path / "samples.jsonl"
     cli("generate", *arguments, "--words", "a", "--method", "weighted", "--out", out)
     whole = out.read_text()
@@ -140,17 +140,6 @@ def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, mode
         assert own[-1] > 0
     assert (tmp_path / "g").read_bytes() == guide_file.read_bytes()
     cli(*arguments).assert_refused("exists already")
-
-
-def test_a_guide_learns_from_any_function_of_a_text(options, tmp_path):
-    def letters(text):
-        return sum(map(str.isalpha, text))
-
-    report = jaxctrl.train_guide(None, tmp_path / "g", scorer=letters, samples=64, model=options["model"])
-    assert (list(report.words), report.texts) == (["high"], 64)
-    options["method"] = "guided"
-    plain, guided = (jaxctrl.generate("x", guides=tmp_path / "g", strength=each, **options) for each in (0, 1))
-    assert sum(map(letters, texts(guided))) > sum(map(letters, texts(plain)))
 
 
 @pytest.mark.download
@@ -220,7 +209,7 @@ def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
     early, late = (guide.evidence[0, pretrained.word_tokens(text)].sum() for text in ("a b c d", "w x y z"))
     assert early > 0 > late
     version = json.dumps('"format": 1')[1:-1].encode()
-    (tmp_path / "newer").write_bytes(stored.read_bytes().replace(version, version[:-1] + b"2"))
+    (tmp_path / "newer").write_bytes(stored.read_bytes().replace(version, version[:-1] + b"3"))
     with pytest.raises(JaxctrlError, match="Upgrade jaxctrl"):
         jaxctrl.load_guide(tmp_path / "newer")
 

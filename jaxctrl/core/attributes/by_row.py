@@ -41,6 +41,9 @@ class ByRow(Attribute):
 
         return self._map(of_row, state, candidates.tokens)
 
+    def need(self, state: Any) -> Float[Array, "rows"]:
+        return self._map(lambda own, _, state: jnp.broadcast_to(own.need(state), (1,)), state)
+
     def amend(
         self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
     ) -> tuple[Any, Float[Array, "rows vocab"]]:

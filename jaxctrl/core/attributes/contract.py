@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
 from jaxctrl.errors import LackError
 
@@ -85,6 +85,10 @@ class Attribute(struct.PyTreeNode):
     def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
         """The log of the factor by which weighted decoding multiplies each candidate. Needed only for that."""
         raise self._lacks("token_weights(state, candidates)", "weighted decoding needs")
+
+    def need(self, state: Any) -> Float[ArrayLike, "#rows"]:
+        """As a guide, what it multiplies a vector's push by: below 1 where the text is likely to get there anyway."""
+        return 1.0
 
     def amend(
         self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]

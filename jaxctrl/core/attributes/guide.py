@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 
-_MEMORY = 0.97
+MEMORY = 0.97
 """What is left of a token's evidence one token later. So a long text goes on being steered."""
 
 
@@ -35,29 +35,35 @@ class TokenGuide(Attribute):
         return True
 
     def init(self, text: Text) -> _Evidence:
-        ages = text.present.sum(axis=1, keepdims=True) - text.present.cumsum(axis=1)
-        log_odds = jnp.sum(self.evidence[text.tokens] * _MEMORY**ages, axis=1, where=text.present)
-        return _Evidence(log_odds, self._used(text))
+        log_odds = jnp.sum(self.evidence[text.tokens] * faded(text.present), axis=1)
+        return _Evidence(log_odds, used_tokens(text, self.evidence))
 
     def advance(self, state: _Evidence, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Evidence:
         place = jnp.arange(len(token)), token
-        log_odds = _MEMORY * state.log_odds + _added(self.evidence[token], state.used[place])
+        log_odds = MEMORY * state.log_odds + added_evidence(self.evidence[token], state.used[place])
         return _Evidence(log_odds, state.used.at[place].set(True))
 
     def token_weights(self, state: _Evidence, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        added = _added(candidates.pick(self.evidence[None]), candidates.pick(state.used))
+        added = added_evidence(candidates.pick(self.evidence[None]), candidates.pick(state.used))
         return jnp.asarray(self.gain) * jax.nn.log_sigmoid(self.bias + state.log_odds[:, None] + added)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
-        return jax.nn.log_sigmoid(self.bias + jnp.sum(self._used(text) * self.evidence[None], axis=1))
+        return jax.nn.log_sigmoid(self.bias + jnp.sum(used_tokens(text, self.evidence) * self.evidence[None], axis=1))
 
     def opposite(self) -> "TokenGuide":
         return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
 
-    def _used(self, text: Text) -> Bool[Array, "rows vocab"]:
-        rows = jnp.arange(len(text.tokens))[:, None]
-        return jnp.zeros((len(rows), len(self.evidence)), bool).at[rows, text.tokens].max(text.present)
+
+def faded(present: Bool[Array, "rows positions"]) -> Float[Array, "rows positions"]:
+    """How much each position counts after the last."""
+    ages = present.sum(axis=1, keepdims=True) - present.cumsum(axis=1)
+    return jnp.where(present, jnp.where(ages == 0, 1.0, MEMORY**ages), 0.0)
 
 
-def _added(evidence: Array, is_used: Array) -> Array:
+def used_tokens(text: Text, like: Float[Array, "vocab"]) -> Bool[Array, "rows vocab"]:
+    rows = jnp.arange(len(text.tokens))[:, None]
+    return jnp.zeros((len(rows), len(like)), bool).at[rows, text.tokens].max(text.present)
+
+
+def added_evidence(evidence: Float[Array, "*shape"], is_used: Array) -> Array:
     return jnp.where(is_used, jnp.minimum(evidence, 0), evidence)

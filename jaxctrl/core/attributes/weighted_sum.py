@@ -40,6 +40,10 @@ class WeightedSum(Attribute):
         pairs = zip(self.attributes, state, strict=True)
         return self._total(attribute.token_weights(part, candidates) for attribute, part in pairs)
 
+    def need(self, state: tuple[Any, ...]) -> Float[Array, "#rows"]:
+        needs = (attribute.need(part) for attribute, part in zip(self.attributes, state, strict=True))
+        return jnp.stack(jnp.broadcast_arrays(*needs)).max(axis=0)
+
     def amend(
         self, state: tuple[Any, ...], log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
     ) -> tuple[tuple[Any, ...], Float[Array, "rows vocab"]]:

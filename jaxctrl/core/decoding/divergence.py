@@ -45,6 +45,10 @@ class WithUnsteered(Method):
     method: Method
     unsteered: OtherPrompts
 
+    @property
+    def gives_hidden(self) -> bool:
+        return self.method.gives_hidden
+
     def init(self, model: LanguageModel, text: Text, cache: Any) -> tuple[Any, Any]:
         inner = self.method.init(model, text, cache_for(self.method, cache))
         return inner, self.unsteered.init(model, cache.capacity)

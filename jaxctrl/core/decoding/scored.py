@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
+from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
 
 
 class ScoredState(NamedTuple):
@@ -21,7 +22,7 @@ class ScoredState(NamedTuple):
 
 
 class Scored(Method):
-    """Proposes as `method` does. An attribute that is not lexical needs one more pass, for unsteered hidden states."""
+    """Proposes as `method` does."""
 
     takes_any_cache = True
 
@@ -37,17 +38,14 @@ class Scored(Method):
             )
 
         inner = self.method.init(model, text, cache_for(self.method, cache))
-        own = None if self.attribute.is_lexical else jax.tree.map(jnp.copy, cache)
+        own = own_cache(self.attribute, self.method, cache)
         return ScoredState(inner, own, jax.tree.map(grown, text), jnp.zeros(len(text.tokens)))
 
     def step(
         self, model: LanguageModel, state: ScoredState, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[ScoredState, Proposal]:
         inner, proposal = self.method.step(model, state.inner, token, index)
-        cache, hidden = None, jnp.zeros((len(token), model.width))
-        if state.cache is not None:
-            hidden, entry = model.step(model.embed(token), state.cache)
-            cache = state.cache.append(entry)
+        cache, hidden = unsteered_hidden(model, state.cache, proposal, token)
         place = (jnp.arange(len(token)), state.text.present.sum(axis=1))
         text = Text(
             *(array.at[place].set(new) for array, new in zip(state.text, (token, hidden, True, index > 0), strict=True))

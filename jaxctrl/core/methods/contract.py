@@ -14,12 +14,14 @@ from jaxctrl.errors import LackError
 class Proposal(NamedTuple):
     """The distribution to draw the next token from, and the loss before each update that shaped it.
 
-    A method that has the model's own distribution at hand passes it on as `unsteered`.
+    A method that has the model's own distribution at hand passes it on as `unsteered`. One that `gives_hidden` also
+    passes on the `hidden` state that this came from.
     """
 
     log_probs: Float[Array, "rows vocab"]
     losses: Float[Array, "rows updates"]
     unsteered: Float[Array, "rows vocab"] | None = None
+    hidden: Float[Array, "rows width"] | None = None
 
 
 class Method(struct.PyTreeNode):
@@ -30,6 +32,11 @@ class Method(struct.PyTreeNode):
     """
 
     takes_any_cache: ClassVar[bool] = False
+
+    @property
+    def gives_hidden(self) -> bool:
+        """Whether its proposals have the unsteered hidden state. That spares a pass to whatever reads it."""
+        return False
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Any:
         """Returns the state, given the prompts less their last token and the cache that covers them.

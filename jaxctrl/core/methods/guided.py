@@ -11,9 +11,10 @@ from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
+from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
 from jaxctrl.core.methods.plain import Plain
 from jaxctrl.core.numerics import per_row
-from jaxctrl.errors import require
+from jaxctrl.errors import JaxctrlError, require
 
 _CONTRAST_GAIN = 2.0
 _CUT = 6.0
@@ -23,6 +24,7 @@ _CUT = 6.0
 class _State(NamedTuple):
     inner: Any
     attribute: Any
+    cache: Any
     like: Any
     unlike: Any
 
@@ -33,12 +35,13 @@ class Guided(Method):
     Only the likeliest tokens can gain, and the others are all but ruled out, which keeps the text fluent.
 
     Attributes:
-        attribute: A lexical attribute with `token_weights`, such as `load_guide(...).attribute(label)`.
+        attribute: One whose `token_weights` take no pass for a candidate, such as `load_guide(...).attribute(label)`.
         strength: It may differ from row to row. `scaled` changes the inner method's too.
         method: What proposes: by default the model itself.
         candidates: How many tokens can gain; 0 for all.
         like: With `unlike`, how `generate` passes its options of those names, and its experts. Leave them out.
         described: The tokens of the text of `like`. A model copies those, so they gain nothing from the contrast.
+        eases: The change that `method` makes is multiplied by the attribute's `need`.
     """
 
     takes_any_cache = True
@@ -50,15 +53,18 @@ class Guided(Method):
     like: OtherPrompts | None = None
     unlike: OtherPrompts | None = None
     described: Bool[ArrayLike, "#rows vocab"] | None = None
+    eases: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def gives_hidden(self) -> bool:
+        return self.method.gives_hidden
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
         require(self.candidates >= 0, "A guide takes no negative number of candidates. Use 0 for all.")
-        require(
-            self.attribute is None or self.attribute.is_lexical, "A guide must be lexical. Use Weighted for a head."
-        )
         return _State(
             self.method.init(model, text, cache_for(self.method, cache)),
             None if self.attribute is None else self.attribute.init(text),
+            own_cache(self.attribute, self.method, cache),
             *(None if prompts is None else prompts.init(model, cache.capacity) for prompts in (self.like, self.unlike)),
         )
 
@@ -67,6 +73,11 @@ class Guided(Method):
     ) -> tuple[_State, Proposal]:
         inner, proposal = self.method.step(model, state.inner, token, index)
         own, evidence = proposal.log_probs, state.attribute
+        cache, hidden = unsteered_hidden(model, state.cache, proposal, token)
+        if self.attribute is not None:
+            evidence = self.attribute.advance(evidence, token, hidden)
+            if self.eases and (unsteered := proposal.unsteered) is not None:
+                own = jax.nn.log_softmax(unsteered + per_row(self.attribute.need(evidence), own) * (own - unsteered))
         (like, wanted), (unlike, unwanted) = (
             (None, own) if side is None else side.read_on(model, reading, token, index)
             for side, reading in ((self.like, state.like), (self.unlike, state.unlike))
@@ -76,7 +87,6 @@ class Guided(Method):
             weights = jnp.where(self.described, jnp.minimum(weights, _mean(own, weights)), weights)
             wanted = jnp.where(self.described, own, wanted)
         if self.attribute is not None:
-            evidence = self.attribute.advance(evidence, token, jnp.zeros((len(token), model.width)))
             every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
             weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states, True))
         strength = per_row(self.strength, own)
@@ -88,7 +98,7 @@ class Guided(Method):
         log_probs = jax.nn.log_softmax(own + gains)
         if self.attribute is not None:
             evidence, log_probs = self.attribute.amend(evidence, log_probs, own)
-        return _State(inner, evidence, like, unlike), proposal._replace(log_probs=log_probs)
+        return _State(inner, evidence, cache, like, unlike), proposal._replace(log_probs=log_probs)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self.replace(strength=self.strength * factor, method=self.method.scaled(factor))
@@ -103,4 +113,4 @@ def _mean(log_probs: Float[Array, "rows vocab"], values: Float[Array, "rows voca
 
 
 def _no_hidden_states() -> Array:
-    raise TypeError("A lexical attribute may not ask for its candidates' hidden states.")
+    raise JaxctrlError("A guide rates every token at once, so it cannot read each one. Use Weighted for a head.")

@@ -16,12 +16,16 @@ class Plain(Method):
 
     takes_any_cache = True
 
+    @property
+    def gives_hidden(self) -> bool:
+        return True
+
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
         log_probs = jax.nn.log_softmax(model.logits(hidden))
-        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0)), log_probs)
+        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0)), log_probs, hidden)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

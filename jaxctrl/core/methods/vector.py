@@ -34,7 +34,7 @@ class Vector(Method):
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
-        cache, log_probs = _read(model, state, token, self._offset(model, len(token)))
+        cache, log_probs, _ = _read(model, state, token, self._offset(model, len(token)))
         return cache, Proposal(log_probs, jnp.zeros((len(token), 0)))
 
     def _offset(self, model: LanguageModel, rows: int) -> Float[Array, "layers rows width"]:
@@ -48,6 +48,10 @@ class PairedVector(Vector):
     Each leaf of its cache has the pair as its second axis.
     """
 
+    @property
+    def gives_hidden(self) -> bool:
+        return True
+
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Cache:
         return jax.tree.map(lambda leaf: jnp.stack([leaf, leaf], axis=1), super().init(model, text, cache))
 
@@ -57,17 +61,17 @@ class PairedVector(Vector):
         rows, offset = len(token), self._offset(model, len(token))
         offsets = jnp.stack([offset, jnp.zeros_like(offset)], axis=2).reshape(model.depth, 2 * rows, model.width)
         doubled = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), state)
-        cache, log_probs = jax.tree.map(
+        cache, log_probs, hidden = jax.tree.map(
             lambda leaf: leaf.reshape(rows, 2, *leaf.shape[1:]), _read(model, doubled, token.repeat(2), offsets)
         )
-        return cache, Proposal(log_probs[:, 0], jnp.zeros((rows, 0)), unsteered=log_probs[:, 1])
+        return cache, Proposal(log_probs[:, 0], jnp.zeros((rows, 0)), unsteered=log_probs[:, 1], hidden=hidden[:, 1])
 
 
 def _read(
     model: LanguageModel, cache: Cache, token: Int[Array, "rows"], offset: Float[Array, "layers rows width"]
-) -> tuple[Cache, Float[Array, "rows vocab"]]:
+) -> tuple[Cache, Float[Array, "rows vocab"], Float[Array, "rows width"]]:
     hidden, entry = model.step(model.embed(token), cache, offset)
-    return cache.append(entry), jax.nn.log_softmax(model.logits(hidden))
+    return cache.append(entry), jax.nn.log_softmax(model.logits(hidden)), hidden
 
 
 def gradient_direction(model: LanguageModel, attribute: Attribute, tokens: Int[Array, "rows positions"]) -> Direction:

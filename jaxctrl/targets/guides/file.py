@@ -2,26 +2,55 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.core.attributes.guide import TokenGuide
+from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.labelled import class_index
 from jaxctrl.support.sources import exists
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.tensor_files import metadata_of, read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "jaxctrl_guide"
 _FOLDER = Path(__file__).parent / "trained"
+_WORD_TENSORS, _VALUE_TENSORS = ("evidence", "bias", "gain"), ("weights", "bias", "evidence", "rarity", "gain")
+_OVER_THE_VOCABULARY = ("evidence", "rarity")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Value:
+    """For each label, the fields of a `ValueGuide`. It serves only the weights that it learnt from."""
+
+    weights: Float[np.ndarray, "labels 2 width"]
+    bias: Float[np.ndarray, "labels"]
+    evidence: Float[np.ndarray, "labels vocab"]
+    rarity: Float[np.ndarray, "vocab"]
+    gain: Float[np.ndarray, "labels"]
+    model: str
+    fingerprint: str
+    is_chat: bool
+
+    def serves(self, pretrained: Pretrained, is_chat: bool) -> bool:
+        return is_chat == self.is_chat and pretrained.has_fingerprint(self.fingerprint)
+
+    def attribute(self, index: int) -> ValueGuide:
+        parts = self.weights[index], self.bias[index], self.evidence[index], self.rarity, self.gain[index]
+        return ValueGuide(*map(jnp.asarray, parts))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Guide:
-    """For each label, the fields of a `TokenGuide`. It serves every model with the `vocabulary` of its `model`."""
+    """For each label, the fields of a `TokenGuide`. It serves every model with the `vocabulary` of its `model`.
+
+    A model that one of its `values` serves is steered by that instead.
+    """
 
     source: str
     evidence: Float[np.ndarray, "labels vocab"]
@@ -30,16 +59,35 @@ class Guide:
     labels: tuple[str, ...]
     model: str
     vocabulary: str
+    values: tuple[Value, ...] = ()
 
-    def attribute(self, label: str | int | None = None) -> TokenGuide:
-        """What `Guided` takes. A guide with one label needs none."""
+    def attribute(
+        self, label: str | int | None = None, model: Pretrained | None = None, *, chat: bool = False
+    ) -> TokenGuide | ValueGuide:
+        """What `Guided` takes: its value for the `model`, or else its words. A guide with one label needs none."""
+        index = self.index(label)
+        if value := model and self.value_for(model, chat):
+            return value.attribute(index)
+        return TokenGuide(*(jnp.asarray(part[index]) for part in (self.evidence, self.bias, self.gain)))
+
+    def value_for(self, pretrained: Pretrained, is_chat: bool) -> Value | None:
+        return next((value for value in self.values if value.serves(pretrained, is_chat)), None)
+
+    def index(self, label: str | int | None) -> int:
         index = 0 if label is None and len(self.labels) == 1 else class_index(self.labels, str(label))
         if index is None:
             lack = "needs a label" if label is None else f"has no label {label!r}"
             raise JaxctrlError(
                 f"{self.source} {lack}. Write {self.source}:LABEL with one of: {', '.join(self.labels)}."
             )
-        return TokenGuide(*(jnp.asarray(part[index]) for part in (self.evidence, self.bias, self.gain)))
+        return index
+
+
+@dataclasses.dataclass
+class _AboutValue:
+    model: str
+    fingerprint: str
+    is_chat: bool
 
 
 @dataclasses.dataclass
@@ -47,6 +95,7 @@ class _About:
     labels: tuple[str, ...]
     model: str
     vocabulary: str
+    values: tuple[_AboutValue, ...] = ()
 
 
 def guide_names() -> list[str]:
@@ -58,9 +107,14 @@ def is_guide(source: str) -> bool:
 
 
 def write_guide(path: Path, guide: Guide) -> None:
-    tensors = {"evidence": guide.evidence.astype(np.float16), "bias": guide.bias, "gain": guide.gain}
-    about = {"format": FORMAT, "labels": guide.labels, "model": guide.model, "vocabulary": guide.vocabulary}
-    write_tensors(path, tensors, _KEY, about)
+    def stored(owner: Guide | Value, name: str) -> Any:
+        return getattr(owner, name).astype(np.float16 if name in _OVER_THE_VOCABULARY else np.float32)
+
+    tensors = {name: stored(guide, name) for name in _WORD_TENSORS}
+    tensors |= {f"{at}.{name}": stored(value, name) for at, value in enumerate(guide.values) for name in _VALUE_TENSORS}
+    values = tuple(_AboutValue(value.model, value.fingerprint, value.is_chat) for value in guide.values)
+    about = _About(guide.labels, guide.model, guide.vocabulary, values)
+    write_tensors(path, tensors, _KEY, {"format": FORMAT} | dataclasses.asdict(about))
 
 
 def load_guide(source: str | Path) -> Guide:
@@ -71,7 +125,21 @@ def load_guide(source: str | Path) -> Guide:
     path = _FOLDER / f"{source}.safetensors" if source in names else Path(source)
     tensors, text = read_tensors(path, _KEY, damaged)
     about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)
-    require(tensors.keys() == {"evidence", "bias", "gain"}, damaged)
-    guide = Guide(source, **tensors, **dataclasses.asdict(about))
-    require(guide.evidence.shape[:-1] == guide.bias.shape == guide.gain.shape == (len(guide.labels),), damaged)
+    of_values = [{name: f"{at}.{name}" for name in _VALUE_TENSORS} for at in range(len(about.values))]
+    require(tensors.keys() == {*_WORD_TENSORS, *(key for keys in of_values for key in keys.values())}, damaged)
+    values = tuple(
+        Value(**{name: tensors[key] for name, key in keys.items()}, **vars(own))
+        for keys, own in zip(of_values, about.values, strict=True)
+    )
+    words = {name: tensors[name] for name in _WORD_TENSORS}
+    guide = Guide(source, **words, labels=about.labels, model=about.model, vocabulary=about.vocabulary, values=values)
+    require(_has_fitting_shapes(guide), damaged)
     return guide
+
+
+def _has_fitting_shapes(guide: Guide) -> bool:
+    labels, vocab = (len(guide.labels),), guide.evidence.shape[-1:]
+    owners: list[Guide | Value] = [guide, *guide.values]
+    return all(
+        own.evidence.shape == labels + vocab and own.bias.shape == own.gain.shape == labels for own in owners
+    ) and all(value.rarity.shape == vocab and value.weights.shape[:-1] == (*labels, 2) for value in guide.values)

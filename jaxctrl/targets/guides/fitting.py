@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 import regex
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxctrl.core.attributes.guide_fitting import fit_guide
 from jaxctrl.models.pretrained import Pretrained
@@ -29,21 +29,25 @@ def fitted_guide(
     targets: Float[np.ndarray, "texts labels"],
     labels: Sequence[str],
     seed: int,
+    groups: Int[np.ndarray, "texts"] | None = None,
 ) -> tuple[Guide, Accuracy]:
-    """The accuracy is balanced and cross-validated: of the likeliest label, or with one label of the side of a half."""
+    """The accuracy is balanced and cross-validated: of the likeliest label, or with one label of the side of a half.
+
+    Texts of one of the `groups`, such as those of one prompt, are held out together.
+    """
     require_memory(
         4 * _FEATURE_COPIES * (len(texts) + pretrained.model.vocab_size) * pretrained.model.width,
         f"Learning from {len(texts)} texts",
         "Use fewer of them.",
     )
-    embeddings = _embeddings(pretrained)
+    embeddings = unit_embeddings(pretrained)
     features = np.stack([embeddings[np.unique(pretrained.word_tokens(text))].sum(axis=0) for text in texts])
 
     def likeliest(scores: np.ndarray, even: float) -> np.ndarray:
         return scores.argmax(axis=1) if len(labels) > 1 else (scores[:, 0] > even).astype(int)
 
     truth, log_odds = likeliest(targets, 0.5), np.zeros(targets.shape)
-    fold = folds(truth, _FOLDS, seed)
+    fold = folds(truth, _FOLDS, seed) if groups is None else groups % _FOLDS
     for part in np.unique(fold):
         weight, bias = jax.device_get(_fit(features, targets, fold != part))
         log_odds[fold == part] = features[fold == part] @ weight.T + bias
@@ -55,7 +59,7 @@ def fitted_guide(
     return guide, Accuracy.balanced(likeliest(log_odds - np.log(shares / (1 - shares)), 0) == truth, truth)
 
 
-def _embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
+def unit_embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
     """Centred, and of length 1. The tokens that end a text are no evidence."""
     embeddings = np.array(pretrained.model.embed(jax.numpy.arange(pretrained.model.vocab_size)))
     embeddings -= embeddings.mean(axis=0)

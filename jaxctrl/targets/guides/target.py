@@ -1,6 +1,7 @@
 """A label of a guide as a target."""
 
 import dataclasses
+import logging
 import re
 from pathlib import Path
 from typing import Any, Self
@@ -9,22 +10,29 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.core.attributes.guide import TokenGuide
+from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import split_label
 from jaxctrl.targets import priming
 from jaxctrl.targets.contract import Reader, Target, split_weight
-from jaxctrl.targets.guides.file import Guide, guide_names, load_guide
+from jaxctrl.targets.guides.file import Guide, Value, guide_names, load_guide
+
+logger = logging.getLogger(__name__)
 
 _TELLING_WORDS, _COMMON_TOKENS = 64, 12_500
+_DIRECTION_BESIDE_A_VALUE = 0.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GuideLabel(Target):
+    """Once it is fitted, it has the guide's `value` for that model, if there is one."""
+
     score_meaning = "the log of the guide's probability for its label"
 
     stored: Guide
     label: str | None
+    value: Value | None = None
 
     @classmethod
     def parse(cls, spec: str) -> Self:
@@ -32,7 +40,7 @@ class GuideLabel(Target):
         rest, weight = split_weight(spec)
         source, label = split_label(rest)
         stored = load_guide(source)
-        stored.attribute(label)
+        stored.index(label)
         return cls(rest, stored, label, option="guides", weight=weight, reweighs=True)
 
     @property
@@ -51,22 +59,32 @@ class GuideLabel(Target):
             f"{self.stored.source} was made for the tokens of {self.stored.model}, and {pretrained.name} has others. "
             f"Make a guide for it with `jaxctrl guide train --model {pretrained.name}`, or use --like.",
         )
-        return self
+        value = self.stored.value_for(pretrained, reader.is_chat)
+        if self.stored.values and value is None:
+            logger.info(
+                "%s goes by words alone here. To learn a guide that reads this model's text, run "
+                "`jaxctrl guide train --model %s --scorer CLASSIFIER --out FILE`.",
+                self.stored.source,
+                pretrained.name,
+            )
+        return dataclasses.replace(self, value=value)
 
-    def attribute(self, reader: Reader) -> TokenGuide:
-        return self.stored.attribute(self.label)
+    def attribute(self, reader: Reader) -> TokenGuide | ValueGuide:
+        return self.stored.attribute(self.label, reader.pretrained, chat=reader.is_chat)
 
     guide = attribute
 
     def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"]:
-        evidence, pretrained = np.asarray(self.attribute(reader).evidence), reader.pretrained
-        return priming.shift_by_words(
-            pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1))
-        ).direction
+        evidence, pretrained = self.stored.evidence[self.stored.index(self.label)], reader.pretrained
+        shift = priming.shift_by_words(pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1)))
+        return shift.direction * (_DIRECTION_BESIDE_A_VALUE if self.value else 1)
 
     def contents(self) -> Any:
+        if self.stored.source in guide_names():
+            return self.source.lower()
         guide = self.stored.attribute(self.label)
-        return self.source.lower() if self.stored.source in guide_names() else (guide.evidence, guide.bias, guide.gain)
+        words = guide.evidence, guide.bias, guide.gain
+        return (*words, self.value.attribute(self.stored.index(self.label))) if self.value else words
 
     def portable(self) -> Self:
         if self.stored.source in guide_names():

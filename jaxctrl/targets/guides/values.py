@@ -1,0 +1,141 @@
+"""From the model's own rated texts to a value: what a text will score, given its beginning."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from scipy.special import logit
+
+from jaxctrl.core.attributes.value_guide import value_features
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.models.reading import batches
+from jaxctrl.support.compiling import Program
+from jaxctrl.support.memory import require_memory
+from jaxctrl.targets.guides.file import Guide, Value
+from jaxctrl.targets.guides.fitting import unit_embeddings
+
+_SUREST_SCORE = 1e-3
+_PRECISION_FOR_A_FEATURE, _TOKEN_PRECISION = 32.0, 30.0
+"""Of the two ridge regressions' priors."""
+
+_TRACE_DECAY = 0.6
+"""The λ of TD(λ). A token is credited with the next few changes of the value, as the score is too noisy."""
+
+_SPREAD_AT_STRENGTH_1 = 2.3
+_COMMON_SHARE, _COMMON_OVER_MEAN = 0.01, 25
+"""Half the evidence counts for a token that this share of the texts has. In a small vocabulary, none is that common."""
+
+_TINY = 1e-6
+
+
+class Written(NamedTuple):
+    """`text` is what a scorer reads: in a chat the reply, and otherwise the prompt too."""
+
+    prompt: list[int]
+    continuation: list[int]
+    text: str
+
+
+@Program
+def _features(
+    model: LanguageModel, tokens: Int[Array, "rows positions"], present: Bool[Array, "rows positions"]
+) -> Float[Array, "rows positions 2 width"]:
+    return value_features(model.prefill(tokens).hidden, present)
+
+
+def fitted_value(
+    pretrained: Pretrained,
+    guide: Guide,
+    texts: Sequence[Written],
+    probabilities: Float[np.ndarray, "texts labels"],
+    is_chat: bool,
+) -> Value:
+    """A token's evidence is half from how it changed the value, and half the `guide`'s own, which errs otherwise."""
+    lengths = np.array([len(text.continuation) for text in texts])
+    scores = logit(probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
+    is_read = np.arange(lengths.max() + 1)[None] <= lengths[:, None]
+    features = _read(pretrained, texts, is_chat)
+    weights, bias = _regression(features, scores.repeat(lengths + 1, axis=0))
+    values = np.zeros((*is_read.shape, len(bias)))
+    values[is_read] = features @ weights + bias
+
+    tokens = np.concatenate([text.continuation for text in texts])
+    learnt = _evidence(unit_embeddings(pretrained), tokens, _advantages(values, scores, lengths)[is_read[:, 1:]])
+    evidence = _spread(learnt) * _standardised(_standardised(learnt) + _standardised(guide.evidence))
+    return Value(
+        weights=weights.T.reshape(len(bias), 2, -1),
+        bias=bias,
+        evidence=evidence,
+        rarity=_rarity(texts, pretrained.model.vocab_size),
+        gain=_SPREAD_AT_STRENGTH_1 / _spread(evidence)[:, 0],
+        model=pretrained.name,
+        fingerprint=pretrained.fingerprint,
+        is_chat=is_chat,
+    )
+
+
+def _read(pretrained: Pretrained, texts: Sequence[Written], is_chat: bool) -> Float[np.ndarray, "prefixes features"]:
+    """After each prompt, and after each token of its continuation. A chat is read from the prompt's last token on."""
+    model, starts = pretrained.model, np.array([len(text.prompt) - 1 for text in texts])
+    edges = np.cumsum([0, *(len(text.continuation) + 1 for text in texts)])
+    require_memory(4 * 2 * edges[-1] * 2 * model.width, f"Learning from {len(texts)} samples", "Use fewer of them.")
+    features = np.zeros((edges[-1], 2, model.width), np.float32)
+    for batch in batches(model, [text.prompt + text.continuation for text in texts], None):
+        first = np.resize(starts[batch.indices], len(batch.tokens)) * is_chat
+        read = np.asarray(_features(model, batch.tokens, np.arange(batch.tokens.shape[1])[None] >= first[:, None]))
+        for index, row, length in zip(batch.indices, read, batch.lengths, strict=False):
+            features[edges[index] : edges[index + 1]] = row[starts[index] : length]
+    return features.reshape(len(features), -1)
+
+
+def _regression(
+    features: Float[np.ndarray, "prefixes features"], targets: Float[np.ndarray, "prefixes labels"]
+) -> tuple[Float[np.ndarray, "features labels"], Float[np.ndarray, "labels"]]:
+    """Ridge regression on standardised features. The weights are for the features as they are."""
+    mean, scale = features.mean(axis=0, dtype=float), features.std(axis=0) + _TINY
+    standard = features - np.float32(mean)
+    standard /= scale
+    curvature = standard.T @ standard + _PRECISION_FOR_A_FEATURE * len(mean) * np.eye(len(mean))
+    weights = np.linalg.solve(curvature, standard.T @ np.float32(targets - targets.mean(axis=0))) / scale[:, None]
+    return weights.astype(np.float32), targets.mean(axis=0) - mean @ weights
+
+
+def _advantages(
+    values: Float[np.ndarray, "texts prefixes labels"],
+    scores: Float[np.ndarray, "texts labels"],
+    lengths: Int[np.ndarray, "texts"],
+) -> Float[np.ndarray, "texts tokens labels"]:
+    """The score counts as one more value, after the last token's."""
+    rows, places = np.arange(len(values)), np.arange(values.shape[1])
+    changes = np.diff(values, axis=1, append=0) * (places[None] < lengths[:, None])[..., None]
+    changes[rows, lengths] = scores - values[rows, lengths]
+    return np.triu(_TRACE_DECAY ** (places[None] - places[:-1, None]).clip(min=0)) @ changes
+
+
+def _evidence(
+    embeddings: Float[np.ndarray, "vocab width"],
+    tokens: Int[np.ndarray, "tokens"],
+    advantages: Float[np.ndarray, "tokens labels"],
+) -> Float[np.ndarray, "labels vocab"]:
+    """Linear in the embedding, so that tokens which never came up have some."""
+    seen, places, counts = np.unique(tokens, return_inverse=True, return_counts=True)
+    inputs = embeddings[seen] - np.average(embeddings[seen], axis=0, weights=counts)
+    totals = np.stack([np.bincount(places, own) for own in advantages.T], axis=1)
+    curvature = (inputs.T * counts) @ inputs + _TOKEN_PRECISION * np.eye(inputs.shape[1])
+    return (embeddings @ np.float32(np.linalg.solve(curvature, inputs.T @ totals))).T
+
+
+def _rarity(texts: Sequence[Written], vocab_size: int) -> Float[np.ndarray, "vocab"]:
+    uses = np.concatenate([np.unique(text.continuation) for text in texts])
+    shares = np.bincount(uses, minlength=vocab_size) / len(texts)
+    return 1 / (1 + shares / max(_COMMON_SHARE, _COMMON_OVER_MEAN * shares.mean()))
+
+
+def _spread(evidence: Float[np.ndarray, "labels vocab"]) -> Float[np.ndarray, "labels 1"]:
+    return evidence.std(axis=1, keepdims=True) + _TINY
+
+
+def _standardised(evidence: Float[np.ndarray, "labels vocab"]) -> Float[np.ndarray, "labels vocab"]:
+    return evidence / _spread(evidence)
