@@ -17,7 +17,7 @@ from jaxctrl.targets.vectors.target import StoredVector
 
 AUTO = "auto"
 
-_NATS_OF_A_TOKEN, _NATS_OF_A_CHAT_TOKEN = 0.5, 1.0
+_NATS_OF_A_TOKEN, _NATS_OF_A_CHAT_TOKEN = 0.75, 1.0
 """A chat model is surer of its words, so each change costs more."""
 
 _PPLM_HINTS = {"preset", *BagSettings.__annotations__}
@@ -47,11 +47,6 @@ def default_budget(
     """In nats for each token. There is none where the user has a dial of their own: a strength, or a stored vector."""
     if kind.name != "vector" or not is_left_open(given) or "strength" in given or _has_vector(targets):
         return None
-    return usual_nats(is_chat)
-
-
-def usual_nats(is_chat: bool) -> float:
-    """For each token."""
     return _NATS_OF_A_CHAT_TOKEN if is_chat else _NATS_OF_A_TOKEN
 
 

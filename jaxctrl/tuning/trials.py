@@ -14,7 +14,6 @@ from jaxctrl.generation.prompts import encode_prompt
 from jaxctrl.generation.requests import Config, Request
 from jaxctrl.generation.runs import ProgressFn, Run
 from jaxctrl.generation.samples import Sample
-from jaxctrl.methods.auto import usual_nats
 from jaxctrl.metrics.perplexity import perplexity
 from jaxctrl.metrics.side_effects import planted_words, repetition
 from jaxctrl.models import relevance
@@ -29,6 +28,8 @@ _CLEAR_GAIN = 2.0
 
 _TOLERATED_LOSS = 0.1
 """Of `follows` and of `answers`, which are shares."""
+
+_NATS_A_TOKEN, _CHAT_NATS_A_TOKEN = 0.5, 1.0
 
 
 class TriedStrength(Result):
@@ -109,8 +110,8 @@ def run_trial(
     curve = [_measured(config, *each, samples[0]) for each in zip(strengths, samples, scores, relevances, strict=True)]
     baseline = curve[0].perplexity
     limit = baseline and limits.max_perplexity * max(baseline, LEAST_CHAT_BASELINE * is_chat)
-    usual = statistics.fmean(each.length for each in requests) * usual_nats(is_chat)
-    max_nats = limits.max_nats or usual
+    usual_nats = statistics.fmean(each.length for each in requests) * (_CHAT_NATS_A_TOKEN if is_chat else _NATS_A_TOKEN)
+    max_nats = limits.max_nats or usual_nats
     for step, own in zip(curve, relevances, strict=True):
         changes = [_paired(own[name], relevances[0][name]) for name in own]
         step.within_budget = (

@@ -117,10 +117,10 @@ def test_in_a_chat_the_pair_goes_into_the_system_message():
 def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
     result = cli("generate", *arguments, "--words", "a", "--json")
-    flags = "--method vector --budget 6 --guide-candidates 0"
+    flags = "--method vector --budget 9 --guide-candidates 0"
     assert f"auto chose {flags}, with each list of words as a --guide." in result.err
     assert result.records == cli("generate", *arguments, "--guide", "a,", *flags.split(), "--json").records
-    assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 6
+    assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 9
     out = tmp_path / "samples.jsonl"
     cli("generate", *arguments, "--words", "a", "--method", "weighted", "--out", out)
     whole = out.read_text()

@@ -21,7 +21,7 @@ from jaxctrl.targets.guides.file import Guide, Value, guide_names, load_guide
 logger = logging.getLogger(__name__)
 
 _TELLING_WORDS, _COMMON_TOKENS = 64, 12_500
-_DIRECTION_BESIDE_A_VALUE = 0.4
+_DIRECTION_BESIDE_A_VALUE = 0.45
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

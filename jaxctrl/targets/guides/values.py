@@ -23,7 +23,7 @@ _PRECISION_FOR_A_FEATURE, _TOKEN_PRECISION = 32.0, 30.0
 _TRACE_DECAY = 0.6
 """The λ of TD(λ). A token is credited with the next few changes of the value, as the score is too noisy."""
 
-_SPREAD_AT_STRENGTH_1 = 2.3
+_SPREAD_AT_STRENGTH_1 = 2.6
 _COMMON_SHARE, _COMMON_OVER_MEAN = 0.01, 25
 """Half the evidence counts for a token that this share of the texts has. In a small vocabulary, none is that common."""
 
