@@ -46,7 +46,9 @@ def add_value(arguments: argparse.Namespace) -> None:
     writer = Writer(jaxctrl.load_model(arguments.model), seed=0)
     with folder_of_samples(arguments.out) as folder:
         scorer = stars._replace(labels=list(guide.labels), rate=rate)
-        write_guide(arguments.out, RatedSamples(writer, scorer, arguments.samples, folder, report).value_for(guide))
+        write_guide(
+            arguments.out, RatedSamples(writer, scorer, arguments.samples, folder, report).with_new_value(guide)
+        )
 
 
 def main() -> None:

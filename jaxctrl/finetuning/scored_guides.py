@@ -60,7 +60,7 @@ class RatedSamples:
         guide, accuracy = self._by_words()
         return self._with_value(guide), accuracy
 
-    def value_for(self, guide: Guide) -> Guide:
+    def with_new_value(self, guide: Guide) -> Guide:
         """Adds one to a guide that has the scorer's labels."""
         self._add_plain()
         self._add_guided(guide)

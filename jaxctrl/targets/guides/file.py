@@ -66,12 +66,9 @@ class Guide:
     ) -> TokenGuide | ValueGuide:
         """What `Guided` takes: its value for the `model`, or else its words. A guide with one label needs none."""
         index = self.index(label)
-        if value := model and self.value_for(model, chat):
+        if value := model and value_for(self, model, chat):
             return value.attribute(index)
         return TokenGuide(*(jnp.asarray(part[index]) for part in (self.evidence, self.bias, self.gain)))
-
-    def value_for(self, pretrained: Pretrained, is_chat: bool) -> Value | None:
-        return next((value for value in self.values if value.serves(pretrained, is_chat)), None)
 
     def index(self, label: str | int | None) -> int:
         index = 0 if label is None and len(self.labels) == 1 else class_index(self.labels, str(label))
@@ -96,6 +93,10 @@ class _About:
     model: str
     vocabulary: str
     values: tuple[_AboutValue, ...] = ()
+
+
+def value_for(guide: Guide, pretrained: Pretrained, is_chat: bool) -> Value | None:
+    return next((value for value in guide.values if value.serves(pretrained, is_chat)), None)
 
 
 def guide_names() -> list[str]:

@@ -16,7 +16,7 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import split_label
 from jaxctrl.targets import priming
 from jaxctrl.targets.contract import Reader, Target, split_weight
-from jaxctrl.targets.guides.file import Guide, Value, guide_names, load_guide
+from jaxctrl.targets.guides.file import Guide, Value, guide_names, load_guide, value_for
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class GuideLabel(Target):
             f"{self.stored.source} was made for the tokens of {self.stored.model}, and {pretrained.name} has others. "
             f"Make a guide for it with `jaxctrl guide train --model {pretrained.name}`, or use --like.",
         )
-        value = self.stored.value_for(pretrained, reader.is_chat)
+        value = value_for(self.stored, pretrained, reader.is_chat)
         if self.stored.values and value is None:
             logger.info(
                 "%s goes by words alone here. To learn a guide that reads this model's text, run "
