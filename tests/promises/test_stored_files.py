@@ -76,7 +76,8 @@ def test_a_torn_file_of_samples_resumes_with_its_settings(enter, release, name):
     whole = path.read_text().splitlines(keepends=True)
     jobs.run(command)
     assert path.read_text() == "".join(whole)
-    path.write_text(whole[0] + whole[1][:50])
+    kept = 3 if name == "records" else 1  # A file has no settings for a kind of row that it has not reached.
+    path.write_text("".join(whole[:kept]) + whole[kept][:50])
     jobs.run(command)
     resumed = path.read_text().splitlines(keepends=True)
     assert resumed[0] == whole[0]

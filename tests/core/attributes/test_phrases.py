@@ -60,7 +60,8 @@ def test_only_whole_entries_after_the_prompt_score(tokens, prompt_length, found)
 @pytest.mark.download
 @pytest.mark.thorough
 def test_real_text_gets_whole_phrases_and_no_fragments():
-    samples = jaxctrl.generate("We saw", model="distilgpt2", words="cauliflower, coral reef", samples=8, length=24)
+    options = {"model": "distilgpt2", "method": "pplm", "samples": 8, "length": 24}
+    samples = jaxctrl.generate("We saw", words="cauliflower, coral reef", **options)
     written = " ".join(sample.continuation.rpartition(" ")[0] for sample in samples)
     assert len(re.findall("cauliflower|coral reef", written)) >= 4
     assert not re.findall(r"\bcaul(?!iflower)\w*", written)
