@@ -60,10 +60,11 @@ def as_flags(kind: MethodKind, left_open: Mapping[str, Any], targets: Sequence[T
 
 def worth_trying(given: Mapping[str, Any], targets: Sequence[Target]) -> list[str]:
     """The methods that can steer by all that is given."""
-    has_scorer, targets = not all(each.steers for each in targets), [each for each in targets if each.steers]
-    if _implied(given) or _has_vector(targets) or (has_scorer and not targets):
-        return [_implied(given) or AUTO]
-    if any(isinstance(target, OwnAttribute) for target in targets) or all(isinstance(each, Expert) for each in targets):
+    if method := _implied(given):
+        return [method]
+    targets = [target for target in targets if target.steers]
+    has_own = any(isinstance(target, OwnAttribute) for target in targets)
+    if has_own or _has_vector(targets) or all(isinstance(target, Expert) for target in targets):
         return [AUTO]
     has_attributes = not all(target.reweighs for target in targets)
     can_guide = all(target.as_guide() or _is_avoided_list(target) for target in targets)
@@ -91,7 +92,7 @@ def _best(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
         return "plain"
     if all(isinstance(target, Description | Expert) for target in targets):
         return "guided"
-    if implied := not all(target.reweighs for target in targets) and _implied(given):
+    if (implied := _implied(given)) and not all(target.reweighs for target in targets):
         return implied
     needs_gradients = any(isinstance(target, OwnAttribute) or _is_avoided_list(target) for target in targets)
     return "pplm" if needs_gradients and not _has_vector(targets) else "vector"

@@ -73,15 +73,16 @@ def resolve(
     least, most = values["min_length"], values["length"]
     require(least <= most, f"min_length is {least}, and length only {most}. Raise the length.")
     samples, keep = values["samples"], values["keep"] or values["samples"]
+    for_ranking = ranking_nats(samples, keep)
     # A budget would also weaken an adapter, a control code and what is asked.
     is_changed = pretrained.adapter or values["code"] or values["ask"]
     if not is_changed and (of_a_token := default_budget(given, kind, targets, is_chat)):
-        values["budget"] = given.get("budget", round(of_a_token * most + ranking_nats(samples, keep), 2))
+        values["budget"] = given.get("budget", round(of_a_token * most + for_ranking, 2))
     if values["budget"] is not None and kind.name == "vector" and is_left_open(given):
         values["guide_candidates"] = given.get("guide_candidates", 0)  # A cut would spend most of the budget.
     require(
-        (budget := values["budget"]) is None or ranking_nats(samples, keep) <= budget,
-        f"Keeping {keep} of {samples} samples costs {ranking_nats(samples, keep):.3f} nats, over the budget of "
+        (budget := values["budget"]) is None or for_ranking <= budget,
+        f"Keeping {keep} of {samples} samples costs {for_ranking:.3f} nats, over the budget of "
         f"{budget}. Raise the budget, or use --particles, whose choice keeps within it.",
     )
     return Settings.of(values, kind.settings)

@@ -36,7 +36,7 @@ class TokenGuide(Attribute):
 
     def init(self, text: Text) -> _Evidence:
         log_odds = jnp.sum(self.evidence[text.tokens] * faded(text.present), axis=1)
-        return _Evidence(log_odds, used_tokens(text, self.evidence))
+        return _Evidence(log_odds, used_tokens(text, len(self.evidence)))
 
     def advance(self, state: _Evidence, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Evidence:
         place = jnp.arange(len(token)), token
@@ -48,7 +48,9 @@ class TokenGuide(Attribute):
         return jnp.asarray(self.gain) * jax.nn.log_sigmoid(self.bias + state.log_odds[:, None] + added)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
-        return jax.nn.log_sigmoid(self.bias + jnp.sum(used_tokens(text, self.evidence) * self.evidence[None], axis=1))
+        return jax.nn.log_sigmoid(
+            self.bias + jnp.sum(used_tokens(text, len(self.evidence)) * self.evidence[None], axis=1)
+        )
 
     def opposite(self) -> "TokenGuide":
         return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
@@ -60,9 +62,9 @@ def faded(present: Bool[Array, "rows positions"]) -> Float[Array, "rows position
     return jnp.where(present, jnp.where(ages == 0, 1.0, MEMORY**ages), 0.0)
 
 
-def used_tokens(text: Text, like: Float[Array, "vocab"]) -> Bool[Array, "rows vocab"]:
+def used_tokens(text: Text, vocab_size: int) -> Bool[Array, "rows vocab"]:
     rows = jnp.arange(len(text.tokens))[:, None]
-    return jnp.zeros((len(rows), len(like)), bool).at[rows, text.tokens].max(text.present)
+    return jnp.zeros((len(rows), vocab_size), bool).at[rows, text.tokens].max(text.present)
 
 
 def added_evidence(evidence: Float[Array, "*shape"], is_used: Array) -> Array:

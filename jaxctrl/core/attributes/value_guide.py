@@ -42,7 +42,9 @@ class ValueGuide(Attribute):
         shares, terms = faded(text.present), einsum("btd,kd->kbt", text.hidden, self.weights)
         total, count = jnp.sum(shares * terms[1], axis=1, where=text.present), shares.sum(axis=1)
         latest = jnp.sum(terms[0], axis=1, where=shares == 1)
-        return _Reading(self.bias + latest + total / count.clip(min=1), total, count, used_tokens(text, self.evidence))
+        return _Reading(
+            self.bias + latest + total / count.clip(min=1), total, count, used_tokens(text, len(self.evidence))
+        )
 
     def advance(self, state: _Reading, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Reading:
         latest, term = einsum("bd,kd->kb", hidden, self.weights)
