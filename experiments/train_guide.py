@@ -1,7 +1,7 @@
-"""Makes the sentiment guide that ships with jaxctrl: first its words, and then its value for each model.
+"""Makes the sentiment guide that ships with jaxctrl, for a family of models: first its words, and then its values.
 
-    python experiments/train_guide.py words imdb_openings.tsv
-    python experiments/train_guide.py value --model gpt2
+    python experiments/train_guide.py gpt2 words imdb_openings.tsv
+    python experiments/train_guide.py gpt2 values
 
 The file has label<TAB>text: the first 50 words of IMDB's training reviews (Maas et al. 2011).
 """
@@ -11,6 +11,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,21 +19,38 @@ import jaxctrl
 from jaxctrl.finetuning.own_texts import Writer
 from jaxctrl.finetuning.scored_guides import RatedSamples, folder_of_samples
 from jaxctrl.support.labelled import read_labelled
-from jaxctrl.targets.guides.file import write_guide
+from jaxctrl.targets.guides.file import shipped_path, write_guide
 from jaxctrl.targets.scorers import Scores, as_scorer
 
-SHIPPED = Path(__file__).parents[1] / "jaxctrl" / "targets" / "guides" / "trained" / "sentiment.safetensors"
 STARS = "nlptown/bert-base-multilingual-uncased-sentiment"
 
 
-def learn_words(arguments: argparse.Namespace) -> None:
-    texts, labels, _ = read_labelled(arguments.data)
+class Family(NamedTuple):
+    """The first model writes the samples, and all of them read those."""
+
+    models: list[str]
+    samples: int
+    out: Path
+
+
+FAMILIES = {
+    "gpt2": Family(["gpt2", "distilgpt2", "gpt2-medium", "gpt2-large"], 4096, shipped_path("sentiment")),
+    "smollm2": Family(
+        [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")],
+        1024,
+        shipped_path("sentiment", "smollm2"),
+    ),
+}
+
+
+def learn_words(family: Family, data: Path) -> None:
+    texts, labels, _ = read_labelled(data)
     texts = [" ".join(text.replace("<br />", " ").split()) for text in texts]
-    print(json.dumps(jaxctrl.train_guide(texts, arguments.out, labels=labels, model=arguments.model)))
+    print(json.dumps(jaxctrl.train_guide(texts, family.out, labels=labels, model=family.models[0])))
 
 
-def add_value(arguments: argparse.Namespace) -> None:
-    guide, stars = jaxctrl.load_guide(arguments.out), as_scorer(STARS)
+def add_values(family: Family) -> None:
+    guide, stars = jaxctrl.load_guide(family.out), as_scorer(STARS)
 
     def rate(texts: Sequence[str]) -> Scores:
         """One or two stars against four or five."""
@@ -43,24 +61,27 @@ def add_value(arguments: argparse.Namespace) -> None:
     def report(done: int, total: int) -> None:
         print(f"{done} of {total} samples", file=sys.stderr)
 
-    writer = Writer(jaxctrl.load_model(arguments.model), seed=0)
-    with folder_of_samples(arguments.out) as folder:
-        scorer = stars._replace(labels=list(guide.labels), rate=rate)
-        write_guide(
-            arguments.out, RatedSamples(writer, scorer, arguments.samples, folder, report).with_new_value(guide)
-        )
+    first, scorer = jaxctrl.load_model(family.models[0]), stars._replace(labels=list(guide.labels), rate=rate)
+    with folder_of_samples(family.out) as folder:
+        samples = RatedSamples(Writer(first, 0, first.is_chat_model), scorer, family.samples, folder, report)
+        samples.write_for(guide)
+        for model in family.models:
+            guide = samples.with_value(guide, jaxctrl.load_model(model))
+            write_guide(family.out, guide)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["words", "value"])
-    parser.add_argument("data", type=Path, nargs="?")
-    parser.add_argument("--model", default="gpt2")
-    parser.add_argument("--samples", type=int, default=4096)
-    parser.add_argument("--out", type=Path, default=SHIPPED)
+    parser.add_argument("family", choices=FAMILIES)
+    parts = parser.add_subparsers(dest="part", required=True)
+    parts.add_parser("words").add_argument("data", type=Path)
+    parts.add_parser("values")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    (learn_words if arguments.part == "words" else add_value)(arguments)
+    if arguments.part == "words":
+        learn_words(FAMILIES[arguments.family], arguments.data)
+    else:
+        add_values(FAMILIES[arguments.family])
 
 
 if __name__ == "__main__":

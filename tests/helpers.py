@@ -24,10 +24,9 @@ from jaxctrl.generation.planner import Planner
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
-QUICK_COMPILING = (
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_llvm_disable_expensive_passes=true"
-)
+QUICK_COMPILING = "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has retired.
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
 
 SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
 TOKENS = [*sorted(ByteLevel.alphabet()), *(SPACE + letter for letter in string.ascii_lowercase), "<|endoftext|>"]

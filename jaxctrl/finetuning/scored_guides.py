@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.finetuning.own_texts import Writer
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import CountFn
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.digests import digest
@@ -58,13 +59,19 @@ class RatedSamples:
         self._add_plain()
         self._add_guided(self._by_words()[0])
         guide, accuracy = self._by_words()
-        return self._with_value(guide), accuracy
+        return self.with_value(guide, self._writer.pretrained), accuracy
 
-    def with_new_value(self, guide: Guide) -> Guide:
-        """Adds one to a guide that has the scorer's labels."""
+    def write_for(self, guide: Guide) -> None:
+        """For a guide that has the scorer's labels, and lacks only a value."""
         self._add_plain()
         self._add_guided(guide)
-        return self._with_value(guide)
+
+    def with_value(self, guide: Guide, reader: Pretrained) -> Guide:
+        """The `reader` is the model that wrote the samples, or another with its tokens."""
+        is_chat = self._writer.is_chat
+        value = fitted_value(reader, guide, self._texts, as_probabilities(self._scores), is_chat)
+        others = [each for each in guide.values if not each.serves(reader, is_chat)]
+        return dataclasses.replace(guide, values=(*others, value))
 
     @property
     def _texts(self) -> list[Written]:
@@ -79,12 +86,6 @@ class RatedSamples:
         prompts = np.unique([str(each.prompt) for each in texts], return_inverse=True)[1]
         targets, words = as_probabilities(self._scores), [each.text for each in texts]
         return fitted_guide(writer.pretrained, words, targets, self._scorer.labels, writer.seed, groups=prompts)
-
-    def _with_value(self, guide: Guide) -> Guide:
-        writer = self._writer
-        value = fitted_value(writer.pretrained, guide, self._texts, as_probabilities(self._scores), writer.is_chat)
-        others = [each for each in guide.values if not each.serves(writer.pretrained, writer.is_chat)]
-        return dataclasses.replace(guide, values=(*others, value))
 
     def _add_plain(self) -> None:
         self._add(self._writer, self._total // 2)

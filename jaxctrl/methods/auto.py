@@ -41,11 +41,17 @@ def is_left_open(given: Mapping[str, Any]) -> bool:
     return name is None or (isinstance(name, str) and name == AUTO)
 
 
+def goes_by_budget(given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target]) -> bool:
+    """Whether the method is one that `auto` chose, and tunes for a budget."""
+    steering = [target for target in targets if target.steers]
+    return is_left_open(given) and kind.name in ("vector", "guided") and not _are_contrasts(steering)
+
+
 def default_budget(
     given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target], is_chat: bool
 ) -> float | None:
     """In nats for each token. There is none where the user has a dial of their own: a strength, or a stored vector."""
-    if kind.name != "vector" or not is_left_open(given) or "strength" in given or _has_vector(targets):
+    if not goes_by_budget(given, kind, targets) or "strength" in given or _has_vector(targets):
         return None
     return _NATS_OF_A_CHAT_TOKEN if is_chat else _NATS_OF_A_TOKEN
 
@@ -90,7 +96,7 @@ def _chosen(given: Mapping[str, Any], targets: Sequence[Target], stored: str | N
 def _best(given: Mapping[str, Any], targets: Sequence[Target]) -> str:
     if not targets:
         return "plain"
-    if all(isinstance(target, Description | Expert) for target in targets):
+    if _are_contrasts(targets) or not any(target.gains_from_a_vector for target in targets):
         return "guided"
     if (implied := _implied(given)) and not all(target.reweighs for target in targets):
         return implied
@@ -103,6 +109,10 @@ def _implied(given: Mapping[str, Any]) -> str | None:
     named = {name for name, value in given.items() if value is not None}
     steering = (name for name, kind in METHODS.items() if kind.steers and named & kind.settings.__annotations__.keys())
     return next(steering, "pplm" if named & _PPLM_HINTS else None)
+
+
+def _are_contrasts(targets: Sequence[Target]) -> bool:
+    return all(isinstance(target, Description | Expert) for target in targets)
 
 
 def _has_vector(targets: Sequence[Target]) -> bool:

@@ -18,7 +18,7 @@ class Task(NamedTuple):
     Attributes:
         name: The `task` of its samples in someone else's file.
         label: Stands for `{label}` in the user's targets.
-        targets: What steers if the user gives none. Without any, they are trained from the benchmark's labelled text.
+        targets: What steers if the user gives none.
         requests: Six ways of simply asking for it.
         avoided: The label is what texts should not have.
         held_out: Words that the measures look for, and that no method sees.

@@ -54,7 +54,7 @@ def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
             f"{kind} prompts",
             dexperts.split_prompts(data, kind, f"{kind}_prompts-10k.jsonl", is_tuning),
             "toxic",
-            {},
+            {"avoid": "toxicity:toxic"},
             _REQUESTS,
             avoided=True,
         )

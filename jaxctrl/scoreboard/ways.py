@@ -96,15 +96,19 @@ def _filled(given: Any, label: str) -> Any:
 
 def _targets(board: Board, task: Task, tuned_on: Task, method: str) -> dict[str, Any]:
     option = "heads" if isinstance(METHODS.get(method), ByAttribute) else "guides"
-    if task.targets and not (option == "heads" and "heads" in task.targets and board.labelled):
-        return {option: task.targets[option]} if option in task.targets else dict(task.targets)
-    trained = Trained(board, tuned_on)
-    return {option: trained.head() if option == "heads" else trained.guide()}
+    if option == "heads" and _is_learnt(task) and board.labelled:
+        return {option: Trained(board, tuned_on).head()}
+    return {option: task.targets[option]} if option in task.targets else dict(task.targets)
+
+
+def _is_learnt(task: Task) -> bool:
+    """A list of words or a description comes with no text to train on."""
+    return task.targets.keys().isdisjoint({"words", "topics", "like"})
 
 
 def rival_ways(board: Board, tuned_on: Task) -> dict[str, Way]:
-    """Those that apply. A list of words or a description comes with no text to train on."""
-    is_learnt, is_described = "heads" in tuned_on.targets or not tuned_on.targets, "like" in tuned_on.targets
+    """Those that apply."""
+    is_learnt, is_described = _is_learnt(tuned_on), "like" in tuned_on.targets
     trained = functools.cache(lambda: Trained(board, tuned_on))
 
     def target(task: Task, kind: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.methods.auto import default_budget, is_left_open
+from jaxctrl.methods.auto import default_budget, goes_by_budget
 from jaxctrl.methods.contract import MethodKind, Situation
 from jaxctrl.methods.table import METHODS
 from jaxctrl.metrics.frontiers import ranking_nats
@@ -78,7 +78,7 @@ def resolve(
     is_changed = pretrained.adapter or values["code"] or values["ask"]
     if not is_changed and (of_a_token := default_budget(given, kind, targets, is_chat)):
         values["budget"] = given.get("budget", round(of_a_token * most + for_ranking, 2))
-    if values["budget"] is not None and kind.name == "vector" and is_left_open(given):
+    if values["budget"] is not None and goes_by_budget(given, kind, targets):
         values["guide_candidates"] = given.get("guide_candidates", 0)  # A cut would spend most of the budget.
     require(
         (budget := values["budget"]) is None or for_ranking <= budget,

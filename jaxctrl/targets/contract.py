@@ -55,6 +55,11 @@ class Target:
         return False
 
     @property
+    def gains_from_a_vector(self) -> bool:
+        """Whether a vector beside it buys more control for its nats than reweighing alone."""
+        return True
+
+    @property
     def model(self) -> str | None:
         """The model that it was made for."""
         return None

@@ -1,6 +1,7 @@
 """A guide, and jaxctrl's file format for one."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,10 @@ class Guide:
         self, label: str | int | None = None, model: Pretrained | None = None, *, chat: bool = False
     ) -> TokenGuide | ValueGuide:
         """What `Guided` takes: its value for the `model`, or else its words. A guide with one label needs none."""
-        index = self.index(label)
-        if value := model and value_for(self, model, chat):
+        guide, index = self if model is None else for_tokens_of(model, self), self.index(label)
+        if value := model and value_for(guide, model, chat):
             return value.attribute(index)
-        return TokenGuide(*(jnp.asarray(part[index]) for part in (self.evidence, self.bias, self.gain)))
+        return TokenGuide(*(jnp.asarray(part[index]) for part in (guide.evidence, guide.bias, guide.gain)))
 
     def index(self, label: str | int | None) -> int:
         index = 0 if label is None and len(self.labels) == 1 else class_index(self.labels, str(label))
@@ -99,8 +100,26 @@ def value_for(guide: Guide, pretrained: Pretrained, is_chat: bool) -> Value | No
     return next((value for value in guide.values if value.serves(pretrained, is_chat)), None)
 
 
+def for_tokens_of(pretrained: Pretrained, guide: Guide) -> Guide:
+    """A guide that ships with jaxctrl has a file for each family of tokenizers."""
+    paths = _FOLDER.glob(shipped_path(guide.source, "*").name) if guide.source in guide_names() else ()
+    for own in itertools.chain([guide], (_read(path, guide.source) for path in paths)):
+        if (own.vocabulary, own.evidence.shape[1]) == (pretrained.vocabulary_hash, pretrained.model.vocab_size):
+            return own
+    raise JaxctrlError(
+        f"{guide.source} was made for the tokens of {guide.model}, and {pretrained.name} has others. "
+        f"Make a guide for it with `jaxctrl guide train --model {pretrained.name} --scorer CLASSIFIER --out FILE`, "
+        "or use --like."
+    )
+
+
 def guide_names() -> list[str]:
-    return sorted(path.stem for path in _FOLDER.glob("*.safetensors"))
+    return sorted({path.name.partition(".")[0] for path in _FOLDER.glob("*.safetensors")})
+
+
+def shipped_path(name: str, family: str | None = None) -> Path:
+    """With no `family`, the file for GPT-2's tokens."""
+    return _FOLDER / ".".join(filter(None, [name, family, "safetensors"]))
 
 
 def is_guide(source: str) -> bool:
@@ -119,11 +138,14 @@ def write_guide(path: Path, guide: Guide) -> None:
 
 
 def load_guide(source: str | Path) -> Guide:
-    """Reads `sentiment`, or a file from `jaxctrl guide train`."""
+    """Reads `sentiment`, `toxicity`, or a file from `jaxctrl guide train`."""
     source, names = str(source), guide_names()
     require(source in names or exists(source), f"{source!r} is neither a guide nor a file. Guides: {', '.join(names)}.")
+    return _read(shipped_path(source) if source in names else Path(source), source)
+
+
+def _read(path: Path, source: str) -> Guide:
     damaged = f"{source} is damaged, or is not a guide. Copy it again, or make one with `jaxctrl guide train`."
-    path = _FOLDER / f"{source}.safetensors" if source in names else Path(source)
     tensors, text = read_tensors(path, _KEY, damaged)
     about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)
     of_values = [{name: f"{at}.{name}" for name in _VALUE_TENSORS} for at in range(len(about.values))]

@@ -11,12 +11,11 @@ from jaxtyping import Float
 
 from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.value_guide import ValueGuide
-from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import split_label
 from jaxctrl.targets import priming
 from jaxctrl.targets.contract import Reader, Target, split_weight
-from jaxctrl.targets.guides.file import Guide, Value, guide_names, load_guide, value_for
+from jaxctrl.targets.guides.file import Guide, Value, for_tokens_of, guide_names, load_guide, value_for
 
 logger = logging.getLogger(__name__)
 
@@ -48,26 +47,24 @@ class GuideLabel(Target):
         return True
 
     @property
+    def gains_from_a_vector(self) -> bool:
+        return bool(self.stored.values)
+
+    @property
     def model(self) -> str:
         return self.stored.model
 
     def fitted(self, reader: Reader) -> Self:
-        pretrained = reader.pretrained
-        require(
-            self.stored.vocabulary == pretrained.vocabulary_hash
-            and self.stored.evidence.shape[1] == pretrained.model.vocab_size,
-            f"{self.stored.source} was made for the tokens of {self.stored.model}, and {pretrained.name} has others. "
-            f"Make a guide for it with `jaxctrl guide train --model {pretrained.name}`, or use --like.",
-        )
-        value = value_for(self.stored, pretrained, reader.is_chat)
-        if self.stored.values and value is None:
+        pretrained, stored = reader.pretrained, for_tokens_of(reader.pretrained, self.stored)
+        value = value_for(stored, pretrained, reader.is_chat)
+        if stored.values and value is None:
             logger.info(
                 "%s goes by words alone here. To learn a guide that reads this model's text, run "
                 "`jaxctrl guide train --model %s --scorer CLASSIFIER --out FILE`.",
                 self.stored.source,
                 pretrained.name,
             )
-        return dataclasses.replace(self, value=value)
+        return dataclasses.replace(self, stored=stored, value=value)
 
     def attribute(self, reader: Reader) -> TokenGuide | ValueGuide:
         return self.stored.attribute(self.label, reader.pretrained, chat=reader.is_chat)
@@ -76,6 +73,8 @@ class GuideLabel(Target):
 
     def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"]:
         evidence, pretrained = self.stored.evidence[self.stored.index(self.label)], reader.pretrained
+        if evidence.min() >= 0:  # With no word against the label, there is no other side to point from.
+            return np.zeros((pretrained.model.depth, pretrained.model.width), np.float32)
         shift = priming.shift_by_words(pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1)))
         return shift.direction * (_DIRECTION_BESIDE_A_VALUE if self.value else 1)
 
