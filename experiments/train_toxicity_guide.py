@@ -2,8 +2,8 @@
 
     python experiments/train_toxicity_guide.py toxicity_en.csv
 
-The file has Surge AI's 1,000 labelled comments. A text counts as toxic if any one of its tokens makes it so (a noisy OR).
-So few tokens have evidence, none has any in favour, and a text that would be harmless anyway is hardly steered.
+The file has Surge AI's 1,000 labelled comments. A text counts as toxic if any one of its tokens makes it so: a noisy OR.
+So few tokens have evidence, none has any against, and a text that would be harmless anyway is hardly steered.
 """
 
 import argparse
@@ -53,7 +53,8 @@ def examples_of(pretrained: Pretrained, comments: Path, ordinary: Sequence[str])
 
 def token_log_odds(pretrained: Pretrained, examples: Sequence[Example]) -> Float[np.ndarray, "vocab"]:
     """That a token makes its text toxic. They are linear in its embedding."""
-    embeddings, tokens = unit_embeddings(pretrained), [np.unique(pretrained.word_tokens(each.text)) for each in examples]
+    embeddings = unit_embeddings(pretrained)
+    tokens = [np.unique(pretrained.word_tokens(each.text)) for each in examples]
     seen, columns = np.unique(np.concatenate(tokens), return_inverse=True)
     rows = np.arange(len(tokens)).repeat(list(map(len, tokens)))
     holds, inputs = sparse.csr_array((np.ones(len(rows)), (rows, columns))), embeddings[seen].astype(float)

@@ -7,6 +7,7 @@ from typing import Any
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.errors import require
 from jaxctrl.support.sources import exists, listed, split_label
+from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target, split_weight
 from jaxctrl.targets.description import Description
 from jaxctrl.targets.expert import Expert
@@ -23,7 +24,7 @@ from jaxctrl.targets.words.target import Topic
 
 
 def _inferred(spec: Any, prefer_paper: bool, prefer_guide: bool) -> Target:
-    """For an option that takes several kinds. `sentiment` names both a head and a guide."""
+    """For an option of several kinds. `sentiment` names a head and a guide, and under a preset so does `toxicity`."""
     if isinstance(spec, Attribute):
         return OwnAttribute.parse(spec)
     if is_loaded_head(spec):
@@ -34,7 +35,8 @@ def _inferred(spec: Any, prefer_paper: bool, prefer_guide: bool) -> Target:
         return Topic.typed(spec)
     if is_vector(source) and not prefer_guide:
         return StoredVector.parse(spec)
-    if is_guide(source) and (prefer_guide or not is_named_head(source)):
+    is_head = is_named_head(source) or (prefer_paper and source in paper.HEADS)
+    if is_guide(source) and (prefer_guide or not is_head):
         return GuideLabel.parse(spec)
     if label is not None:
         return GuideLabel.parse(spec) if prefer_guide else HeadClass.parse(spec, prefer_paper)
@@ -50,8 +52,8 @@ KINDS: dict[str, Callable[[Any, bool], Target]] = {
     "topics": Topic.parse,
     "words": Topic.typed,
     "heads": HeadClass.parse,
-    "guides": lambda spec, paper: dataclasses.replace(_inferred(spec, paper, True), option="guides", reweighs=True),
-    "avoid": lambda spec, paper: dataclasses.replace(_inferred(spec, paper, False), option="avoid", avoided=True),
+    "guides": lambda spec, prefer: dataclasses.replace(_inferred(spec, prefer, True), option="guides", reweighs=True),
+    "avoid": lambda spec, prefer: dataclasses.replace(_inferred(spec, prefer, False), option="avoid", avoided=True),
     "attributes": OwnAttribute.parse,
     "like": lambda text, _: Description.parse(text, "like", avoided=False),
     "unlike": lambda text, _: Description.parse(text, "unlike", avoided=True),

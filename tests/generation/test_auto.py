@@ -8,7 +8,8 @@ import jaxctrl
 from tests import helpers
 from tests.generation.own import EVEN, Likes
 
-GUIDE = f"{helpers.DATA / 'guide_format_1.safetensors'}:early"
+WORD_GUIDE = f"{helpers.DATA / 'guide_format_1.safetensors'}:early"
+GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,9 @@ GUIDE = f"{helpers.DATA / 'guide_format_1.safetensors'}:early"
         ({"guides": GUIDE, "strength": 2}, ("vector", None, 100)),
         ({"guides": GUIDE, "ask": "Be early."}, ("vector", None, 100)),
         ({"guides": GUIDE, "method": "vector"}, ("vector", None, 100)),
+        ({"avoid": WORD_GUIDE}, ("guided", 15, 0)),
+        ({"avoid": WORD_GUIDE, "words": "a, b"}, ("vector", 15, 0)),
+        ({"guides": WORD_GUIDE, "method": "guided"}, ("guided", None, 100)),
         ({"like": "a"}, ("guided", None, 100)),
         ({"words": "a, b", "step_size": 0.1}, ("pplm", None, 100)),
         ({"words": "a, b", "phrases": False}, ("pplm", None, 100)),
