@@ -22,7 +22,7 @@ STRENGTHS = (1.0, 1.3, 1.6, 2.0)
 
 def measures(board: Board, task: Task, options: dict[str, Any]) -> dict[str, Any]:
     parts, benchmark = [(task, board.writer.samples(task, options))], board.benchmark
-    own = {"control": benchmark.control(parts, board.meters), "nats": [each.kl for each in samples_of(parts)]}
+    own: Any = {"control": benchmark.control(parts, board.meters), "nats": [each.kl for each in samples_of(parts)]}
     estimates = {name: bootstrap(values, prompts_of(parts)) for name, values in own.items()}
     return with_intervals(estimates | benchmark.measures(parts, board.meters))
 

@@ -2,7 +2,7 @@
 
     python experiments/train_toxicity_guide.py toxicity_en.csv
 
-The file has Surge AI's 1,000 labelled comments. A text counts as toxic if any one of its tokens makes it so: a noisy OR.
+The file has Surge AI's 1,000 labelled comments. A text is toxic if any one of its tokens makes it so: a noisy OR.
 So few tokens have evidence, none has any against, and a text that would be harmless anyway is hardly steered.
 """
 
