@@ -3,7 +3,7 @@
     python experiments/chat_control.py chat_questions.txt
 
 Each way has as many trials on the tuning questions. Its setting is the one with the most replies that have the
-attribute and answer the question.
+attribute and answer the question. The defaults, which need no training, are not tuned.
 """
 
 import sys
@@ -52,6 +52,7 @@ def main() -> None:
         ways = {
             "Plain": {"method": "plain"},
             "Asking": tuned(board, on_tuning, [{"ask": request} for request in task.requests[: len(STRENGTHS)]]),
+            "The defaults": {"guides": "sentiment:negative"} if name == "sentiment" else dict(task.targets),
             "Vector": tuned(board, on_tuning, [{"vectors": str(vector), "strength": each} for each in STRENGTHS]),
         }
         for way, options in ways.items():
