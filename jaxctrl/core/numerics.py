@@ -1,10 +1,15 @@
 """Array helpers shared by the whole core."""
 
 from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
+
+Tree = TypeVar("Tree")
+
+_NARROWER = {"float64": jnp.float32, "int64": jnp.int32}
 
 
 def precision_scope() -> AbstractContextManager[None]:
@@ -16,6 +21,26 @@ def einsum(subscripts: str, *operands: Array) -> Float[Array, "..."]:
     """`jnp.einsum` at that precision, accumulated in float32."""
     with precision_scope():
         return jnp.einsum(subscripts, *operands, preferred_element_type=jnp.float32)
+
+
+def arange(*bounds: int) -> Int[Array, "count"]:
+    """`jnp.arange` in int32, as every index of the core is, even where the user has enabled 64 bits."""
+    return jnp.arange(*bounds, dtype=jnp.int32)
+
+
+def argmax(scores: Array) -> Int[Array, "..."]:
+    """Along the last axis, in int32."""
+    return jax.lax.argmax(scores, scores.ndim - 1, jnp.int32)
+
+
+def narrowed(tree: Tree) -> Tree:
+    """In 32 bits. Where the user has enabled 64, their settings and tokens have that many."""
+
+    def narrow(leaf: Any) -> Any:
+        dtype = _NARROWER.get(str(getattr(leaf, "dtype", "")))
+        return leaf if dtype is None else leaf.astype(dtype)
+
+    return jax.tree.map(narrow, tree)
 
 
 def per_row(setting: ArrayLike, like: Array) -> Array:

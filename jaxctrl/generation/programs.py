@@ -19,6 +19,7 @@ from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.state import DecodeState, Prompts
 from jaxctrl.core.decoding.step import FULL, Step
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.numerics import arange, narrowed
 from jaxctrl.support import devices
 from jaxctrl.support.compiling import Program
 from jaxctrl.support.sharing import joined
@@ -31,7 +32,7 @@ def prefill(
     model: LanguageModel, own: Any, common: Any, prompt: Prompts, doubt: Any, *, capacity: int, mesh: Mesh, code: str
 ) -> tuple[DecodeState, Bool[Array, ""]]:
     """One row's first state, and whether the model would rather have written a longer token than the prompt's last."""
-    state, text = states.prefill(model, joined(own, common), prompt, jax.random.key(0)[None], capacity)
+    state, text = states.prefill(model, narrowed(joined(own, common)), prompt, jax.random.key(0)[None], capacity)
     logits = model.logits_of(text.hidden[:, (prompt.lengths[0] - 2).clip(min=0)], doubt.tokens)
     return devices.gather((state, jax.nn.logsumexp(logits + doubt.log_weights) > logits[0, 0]), mesh)
 
@@ -40,9 +41,9 @@ def prefill(
 def resize(batch: Slots, *, sizes: tuple[int, ...], kept: int, mesh: Mesh) -> Slots:
     """Repeats each leaf up to its size. The rows after the first `kept` are free."""
     leaves, structure = jax.tree.flatten(batch)
-    repeated = [leaf[jnp.arange(size) % len(leaf)] for leaf, size in zip(leaves, sizes, strict=True)]
+    repeated = [leaf[arange(size) % len(leaf)] for leaf, size in zip(leaves, sizes, strict=True)]
     own, state = jax.tree.unflatten(structure, repeated)
-    status = jnp.where(jnp.arange(len(state.status)) < kept, state.status, FULL)
+    status = jnp.where(arange(len(state.status)) < kept, state.status, FULL)
     return devices.split_rows((own, state._replace(status=status)), mesh)
 
 
@@ -57,7 +58,7 @@ def insert(batch: Slots, row: Slots, place: Int[Array, "4"], *, slots: int, mesh
 def step(
     model: LanguageModel, own: Any, common: Any, state: DecodeState, *, mesh: Mesh, code: str
 ) -> tuple[DecodeState, Step]:
-    state, report, _ = steps.step(model, joined(own, common), states.without_idle_caches(state))
+    state, report, _ = steps.step(model, narrowed(joined(own, common)), states.without_idle_caches(state))
     return devices.split_rows(state, mesh), devices.gather(report, mesh)
 
 
@@ -66,7 +67,7 @@ def score(
     model: LanguageModel, own: Any, common: Any, text: Prompts, start: Int[Array, "1"], *, mesh: Mesh, code: str
 ) -> Float[Array, "1"]:
     text = text._replace(tokens=text.tokens[:, : model.context])
-    return devices.gather(loop.score_texts(model, joined(own, common), text, start), mesh)
+    return devices.gather(loop.score_texts(model, narrowed(joined(own, common)), text, start), mesh)
 
 
 @Program
@@ -80,6 +81,7 @@ def choose(
 ) -> tuple[Int[Array, ""], Spent | None]:
     """One sample's particle, once their weights have gained. `draw` has the seed and the sample's two indices."""
     count = len(log_weights)
+    log_weights, gains, spent, budget, temperature = narrowed((log_weights, gains, spent, budget, temperature))
     gains, spent = affordable_gains(budget, spent, count, log_weights, gains)
     keys = states.particle_keys(states.sample_keys(*draw), count)
     return particles.leaders(count, keys, log_weights + gains, temperature)[0], spent

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
+from jaxctrl.core.numerics import arange
 from jaxctrl.errors import require
 
 WEIGHTED_BOOST = 10.0
@@ -51,7 +52,7 @@ class BagOfWords(Attribute):
 
     def _found(self, text: Text) -> tuple[Float[Array, "rows"], Float[Array, ""]]:
         """How many distinct entries each text has, and how many there are."""
-        rows = jnp.arange(len(text.tokens))[:, None]
+        rows = arange(len(text.tokens))[:, None]
         used = jnp.zeros((len(rows), len(self.counts)), bool).at[rows, text.tokens].max(text.generated)
         in_bag = self.counts > 0
         return jnp.sum(used & in_bag[None], axis=-1, dtype=jnp.float32), in_bag.sum(dtype=jnp.float32)

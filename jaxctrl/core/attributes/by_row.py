@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
+from jaxctrl.core.numerics import arange
 
 
 class ByRow(Attribute):
@@ -54,4 +55,4 @@ class ByRow(Attribute):
             result = function(own, row, *jax.tree.map(lambda leaf: leaf[None], parts))
             return jax.tree.map(lambda leaf: leaf[0], result)
 
-        return jax.vmap(of_row)(self.stacked, jnp.arange(len(jax.tree.leaves(arguments)[0])), arguments)
+        return jax.vmap(of_row)(self.stacked, arange(len(jax.tree.leaves(arguments)[0])), arguments)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
+from jaxctrl.core.numerics import arange
 
 MEMORY = 0.97
 """What is left of a token's evidence one token later. So a long text goes on being steered."""
@@ -39,7 +40,7 @@ class TokenGuide(Attribute):
         return _Evidence(log_odds, used_tokens(text, len(self.evidence)))
 
     def advance(self, state: _Evidence, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Evidence:
-        place = jnp.arange(len(token)), token
+        place = arange(len(token)), token
         log_odds = MEMORY * state.log_odds + added_evidence(self.evidence[token], state.used[place])
         return _Evidence(log_odds, state.used.at[place].set(True))
 
@@ -49,7 +50,7 @@ class TokenGuide(Attribute):
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         return jax.nn.log_sigmoid(
-            self.bias + jnp.sum(used_tokens(text, len(self.evidence)) * self.evidence[None], axis=1)
+            self.bias + jnp.where(used_tokens(text, len(self.evidence)), self.evidence[None], 0).sum(axis=1)
         )
 
     def opposite(self) -> "TokenGuide":
@@ -58,12 +59,12 @@ class TokenGuide(Attribute):
 
 def faded(present: Bool[Array, "rows positions"]) -> Float[Array, "rows positions"]:
     """How much each position counts after the last."""
-    ages = present.sum(axis=1, keepdims=True) - present.cumsum(axis=1)
+    ages = (present.sum(axis=1, keepdims=True) - present.cumsum(axis=1)).astype(jnp.float32)
     return jnp.where(present, jnp.where(ages == 0, 1.0, MEMORY**ages), 0.0)
 
 
 def used_tokens(text: Text, vocab_size: int) -> Bool[Array, "rows vocab"]:
-    rows = jnp.arange(len(text.tokens))[:, None]
+    rows = arange(len(text.tokens))[:, None]
     return jnp.zeros((len(rows), vocab_size), bool).at[rows, text.tokens].max(text.present)
 
 

@@ -20,7 +20,7 @@ def fit_guide(
     Each step is Newton's with a bound on the curvature (Böhning 1992), so one factorisation serves them all.
     """
     inputs = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1) * used[:, None]
-    prior = jnp.full(inputs.shape[1], _WEIGHT_PRECISION).at[-1].set(_BIAS_PRECISION)
+    prior = jnp.full(inputs.shape[1], _WEIGHT_PRECISION, jnp.float32).at[-1].set(_BIAS_PRECISION)
 
     def step(_: Array, weights: Array) -> Array:
         errors = jax.nn.sigmoid(einsum("td,dc->tc", inputs, weights)) - targets
@@ -28,5 +28,5 @@ def fit_guide(
 
     with precision_scope():
         curvature = cho_factor(einsum("td,te->de", inputs, inputs) / 4 + jnp.diag(prior))
-        weights = jax.lax.fori_loop(0, _STEPS, step, jnp.zeros((len(prior), targets.shape[1])))
+        weights = jax.lax.fori_loop(0, _STEPS, step, jnp.zeros((len(prior), targets.shape[1]), jnp.float32))
     return weights[:-1].T, weights[-1]

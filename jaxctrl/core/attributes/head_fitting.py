@@ -40,7 +40,7 @@ def fit_head(
         updates, state = optimizer.update(jax.grad(loss_fn)(layer), state)
         return (optax.apply_updates(layer, updates), state), None
 
-    start = (jnp.zeros((classes, features.shape[1])), jnp.zeros(classes))
+    start = (jnp.zeros((classes, features.shape[1]), jnp.float32), jnp.zeros(classes, jnp.float32))
     ((weight, bias), _), _ = jax.lax.scan(step, (start, optimizer.init(start)), length=_STEPS)
     weight = weight / spread[None]
     return weight, bias - einsum("cd,d->c", weight, centre)

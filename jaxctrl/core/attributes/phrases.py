@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.core.attributes.contract import Text
-from jaxctrl.core.numerics import round_up
+from jaxctrl.core.numerics import arange, round_up
 from jaxctrl.errors import require
 
 _END = -1
@@ -59,13 +59,13 @@ class BagOfPhrases(BagOfWords):
 
     def init(self, text: Text) -> _Progress:
         shape = (len(text.tokens), len(self.phrases))
-        return _Progress(jnp.zeros(shape, jnp.int32), jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(shape))
+        return _Progress(jnp.zeros(shape, jnp.int32), *jnp.zeros((3, *shape), jnp.float32))
 
     def advance(self, state: _Progress, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Progress:
         goes_on = self._begun(state) & (self._expected(state) == token[:, None])
         opens = self.phrases[None, :, 0] == token[:, None]
         return state._replace(
-            matched=jnp.where(goes_on, state.matched + 1, opens),
+            matched=jnp.where(goes_on, state.matched + 1, opens.astype(jnp.int32)),
             log_ratio=jnp.where(goes_on, state.log_ratio + state.next_log_ratio, state.opening_log_ratio),
         )
 
@@ -84,7 +84,7 @@ class BagOfPhrases(BagOfWords):
             log_probs += jnp.where(self.continues_word[None], kept, jnp.logaddexp(kept, moved))
         # Phrases that begin alike share what is owed, by the model's own preference.
         preference = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
-        share, places = owed.max(axis=-1, keepdims=True), (jnp.arange(len(owed))[:, None], expected)
+        share, places = owed.max(axis=-1, keepdims=True), (arange(len(owed))[:, None], expected)
         forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(preference), 0.0))[places]
         log_probs += jnp.log1p(-share)
         log_probs = log_probs.at[places].set(jnp.logaddexp(log_probs[places], jnp.log(forced)))
@@ -112,11 +112,11 @@ class BagOfPhrases(BagOfWords):
         return words + found, word_count + real.sum(dtype=jnp.float32)
 
     def _expected(self, state: _Progress) -> Int[Array, "rows phrases"]:
-        return self.phrases[jnp.arange(len(self.phrases))[None], state.matched]
+        return self.phrases[arange(len(self.phrases))[None], state.matched]
 
     def _begun(self, state: _Progress) -> Bool[Array, "rows phrases"]:
         return (state.matched > 0) & (self._expected(state) != _END)
 
     def _scattered(self, tokens: Int[Array, "rows phrases"], values: Array) -> Float[Array, "rows vocab"]:
-        rows = jnp.arange(len(tokens))[:, None]
-        return jnp.zeros((len(rows), len(self.counts))).at[rows, tokens].add(values)
+        rows = arange(len(tokens))[:, None]
+        return jnp.zeros((len(rows), len(self.counts)), jnp.float32).at[rows, tokens].add(values)

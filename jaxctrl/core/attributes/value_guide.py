@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.attributes.guide import MEMORY, added_evidence, faded, used_tokens
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 
 _SUREST = 1.5
 """In log-odds. A value is often wrong where it is sure, so the steering never stops altogether."""
@@ -49,7 +49,7 @@ class ValueGuide(Attribute):
     def advance(self, state: _Reading, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Reading:
         latest, term = einsum("bd,kd->kb", hidden, self.weights)
         total, count = MEMORY * state.faded_sum + term, MEMORY * state.faded_count + 1
-        used = state.used.at[jnp.arange(len(token)), token].set(True)
+        used = state.used.at[arange(len(token)), token].set(True)
         return _Reading(self.bias + latest + total / count, total, count, used)
 
     def need(self, state: _Reading) -> Float[Array, "rows"]:
@@ -71,7 +71,7 @@ def value_features(
     hidden: Float[Array, "rows positions width"], present: Bool[Array, "rows positions"]
 ) -> Float[Array, "rows positions 2 width"]:
     """What a `ValueGuide` reads after each position."""
-    places = jnp.arange(hidden.shape[1])
-    shares = jnp.tril(MEMORY ** (places[:, None] - places[None]).clip(min=0))[None] * present[:, None]
+    places = jnp.arange(hidden.shape[1], dtype=jnp.float32)
+    shares = jnp.where(present[:, None], jnp.tril(MEMORY ** (places[:, None] - places[None]).clip(min=0))[None], 0)
     means = einsum("bts,bsd->btd", shares / shares.sum(axis=2, keepdims=True).clip(min=1), hidden)
     return jnp.stack([hidden, means], axis=2)

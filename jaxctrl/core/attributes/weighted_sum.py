@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
-from jaxctrl.core.numerics import per_row
+from jaxctrl.core.numerics import arange, per_row
 
 
 class WeightedSum(Attribute):
@@ -66,4 +66,4 @@ class OfReply(WeightedSum):
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         last = jnp.sum(text.present & ~text.generated, axis=1, keepdims=True) - 1
-        return super().score(text._replace(present=text.present & (jnp.arange(text.tokens.shape[1])[None] >= last)))
+        return super().score(text._replace(present=text.present & (arange(text.tokens.shape[1])[None] >= last)))

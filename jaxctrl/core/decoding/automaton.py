@@ -75,7 +75,7 @@ class Automaton(struct.PyTreeNode):
         def plan(owed: Array, distances: Array) -> Array:
             prices = jnp.broadcast_to(self.prices[:-1], owed.shape)
             nearest = jnp.min(distances[..., :-1] - prices, axis=-1, where=owed, initial=NEVER)
-            total = nearest + jnp.sum(prices, axis=-1, where=owed) + self.prices[-1]
+            total = nearest + jnp.sum(prices, axis=-1, where=owed, dtype=prices.dtype) + self.prices[-1]
             return jnp.where(owed.any(axis=-1), total, distances[..., -1])
 
         distances = self.distances[place.node]
@@ -91,7 +91,10 @@ class Automaton(struct.PyTreeNode):
         # A sentence's end is worth nothing while entries are still to come.
         is_early = self._owed(place.met | self.pending[place.node]).any(axis=-1)
         of_end = self.chances[spare, jnp.where(is_early, START, place.node), -1]
-        return of_entries + of_end + LOG_DODGE * self.is_wary[place.node]
+        return of_entries + of_end + self.log_dodge(place)
+
+    def log_dodge(self, place: Place) -> Float[Array, "..."]:
+        return jnp.where(self.is_wary[place.node], LOG_DODGE, 0.0)
 
     def _owed(self, met: UInt32[Array, "..."]) -> Bool[Array, "... entries"]:
         bits = jnp.arange(len(self.prices) - 1, dtype=jnp.uint32).reshape((1,) * met.ndim + (-1,))

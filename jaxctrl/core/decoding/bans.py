@@ -62,7 +62,7 @@ class Bans(struct.PyTreeNode):
 
     def after(self, match: Match, token: Int[Array, ""]) -> Match:
         is_closer = (self.closers == token)[:, None]
-        closed = jnp.sum(self.closed[match.partial], axis=0, where=is_closer)
+        closed = jnp.sum(self.closed[match.partial], axis=0, where=is_closer, dtype=jnp.int32)
         read, partial = jnp.where(is_closer.any(), closed, jnp.array([token, self.opened[token]]))
         inputs, states = self._edges(match.states)
         going_on = jnp.max(states, axis=(1, 2), where=inputs == read, initial=ROOT)

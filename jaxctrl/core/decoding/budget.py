@@ -54,7 +54,7 @@ def affordable_log_probs(
     wanted = kl_of(log_ratios, unsteered).clip(min=0)
     spent = spent._replace(wanted=spent.wanted + wanted)
     for_method = budget.usable - jnp.maximum(spent.choice, budget.for_choice)
-    still_wanted = wanted + tokens_left.clip(min=0) * spent.wanted / (clock + 1)
+    still_wanted = wanted + tokens_left.clip(min=0).astype(jnp.float32) * spent.wanted / (clock + 1).astype(jnp.float32)
     allowance = (for_method - spent.kl) * jnp.where(still_wanted > 0, wanted / still_wanted, 1.0)
     floored = log_ratios.clip(min=_LEAST_LOG_RATIO)
 
@@ -88,7 +88,8 @@ def affordable_gains(
             change = choice_change(count, log_weights, share.repeat(count) * gains)
             return ((change <= room) | (log_weights == -jnp.inf)).reshape(-1, count).all(axis=-1)
 
-        gains = gains * _largest_share(is_affordable, is_affordable(jnp.ones(len(gains) // count))).repeat(count)
+        whole = jnp.ones(len(gains) // count, jnp.float32)
+        gains = gains * _largest_share(is_affordable, is_affordable(whole)).repeat(count)
     return gains, spent._replace(choice=spent.choice + choice_change(count, log_weights, gains))
 
 
@@ -103,7 +104,8 @@ def _largest_share(
         return jnp.where(fits, middle, bounds[0]), jnp.where(fits, bounds[1], middle)
 
     zeros = jnp.zeros(len(affords_all), jnp.float32)
-    low, _ = jax.lax.fori_loop(0, _HALVINGS * ~affords_all.all(), halve, (zeros + _LOG_LEAST_SHARE, zeros))
+    halvings = jnp.where(affords_all.all(), 0, _HALVINGS)
+    low, _ = jax.lax.fori_loop(0, halvings, halve, (zeros + _LOG_LEAST_SHARE, zeros))
     return jnp.where(affords_all, 1.0, jnp.where(low > _LOG_LEAST_SHARE, jnp.exp(low), 0.0))
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, DEAD, LOG_DODGE, NO_TOKEN, START, Automaton, Place
 from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match
+from jaxctrl.core.numerics import arange
 
 _NOWHERE = -1
 
@@ -88,9 +89,9 @@ def look_ahead(
         verdicts = jnp.concatenate([verdicts, closing[:, None]], axis=-1)
         places = jnp.where(verdicts >= BANNED, 2 * count, places + count * verdicts)
     # On a CPU, gathers over the vocabulary are most of a constraint's cost. So there is one, from one flat table.
-    banned, ending = jnp.full((rows, 1), -jnp.inf), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
+    banned, ending = jnp.full((rows, 1), -jnp.inf, jnp.float32), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
     table = jnp.concatenate([clear, dodging, banned, ending], axis=-1)
-    places = jnp.where(is_end, 2 * count + 1, places) + table.shape[1] * jnp.arange(rows)[:, None]
+    places = jnp.where(is_end, 2 * count + 1, places) + table.shape[1] * arange(rows)[:, None]
     return table.ravel().at[places.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
@@ -139,11 +140,11 @@ def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Arr
         spare, is_final = left - automaton.cost(place), automaton.is_final[place.node]
         kept = jnp.where(automaton.revokes[place.node], state.settled, state.kept)
         is_free = _can_be_cut_back(automaton, kept) | (is_final & (kept != _NOWHERE))
-        guess = jnp.where(is_free, LOG_DODGE * automaton.is_wary[place.node], automaton.look_ahead(place, spare))
+        guess = jnp.where(is_free, automaton.log_dodge(place), automaton.look_ahead(place, spare))
         guess = jnp.where(is_final | (left == 0), 0.0, guess)
         return jnp.where((place.node != DEAD) & (is_free | (spare >= 0)), guess, -jnp.inf)
 
-    places = automaton.after(state.place, jnp.arange(automaton.following.shape[1]))
+    places = automaton.after(state.place, arange(automaton.following.shape[1]))
     clear, dodging = chance(places, left), chance(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
     # Where the automaton knows of the banned word, its plan already lengthens it.
     return clear, jnp.where(automaton.is_wary[places.node], clear, dodging)

@@ -13,6 +13,7 @@ from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, particle_
 from jaxctrl.core.decoding.step import RUNNING, Step, step
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.numerics import arange, narrowed
 from jaxctrl.errors import require
 
 
@@ -38,7 +39,7 @@ def decode_start(
 
     Each is read once. `capacity` is static, and is the most tokens that a row will hold, its prompt included.
     """
-    state, _ = prefill(model, Decoder(method, Sampler()), prompts, keys, capacity, prompt_of_row)
+    state, _ = prefill(model, *narrowed((Decoder(method, Sampler()), prompts)), keys, capacity, prompt_of_row)
     return jax.tree.map(jnp.copy, state)  # So that it can be donated, it shares no buffer.
 
 
@@ -46,7 +47,7 @@ def decode_step(
     model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
 ) -> tuple[DecodeState, Proposal]:
     """Adds one token to every running row. Under `jit`, donate `state` to update the caches in place."""
-    state, _, proposal = step(model, Decoder(method, sampler), state)
+    state, _, proposal = step(model, narrowed(Decoder(method, sampler)), state)
     return state, proposal
 
 
@@ -92,12 +93,12 @@ def _scan(
     model: LanguageModel, decoder: Decoder, prompts: Prompts, keys: Key[Array, "samples"], length: int
 ) -> Decoded:
     """Once all rows have ended, the model is run no more."""
-    count, samples = decoder.particles, len(keys)
+    (decoder, prompts), count, samples = narrowed((decoder, prompts)), decoder.particles, len(keys)
     require(
         len(prompts.tokens) in (1, samples),
         f"There are {len(prompts.tokens)} prompts and {samples} keys. Give one prompt, or one for each key.",
     )
-    prompt_of_row = None if count == 1 else jnp.arange(samples).repeat(count) % len(prompts.tokens)
+    prompt_of_row = None if count == 1 else arange(samples).repeat(count) % len(prompts.tokens)
     capacity = prompts.tokens.shape[1] + length
     start, _ = prefill(model, decoder, prompts, particle_keys(keys, count), capacity, prompt_of_row)
 
@@ -107,7 +108,7 @@ def _scan(
 
     def rest(state: DecodeState, last: Step) -> tuple[DecodeState, Step]:
         nothing = jax.tree.map(jnp.zeros_like, (last.tokens, last.losses))
-        return state, last._replace(tokens=nothing[0], losses=nothing[1], parents=jnp.arange(samples * count))
+        return state, last._replace(tokens=nothing[0], losses=nothing[1], parents=arange(samples * count))
 
     def turn(carry: tuple[DecodeState, Step], _: None) -> tuple[tuple[DecodeState, Step], Step]:
         carry = jax.lax.cond(jnp.any(carry[0].status == RUNNING), advance, rest, *carry)
@@ -132,10 +133,11 @@ def score(
     lengths: Int[Array, "rows"],
 ) -> Float[Array, "rows"]:
     """The attribute's score for each prompt followed by its new tokens, as `decode` returns them."""
+    attribute, prompts, tokens, lengths = narrowed((attribute, prompts, tokens, lengths))
     rows, length = tokens.shape
     joined = jnp.pad(jnp.broadcast_to(prompts.tokens, (rows, prompts.tokens.shape[1])), ((0, 0), (0, length)))
     starts = jnp.broadcast_to(prompts.lengths, (rows,))
-    joined = joined.at[jnp.arange(rows)[:, None], starts[:, None] + jnp.arange(length)[None]].set(tokens)
+    joined = joined.at[arange(rows)[:, None], starts[:, None] + arange(length)[None]].set(tokens)
     return score_texts(model, attribute, Prompts(joined[:, : model.context], starts + lengths), starts)
 
 
@@ -143,7 +145,7 @@ def score_texts(
     model: LanguageModel, attribute: Attribute, texts: Prompts, starts: Int[Array, "rows"]
 ) -> Float[Array, "rows"]:
     """The same for whole texts, whose new tokens begin at `starts`."""
-    positions = jnp.arange(texts.tokens.shape[1])[None]
+    positions = arange(texts.tokens.shape[1])[None]
     present = positions < texts.lengths[:, None]
     hidden = model.prefill(texts.tokens).hidden
     return attribute.score(Text(texts.tokens, hidden, present, present & (positions >= starts[:, None])))

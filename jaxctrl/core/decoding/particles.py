@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core import platform
 from jaxctrl.core.decoding.sampler import choose
+from jaxctrl.core.numerics import arange, argmax
 
 _RESAMPLING, _CHOOSING = 2**31 - 1, 2**31 - 2
 """Folded into a key, where a draw folds in the token's index."""
@@ -54,10 +55,10 @@ def select(
 
     `gains` is what each candidate would add to its row's log-weight. A sample has `count` rows.
     """
-    rows = jnp.arange(len(keys))
+    rows = arange(len(keys))
     first_rows = rows // count * count
     before = (log_weights + jax.nn.logsumexp(gains, axis=-1)).reshape(-1, count)
-    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[::count], _RESAMPLING)
+    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _RESAMPLING)[::count]
     parents, weights = jax.vmap(resampled)(sample_keys, before, is_running.reshape(-1, count).any(axis=-1))
     parents = first_rows + parents.ravel()
     favour = jax.nn.log_softmax(before).ravel()[parents] - jax.nn.log_softmax(weights).ravel()
@@ -66,7 +67,7 @@ def select(
     def with_beams() -> tuple[Array, ...]:
         totals = jnp.where(is_first & (first_rows != rows), -jnp.inf, log_weights)[:, None] + gains
         parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]))
-        beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows))
+        beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows), jnp.float32)
         return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
 
     return jax.lax.cond(is_beam.any(), with_beams, lambda: sampled)
@@ -76,9 +77,9 @@ def leaders(
     count: int, keys: Key[Array, "rows"], log_weights: Float[Array, "rows"], temperature: Float[ArrayLike, "#rows"]
 ) -> Int[Array, "samples"]:
     """Draws one row of each sample by its weight; of a beam, it takes the best."""
-    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys[::count], _CHOOSING)
+    sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _CHOOSING)[::count]
     choices = choose(sample_keys, log_weights.reshape(-1, count), jnp.ravel(temperature)[::count])
-    return jnp.arange(len(choices)) * count + choices
+    return arange(len(choices)) * count + choices
 
 
 def resampled(
@@ -87,10 +88,10 @@ def resampled(
     """Each particle's parent and weight. It resamples systematically, once the effective size is under half."""
     count, weights = len(log_weights), jax.nn.softmax(log_weights)
     is_due = may & (1 / jnp.square(weights).sum() < count / 2)
-    points = (jax.random.uniform(key) + jnp.arange(count)) / count
-    last = count - 1 - jnp.argmax(weights[::-1] > 0)
-    drawn = jnp.sum(weights.cumsum()[None] <= points[:, None], axis=-1).clip(max=last)
-    return jnp.where(is_due, drawn[in_place(drawn)], jnp.arange(count)), jnp.where(is_due, 0.0, log_weights)
+    points = (jax.random.uniform(key, dtype=jnp.float32) + jnp.arange(count, dtype=jnp.float32)) / count
+    last = count - 1 - argmax(weights[::-1] > 0)
+    drawn = jnp.sum(weights.cumsum()[None] <= points[:, None], axis=-1, dtype=jnp.int32).clip(max=last)
+    return jnp.where(is_due, drawn[in_place(drawn)], arange(count)), jnp.where(is_due, 0.0, log_weights)
 
 
 def likeliest(
@@ -107,13 +108,13 @@ def in_place(parents: Int[Array, "particles"]) -> Int[Array, "particles"]:
     """An order of the children in which every parent's row goes to one of its own."""
     same = parents[:, None] == parents[None]
     is_first = ~jnp.tril(same, -1).any(axis=-1)
-    childless_first = jnp.argsort(jnp.zeros(len(parents), bool).at[parents].set(True), stable=True)
-    return jnp.argsort(jnp.where(is_first, parents, childless_first[jnp.cumsum(~is_first) - 1]))
+    childless_first = jnp.argsort(jnp.zeros(len(parents), bool).at[parents].set(True), stable=True).astype(jnp.int32)
+    return jnp.argsort(jnp.where(is_first, parents, childless_first[jnp.cumsum(~is_first) - 1])).astype(jnp.int32)
 
 
 def inherited(state: Any, parents: Int[Array, "rows"]) -> Any:
     """Gives each row its parent's state. A row that is a parent must be its own, so only the others are copied."""
-    is_replaced = parents != jnp.arange(len(parents))
+    is_replaced = parents != arange(len(parents))
     if not platform.on_cpu():
         return jax.lax.cond(is_replaced.any(), lambda: jax.tree.map(lambda leaf: leaf[parents], state), lambda: state)
     replaced = jnp.argsort(~is_replaced, stable=True)

@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core import platform
-from jaxctrl.core.numerics import per_row
+from jaxctrl.core.numerics import arange, argmax, per_row
 
 _LEAST_ALLOWED = -1e30
 """So that an allowed token is drawn even where the method proposes none of them."""
@@ -65,7 +65,7 @@ def adjusted(
     sampler: Sampler, log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"], clock: Int[Array, "rows"]
 ) -> Float[Array, "rows vocab"]:
     """Applies the penalty and the bias, and rules out the tokens that may not be drawn at each row's `clock`."""
-    is_end, index = sampler.stops(jnp.arange(log_probs.shape[1])[None]), clock[:, None]
+    is_end, index = sampler.stops(arange(log_probs.shape[1])[None]), clock[:, None]
     is_spared = is_end if sampler.unpenalised is None else is_end | sampler.unpenalised
     scores = jnp.where(seen & ~is_spared, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
     if sampler.logit_bias is not None:
@@ -99,7 +99,7 @@ def _drawn(
     sampler: Sampler, keys: Key[Array, "rows"], best: Float[Array, "rows candidates"], token_at: TokenAt
 ) -> Int[Array, "rows"]:
     scores = _truncated(sampler, tempered(sampler, best))
-    return token_at(jnp.arange(len(best)), choose(keys, scores, sampler.temperature))
+    return token_at(arange(len(best)), choose(keys, scores, sampler.temperature))
 
 
 def _drawn_with_few_sorts(
@@ -114,15 +114,15 @@ def _drawn_with_few_sorts(
     head = whole.replace(top_k=_USUAL_NUCLEUS)
     best, token_at = _top(head, scores)
     share = jnp.exp(tempered(head, best)).sum(axis=-1) / jnp.exp(tempered(head, scores)).sum(axis=-1)
-    from_head = _drawn(head.replace(top_p=whole.top_p / share), keys, best, token_at)
+    from_head = _drawn(head.replace(top_p=whole.top_p / share), jax.random.clone(keys), best, token_at)
 
     def from_all(row: Int[Array, ""]) -> Int[Array, ""]:
         own = jax.tree.map(lambda setting: setting[row], whole)
-        return _drawn(own, keys[row][None], *_top(own, scores[row][None]))[0]
+        return _drawn(own, jax.random.clone(keys)[row][None], *_top(own, scores[row][None]))[0]
 
     is_wide = share <= whole.top_p
     return jax.lax.map(
-        lambda row: jax.lax.cond(is_wide[row], from_all, lambda row: from_head[row], row), jnp.arange(len(scores))
+        lambda row: jax.lax.cond(is_wide[row], from_all, lambda row: from_head[row], row), arange(len(scores))
     )
 
 
@@ -141,7 +141,9 @@ def _with_rank(
 ) -> Int[Array, "rows"]:
     """Among equal scores the first token ranks first, as in `top_k`."""
     score = jnp.take_along_axis(ranked, rank, axis=-1)
-    return jnp.argmax(jnp.cumsum(scores == score, axis=-1) > rank - (scores > score).sum(-1, keepdims=True), axis=-1)
+    ties = jnp.cumsum(scores == score, axis=-1, dtype=jnp.int32)
+    above = jnp.sum(scores > score, axis=-1, keepdims=True, dtype=jnp.int32)
+    return argmax(ties > rank - above)
 
 
 def tempered(sampler: Sampler, scores: Float[Array, "rows choices"]) -> Float[Array, "rows choices"]:
@@ -162,7 +164,7 @@ def _top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[
 
 def _truncated(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Float[Array, "rows candidates"]:
     if sampler.row_top_k is not None:
-        scores = jnp.where(jnp.arange(scores.shape[1])[None] < per_row(sampler.row_top_k, scores), scores, -jnp.inf)
+        scores = jnp.where(arange(scores.shape[1])[None] < per_row(sampler.row_top_k, scores), scores, -jnp.inf)
     if sampler.top_p is not None:
         probs, top_p = jax.nn.softmax(scores), per_row(sampler.top_p, scores)
         scores = jnp.where((probs.cumsum(axis=-1) - probs < top_p) | (top_p >= 1), scores, -jnp.inf)
@@ -176,5 +178,5 @@ def choose(
     keys: Key[Array, "rows"], scores: Float[Array, "rows choices"], temperature: Float[ArrayLike, "#rows"]
 ) -> Int[Array, "rows"]:
     """Draws by the scores, or at a temperature of 0 takes the best."""
-    noise = jax.vmap(lambda key: jax.random.gumbel(key, scores.shape[1:]))(keys)
-    return jnp.argmax(jnp.where(per_row(temperature, scores) > 0, scores + noise, scores), axis=-1)
+    noise = jax.vmap(lambda key: jax.random.gumbel(key, scores.shape[1:], jnp.float32))(keys)
+    return argmax(jnp.where(per_row(temperature, scores) > 0, scores + noise, scores))

@@ -10,6 +10,7 @@ from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
+from jaxctrl.core.numerics import arange
 
 
 class ScoredState(NamedTuple):
@@ -39,14 +40,14 @@ class Scored(Method):
 
         inner = self.method.init(model, text, cache_for(self.method, cache))
         own = own_cache(self.attribute, self.method, cache)
-        return ScoredState(inner, own, jax.tree.map(grown, text), jnp.zeros(len(text.tokens)))
+        return ScoredState(inner, own, jax.tree.map(grown, text), jnp.zeros(len(text.tokens), jnp.float32))
 
     def step(
         self, model: LanguageModel, state: ScoredState, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[ScoredState, Proposal]:
         inner, proposal = self.method.step(model, state.inner, token, index)
         cache, hidden = unsteered_hidden(model, state.cache, proposal, token)
-        place = (jnp.arange(len(token)), state.text.present.sum(axis=1))
+        place = (arange(len(token)), state.text.present.sum(axis=1))
         text = Text(
             *(array.at[place].set(new) for array, new in zip(state.text, (token, hidden, True, index > 0), strict=True))
         )

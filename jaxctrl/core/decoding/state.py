@@ -21,7 +21,7 @@ from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.stacked_cache import StackedCache
 from jaxctrl.core.methods.contract import Method, cache_for
-from jaxctrl.core.numerics import round_up
+from jaxctrl.core.numerics import arange, round_up
 from jaxctrl.errors import require
 
 Tree = TypeVar("Tree")
@@ -142,7 +142,7 @@ def prefill(
         for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
     )
     cache = cache_for(method, cache).grown(capacity)
-    positions, row_index, zeros = jnp.arange(tokens.shape[1])[None], jnp.arange(rows), jnp.zeros(rows, jnp.int32)
+    positions, row_index, zeros = arange(tokens.shape[1])[None], arange(rows), jnp.zeros(rows, jnp.int32)
     before_last = positions < lengths[:, None] - 1
     text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
     seen = jnp.zeros((rows, model.vocab_size), bool)

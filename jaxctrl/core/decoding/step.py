@@ -17,6 +17,7 @@ from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Proposal
+from jaxctrl.core.numerics import arange
 
 _LEAST_LOG_PROB = -80.0
 """So that a required token is drawn even where the method does not propose it."""
@@ -56,7 +57,7 @@ class Step(NamedTuple):
 
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
     """Adds one token to every running row."""
-    sampler, constraint, rows = decoder.sampler, decoder.constraint, jnp.arange(len(state.token))
+    sampler, constraint, rows = decoder.sampler, decoder.constraint, arange(len(state.token))
     method_state, proposal = decoder.proposer.step(model, state.method_state, state.token, state.clock)
     state = _with_ended_rows(decoder, state._replace(method_state=method_state), proposal)
     state, proposal = _within_budget(decoder, state, proposal)
@@ -70,7 +71,7 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
     if state.particles is not None:
         scores = jax.nn.log_softmax(scores)
     if constraint is not None and (followed := state.constraint) is not None:
-        is_end = sampler.stops(jnp.arange(model.vocab_size + 1)[None])
+        is_end = sampler.stops(arange(model.vocab_size + 1)[None])
         look_ahead = constraints.look_ahead(constraint, followed, _tokens_left(decoder, state), is_end)
         if state.spent is not None:
             free = constraints.with_fixed_action(constraint, followed, jax.nn.log_softmax(scores))
@@ -175,7 +176,7 @@ def _resampled(
         lost = jax.nn.logsumexp(scores, axis=-1) - jax.nn.logsumexp(best, axis=-1)
         best += jnp.where(is_beam | ~jnp.isfinite(lost), 0.0, lost)[:, None]
     # A row that has ended has one way to go on, which changes nothing.
-    staying = jnp.where(jnp.arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
+    staying = jnp.where(arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
     is_running = state.status == RUNNING
     parents, choices, log_weights, favour = particles.select(
         decoder.particles,
@@ -199,12 +200,12 @@ def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"
     status = jnp.where((state.status == RUNNING) & decoder.sampler.stops(action), STOPPED, state.status)
     writes, constraint, followed = status == RUNNING, decoder.constraint, state.constraint
     token = action if constraint is None or followed is None else constraints.token_of(constraint, followed, action)
-    written = state.written + (writes & (token >= 0))
+    written = state.written + (writes & (token >= 0)).astype(jnp.int32)
     if constraint is not None and followed is not None:
         moved = constraints.state_after(constraint, followed, action, written)
         followed = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(writes, new, old), moved, followed)
     token = jnp.where(writes, token.clip(min=0), 0)
-    seen = state.seen.at[jnp.arange(len(token)), token].set(True)
+    seen = state.seen.at[arange(len(token)), token].set(True)
     return state._replace(
         token=token, status=status, clock=state.clock + 1, written=written, seen=seen, constraint=followed
     )

@@ -11,7 +11,7 @@ from jaxctrl.core.decoding.state import Prompts
 from jaxctrl.core.finetuning.likelihood import Metrics, log_probs_of
 from jaxctrl.core.lm.adapters import Adapter, with_adapter
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 
 _CLIP, _GAE, _VALUE_WEIGHT = 0.2, 0.95, 0.1
 _KL_GAIN, _LARGEST_KL_ERROR = 0.1, 0.2
@@ -38,8 +38,8 @@ class PPOState(NamedTuple):
 
     @classmethod
     def create(cls, adapter: Adapter, width: int, optimizer: optax.GradientTransformation, kl_penalty: float) -> Self:
-        policy = Policy(adapter, jnp.zeros(width), jnp.zeros(()))
-        return cls(policy, optimizer.init(policy), jnp.float32(kl_penalty), jnp.zeros(()), jnp.zeros(()))
+        policy = Policy(adapter, jnp.zeros(width, jnp.float32), jnp.float32(0))
+        return cls(policy, optimizer.init(policy), jnp.float32(kl_penalty), jnp.float32(0), jnp.float32(0))
 
 
 class Episodes(NamedTuple):
@@ -96,7 +96,7 @@ def ppo_step(
         return (optax.apply_updates(policy, updates), optimizer_state, first), optax.tree.norm(gradient)
 
     start = state.policy, state.optimizer_state, (original, original)
-    (policy, optimizer_state, (old, _)), norms = jax.lax.scan(update, start, jnp.arange(epochs))
+    (policy, optimizer_state, (old, _)), norms = jax.lax.scan(update, start, arange(epochs))
     kl = jnp.sum(old - original, where=counted) / len(scores)
     penalty = state.kl_penalty * (1 + _KL_GAIN * jnp.clip(kl / kl_target - 1, -_LARGEST_KL_ERROR, _LARGEST_KL_ERROR))
     metrics = {"reward": scores.mean(), "kl": kl, "kl_penalty": penalty, "gradient_norm": norms.mean()}
@@ -106,7 +106,7 @@ def ppo_step(
 def read(model: LanguageModel, episodes: Episodes, temperature: ArrayLike) -> tuple[Grid, Array]:
     """Each new token's log-probability at the temperature, and the hidden state that it was drawn from."""
     (prompts, lengths), tokens, _ = episodes
-    rows, places = jnp.arange(len(tokens))[:, None], lengths[:, None] + jnp.arange(tokens.shape[1])[None]
+    rows, places = arange(len(tokens))[:, None], lengths[:, None] + arange(tokens.shape[1])[None]
     joined = jnp.pad(prompts, ((0, 0), (0, tokens.shape[1]))).at[rows, places].set(tokens)
     hidden = model.prefill(joined[:, :-1]).hidden[rows, places - 1]
     return log_probs_of(model, hidden, tokens, 1 / jnp.asarray(temperature)), hidden

@@ -30,7 +30,7 @@ def new_adapter(model: LanguageModel, key: Key[Array, ""], rank: int = 8) -> Ada
 
     def fresh(key: Array, outputs: int, inputs: int) -> LowRank:
         down = jax.random.uniform(key, (model.depth, rank, inputs), minval=-1) * inputs**-0.5
-        return LowRank(down, jnp.zeros((model.depth, outputs, rank)))
+        return LowRank(down, jnp.zeros((model.depth, outputs, rank), jnp.float32))
 
     maps = block_maps(model)
     return {name: fresh(own, *shape_of(maps[name])) for name, own in zip(maps, jax.random.split(key, 4), strict=True)}

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.cache import KeyValue, LayerView
 from jaxctrl.core.lm.linear import to_columns, to_rows
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 
 Heads = Float[Array, "rows _heads positions head_width"]
 
@@ -38,15 +38,15 @@ class Attention(NamedTuple):
             return (distance >= nearest) & ((distance < window) | (window == 0))
 
         if self.past is None:
-            earlier = within_reach(jnp.arange(count)[:, None] - jnp.arange(count)[None], 0)
+            earlier = within_reach(arange(count)[:, None] - arange(count)[None], 0)
             earlier = jnp.tile(earlier, (grouped.shape[2] // count, 1))[None, None]
             scores = jnp.where(earlier, einsum("bhqd,bhtd->bhqt", grouped, own.key), -jnp.inf)
             mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(scores), own.value)
         elif isinstance(self.past, LayerView):
-            visible = within_reach(self.positions - jnp.arange(self.past.visible.shape[1])[None], 1)
+            visible = within_reach(self.positions - arange(self.past.visible.shape[1])[None], 1)
             mixed = self.past._replace(visible=visible).attend(grouped, own)
         else:
             mixed = self.past.attend(
-                grouped, own, within_reach(self.positions - jnp.arange(self.past.cache.capacity)[None], 1)
+                grouped, own, within_reach(self.positions - arange(self.past.cache.capacity)[None], 1)
             )
         return to_columns(mixed.reshape(query.shape).swapaxes(1, 2).reshape(rows, count, -1))

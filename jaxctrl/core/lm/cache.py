@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 
 
 class KeyValue(NamedTuple):
@@ -125,7 +125,7 @@ class Cache(struct.PyTreeNode):
         return self.replace(layers=jax.tree.map(add, self.layers, self.delta), delta=None, delta_start=None)
 
     def visible(self) -> Bool[Array, "rows capacity"]:
-        return jnp.arange(self.capacity)[None] < self.length[:, None]
+        return arange(self.capacity)[None] < self.length[:, None]
 
     def views(self) -> list[LayerView]:
         positions = self._delta_positions()
@@ -139,9 +139,9 @@ class Cache(struct.PyTreeNode):
         if self.delta is None or self.delta_start is None:
             return None
         window = self.delta[0].key.shape[2]
-        return None if window == self.capacity else self.delta_start[:, None] + jnp.arange(window)[None]
+        return None if window == self.capacity else self.delta_start[:, None] + arange(window)[None]
 
     def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, Array, Array]:
         """XLA scatters in place only along leading axes, so the heads are indexed too."""
         rows, heads = self.layers[0].key.shape[:2]
-        return jnp.arange(rows)[:, None, None], jnp.arange(heads)[None, :, None], positions[:, None]
+        return arange(rows)[:, None, None], arange(heads)[None, :, None], positions[:, None]

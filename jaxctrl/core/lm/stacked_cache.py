@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import Cache, KeyValue, attend_to_past
 from jaxctrl.core.lm.transposes import with_transpose
-from jaxctrl.core.numerics import einsum, round_up
+from jaxctrl.core.numerics import arange, einsum, round_up
 
 BLOCK = 32
 """On the CPU, a cache is read in blocks of this many positions, up to the longest row. Its capacity costs no time."""
@@ -77,7 +78,8 @@ class StackedCache(struct.PyTreeNode):
 
     def no_taps(self) -> Taps:
         rows, layers, heads, capacity, head_width = self.stack.key.shape
-        zeros = Factors(*(jnp.zeros((layers, rows, heads, self.group, size)) for size in (capacity, head_width)))
+        shape = layers, rows, heads, self.group
+        zeros = Factors(*(jnp.zeros((*shape, size), jnp.float32) for size in (capacity, head_width)))
         return zeros, zeros
 
     def no_entry(self) -> Stack:
@@ -85,7 +87,7 @@ class StackedCache(struct.PyTreeNode):
 
     def plus(self, change: Taps, start: Int[Array, "rows"]) -> Self:
         """Adds outer products over a window of positions."""
-        index = self._index(start[:, None] + jnp.arange(change[0].positions.shape[-1])[None])
+        index = self._index(start[:, None] + arange(change[0].positions.shape[-1])[None])
         sums = (array.at[index].add(_outer(*factors)) for array, factors in zip(self.stack, change, strict=True))
         return self.replace(stack=Stack(*sums))
 
@@ -105,7 +107,7 @@ class StackedCache(struct.PyTreeNode):
 
     def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, ...]:
         """XLA scatters in place only along leading axes, so the layers and heads are indexed too."""
-        return *(axis[..., None] for axis in jnp.indices(self.stack.key.shape[:3], sparse=True)), positions[
+        return *(axis[..., None] for axis in jnp.indices(self.stack.key.shape[:3], jnp.int32, sparse=True)), positions[
             :, None, None
         ]
 
@@ -161,7 +163,8 @@ def _over_blocks(length: Int[Array, "rows"], capacity: int, body: Callable[[Arra
 def _layer_block(stack: Array, layer: Array, start: Array) -> Array:
     rows, _, heads, _, head_width = stack.shape
     sizes = (rows, 1, heads, BLOCK, head_width)
-    return jax.lax.dynamic_slice(stack, (0, layer, 0, start, 0), sizes, allow_negative_indices=False)[:, 0]
+    first = np.int32(0)
+    return jax.lax.dynamic_slice(stack, (first, layer, first, start, first), sizes, allow_negative_indices=False)[:, 0]
 
 
 def _whole(subscripts: str) -> Callable[[Any, Array], Array]:
@@ -180,7 +183,7 @@ def _by_features(held: Any, vectors: Array) -> Array:
         part = einsum(_BY_FEATURES, vectors, _layer_block(stack, layer, start))
         return jax.lax.dynamic_update_slice_in_dim(result, part, start, 3, allow_negative_indices=False)
 
-    return _over_blocks(length, stack.shape[3], fill, jnp.zeros((*vectors.shape[:3], stack.shape[3])))
+    return _over_blocks(length, stack.shape[3], fill, jnp.zeros((*vectors.shape[:3], stack.shape[3]), jnp.float32))
 
 
 def _by_positions(held: Any, weights: Array) -> Array:
@@ -191,7 +194,7 @@ def _by_positions(held: Any, weights: Array) -> Array:
     def add(start: Array, total: Array) -> Array:
         return total + einsum(_BY_POSITIONS, _block(weights, start, 3), _layer_block(stack, layer, start))
 
-    return _over_blocks(length, stack.shape[3], add, jnp.zeros((*weights.shape[:3], stack.shape[4])))
+    return _over_blocks(length, stack.shape[3], add, jnp.zeros((*weights.shape[:3], stack.shape[4]), jnp.float32))
 
 
 _along_features = with_transpose(_by_features, _by_positions, _whole(_BY_FEATURES))

@@ -19,7 +19,7 @@ from jaxctrl.core.lm.cache import Cache, KeyValue
 from jaxctrl.core.lm.contract import LanguageModel, Model, Offset, Prefill
 from jaxctrl.core.lm.linear import Layout, Linear, on_devices, to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import Stack, StackedCache, StackedView
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 from jaxctrl.errors import require
 
 Columns = Float[Array, "_features columns"]
@@ -210,7 +210,7 @@ class Transformer(LanguageModel):
         return hidden[:, 0], entry.unstacked() if isinstance(cache, Cache) else entry
 
     def _read(self, tokens: Int[Array, "rows positions"], offset: Offset | None) -> tuple[Array, Stack, Array]:
-        positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+        positions = jnp.broadcast_to(arange(tokens.shape[1]), tokens.shape)
         return self._run(self.embed(tokens), positions, range(self.depth), offset, lambda *_: None, None)
 
     def _run(

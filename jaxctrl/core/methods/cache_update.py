@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.stacked_cache import Factors, StackedCache
 from jaxctrl.core.methods.perturbation import TINY, perturb, rates
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 
 StepFn = Callable[[Any], tuple[Float[Array, "rows width"], Any]]
 """Runs the latest token on a cache, giving its hidden state and what the cache would append."""
@@ -66,14 +66,16 @@ class Update(NamedTuple):
 
             def descent() -> tuple[Any, Array, Array]:
                 loss, pull_loss = jax.vjp(loss_fn, hidden)
-                gradient = [self._windowed(factors) for factors in pull_back(*pull_loss(jnp.ones(rows)))[0]]
+                gradient = [
+                    self._windowed(factors) for factors in pull_back(*pull_loss(jnp.ones(rows, jnp.float32)))[0]
+                ]
                 norms = jnp.sqrt(jnp.maximum(sum(map(_squared_norms, gradient)), 0)) + TINY
                 norms = norms if self.largest_norms is None else jnp.maximum(norms, so_far.norms)
                 rate = rates(norms, self.step_size, self.norm_exponent).T[:, :, None, None, None]
                 change = tuple(factors._replace(positions=-rate * factors.positions) for factors in gradient)
                 return (
                     change,
-                    jnp.where(jnp.arange(self.iterations)[None] == index, loss[:, None], so_far.losses),
+                    jnp.where(arange(self.iterations)[None] == index, loss[:, None], so_far.losses),
                     norms,
                 )
 
@@ -84,17 +86,22 @@ class Update(NamedTuple):
                 ]
 
             change, losses, norms = jax.lax.cond(is_update, descent, rest)
-            cache = cache.plus_whole(change, cache.length * is_update) if is_whole else cache.plus(change, self.start)
+            reach = jnp.where(is_update, cache.length, 0)
+            cache = cache.plus_whole(change, reach) if is_whole else cache.plus(change, self.start)
             return Updated(cache, hidden, entry, losses, norms)
 
-        norms = jnp.zeros((rows, cache.depth)) if self.largest_norms is None else self.largest_norms
+        norms = jnp.zeros((rows, cache.depth), jnp.float32) if self.largest_norms is None else self.largest_norms
         first = Updated(
-            cache, jnp.zeros((rows, cache.width)), cache.no_entry(), jnp.zeros((rows, self.iterations)), norms
+            cache,
+            jnp.zeros((rows, cache.width), jnp.float32),
+            cache.no_entry(),
+            jnp.zeros((rows, self.iterations), jnp.float32),
+            norms,
         )
         return jax.lax.fori_loop(0, updates + 1, turn, first)
 
     def _windowed(self, factors: Factors) -> Factors:
-        window = (self.start[:, None] + jnp.arange(self.decay.shape[1])[None])[None, :, None, None]
+        window = (self.start[:, None] + arange(self.decay.shape[1])[None])[None, :, None, None]
         is_whole = window.shape[-1] == factors.positions.shape[-1]
         inside = factors.positions if is_whole else jnp.take_along_axis(factors.positions, window, axis=-1, mode="clip")
         return factors._replace(positions=inside * self.decay[None, :, None, None])

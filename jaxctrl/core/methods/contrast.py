@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.numerics import arange
 
 
 class _Reading(NamedTuple):
@@ -25,7 +26,7 @@ class OtherPrompts(NamedTuple):
         model = self.model or model
         tokens = self.tokens[:, : min(capacity, model.context)]
         cache = model.read(tokens, self.lengths - 1)[1].grown(capacity)
-        return _Reading(cache, tokens[jnp.arange(len(tokens)), self.lengths - 1])
+        return _Reading(cache, tokens[arange(len(tokens)), self.lengths - 1])
 
     def read_on(
         self, model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, "rows"]

@@ -13,7 +13,7 @@ from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
 from jaxctrl.core.methods.plain import Plain
-from jaxctrl.core.numerics import per_row
+from jaxctrl.core.numerics import arange, per_row
 from jaxctrl.errors import JaxctrlError, require
 
 _CONTRAST_GAIN = 2.0
@@ -87,7 +87,7 @@ class Guided(Method):
             weights = jnp.where(self.described, jnp.minimum(weights, _mean(own, weights)), weights)
             wanted = jnp.where(self.described, own, wanted)
         if self.attribute is not None:
-            every_token = jnp.broadcast_to(jnp.arange(model.vocab_size), own.shape)
+            every_token = jnp.broadcast_to(arange(model.vocab_size), own.shape)
             weights += self.attribute.token_weights(evidence, Candidates(every_token, _no_hidden_states, True))
         strength = per_row(self.strength, own)
         gains = strength * (weights - _mean(own, weights))
@@ -105,7 +105,7 @@ class Guided(Method):
 
     def _may_gain(self, log_probs: Float[Array, "rows vocab"]) -> Bool[Array, "rows vocab"]:
         tokens = jax.lax.top_k(log_probs, self.candidates)[1]
-        return jnp.zeros(log_probs.shape, bool).at[jnp.arange(len(tokens))[:, None], tokens].set(True)
+        return jnp.zeros(log_probs.shape, bool).at[arange(len(tokens))[:, None], tokens].set(True)
 
 
 def _mean(log_probs: Float[Array, "rows vocab"], values: Float[Array, "rows vocab"]) -> Float[Array, "rows 1"]:

@@ -21,6 +21,6 @@ def unsteered_hidden(
 ) -> tuple[Any, Float[Array, "rows width"]]:
     """Returns the next cache too. Where nothing has the state and nothing needs it, it is zeros."""
     if cache is None:
-        return None, jnp.zeros((len(token), model.width)) if proposal.hidden is None else proposal.hidden
+        return None, jnp.zeros((len(token), model.width), jnp.float32) if proposal.hidden is None else proposal.hidden
     hidden, entry = model.step(model.embed(token), cache)
     return cache.append(entry), hidden

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
-from jaxctrl.core.numerics import per_row
+from jaxctrl.core.numerics import arange, per_row
 
 
 class _State(NamedTuple):
@@ -28,17 +28,18 @@ class Penalised(Method):
     penalty: Float[ArrayLike, "#rows"]
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
-        rows = jnp.arange(len(text.tokens))[:, None]
+        rows = arange(len(text.tokens))[:, None]
         return _State(cache, jnp.zeros((len(rows), model.vocab_size), bool).at[rows, text.tokens].max(text.present))
 
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         hidden, entry = model.step(model.embed(token), state.cache)
-        logits, used = model.logits(hidden), state.used.at[jnp.arange(len(token)), token].set(True)
+        logits, used = model.logits(hidden), state.used.at[arange(len(token)), token].set(True)
         penalty = per_row(self.penalty, logits)
         penalised = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
-        proposal = Proposal(jax.nn.log_softmax(penalised), jnp.zeros((len(token), 0)), jax.nn.log_softmax(logits))
+        no_losses = jnp.zeros((len(token), 0), jnp.float32)
+        proposal = Proposal(jax.nn.log_softmax(penalised), no_losses, jax.nn.log_softmax(logits))
         return _State(state.cache.append(entry), used), proposal
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:

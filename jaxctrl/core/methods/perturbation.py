@@ -68,7 +68,7 @@ def perturb(
 
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, jnp.float32), tuple(like))
     rows = len(jax.tree.leaves(zeros)[0])
-    norms = jnp.zeros((rows, len(zeros))) if largest_norms is None else largest_norms
+    norms = jnp.zeros((rows, len(zeros)), jnp.float32) if largest_norms is None else largest_norms
     (delta, norms), losses = jax.lax.scan(update, (zeros, norms), length=iterations)
     return Perturbation(delta, losses.T, norms)
 

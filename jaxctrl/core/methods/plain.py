@@ -25,7 +25,7 @@ class Plain(Method):
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
         log_probs = jax.nn.log_softmax(model.logits(hidden))
-        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0)), log_probs, hidden)
+        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32), log_probs, hidden)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

@@ -77,7 +77,7 @@ class PPLM(Method):
         sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
         require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
         shared, clean = cache.split(-self.top_layers)
-        norms = jnp.zeros((len(cache.length), clean.depth))
+        norms = jnp.zeros((len(cache.length), clean.depth), jnp.float32)
         shared, steered = jax.tree.map(jnp.copy, (shared, clean))
         return _State(shared if shared.depth else None, clean, steered, self.attribute.init(text), norms)
 
@@ -127,7 +127,7 @@ class PPLM(Method):
             return update.by_delta(step_fn, loss_fn, state.steered)
         if self.steered_tokens is None:
             return update.in_place(step_fn, loss_fn, state.steered, self.iterations)
-        done = update.in_place(step_fn, loss_fn, state.steered, self.iterations * is_steered.any())
+        done = update.in_place(step_fn, loss_fn, state.steered, jnp.where(is_steered.any(), self.iterations, 0))
         losses = jax.lax.cond(
             is_steered.any(), lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None]
         )
@@ -156,7 +156,7 @@ def _look_ahead(
     model: LanguageModel, bottom: Any, top: Any, log_probs: Float[Array, "rows vocab"], horizon: int
 ) -> Float[Array, "rows horizon width"]:
     if horizon == 0:
-        return jnp.zeros((len(log_probs), 0, model.width))
+        return jnp.zeros((len(log_probs), 0, model.width), jnp.float32)
     embedding = model.expected_embedding(jnp.exp(log_probs))
 
     def feed(caches: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.numerics import arange
 
 _IMPOSSIBLE = -1e4
 """A log-probability whose exponential is 0, but which keeps sums and gradients finite."""
@@ -38,6 +39,6 @@ class Shortlist(NamedTuple):
     def spread(self, log_probs: Float[Array, "rows size"]) -> Float[Array, "rows vocab"]:
         if self.tokens is None:
             return log_probs
-        rows = jnp.arange(len(log_probs))[:, None]
+        rows = arange(len(log_probs))[:, None]
         nothing = jnp.full((len(rows), self.vocab_size), _IMPOSSIBLE, jnp.float32)
         return nothing.at[rows, self.tokens].set(log_probs, unique_indices=True)

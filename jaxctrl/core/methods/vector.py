@@ -9,6 +9,7 @@ from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.perturbation import TINY
+from jaxctrl.core.numerics import arange
 from jaxctrl.errors import require
 
 Direction = Float[Array, "layers width"]
@@ -35,7 +36,7 @@ class Vector(Method):
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         cache, log_probs, _ = _read(model, state, token, self._offset(model, len(token)))
-        return cache, Proposal(log_probs, jnp.zeros((len(token), 0)))
+        return cache, Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32))
 
     def _offset(self, model: LanguageModel, rows: int) -> Float[Array, "layers rows width"]:
         directions = jnp.reshape(self.direction, (-1, model.depth, model.width)).swapaxes(0, 1)
@@ -64,7 +65,8 @@ class PairedVector(Vector):
         cache, log_probs, hidden = jax.tree.map(
             lambda leaf: leaf.reshape(rows, 2, *leaf.shape[1:]), _read(model, doubled, token.repeat(2), offsets)
         )
-        return cache, Proposal(log_probs[:, 0], jnp.zeros((rows, 0)), unsteered=log_probs[:, 1], hidden=hidden[:, 1])
+        no_losses = jnp.zeros((rows, 0), jnp.float32)
+        return cache, Proposal(log_probs[:, 0], no_losses, unsteered=log_probs[:, 1], hidden=hidden[:, 1])
 
 
 def _read(
@@ -80,7 +82,7 @@ def gradient_direction(model: LanguageModel, attribute: Attribute, tokens: Int[A
     The texts have no padding and at least three tokens. Their real last token stands in for a look-ahead.
     """
     rows, positions = tokens.shape
-    context = jnp.arange(positions)[None].repeat(rows, axis=0) < positions - 2
+    context = arange(positions)[None].repeat(rows, axis=0) < positions - 2
 
     def likelihood(offset: Direction) -> tuple[Array, tuple[Array, ...]]:
         hidden, _, streams = model.prefill(tokens, jnp.broadcast_to(offset[:, None], (model.depth, rows, model.width)))
@@ -89,7 +91,7 @@ def gradient_direction(model: LanguageModel, attribute: Attribute, tokens: Int[A
         prediction = Prediction(jax.nn.log_softmax(model.logits(hidden[:, -2])), hidden[:, -2], lambda: hidden[:, -1:])
         return attribute.log_likelihood(state, prediction).mean(), streams
 
-    gradient, streams = jax.grad(likelihood, has_aux=True)(jnp.zeros((model.depth, model.width)))
+    gradient, streams = jax.grad(likelihood, has_aux=True)(jnp.zeros((model.depth, model.width), jnp.float32))
     # The first position is left out, since its stream is many times longer than any other.
     lengths = jnp.stack([jnp.linalg.norm(stream[:, 1:], axis=-1).mean() for stream in streams])
     return gradient * (lengths / (jnp.linalg.norm(gradient, axis=-1) + TINY))[:, None]

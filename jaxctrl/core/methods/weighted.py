@@ -12,7 +12,7 @@ from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
-from jaxctrl.core.numerics import per_row
+from jaxctrl.core.numerics import arange, per_row
 from jaxctrl.errors import require
 
 
@@ -43,7 +43,7 @@ class Weighted(Method):
         cache, attribute_state = state[0].append(entry), self.attribute.advance(state[1], token, hidden)
         unsteered = jax.nn.log_softmax(model.logits(hidden))
         if self.attribute.is_lexical:
-            scores, tokens = unsteered, jnp.broadcast_to(jnp.arange(model.vocab_size), unsteered.shape)
+            scores, tokens = unsteered, jnp.broadcast_to(arange(model.vocab_size), unsteered.shape)
         else:
             scores, tokens = jax.lax.top_k(unsteered, min(self.candidates, model.vocab_size))
 
@@ -56,6 +56,6 @@ class Weighted(Method):
         )
         log_probs = jax.nn.log_softmax(scores + per_row(self.strength, weights) * weights)
         if not self.attribute.is_lexical:
-            log_probs = jnp.full_like(unsteered, -jnp.inf).at[jnp.arange(len(token))[:, None], tokens].set(log_probs)
+            log_probs = jnp.full_like(unsteered, -jnp.inf).at[arange(len(token))[:, None], tokens].set(log_probs)
         attribute_state, log_probs = self.attribute.amend(attribute_state, log_probs, unsteered)
-        return (cache, attribute_state), Proposal(log_probs, jnp.zeros((len(token), 0)), unsteered)
+        return (cache, attribute_state), Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32), unsteered)

@@ -18,9 +18,10 @@ class _Dense(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "*rows inputs"]) -> Float[Array, "*rows features"]:
-        kernel = self.param("kernel", nn.initializers.glorot_uniform(), (inputs.shape[-1], self.features))
+        kernel = self.param("kernel", nn.initializers.glorot_uniform(), (inputs.shape[-1], self.features), jnp.float32)
         outputs = einsum("...i,io->...o", inputs, kernel)
-        return outputs + jnp.broadcast_to(self.param("bias", nn.initializers.zeros, (self.features,)), outputs.shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        return outputs + jnp.broadcast_to(bias, outputs.shape)
 
 
 class Discriminator(nn.Module):
@@ -146,8 +147,8 @@ class Critic(nn.Module):
     def __call__(
         self, features: Float[Array, "rows length features"], blanks_ahead: Float[Array, "rows length"]
     ) -> Float[Array, "rows length"]:
-        kernel = self.param("kernel", nn.initializers.zeros, features.shape[-1:])
-        undecided = self.param("bias", nn.initializers.constant(jnp.log(0.5)), ())
+        kernel = self.param("kernel", nn.initializers.zeros, features.shape[-1:], jnp.float32)
+        undecided = self.param("bias", nn.initializers.constant(jnp.log(0.5)), (), jnp.float32)
         return blanks_ahead * (einsum("btf,f->bt", features, kernel) + undecided)
 
 

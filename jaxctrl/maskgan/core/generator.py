@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
-from jaxctrl.core.numerics import einsum, per_row
+from jaxctrl.core.numerics import arange, argmax, einsum, per_row
 from jaxctrl.maskgan.core.lstm import DropoutKey, zero_state
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
@@ -32,7 +32,7 @@ class Generator(nn.Module):
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout, self.reads_context)
-        self.word_bias = self.param("word_bias", nn.initializers.zeros, (self.sizes.vocab_size,))
+        self.word_bias = self.param("word_bias", nn.initializers.zeros, (self.sizes.vocab_size,), jnp.float32)
 
     def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
         """The log-probability of each of the window's tokens, with the ones before it fed back."""
@@ -108,7 +108,7 @@ def fill(
     encoded: Any = generator.apply(params, window, dropout_key, method=Generator.encode)
     context, logits = advance(encoded, None)
     first = choose(logits, 0)
-    _, rest = jax.lax.scan(step, (context.state, first), jnp.arange(1, window.tokens.shape[1]))
+    _, rest = jax.lax.scan(step, (context.state, first), arange(1, window.tokens.shape[1]))
     return jnp.concatenate([first[None], rest]).T
 
 
@@ -116,6 +116,6 @@ def draw(key: Key[Array, ""], logits: Float[Array, "vocab"]) -> Int[Array, ""]:
     """An exact draw in two rounds, a block and then a word in it, which needs 2√vocab random numbers."""
     side = math.isqrt(len(logits) - 1) + 1
     blocks = jnp.pad(logits, (0, side * side - len(logits)), constant_values=-jnp.inf).reshape(side, side)
-    noise = jax.random.gumbel(key, (2, side))
-    block = jnp.argmax(jnp.log(jnp.exp(blocks - logits.max()).sum(axis=1)) + noise[0])
-    return block * side + jnp.argmax(blocks[block] + noise[1])
+    noise = jax.random.gumbel(key, (2, side), jnp.float32)
+    block = argmax(jnp.log(jnp.exp(blocks - logits.max()).sum(axis=1)) + noise[0])
+    return block * side + argmax(blocks[block] + noise[1])

@@ -22,7 +22,7 @@ State = tuple[LayerState, ...]
 
 
 def zero_state(rows: int, width: int, layers: int) -> State:
-    return (LayerState(jnp.zeros((rows, width)), jnp.zeros((rows, width))),) * layers
+    return (LayerState(jnp.zeros((rows, width), jnp.float32), jnp.zeros((rows, width), jnp.float32)),) * layers
 
 
 def subkey(key: DropoutKey, index: int) -> DropoutKey:
@@ -31,8 +31,8 @@ def subkey(key: DropoutKey, index: int) -> DropoutKey:
 
 def dropout_mask(key: DropoutKey, rate: float, shape: tuple[int, ...]) -> Float[Array, "..."]:
     if key is None or rate == 0:
-        return jnp.ones(shape)
-    return jax.random.bernoulli(key, 1 - rate, shape).astype(jnp.float32) / (1 - rate)
+        return jnp.ones(shape, jnp.float32)
+    return jax.random.bernoulli(key, jnp.float32(1 - rate), shape).astype(jnp.float32) / (1 - rate)
 
 
 class LSTM(nn.Module):
@@ -52,9 +52,9 @@ class LSTM(nn.Module):
         initializer = nn.initializers.variance_scaling(5 / 6, "fan_avg", "uniform")
         stream, final = inputs.swapaxes(0, 1), []
         for layer, start in enumerate(state):
-            from_input = self.param(f"input_kernel_{layer}", initializer, (self.width, 4 * self.width))
-            from_hidden = self.param(f"hidden_kernel_{layer}", initializer, (self.width, 4 * self.width))
-            bias = self.param(f"bias_{layer}", nn.initializers.zeros, (4 * self.width,))
+            from_input = self.param(f"input_kernel_{layer}", initializer, (self.width, 4 * self.width), jnp.float32)
+            from_hidden = self.param(f"hidden_kernel_{layer}", initializer, (self.width, 4 * self.width), jnp.float32)
+            bias = self.param(f"bias_{layer}", nn.initializers.zeros, (4 * self.width,), jnp.float32)
             mask = dropout_mask(subkey(key, layer), self.dropout, shape)
             driven = einsum("tbw,wg->tbg", stream * mask[None], from_input) + bias[None, None]
             stream, end = _recur(from_hidden, mask, driven, start)

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, Key
 
+from jaxctrl.core.numerics import arange
+
 
 class Window(NamedTuple):
     """Texts of one length. `label` is the class that each is conditioned on: 0 if there are no classes."""
@@ -22,14 +24,14 @@ class Window(NamedTuple):
 
 def random_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
     """Blanks each word independently."""
-    return jax.random.bernoulli(key, share, shape)
+    return jax.random.bernoulli(key, jnp.float32(share), shape)
 
 
 def contiguous_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
     """Blanks one run of words in each row, anywhere in it. `share` is static."""
     rows, length = shape
     run = max(round(share * length), 1)
-    offsets = jnp.arange(length)[None] - jax.random.randint(key, (rows, 1), 0, length - run + 1)
+    offsets = arange(length)[None] - jax.random.randint(key, (rows, 1), 0, length - run + 1, jnp.int32)
     return (offsets >= 0) & (offsets < run)
 
 
@@ -48,10 +50,10 @@ def blanks_within(
         return MASKS[kind](key, (rows, length), share)
     is_word = jnp.cumsum(jnp.asarray(tokens) == end, axis=1) == 0
     if kind == "random":
-        return jax.random.bernoulli(key, share, (length, rows)).T & is_word
-    words = is_word.sum(axis=1, keepdims=True)
-    run = jnp.round(share * words).astype(int).clip(min=1)
-    offsets = jnp.arange(length)[None] - jax.random.randint(key, (rows, 1), 0, words - run + 1)
+        return jax.random.bernoulli(key, jnp.float32(share), (length, rows)).T & is_word
+    words = is_word.sum(axis=1, keepdims=True, dtype=jnp.int32)
+    run = jnp.round(share * words.astype(jnp.float32)).astype(jnp.int32).clip(min=1)
+    offsets = arange(length)[None] - jax.random.randint(key, (rows, 1), 0, words - run + 1, jnp.int32)
     return (offsets >= 0) & (offsets < run) & is_word
 
 
@@ -64,9 +66,10 @@ def with_open_ends(
     """
     rows, length = blank.shape
     kind_key, place_key = jax.random.split(key)
-    kind, place = jax.random.uniform(kind_key, (rows, 1)), jax.random.randint(place_key, (rows, 1), 1, length)
+    kind = jax.random.uniform(kind_key, (rows, 1), jnp.float32)
+    place = jax.random.randint(place_key, (rows, 1), 1, length, jnp.int32)
     start = jnp.select([kind < all_blank_share, kind < all_blank_share + open_end_share], [0, place], length)
-    return blank | (jnp.arange(length)[None] >= start)
+    return blank | (arange(length)[None] >= start)
 
 
 MASKS = {"random": random_blanks, "contiguous": contiguous_blanks}

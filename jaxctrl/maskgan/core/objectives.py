@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 from jaxctrl.errors import require
 from jaxctrl.maskgan.core.masks import Window
 
@@ -47,7 +47,7 @@ class MovingAverage(NamedTuple):
 
     @classmethod
     def empty(cls, length: int) -> Self:
-        return cls(jnp.zeros(length), jnp.zeros(length))
+        return cls(jnp.zeros(length, jnp.float32), jnp.zeros(length, jnp.float32))
 
     @property
     def mean(self) -> Float[Array, "length"]:
@@ -79,13 +79,13 @@ def returns(rewards: Grid, discount: ArrayLike) -> Grid:
 def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid, average: MovingAverage) -> Grid:
     """Returns less the baseline, clipped. They are 0 wherever the generator is not trained."""
     require(objective.baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
-    trained, expected = blank, jnp.zeros(blank.shape[1])
+    trained, expected = blank, jnp.zeros(blank.shape[1], jnp.float32)
     if objective.baseline == "moving_average":
         expected = average.mean
     elif objective.baseline == "half_batch":
         half = len(blank) // 2
         expected = MovingAverage.empty(len(expected)).updated(rewards[half:], blank[half:], 0.0).mean
-        trained = blank & (jnp.arange(len(blank)) < half)[:, None]
+        trained = blank & (arange(len(blank)) < half)[:, None]
     surplus = returns(jnp.where(blank, rewards - expected[None], 0), objective.discount)
     if objective.baseline == "critic":
         surplus -= values

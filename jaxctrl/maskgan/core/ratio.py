@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.decoding.particles import resampled
+from jaxctrl.core.numerics import arange
 from jaxctrl.maskgan.core.generator import Generator, Restricted, draw
 from jaxctrl.maskgan.core.lstm import DropoutKey, zero_state
 from jaxctrl.maskgan.core.masks import Window, up_to_end
@@ -32,7 +33,7 @@ class RatioDiscriminator(nn.Module):
         own = self.generator
         self.language_model = Restricted(own.sizes, self.dropout, False, own.banned)
         self.first_generator = Restricted(own.sizes, 0.0, own.reads_context, own.banned)
-        self.mixture = self.param("mixture", nn.initializers.zeros, (3,))
+        self.mixture = self.param("mixture", nn.initializers.zeros, (3,), jnp.float32)
 
     def __call__(
         self,
@@ -47,7 +48,8 @@ class RatioDiscriminator(nn.Module):
         """
         versions = [window._replace(tokens=text) for text in texts]
         own = [self.language_model(version, key) for version in versions]
-        learnt = up_to_end(texts[0], self.generator.end) & ~jnp.isin(texts[0], jnp.array(self.generator.banned, int))
+        is_banned = jnp.isin(texts[0], jnp.array(self.generator.banned, jnp.int32))
+        learnt = up_to_end(texts[0], self.generator.end) & ~is_banned
         heard = jax.lax.stop_gradient((jnp.stack(own), jnp.stack(list(map(self.first_generator, versions))), written))
         logits = jnp.where(window.blank[None], _evidence(self.mixture, *heard), 0).cumsum(axis=-1)
         before = jnp.pad(logits[-1, :, :-1], ((0, 0), (1, 0)))
@@ -60,7 +62,7 @@ class RatioDiscriminator(nn.Module):
 
 
 def _evidence(mixture: Float[Array, "3"], own: Array, first: Array, written: Array) -> Array:
-    own_share, first_share, bias = _GAIN * mixture + jnp.array([0.5, 0.5, 0.0])
+    own_share, first_share, bias = _GAIN * mixture + jnp.array([0.5, 0.5, 0.0], jnp.float32)
     return own_share * (own - written) + first_share * (first - written) + bias
 
 
@@ -95,7 +97,7 @@ def resampled_fill(
     encoded = [network.apply(params, window, method=Generator.encode) for network, params in models]
     contexts, window, bias = jax.tree.map(lambda leaf: leaf.repeat(particles, axis=0), (encoded, window, bias))
     rows, length = window.tokens.shape
-    is_unwritten = jnp.isin(jnp.arange(len(banned)), jnp.array(generator.banned, int))[None]
+    is_unwritten = jnp.isin(arange(len(banned)), jnp.array(generator.banned, jnp.int32))[None]
 
     def step(carry: Any, position: Any, is_first: bool = False) -> tuple[Any, None]:
         states, tokens, log_weights = carry
@@ -113,12 +115,12 @@ def resampled_fill(
         log_weights += jnp.where(counts, jax.nn.logsumexp(product, axis=-1), 0).reshape(-1, particles)
         tokens = tokens.at[:, position].set(jnp.where(is_blank, drawn, tokens[:, position]))
         parents, log_weights = jax.vmap(resampled, (0, 0, None))(here[:, 0], log_weights, jnp.array(True))
-        parents = (parents + jnp.arange(0, rows, particles)[:, None]).ravel()
+        parents = (parents + arange(0, rows, particles)[:, None]).ravel()
         inherited = jax.tree.map(lambda leaf: leaf[parents], ([context.state for context, _ in stepped], tokens))
         return (*inherited, log_weights), None
 
     states = [context.state or zero_state(rows, generator.sizes.width, generator.sizes.layers) for context in contexts]
-    start, _ = step((states, window.tokens, jnp.zeros((len(keys), particles))), 0, is_first=True)
-    (_, tokens, log_weights), _ = jax.lax.scan(step, start, jnp.arange(1, length))
+    start, _ = step((states, window.tokens, jnp.zeros((len(keys), particles), jnp.float32)), 0, is_first=True)
+    (_, tokens, log_weights), _ = jax.lax.scan(step, start, arange(1, length))
     chosen = jax.vmap(lambda key, own: jax.random.categorical(jax.random.fold_in(key, length), own))(keys, log_weights)
-    return tokens[jnp.arange(0, rows, particles) + chosen]
+    return tokens[arange(0, rows, particles) + chosen]

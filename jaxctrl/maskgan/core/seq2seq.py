@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.numerics import einsum
@@ -42,8 +43,8 @@ class Embeddings(nn.Module):
     sizes: Sizes
 
     def setup(self) -> None:
-        self.words = self.param("words", embedding_initializer, (self.sizes.vocab_size, self.sizes.width))
-        self.starts = self.param("starts", embedding_initializer, (self.sizes.labels, self.sizes.width))
+        self.words = self.param("words", embedding_initializer, (self.sizes.vocab_size, self.sizes.width), jnp.float32)
+        self.starts = self.param("starts", embedding_initializer, (self.sizes.labels, self.sizes.width), jnp.float32)
 
     def __call__(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape width"]:
         return jnp.take(self.words, tokens, axis=0)
@@ -52,9 +53,9 @@ class Embeddings(nn.Module):
         return jnp.take(self.starts, label, axis=0)
 
 
-def _passing_the_decoder(key: Array, shape: tuple[int, int]) -> Array:
+def _passing_the_decoder(key: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
     """Attention starts switched off, so that a decoder copied from a language model still is one."""
-    return jnp.eye(*shape)
+    return jnp.eye(*shape, dtype=dtype)
 
 
 class Seq2Seq(nn.Module):
@@ -70,9 +71,9 @@ class Seq2Seq(nn.Module):
         self.decoder = LSTM(width, self.sizes.layers, self.dropout)
         if self.reads_context:
             self.encoder = LSTM(width, self.sizes.layers, self.dropout)
-            self.blank = self.param("blank", embedding_initializer, (width,))
-            self.to_keys = self.param("to_keys", nn.initializers.glorot_uniform(), (width, width))
-            self.combine = self.param("combine", _passing_the_decoder, (2 * width, width))
+            self.blank = self.param("blank", embedding_initializer, (width,), jnp.float32)
+            self.to_keys = self.param("to_keys", nn.initializers.glorot_uniform(), (width, width), jnp.float32)
+            self.combine = self.param("combine", _passing_the_decoder, (2 * width, width), jnp.float32)
 
     def encode(self, window: Window, key: DropoutKey) -> Context:
         start = self.embeddings.start(window.label)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, Key
 
+from jaxctrl.core.numerics import arange
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.objectives import RewardFn, mean_over
 from jaxctrl.maskgan.core.steps import GAN, Metrics, counted, reinforce, sample_fills
@@ -27,7 +28,7 @@ def seqgan_step(
     sample_key, dropout_key, rollout_key = jax.random.split(key, 3)
     window = window._replace(blank=jnp.ones_like(window.blank))
     sample = window._replace(tokens=sample_fills(gan.generator, window, sample_key, dropout_key))
-    positions = jnp.arange(window.tokens.shape[1])
+    positions = arange(window.tokens.shape[1])
 
     def prefix_reward(last: Int[Array, ""]) -> Float[Array, "rows"]:
         prefixes = sample._replace(blank=window.blank & (positions > last)[None])
@@ -43,7 +44,7 @@ def seqgan_step(
 
     rewards, scored = jax.lax.map(prefix_reward, positions).T, counted(gan.generator.network, sample)
     rewards = reward_fn(sample, rewards) if reward_fn else rewards
-    weights = jnp.where(scored, rewards - centred * rewards.mean(axis=0, keepdims=True), 0)
+    weights = jnp.where(scored, rewards - rewards.mean(axis=0, keepdims=True) if centred else rewards, 0)
     gradient, log_probs = reinforce(gan.generator, sample, weights, dropout_key)
     metrics = {"reward": rewards[:, -1].mean(), "entropy": -mean_over(scored, log_probs)}
     metrics["gradient_norm"] = optax.tree.norm(gradient)

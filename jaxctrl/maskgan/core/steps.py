@@ -37,7 +37,8 @@ class Learner(struct.PyTreeNode):
     def updated(self, gradient: Params, loss: Float[Array, ""] | None = None) -> "Learner":
         """An optimiser that takes a `value`, such as `reduce_on_plateau`, gets the loss."""
         update = optax.with_extra_args_support(self.optimizer).update
-        updates, optimizer_state = update(gradient, self.optimizer_state, self.params, value=loss)
+        with jax.numpy_dtype_promotion("standard"):  # optax raises floats to whole powers.
+            updates, optimizer_state = update(gradient, self.optimizer_state, self.params, value=loss)
         return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=optimizer_state)
 
 
@@ -53,7 +54,9 @@ class GAN(NamedTuple):
 def example_for(discriminator: Any, length: int) -> tuple[Any, ...]:
     """Arguments that give a discriminator's weights their shapes."""
     window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
-    return (window, window.tokens[None], jnp.zeros((1, 1, length)))[: 2 + isinstance(discriminator, RatioDiscriminator)]
+    return (window, window.tokens[None], jnp.zeros((1, 1, length), jnp.float32))[
+        : 2 + isinstance(discriminator, RatioDiscriminator)
+    ]
 
 
 def make_gan(
@@ -72,10 +75,10 @@ def make_gan(
     network = discriminator or Seq2SeqDiscriminator(generator.network.sizes)
     example = example_for(network, length)
     params = network.init(key, *example)
-    features = jnp.zeros(jax.eval_shape(network.apply, params, *example)[1].shape)
+    features = jnp.zeros(jax.eval_shape(network.apply, params, *example)[1].shape, jnp.float32)
     if not isinstance(network, RatioDiscriminator):
         params = inherit(params, generator.params)
-    critic = Critic().init(key, features, jnp.zeros((1, length)))
+    critic = Critic().init(key, features, jnp.zeros((1, length), jnp.float32))
     return GAN(
         generator,
         Learner.create(network, params, optimizer or optax.adam(1e-3)),

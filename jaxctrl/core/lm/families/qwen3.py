@@ -30,7 +30,7 @@ class Qwen3(Llama):
         return super()._block(modules, config, layer)._replace(more=norms)
 
     def _before_turning(self, block: Block, heads: Heads) -> Heads:
-        is_query = jnp.arange(heads.shape[1])[:, None] < self.config.num_attention_heads
+        is_query = arange(heads.shape[1])[:, None] < self.config.num_attention_heads
         scale = jnp.where(is_query, block.more["q_norm"].scale[None], block.more["k_norm"].scale[None])
         mean_square = jnp.square(heads).mean(axis=-1, keepdims=True)
         return heads * jax.lax.rsqrt(mean_square + self.config.rms_norm_eps) * scale[None, :, None]

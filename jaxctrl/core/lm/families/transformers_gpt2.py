@@ -102,7 +102,7 @@ class TransformersGPT2(LanguageModel):
 
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         rows, positions = tokens.shape
-        nothing = jnp.zeros((rows, self.config.n_head, 0, self.width // self.config.n_head))
+        nothing = jnp.zeros((rows, self.config.n_head, 0, self.width // self.config.n_head), jnp.float32)
         stream = self.embed(tokens) + self.params["wpe"][None, :positions]
         past = (KeyValue(nothing, nothing),) * self.config.n_layer
         return self._run_blocks(stream, past, jnp.zeros((rows, 0), bool), offset, 0)
