@@ -107,9 +107,8 @@ class StackedCache(struct.PyTreeNode):
 
     def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, ...]:
         """XLA scatters in place only along leading axes, so the layers and heads are indexed too."""
-        return *(axis[..., None] for axis in jnp.indices(self.stack.key.shape[:3], jnp.int32, sparse=True)), positions[
-            :, None, None
-        ]
+        leading = jnp.indices(self.stack.key.shape[:3], jnp.int32, sparse=True)
+        return *(axis[..., None] for axis in leading), positions[:, None, None]
 
 
 class StackedView(NamedTuple):

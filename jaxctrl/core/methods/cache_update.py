@@ -66,9 +66,8 @@ class Update(NamedTuple):
 
             def descent() -> tuple[Any, Array, Array]:
                 loss, pull_loss = jax.vjp(loss_fn, hidden)
-                gradient = [
-                    self._windowed(factors) for factors in pull_back(*pull_loss(jnp.ones(rows, jnp.float32)))[0]
-                ]
+                (slopes,) = pull_back(*pull_loss(jnp.ones_like(loss)))
+                gradient = list(map(self._windowed, slopes))
                 norms = jnp.sqrt(jnp.maximum(sum(map(_squared_norms, gradient)), 0)) + TINY
                 norms = norms if self.largest_norms is None else jnp.maximum(norms, so_far.norms)
                 rate = rates(norms, self.step_size, self.norm_exponent).T[:, :, None, None, None]

@@ -54,9 +54,9 @@ class GAN(NamedTuple):
 def example_for(discriminator: Any, length: int) -> tuple[Any, ...]:
     """Arguments that give a discriminator's weights their shapes."""
     window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
-    return (window, window.tokens[None], jnp.zeros((1, 1, length), jnp.float32))[
-        : 2 + isinstance(discriminator, RatioDiscriminator)
-    ]
+    example = window, window.tokens[None]
+    is_ratio = isinstance(discriminator, RatioDiscriminator)
+    return (*example, jnp.zeros((1, 1, length), jnp.float32)) if is_ratio else example
 
 
 def make_gan(
