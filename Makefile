@@ -54,5 +54,5 @@ $(RUNNABLE): pyproject.toml constraints.txt
 
 $(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,torch]'
-	$(BIN)/pip install --quiet --upgrade --target $(NEWER) 'transformers>=5'
+	$(BIN)/pip install --quiet --no-compile --upgrade --target $(NEWER) 'transformers>=5'
 	@touch $@

@@ -23,9 +23,9 @@ def einsum(subscripts: str, *operands: Array) -> Float[Array, "..."]:
         return jnp.einsum(subscripts, *operands, preferred_element_type=jnp.float32)
 
 
-def arange(*bounds: int) -> Int[Array, "count"]:
+def arange(start: int, stop: int | None = None, step: int | None = None) -> Int[Array, "count"]:
     """`jnp.arange` in int32, as every index of the core is, even where the user has enabled 64 bits."""
-    return jnp.arange(*bounds, dtype=jnp.int32)
+    return jnp.arange(start, stop, step, jnp.int32)
 
 
 def argmax(scores: Array) -> Int[Array, "..."]:
@@ -46,6 +46,11 @@ def narrowed(tree: Tree) -> Tree:
 def per_row(setting: ArrayLike, like: Array) -> Array:
     """Shapes a scalar, or one value for each row, to broadcast against `like`."""
     return jnp.reshape(setting, (-1,) + (1,) * (like.ndim - 1))
+
+
+def soft_capped(scores: Float[Array, "*shape"], cap: float) -> Float[Array, "*shape"]:
+    """Squeezed to within ±`cap`. A cap of 0 is none."""
+    return cap * jnp.tanh(scores / cap) if cap else scores
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -8,17 +8,18 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.cache import KeyValue, LayerView
 from jaxctrl.core.lm.linear import to_columns, to_rows
-from jaxctrl.core.numerics import arange, einsum
+from jaxctrl.core.numerics import arange, einsum, soft_capped
 
 Heads = Float[Array, "rows _heads positions head_width"]
 
 
 class Attention(NamedTuple):
-    """`past` is the layer's view of a cache, or None while a whole text is read."""
+    """`past` is the layer's view of a cache, or None while a whole text is read. `cap` is a soft one on the scores."""
 
     layer: Int[Array, ""]
     positions: Int[Array, "rows positions"]
     past: Any
+    cap: float = 0.0
 
     def heads(self, projected: Float[Array, "features columns"], count: int) -> Heads:
         return to_rows(projected, self.positions.shape).reshape(*self.positions.shape, count, -1).swapaxes(1, 2)
@@ -40,13 +41,12 @@ class Attention(NamedTuple):
         if self.past is None:
             earlier = within_reach(arange(count)[:, None] - arange(count)[None], 0)
             earlier = jnp.tile(earlier, (grouped.shape[2] // count, 1))[None, None]
-            scores = jnp.where(earlier, einsum("bhqd,bhtd->bhqt", grouped, own.key), -jnp.inf)
-            mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(scores), own.value)
+            scores = soft_capped(einsum("bhqd,bhtd->bhqt", grouped, own.key), self.cap)
+            mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(jnp.where(earlier, scores, -jnp.inf)), own.value)
         elif isinstance(self.past, LayerView):
             visible = within_reach(self.positions - arange(self.past.visible.shape[1])[None], 1)
-            mixed = self.past._replace(visible=visible).attend(grouped, own)
+            mixed = self.past._replace(visible=visible).attend(grouped, own, self.cap)
         else:
-            mixed = self.past.attend(
-                grouped, own, within_reach(self.positions - arange(self.past.cache.capacity)[None], 1)
-            )
+            visible = within_reach(self.positions - arange(self.past.cache.capacity)[None], 1)
+            mixed = self.past.attend(grouped, own, visible, self.cap)
         return to_columns(mixed.reshape(query.shape).swapaxes(1, 2).reshape(rows, count, -1))

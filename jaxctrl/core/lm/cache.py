@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxctrl.core.numerics import arange, einsum
+from jaxctrl.core.numerics import arange, einsum, soft_capped
 
 
 class KeyValue(NamedTuple):
@@ -31,10 +31,11 @@ def attend_to_past(
     visible: Bool[Array, "rows capacity"],
     scores_fn: Callable[[Array], Array],
     mixed_fn: Callable[[Array], Array],
+    cap: float,
 ) -> Float[Array, "rows heads group head_width"]:
     """The two functions multiply by the past's keys and by its values."""
-    scores = jnp.where(visible[:, None, None], scores_fn(query), -jnp.inf)
-    own_score = jnp.sum(query * current.key, axis=-1, keepdims=True)
+    scores = jnp.where(visible[:, None, None], soft_capped(scores_fn(query), cap), -jnp.inf)
+    own_score = soft_capped(jnp.sum(query * current.key, axis=-1, keepdims=True), cap)
     highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
     weights, own_weight = jnp.exp(scores - highest), jnp.exp(own_score - highest)
     return (mixed_fn(weights) + own_weight * current.value) / (weights.sum(axis=-1, keepdims=True) + own_weight)
@@ -49,9 +50,12 @@ class LayerView(NamedTuple):
     placement: Float[Array, "rows window capacity"] | None
 
     def attend(
-        self, query: Float[Array, "rows heads group head_width"], current: KeyValue
+        self, query: Float[Array, "rows heads group head_width"], current: KeyValue, cap: float = 0.0
     ) -> Float[Array, "rows heads group head_width"]:
-        """Attends from one new position, its query already scaled, to the past and to itself."""
+        """Attends from one new position, its query already scaled, to the past and to itself.
+
+        A `cap` above 0 squeezes the scores to within it, by tanh.
+        """
 
         def scores(query: Array) -> Array:
             result = einsum("bhgd,bhtd->bhgt", query, self.past.key)
@@ -65,7 +69,7 @@ class LayerView(NamedTuple):
                 return result
             return result + einsum("bhgw,bhwd->bhgd", self._place("bhgt,bwt->bhgw", weights), self.delta.value)
 
-        return attend_to_past(query, current, self.visible, scores, mixed)
+        return attend_to_past(query, current, self.visible, scores, mixed, cap)
 
     def _place(self, subscripts: str, array: Array) -> Array:
         return array if self.placement is None else einsum(subscripts, array, self.placement)

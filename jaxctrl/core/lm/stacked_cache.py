@@ -123,6 +123,7 @@ class StackedView(NamedTuple):
         query: Float[Array, "rows heads group head_width"],
         current: KeyValue,
         visible: Bool[Array, "rows capacity"],
+        cap: float,
     ) -> Float[Array, "rows heads group head_width"]:
         (keys, values), place = self.cache.stack, (self.layer, self.cache.length)
 
@@ -134,7 +135,7 @@ class StackedView(NamedTuple):
             result = _along_positions((values, *place), weights)
             return result if self.taps is None else _tap(result, weights, tuple(self.taps[1])[::-1])
 
-        return attend_to_past(query, current, visible, scores, mixed)
+        return attend_to_past(query, current, visible, scores, mixed, cap)
 
 
 @jax.custom_vjp

@@ -28,6 +28,11 @@ CONFIGS = {
         "rope_scaling": LONGROPE,
         "original_max_position_embeddings": 48,
     },
+    "gemma2": GROUPED
+    | {"head_dim": 8, "query_pre_attn_scalar": 5, "sliding_window": 4}
+    | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0},
+    "smollm3": GROUPED | {"no_rope_layer_interval": 2, "rope_theta": 50.0},
+    "phi": LAYERS | {"partial_rotary_factor": 0.75},
     "gpt_neox": LAYERS | {"rotary_pct": 0.5, "rotary_emb_base": 40},
     "gpt_neox, in series": LAYERS | {"use_parallel_residual": False, "attention_bias": False},
     "gpt_neo": SIZES
@@ -67,7 +72,8 @@ def both_ways(model, tokens):
     """The logits of a whole text; and those of its last token, by a step on each kind of cache."""
     hidden, cache = model.read(tokens, jnp.full(len(tokens), tokens.shape[1] - 1))
     steps = [model.step(model.embed(tokens[:, -1]), each)[0] for each in (cache.grown(32), cache.unstacked())]
-    return model.logits(hidden), [model.logits(hidden) for hidden in steps]
+    every_token = jnp.tile(jnp.arange(model.vocab_size), (len(tokens), 1))
+    return model.logits(hidden), [model.logits(steps[0]), model.logits_of(steps[1], every_token)]
 
 
 def assert_same_logits(model, tokens, expected, tolerance):
@@ -97,7 +103,7 @@ def test_real_weights_give_the_logits_of_transformers(name):
     assert_same_logits(ours.model, tokens, expected, 1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "phi3", "gpt_neox", "gpt_neo"])
+@pytest.mark.parametrize("name", ["gemma2", "gemma3_text", "phi", "phi3", "gpt_neo"])
 @pytest.mark.thorough
 def test_every_method_and_head_training_work(name, tmp_path):
     save(name, tmp_path / "model")
@@ -124,6 +130,7 @@ def test_every_method_and_head_training_work(name, tmp_path):
     [
         ("gemma3_text", {"final_logit_softcapping": 30.0}),
         ("gemma3_text", {"use_bidirectional_attention": True}),
+        ("phi", {"qk_layernorm": True}),
         ("qwen3", {"use_sliding_window": True}),
         ("gpt_neox", {"quantization_config": {"bits": 4}}),
     ],

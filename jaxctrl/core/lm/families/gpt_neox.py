@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class GPTNeoXConfig(LlamaConfig):
 
 
 class GPTNeoX(Llama):
-    config_type = GPTNeoXConfig
+    config_type: ClassVar[Any] = GPTNeoXConfig
 
     @classmethod
     def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:

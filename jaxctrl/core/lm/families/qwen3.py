@@ -11,6 +11,7 @@ from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.modules import Modules
 from jaxctrl.core.lm.transformer import Block
+from jaxctrl.core.numerics import arange
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,53 @@
+"""Phi-1.5 and Phi-2: GPT-NeoX's block, in which attention and the MLP share one norm."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from jaxctrl.core.lm.families.gpt_neox import GPTNeoX, GPTNeoXConfig
+from jaxctrl.core.lm.linear import Layout
+from jaxctrl.core.lm.modules import Modules
+from jaxctrl.core.lm.rotary import rope_fields
+from jaxctrl.core.lm.transformer import Block, load_blocks
+from jaxctrl.errors import require
+
+
+@dataclasses.dataclass(frozen=True)
+class Phi2Config(GPTNeoXConfig):
+    model_types = ("phi",)
+
+    hidden_act: str = "gelu_new"
+
+    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+        for option in ("qk_layernorm", "tie_word_embeddings"):
+            require(not fields.get(option), f"The option {option} is not supported. Choose a model without it.")
+        return 0, rope_fields(fields, partial_rotary_factor=0.5)
+
+
+class Phi2(GPTNeoX):
+    config_type = Phi2Config
+
+    @classmethod
+    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+        modules, width, vocab = Modules(params, "model.", layout), config.hidden_size, config.vocab_size
+        return cls(
+            config=config,
+            token_embedding=modules.linear("", width, False, embed_tokens=vocab),
+            blocks=load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth),
+            final_norm=modules.norm("final_layernorm", width, biased=True),
+            unembedding=modules.linear("", width, True, lm_head=vocab),
+        )
+
+    @classmethod
+    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+        width, inner, attention = config.hidden_size, config.intermediate_size, f"{layer}self_attn."
+        queries, keys = config.num_attention_heads * config.head_width, config.key_heads * config.head_width
+        norm = modules.norm(f"{layer}input_layernorm", width, biased=True)
+        return Block(
+            attention_norm=norm,
+            attention_in=modules.linear(attention, width, True, q_proj=queries, k_proj=keys, v_proj=keys),
+            attention_out=modules.linear(attention, queries, True, dense=width),
+            mlp_norm=norm,
+            mlp_in=modules.linear(f"{layer}mlp.", width, True, fc1=inner),
+            mlp_out=modules.linear(f"{layer}mlp.", inner, True, fc2=width),
+        )
