@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 Tree = TypeVar("Tree")
 
@@ -31,6 +31,18 @@ def arange(start: int, stop: int | None = None, step: int | None = None) -> Int[
 def argmax(scores: Array) -> Int[Array, "..."]:
     """Along the last axis, in int32."""
     return jax.lax.argmax(scores, scores.ndim - 1, jnp.int32)
+
+
+@jax.custom_batching.custom_vmap
+def largest(values: Shaped[Array, "..."]) -> Shaped[Array, ""]:
+    """Of all values, and under `vmap` of all its cases too. For truth values, that is whether any holds.
+
+    It decides whether or how long a loop runs. If that differed by case, `vmap` would copy the weights for each.
+    """
+    return values.max()
+
+
+largest.def_vmap(lambda size, is_batched, values: (largest(values), False))
 
 
 def narrowed(tree: Tree) -> Tree:

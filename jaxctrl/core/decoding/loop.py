@@ -13,7 +13,8 @@ from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, particle_
 from jaxctrl.core.decoding.step import RUNNING, Step, step
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal
-from jaxctrl.core.numerics import arange, narrowed
+from jaxctrl.core.methods.differentiable import Differentiable
+from jaxctrl.core.numerics import arange, largest, narrowed
 from jaxctrl.errors import require
 
 
@@ -47,7 +48,7 @@ def decode_step(
     model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
 ) -> tuple[DecodeState, Proposal]:
     """Adds one token to every running row. Under `jit`, donate `state` to update the caches in place."""
-    state, _, proposal = step(model, narrowed(Decoder(method, sampler)), state)
+    state, _, proposal = step(model, narrowed(Decoder(Differentiable(method), sampler)), state)
     return state, proposal
 
 
@@ -61,7 +62,7 @@ def decode(
     sampler: Sampler | None = None,
 ) -> Decoded:
     """Continues each prompt by `length` tokens, which is static. Pure, so wrap it in `jax.jit`."""
-    return _scan(model, Decoder(method, sampler or Sampler()), prompts, keys, length)
+    return _scan(model, Decoder(Differentiable(method), sampler or Sampler()), prompts, keys, length)
 
 
 def decode_constrained(
@@ -111,7 +112,7 @@ def _scan(
         return state, last._replace(tokens=nothing[0], losses=nothing[1], parents=arange(samples * count))
 
     def turn(carry: tuple[DecodeState, Step], _: None) -> tuple[tuple[DecodeState, Step], Step]:
-        carry = jax.lax.cond(jnp.any(carry[0].status == RUNNING), advance, rest, *carry)
+        carry = jax.lax.cond(largest(carry[0].status == RUNNING), advance, rest, *carry)
         return carry, carry[1]
 
     first = jax.tree.map(jnp.zeros_like, advance.eval_shape(start, None)[1])

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core import platform
 from jaxctrl.core.decoding.sampler import choose
-from jaxctrl.core.numerics import arange, argmax
+from jaxctrl.core.numerics import arange, argmax, largest
 
 _RESAMPLING, _CHOOSING = 2**31 - 1, 2**31 - 2
 """Folded into a key, where a draw folds in the token's index."""
@@ -70,7 +70,7 @@ def select(
         beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows), jnp.float32)
         return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
 
-    return jax.lax.cond(is_beam.any(), with_beams, lambda: sampled)
+    return jax.lax.cond(largest(is_beam), with_beams, lambda: sampled)
 
 
 def leaders(
@@ -116,7 +116,9 @@ def inherited(state: Any, parents: Int[Array, "rows"]) -> Any:
     """Gives each row its parent's state. A row that is a parent must be its own, so only the others are copied."""
     is_replaced = parents != arange(len(parents))
     if not platform.on_cpu():
-        return jax.lax.cond(is_replaced.any(), lambda: jax.tree.map(lambda leaf: leaf[parents], state), lambda: state)
+        return jax.lax.cond(
+            largest(is_replaced), lambda: jax.tree.map(lambda leaf: leaf[parents], state), lambda: state
+        )
     replaced = jnp.argsort(~is_replaced, stable=True)
 
     def copy(index: Array, state: Any) -> Any:
@@ -125,4 +127,4 @@ def inherited(state: Any, parents: Int[Array, "rows"]) -> Any:
         parent = jax.lax.optimization_barrier(jax.tree.map(lambda leaf: leaf[parents[row]], state))
         return jax.tree.map(lambda leaf, new: jax.lax.dynamic_update_index_in_dim(leaf, new, row, 0), state, parent)
 
-    return jax.lax.fori_loop(0, is_replaced.sum(), copy, state)
+    return jax.lax.fori_loop(0, largest(is_replaced.sum()), copy, state)

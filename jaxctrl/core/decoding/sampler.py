@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core import platform
-from jaxctrl.core.numerics import arange, argmax, per_row
+from jaxctrl.core.numerics import arange, argmax, largest, per_row
 
 _LEAST_ALLOWED = -1e30
 """So that an allowed token is drawn even where the method proposes none of them."""
@@ -122,7 +122,7 @@ def _drawn_with_few_sorts(
 
     is_wide = share <= whole.top_p
     return jax.lax.map(
-        lambda row: jax.lax.cond(is_wide[row], from_all, lambda row: from_head[row], row), arange(len(scores))
+        lambda row: jax.lax.cond(largest(is_wide[row]), from_all, lambda row: from_head[row], row), arange(len(scores))
     )
 
 

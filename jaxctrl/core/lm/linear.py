@@ -75,6 +75,7 @@ class Linear(struct.PyTreeNode):
     layer: Int[Array, ""] | None = None
     change: LowRank | None = None
     source: Source | None = struct.field(pytree_node=False, default=None)
+    is_plain: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def create(
@@ -122,7 +123,7 @@ class Linear(struct.PyTreeNode):
         return self.replace(transposed=jax.tree.map(transposed, self.weight))
 
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
-        outputs = _product((self.weight, self.transposed, self.layer), inputs)
+        outputs = (_forwards if self.is_plain else _product)((self.weight, self.transposed, self.layer), inputs)
         if self.change is not None:
             down, up = (factor[self.layer] for factor in self.change)
             outputs += _by_columns(up, _by_columns(down, inputs))
@@ -139,7 +140,17 @@ class Linear(struct.PyTreeNode):
 
     def backwards(self, outputs: Float[Array, "outputs columns"]) -> Float[Array, "inputs columns"]:
         """Applies the transposed weight, without the bias."""
-        return _transposed_product((self.weight, self.transposed, self.layer), outputs)
+        product = _backwards if self.is_plain else _transposed_product
+        return product((self.weight, self.transposed, self.layer), outputs)
+
+
+def with_plain_products(tree: Any) -> Any:
+    """Without their hand-written gradients, which rule out forward mode, and without their transposed copies."""
+
+    def plain(part: Any) -> Any:
+        return part.replace(is_plain=True, transposed=None) if isinstance(part, Linear) else part
+
+    return jax.tree.map(plain, tree, is_leaf=lambda part: isinstance(part, Linear))
 
 
 def on_devices(array: Any, sharding: NamedSharding | None, spec: PartitionSpec | None = None) -> Any:

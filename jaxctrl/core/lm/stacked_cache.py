@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import Cache, KeyValue, attend_to_past
 from jaxctrl.core.lm.transposes import with_transpose
-from jaxctrl.core.numerics import arange, einsum, round_up
+from jaxctrl.core.numerics import arange, einsum, largest, round_up
 
 BLOCK = 32
 """On the CPU, a cache is read in blocks of this many positions, up to the longest row. Its capacity costs no time."""
@@ -75,6 +75,11 @@ class StackedCache(struct.PyTreeNode):
 
     def unstacked(self) -> Cache:
         return Cache(self.stack.unstacked(), self.length)
+
+    def holding(self, cache: Cache) -> Self:
+        """Undoes `unstacked`."""
+        stack = Stack(*(jnp.stack(arrays, axis=1) for arrays in zip(*cache.layers, strict=True)))
+        return self.replace(stack=stack, length=cache.length)
 
     def no_taps(self) -> Taps:
         rows, layers, heads, capacity, head_width = self.stack.key.shape
@@ -156,7 +161,7 @@ def _block(array: Array, start: Array, axis: int) -> Array:
 
 
 def _over_blocks(length: Int[Array, "rows"], capacity: int, body: Callable[[Array, Any], Any], first: Any) -> Any:
-    blocks = jnp.minimum(length.max() + BLOCK - 1, capacity) // BLOCK
+    blocks = jnp.minimum(largest(length) + BLOCK - 1, capacity) // BLOCK
     return jax.lax.fori_loop(0, blocks, lambda block, carry: body(block * BLOCK, carry), first)
 
 

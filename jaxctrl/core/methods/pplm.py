@@ -16,6 +16,7 @@ from jaxctrl.core.methods.cache_update import LossFn, StepFn, Update, Updated
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.perturbation import fuse, kl_divergence
 from jaxctrl.core.methods.shortlist import Shortlist
+from jaxctrl.core.numerics import largest
 from jaxctrl.errors import require
 
 _EASED_TOKENS = 10
@@ -118,19 +119,18 @@ class PPLM(Method):
     def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, "rows"]) -> Updated:
         is_steered: Any = True if self.steered_tokens is None else index < self.steered_tokens
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
-        largest = state.largest_norms if self.attribute.is_lexical else None
+        norms = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
         if self.eases_in:  # A reply opens with words that no topic fits, and any other word there derails it.
             step_size = step_size * jnp.minimum(index / _EASED_TOKENS, 1) ** 2
-        update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered))
+        update = Update(self.iterations, step_size, self.norm_exponent, norms, *self._window(state.steered))
         if isinstance(state.steered, Cache):
             return update.by_delta(step_fn, loss_fn, state.steered)
         if self.steered_tokens is None:
             return update.in_place(step_fn, loss_fn, state.steered, self.iterations)
-        done = update.in_place(step_fn, loss_fn, state.steered, jnp.where(is_steered.any(), self.iterations, 0))
-        losses = jax.lax.cond(
-            is_steered.any(), lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None]
-        )
+        is_due = largest(is_steered)
+        done = update.in_place(step_fn, loss_fn, state.steered, jnp.where(is_due, self.iterations, 0))
+        losses = jax.lax.cond(is_due, lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None])
         return done._replace(losses=losses)
 
     def _window(self, cache: Any) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:

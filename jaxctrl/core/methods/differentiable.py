@@ -1,0 +1,64 @@
+"""Derivatives through a method's step, whose fast form has hand-written gradients and loops of no fixed length."""
+
+import functools
+from typing import Any
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Int
+
+from jaxctrl.core.attributes.contract import Text
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.linear import with_plain_products
+from jaxctrl.core.lm.stacked_cache import StackedCache
+from jaxctrl.core.methods.contract import Method, Proposal, cache_for
+
+
+class Differentiable(Method):
+    """Steps as `method` does. Its derivatives are those of the same step on plain caches and products."""
+
+    takes_any_cache = True
+
+    method: Method
+
+    @property
+    def gives_hidden(self) -> bool:
+        return self.method.gives_hidden
+
+    def init(self, model: LanguageModel, text: Text, cache: Any) -> Any:
+        return self.method.init(model, text, cache_for(self.method, cache))
+
+    def step(
+        self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[Any, Proposal]:
+        return _step(self.method, model, state, token, index)
+
+
+@jax.custom_jvp
+def _step(method: Method, *arguments: Any) -> tuple[Any, Proposal]:
+    return method.step(*arguments)
+
+
+@functools.partial(_step.defjvp, symbolic_zeros=True)
+def _step_with_tangents(primals: Any, tangents: Any) -> Any:
+    """Zeros as tangents would double every product with the weights, so those leaves are held still."""
+    (leaves, structure), slopes = jax.tree.flatten(primals), jax.tree.leaves(tangents)
+    moving = [place for place, slope in enumerate(slopes) if not isinstance(slope, SymbolicZero)]
+
+    def of_moving(*values: Array) -> Any:
+        moved = dict(zip(moving, values, strict=True))
+        return _plain_step(*structure.unflatten(moved.get(place, leaf) for place, leaf in enumerate(leaves)))
+
+    return jax.jvp(of_moving, [leaves[place] for place in moving], [slopes[place] for place in moving])
+
+
+def _plain_step(method: Method, model: LanguageModel, state: Any, *arguments: Array) -> tuple[Any, Proposal]:
+    def is_stacked(part: Any) -> bool:
+        return isinstance(part, StackedCache)
+
+    def restacked(before: Any, after: Any) -> Any:
+        return before.holding(after) if is_stacked(before) else after
+
+    plain = jax.tree.map(lambda part: part.unstacked() if is_stacked(part) else part, state, is_leaf=is_stacked)
+    following, proposal = with_plain_products(method).step(with_plain_products(model), plain, *arguments)
+    return jax.tree.map(restacked, state, following, is_leaf=is_stacked), proposal
