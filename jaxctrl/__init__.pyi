@@ -1,4 +1,5 @@
 from . import maskgan as maskgan
+from .conformance.check import check_contract as check_contract
 from .constraints.compiler import make_constraint as make_constraint
 from .core.attributes.avoid import Avoid as Avoid
 from .core.attributes.bag import BagOfWords as BagOfWords

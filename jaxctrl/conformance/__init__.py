@@ -1,0 +1,1 @@
+"""Tests a user's model, attribute or method against its contract."""
