@@ -47,7 +47,9 @@ def _step_with_tangents(primals: Any, tangents: Any) -> Any:
 
     def of_moving(*values: Array) -> Any:
         moved = dict(zip(moving, values, strict=True))
-        return _plain_step(*jax.tree.unflatten(structure, [moved.get(place, leaf) for place, leaf in enumerate(leaves)]))
+        return _plain_step(
+            *jax.tree.unflatten(structure, [moved.get(place, leaf) for place, leaf in enumerate(leaves)])
+        )
 
     return jax.jvp(of_moving, [leaves[place] for place in moving], [slopes[place] for place in moving])
 
