@@ -16,6 +16,7 @@ from jaxctrl.core.methods.cache_update import LossFn, StepFn, Update, Updated
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.perturbation import fuse, kl_divergence
 from jaxctrl.core.methods.shortlist import Shortlist
+from jaxctrl.core.numerics import largest
 from jaxctrl.errors import require
 
 _EASED_TOKENS = 10
@@ -77,7 +78,7 @@ class PPLM(Method):
         sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
         require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
         shared, clean = cache.split(-self.top_layers)
-        norms = jnp.zeros((len(cache.length), clean.depth))
+        norms = jnp.zeros((len(cache.length), clean.depth), jnp.float32)
         shared, steered = jax.tree.map(jnp.copy, (shared, clean))
         return _State(shared if shared.depth else None, clean, steered, self.attribute.init(text), norms)
 
@@ -118,19 +119,18 @@ class PPLM(Method):
     def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, "rows"]) -> Updated:
         is_steered: Any = True if self.steered_tokens is None else index < self.steered_tokens
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
-        largest = state.largest_norms if self.attribute.is_lexical else None
+        norms = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
         if self.eases_in:  # A reply opens with words that no topic fits, and any other word there derails it.
             step_size = step_size * jnp.minimum(index / _EASED_TOKENS, 1) ** 2
-        update = Update(self.iterations, step_size, self.norm_exponent, largest, *self._window(state.steered))
+        update = Update(self.iterations, step_size, self.norm_exponent, norms, *self._window(state.steered))
         if isinstance(state.steered, Cache):
             return update.by_delta(step_fn, loss_fn, state.steered)
         if self.steered_tokens is None:
             return update.in_place(step_fn, loss_fn, state.steered, self.iterations)
-        done = update.in_place(step_fn, loss_fn, state.steered, self.iterations * is_steered.any())
-        losses = jax.lax.cond(
-            is_steered.any(), lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None]
-        )
+        is_due = largest(is_steered)
+        done = update.in_place(step_fn, loss_fn, state.steered, jnp.where(is_due, self.iterations, 0))
+        losses = jax.lax.cond(is_due, lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None])
         return done._replace(losses=losses)
 
     def _window(self, cache: Any) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
@@ -156,7 +156,7 @@ def _look_ahead(
     model: LanguageModel, bottom: Any, top: Any, log_probs: Float[Array, "rows vocab"], horizon: int
 ) -> Float[Array, "rows horizon width"]:
     if horizon == 0:
-        return jnp.zeros((len(log_probs), 0, model.width))
+        return jnp.zeros((len(log_probs), 0, model.width), jnp.float32)
     embedding = model.expected_embedding(jnp.exp(log_probs))
 
     def feed(caches: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
