@@ -1,6 +1,7 @@
 """The pure functions under the settings with which careful users run JAX."""
 
 import contextlib
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,16 @@ from tests.core.programs import PROGRAMS
 @contextlib.contextmanager
 def strictest():
     """The tests always raise on rank promotion."""
-    with jax.enable_x64(), jax.numpy_dtype_promotion("strict"), jax.checking_leaks(), jax.debug_key_reuse():
-        yield
+    gc.freeze()  # The leak checker collects garbage after every trace, which would walk all that other tests left.
+    try:
+        with jax.enable_x64(), jax.numpy_dtype_promotion("strict"), jax.checking_leaks(), jax.debug_key_reuse():
+            yield
+    finally:
+        gc.unfreeze()
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.quick_cases("constrained")
+@pytest.mark.thorough
 def test_it_passes_every_check_and_stays_in_float32(name, pretrained, monkeypatch):
     monkeypatch.setattr("jaxctrl.core.decoding.sampler._USUAL_NUCLEUS", 64)
     with strictest():

@@ -149,7 +149,8 @@ def test_a_guide_learns_every_label_of_a_classifier(cli, tmp_path):
     scorer = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 128, "--out", tmp_path / "g", "--scorer"]
     cli(*arguments, f"{scorer}:angry").assert_refused("negative, positive")
-    assert cli(*arguments, scorer).code == 0
+    done = helpers.python("-m", "jaxctrl", *arguments, scorer, env=helpers.with_optimised_code() | {"USE_TORCH": "1"})
+    assert done.returncode == 0, done.stderr
     guide = jaxctrl.load_guide(tmp_path / "g")
     assert guide.labels == ("negative", "positive")
     np.testing.assert_allclose(guide.evidence[0], -guide.evidence[1], atol=1e-3)
