@@ -103,7 +103,7 @@ def test_real_weights_give_the_logits_of_transformers(name):
     assert_same_logits(ours.model, tokens, expected, 1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("name", ["gemma2", "gemma3_text", "phi", "phi3", "gpt_neo"])
+@pytest.mark.parametrize("name", ["qwen3", "gemma2", "gemma3_text", "phi", "phi3", "gpt_neox", "gpt_neo"])
 @pytest.mark.thorough
 def test_every_method_and_head_training_work(name, tmp_path):
     save(name, tmp_path / "model")
