@@ -1,16 +1,16 @@
 """The checks of an `Attribute`. A part that it lacks is no fault, as long as it has one."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxctrl.conformance.probes import (
     IS_FIRST_ROW,
-    LENGTHS,
+    LAST,
     PRESENT,
     ROWS,
     Check,
@@ -25,37 +25,36 @@ from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, 
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.errors import LackError, require
 
-_LAST = np.arange(ROWS), LENGTHS - 1
-_Part = Callable[[Attribute, Any, Text, Prediction], Any]
+_Inputs = tuple[Text, Array, Array]
+"""Texts, and the log-probabilities and the hidden state after each."""
 
 
 class AttributeChecks:
     def __init__(self, attribute: Attribute, model: LanguageModel) -> None:
         self._attribute, self._model, self._prefill = attribute, model, jax.jit(type(model).prefill)
-        self._has_a_part = False
 
     @property
     def all(self) -> list[Check]:
         return [self.state, self.likelihood, self.weights, self.score, self.parts]
 
     def state(self) -> None:
-        text, prediction = self._inputs()
-        before, after = _states(self._attribute, text, prediction)
+        text, log_probs, hidden = self._inputs()
+        before, after = _states(self._attribute, text, hidden)
         require_state(before, after, "advance")
-        amended, log_probs = self._attribute.amend(after, prediction.log_probs, prediction.log_probs)
+        amended, log_probs = self._attribute.amend(after, log_probs, log_probs)
         require_state(before, amended, "amend")
         require_distribution("What amend gives", log_probs, self._model)
 
     def likelihood(self) -> None:
-        attribute, (text, prediction) = self._attribute, self._inputs()
-        if not self._is_there("log_likelihood", lambda own, state, _, it: own.log_likelihood(state, it), rows=ROWS):
+        if not self._has(_log_likelihood):
             return
+        self._check("log_likelihood", _log_likelihood, rows=ROWS)
+        attribute, (text, log_probs, hidden) = self._attribute, self._inputs()
 
-        def total(log_probs: Any, hidden: Any) -> Any:
-            own = Prediction(log_probs, hidden, lambda: hidden[:, None])
-            return attribute.log_likelihood(_states(attribute, text, prediction)[1], own).sum()
+        def total(log_probs: Array, steered: Array) -> Array:
+            return attribute.log_likelihood(_states(attribute, text, hidden)[1], _prediction(log_probs, steered)).sum()
 
-        by_log_probs, by_hidden = jax.jit(jax.grad(total, (0, 1)))(*prediction[:2])
+        by_log_probs, by_hidden = jax.jit(jax.grad(total, (0, 1)))(log_probs, hidden)
         require(
             np.isfinite(by_log_probs).all() and np.isfinite(by_hidden).all(), "log_likelihood has no finite gradient."
         )
@@ -63,54 +62,61 @@ class AttributeChecks:
         require(not (attribute.is_lexical and by_hidden.any()), "It reads hidden states, so is_lexical must be false.")
 
     def weights(self) -> None:
-        def of_two(attribute: Attribute, state: Any, text: Text, prediction: Prediction) -> Any:
-            return attribute.token_weights(
-                state, Candidates(text.tokens[:, :2], lambda: jnp.stack([prediction.hidden] * 2))
-            )
-
-        self._is_there("token_weights", of_two, rows=ROWS, candidates=2)
+        if self._has(_two_weights):
+            self._check("token_weights", _two_weights, rows=ROWS, candidates=2)
 
     def score(self) -> None:
-        self._is_there("score", lambda attribute, _, text, __: attribute.score(text), rows=ROWS)
+        if self._has(_score):
+            self._check("score", _score, rows=ROWS)
 
     def parts(self) -> None:
-        require(self._has_a_part, "It has none of log_likelihood, token_weights and score. Add one.")
+        has_one = any(map(self._has, (_log_likelihood, _two_weights, _score)))
+        require(has_one, "It has none of log_likelihood, token_weights and score. Add one.")
 
-    def _is_there(self, name: str, part: _Part, **axes: int) -> bool:
-        """Checks what all three parts owe."""
+    def _has(self, part: Callable[..., Array]) -> bool:
+        try:
+            jax.eval_shape(part, self._attribute, *self._inputs())
+        except LackError:
+            return False
+        return True
 
-        @jax.jit
-        def compiled(attribute: Attribute, text: Text, log_probs: Any, hidden: Any) -> Any:
-            prediction = Prediction(log_probs, hidden, lambda: hidden[:, None])
-            return part(attribute, _states(attribute, text, prediction)[1], text, prediction)
+    def _check(self, name: str, part: Callable[..., Array], **axes: int) -> None:
+        """What all three parts owe."""
+        usual, beside_others, padded_otherwise = (
+            jax.jit(part)(self._attribute, *self._inputs(kept)) for kept in (True, IS_FIRST_ROW, PRESENT)
+        )
+        require_shape(f"What {name} gives", usual, **axes)
+        require(not np.isnan(usual).any(), f"{name} gives NaN.")
+        require(are_close(*map(first_row, (usual, beside_others))), f"In {name}, rows affect each other.")
+        require(are_close(usual, padded_otherwise), f"{name} depends on padding. Read only where text.present holds.")
 
-        def result(kept: Any = True) -> Any:
-            text, prediction = self._inputs(kept)
-            return compiled(self._attribute, text, *prediction[:2])
-
-        had_a_part, self._has_a_part = self._has_a_part, True
-        with contextlib.suppress(LackError):
-            require_shape(f"What {name} gives", usual := result(), **axes)
-            require(not np.isnan(usual).any(), f"{name} gives NaN.")
-            require(are_close(*map(first_row, (usual, result(IS_FIRST_ROW)))), f"In {name}, rows affect each other.")
-            require(
-                are_close(usual, result(PRESENT)), f"{name} depends on padding. Read only where text.present holds."
-            )
-            return True
-        self._has_a_part = had_a_part
-        return False
-
-    def _inputs(self, kept: Any = True) -> tuple[Text, Prediction]:
+    def _inputs(self, kept: Any = True) -> _Inputs:
         tokens = tokens_of(self._model, kept)
         hidden = self._prefill(self._model, tokens).hidden
         masks: Any = PRESENT, PRESENT & (np.arange(PRESENT.shape[1]) > 1)
-        latest = hidden[_LAST]
-        prediction = Prediction(jax.nn.log_softmax(self._model.logits(latest)), latest, lambda: latest[:, None])
-        return jax.device_put(Text(tokens, hidden, *masks)), prediction
+        log_probs = jax.nn.log_softmax(self._model.logits(hidden[LAST]))
+        return jax.device_put(Text(tokens, hidden, *masks)), log_probs, hidden[LAST]
 
 
-def _states(attribute: Attribute, text: Text, prediction: Prediction) -> tuple[Any, Any]:
+def _log_likelihood(attribute: Attribute, text: Text, log_probs: Array, hidden: Array) -> Array:
+    return attribute.log_likelihood(_states(attribute, text, hidden)[1], _prediction(log_probs, hidden))
+
+
+def _two_weights(attribute: Attribute, text: Text, log_probs: Array, hidden: Array) -> Array:
+    candidates = Candidates(text.tokens[:, :2], lambda: jnp.stack([hidden] * 2))
+    return attribute.token_weights(_states(attribute, text, hidden)[1], candidates)
+
+
+def _score(attribute: Attribute, text: Text, log_probs: Array, hidden: Array) -> Array:
+    return attribute.score(text)
+
+
+def _prediction(log_probs: Array, hidden: Array) -> Prediction:
+    return Prediction(log_probs, hidden, lambda: hidden[:, None])
+
+
+def _states(attribute: Attribute, text: Text, hidden: Array) -> tuple[Any, Any]:
     """Before each text's last token, and after it."""
-    before_last = text.present.at[_LAST].set(False)
+    before_last = text.present.at[LAST].set(False)
     state = attribute.init(text._replace(present=before_last, generated=jnp.zeros_like(before_last)))
-    return state, attribute.advance(state, text.tokens[_LAST], prediction.hidden)
+    return state, attribute.advance(state, text.tokens[LAST], hidden)

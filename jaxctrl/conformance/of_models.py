@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxctrl.conformance.probes import (
     IS_FIRST_ROW,
+    LAST,
     LENGTHS,
     POSITIONS,
     PRESENT,
@@ -21,8 +22,6 @@ from jaxctrl.conformance.probes import (
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.errors import require
-
-_LAST = np.arange(ROWS), LENGTHS - 1
 
 
 class ModelChecks:
@@ -62,10 +61,10 @@ class ModelChecks:
     def stepping(self) -> None:
         read, (hidden, entry) = self._read(), self._stepped(self._cache())
         require(
-            are_close(read.hidden[_LAST], hidden),
+            are_close(read.hidden[LAST], hidden),
             "step disagrees with prefill. Each row's position is its cache.length, and it sees only the slots before.",
         )
-        expected = jax.tree.map(lambda array: array[_LAST[0], :, _LAST[1], None], read.layers)
+        expected = jax.tree.map(lambda array: array[LAST[0], :, LAST[1], None], read.layers)
         require(are_close(expected, entry), "step must return its position's keys and values, as prefill has them.")
 
     def deltas(self) -> None:
@@ -84,7 +83,7 @@ class ModelChecks:
         shifted = self._prefill(model, tokens_of(model), offset)
         require(not are_close(read.hidden, shifted.hidden), "prefill ignores the offset, so a vector would not steer.")
         require(
-            are_close(shifted.hidden[_LAST], self._stepped(Cache(shifted.layers, LENGTHS - 1), offset)[0]),
+            are_close(shifted.hidden[LAST], self._stepped(Cache(shifted.layers, LENGTHS - 1), offset)[0]),
             "step and prefill add the offset differently. Add offset[layer] to the input of each layer.",
         )
 
@@ -110,4 +109,4 @@ class ModelChecks:
         return Cache(self._read(np.arange(POSITIONS)[None] < LENGTHS[:, None] - 1).layers, LENGTHS - 1)
 
     def _stepped(self, cache: Cache, offset: Any = None) -> Any:
-        return self._step(self._model, self._model.embed(tokens_of(self._model)[_LAST]), cache, offset)
+        return self._step(self._model, self._model.embed(tokens_of(self._model)[LAST]), cache, offset)

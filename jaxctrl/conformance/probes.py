@@ -17,6 +17,7 @@ Check = Callable[[], None]
 ROWS, POSITIONS = 3, 7
 LENGTHS: Any = np.array([4, 6, 5], np.int32)
 PRESENT = np.arange(POSITIONS)[None] < LENGTHS[:, None]
+LAST = np.arange(ROWS), LENGTHS - 1
 IS_FIRST_ROW = (np.arange(ROWS) == 0)[:, None]
 
 _TOLERANCE = 2e-3

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -22,6 +23,11 @@ class Proposal(NamedTuple):
     losses: Float[Array, "rows updates"]
     unsteered: Float[Array, "rows vocab"] | None = None
     hidden: Float[Array, "rows width"] | None = None
+
+
+def no_losses(rows: int) -> Float[Array, "rows 0"]:
+    """Those of a method that makes no updates."""
+    return jnp.zeros((rows, 0), jnp.float32)
 
 
 class Method(struct.PyTreeNode):

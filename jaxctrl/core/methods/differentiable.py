@@ -21,10 +21,6 @@ class Differentiable(Method):
 
     method: Method
 
-    @property
-    def gives_hidden(self) -> bool:
-        return self.method.gives_hidden
-
     def init(self, model: LanguageModel, text: Text, cache: Any) -> Any:
         return self.method.init(model, text, cache_for(self.method, cache))
 

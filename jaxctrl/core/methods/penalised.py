@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Text
+from jaxctrl.core.attributes.guide import used_tokens
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 from jaxctrl.core.numerics import arange, per_row
 
 
@@ -28,8 +29,7 @@ class Penalised(Method):
     penalty: Float[ArrayLike, "#rows"]
 
     def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
-        rows = arange(len(text.tokens))[:, None]
-        return _State(cache, jnp.zeros((len(rows), model.vocab_size), bool).at[rows, text.tokens].max(text.present))
+        return _State(cache, used_tokens(text, model.vocab_size))
 
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
@@ -38,8 +38,7 @@ class Penalised(Method):
         logits, used = model.logits(hidden), state.used.at[arange(len(token)), token].set(True)
         penalty = per_row(self.penalty, logits)
         penalised = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
-        no_losses = jnp.zeros((len(token), 0), jnp.float32)
-        proposal = Proposal(jax.nn.log_softmax(penalised), no_losses, jax.nn.log_softmax(logits))
+        proposal = Proposal(jax.nn.log_softmax(penalised), no_losses(len(token)), jax.nn.log_softmax(logits))
         return _State(state.cache.append(entry), used), proposal
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:

@@ -3,12 +3,11 @@
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 
 
 class Plain(Method):
@@ -25,7 +24,7 @@ class Plain(Method):
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
         log_probs = jax.nn.log_softmax(model.logits(hidden))
-        return state.append(entry), Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32), log_probs, hidden)
+        return state.append(entry), Proposal(log_probs, no_losses(len(token)), log_probs, hidden)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

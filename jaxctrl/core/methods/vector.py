@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 from jaxctrl.core.methods.perturbation import TINY
 from jaxctrl.core.numerics import arange
 from jaxctrl.errors import require
@@ -36,7 +36,7 @@ class Vector(Method):
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         cache, log_probs, _ = _read(model, state, token, self._offset(model, len(token)))
-        return cache, Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32))
+        return cache, Proposal(log_probs, no_losses(len(token)))
 
     def _offset(self, model: LanguageModel, rows: int) -> Float[Array, "layers rows width"]:
         directions = jnp.reshape(self.direction, (-1, model.depth, model.width)).swapaxes(0, 1)
@@ -65,8 +65,7 @@ class PairedVector(Vector):
         cache, log_probs, hidden = jax.tree.map(
             lambda leaf: leaf.reshape(rows, 2, *leaf.shape[1:]), _read(model, doubled, token.repeat(2), offsets)
         )
-        no_losses = jnp.zeros((rows, 0), jnp.float32)
-        return cache, Proposal(log_probs[:, 0], no_losses, unsteered=log_probs[:, 1], hidden=hidden[:, 1])
+        return cache, Proposal(log_probs[:, 0], no_losses(rows), unsteered=log_probs[:, 1], hidden=hidden[:, 1])
 
 
 def _read(

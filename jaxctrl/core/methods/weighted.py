@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.methods.contract import Method, Proposal
+from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 from jaxctrl.core.numerics import arange, per_row
 from jaxctrl.errors import require
 
@@ -58,4 +58,4 @@ class Weighted(Method):
         if not self.attribute.is_lexical:
             log_probs = jnp.full_like(unsteered, -jnp.inf).at[arange(len(token))[:, None], tokens].set(log_probs)
         attribute_state, log_probs = self.attribute.amend(attribute_state, log_probs, unsteered)
-        return (cache, attribute_state), Proposal(log_probs, jnp.zeros((len(token), 0), jnp.float32), unsteered)
+        return (cache, attribute_state), Proposal(log_probs, no_losses(len(token)), unsteered)

@@ -67,7 +67,7 @@ class GuideLabel(Target):
         return dataclasses.replace(self, stored=stored, value=value)
 
     def attribute(self, reader: Reader) -> TokenGuide | ValueGuide:
-        return self.stored.attribute(self.label, reader.pretrained, chat=reader.is_chat)
+        return self.value.attribute(self.stored.index(self.label)) if self.value else self.stored.attribute(self.label)
 
     guide = attribute
 

@@ -2,18 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
-from jaxctrl.core.lm.families.llama import Llama
+from jaxctrl.core.lm.families.llama import Llama, OuterParts
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
-from jaxctrl.core.lm.linear import Layout
 from jaxctrl.core.lm.modules import Modules
 from jaxctrl.core.lm.rotary import rope_fields
-from jaxctrl.core.lm.transformer import ACTIVATIONS, Block, Columns, load_blocks
+from jaxctrl.core.lm.transformer import ACTIVATIONS, Block, Columns
 
 _OUR_NAMES = {"layer_norm_eps": "rms_norm_eps", "rotary_pct": "partial_rotary_factor", "rotary_emb_base": "rope_theta"}
 
@@ -37,17 +36,16 @@ class GPTNeoXConfig(LlamaConfig):
 
 class GPTNeoX(Llama):
     config_type: ClassVar[Any] = GPTNeoXConfig
+    prefix: ClassVar[str] = "gpt_neox."
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        modules, width, vocab = Modules(params, "gpt_neox.", layout), config.hidden_size, config.vocab_size
+    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+        width, vocab = config.hidden_size, config.vocab_size
         output = {"lm_head" if "lm_head.weight" in modules.names else "embed_out": vocab}
-        return cls(
-            config=config,
-            token_embedding=modules.linear("", width, False, embed_in=vocab),
-            blocks=load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth),
-            final_norm=modules.norm("final_layer_norm", width, biased=True),
-            unembedding=None if config.tie_word_embeddings else modules.linear("", width, False, **output),
+        return (
+            modules.linear("", width, False, embed_in=vocab),
+            modules.norm("final_layer_norm", width, biased=True),
+            None if config.tie_word_embeddings else modules.linear("", width, False, **output),
         )
 
     @classmethod

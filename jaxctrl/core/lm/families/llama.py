@@ -9,28 +9,39 @@ from jaxtyping import Array, Float
 from jaxctrl.core.lm.attention import Attention, Heads
 from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
-from jaxctrl.core.lm.linear import Layout
+from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.modules import Modules
 from jaxctrl.core.lm.rotary import rotated
 from jaxctrl.core.lm.transformer import ACTIVATIONS, Block, Columns, Norm, Positions, Transformer, load_blocks
+
+OuterParts = tuple[Linear, Norm, Linear | None]
+"""The token embedding, the final norm, and the output map unless it is tied."""
 
 
 class Llama(Transformer):
     """Llama, Mistral, Qwen2 and their fine-tunes. Make one with `Llama.from_params`, or with `jaxctrl.load_model`."""
 
     config_type: ClassVar[Any] = LlamaConfig
+    prefix: ClassVar[str] = "model."
 
     final_norm: Norm
 
     @classmethod
     def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        modules, width, vocab = Modules(params, "model.", layout), config.hidden_size, config.vocab_size
+        modules = Modules(params, cls.prefix, layout)
+        embedding, final_norm, unembedding = cls._outer_parts(modules, config)
+        blocks = load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth)
         return cls(
-            config=config,
-            token_embedding=modules.linear("", width, False, embed_tokens=vocab),
-            blocks=load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth),
-            final_norm=modules.norm("norm", width),
-            unembedding=None if config.tie_word_embeddings else modules.linear("", width, False, lm_head=vocab),
+            config=config, token_embedding=embedding, blocks=blocks, final_norm=final_norm, unembedding=unembedding
+        )
+
+    @classmethod
+    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+        width, vocab = config.hidden_size, config.vocab_size
+        return (
+            modules.linear("", width, False, embed_tokens=vocab),
+            modules.norm("norm", width),
+            None if config.tie_word_embeddings else modules.linear("", width, False, lm_head=vocab),
         )
 
     @classmethod

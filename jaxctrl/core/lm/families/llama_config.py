@@ -28,6 +28,7 @@ class LlamaConfig:
     """
 
     model_types: ClassVar[tuple[str, ...]] = ("llama", "mistral", "qwen2")
+    also_unsupported: ClassVar[tuple[str, ...]] = ()
 
     model_type: str = "llama"
     vocab_size: int = 32000
@@ -55,7 +56,7 @@ class LlamaConfig:
         require(self.model_type in cls.model_types, f"This is a {self.model_type!r} model, not {cls.model_types[0]!r}.")
         check_activation(self.hidden_act)
         # Phi-3's repositories still point to the code that transformers took over.
-        for option in (*_UNSUPPORTED, *["auto_map"] * (self.model_type != "phi3")):
+        for option in (*_UNSUPPORTED, *cls.also_unsupported, *["auto_map"] * (self.model_type != "phi3")):
             require(not fields.get(option), f"The option {option} is not supported. Choose a model without it.")
         require(
             self.num_attention_heads % self.key_heads == 0,

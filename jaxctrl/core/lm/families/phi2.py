@@ -2,40 +2,37 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from jaxctrl.core.lm.families.gpt_neox import GPTNeoX, GPTNeoXConfig
-from jaxctrl.core.lm.linear import Layout
+from jaxctrl.core.lm.families.llama import OuterParts
 from jaxctrl.core.lm.modules import Modules
 from jaxctrl.core.lm.rotary import rope_fields
-from jaxctrl.core.lm.transformer import Block, load_blocks
-from jaxctrl.errors import require
+from jaxctrl.core.lm.transformer import Block
 
 
 @dataclasses.dataclass(frozen=True)
 class Phi2Config(GPTNeoXConfig):
     model_types = ("phi",)
+    also_unsupported = ("qk_layernorm", "tie_word_embeddings")
 
     hidden_act: str = "gelu_new"
 
     def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
-        for option in ("qk_layernorm", "tie_word_embeddings"):
-            require(not fields.get(option), f"The option {option} is not supported. Choose a model without it.")
         return 0, rope_fields(fields, partial_rotary_factor=0.5)
 
 
 class Phi2(GPTNeoX):
     config_type = Phi2Config
+    prefix = "model."
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        modules, width, vocab = Modules(params, "model.", layout), config.hidden_size, config.vocab_size
-        return cls(
-            config=config,
-            token_embedding=modules.linear("", width, False, embed_tokens=vocab),
-            blocks=load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth),
-            final_norm=modules.norm("final_layernorm", width, biased=True),
-            unembedding=modules.linear("", width, True, lm_head=vocab),
+    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+        width, vocab = config.hidden_size, config.vocab_size
+        return (
+            modules.linear("", width, False, embed_tokens=vocab),
+            modules.norm("final_layernorm", width, biased=True),
+            modules.linear("", width, True, lm_head=vocab),
         )
 
     @classmethod
