@@ -35,19 +35,25 @@ Particles = Annotated[
 Test = Annotated[Path | None, Option(metavar="FILE", help="The real text.", show_default="the validation text")]
 AllowMarkers = Annotated[bool, Option("--allow-markers", help="Let <unk> and <eos> be written.")]
 
+_FILL_OPTIONS = ("topics", "words", "guides", "heads", "scorer", "avoid", "require", "ban", "top_k")
+"""All but the first two need a run on a pretrained model."""
+
 
 @app.command()
 def train(
     corpus: Annotated[str, Argument(metavar="CORPUS", help="A text file, a label<TAB>text file, ptb or imdb.")],
     out: Annotated[Path, Option(metavar="DIR", help="The run's folder. The same command resumes it.")],
     valid: Annotated[Path | None, Option(metavar="FILE", help="Validation text.", show_default="held out")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Train adapters on this pretrained model.", show_default="LSTMs")
+    ] = None,
     preset: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.", show_default=DEFAULT_PRESET)] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="TOML that overrides any setting.")] = None,
     unit: Annotated[str | None, Option(help="word or char.", show_default="word")] = None,
     seed: Annotated[int | None, Option(help="Decides the weights and every draw.", show_default="0")] = None,
     stages: Annotated[
         list[str] | None,
-        Option("--stage", help=f"Run only these of {', '.join(STAGES)}.", show_default="all but seqgan"),
+        Option("--stage", help=f"Run only these of {', '.join(STAGES)}.", show_default="all but seqgan and ratiogan"),
     ] = None,
     start_from: Annotated[
         str | None, Option("--from", metavar="RUN[:STAGE]", help="Copy another run up to this stage, or to maskmle.")
@@ -57,6 +63,7 @@ def train(
     """Train the language model, MaskMLE, the warm-up and the GAN, in turn."""
     runtime.start()
     run: Any = {"valid": valid, "preset": preset, "config": config, "unit": unit, "start_from": start_from}
+    run["model"] = model
     first = seed or 0
     folders = {number: out / f"seed-{number}" for number in range(first, first + seeds)} if seeds else {seed: out}
     for number, folder in folders.items():
@@ -75,7 +82,7 @@ def train(
 
 
 @app.command()
-@with_flags({name: OPTIONS[name]._replace(is_basic=True) for name in ("topics", "words")})
+@with_flags({name: OPTIONS[name]._replace(is_basic=True) for name in _FILL_OPTIONS})
 def fill(
     folder: Folder,
     template: Annotated[

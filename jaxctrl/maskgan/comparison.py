@@ -11,9 +11,11 @@ import jax
 import numpy as np
 
 from jaxctrl.errors import require
-from jaxctrl.maskgan.reports import check_drawing, has_odds, meter_of, with_particles
-from jaxctrl.maskgan.training.model import Model
+from jaxctrl.maskgan.core.ratio import RatioDiscriminator
+from jaxctrl.maskgan.reports import check_drawing, meter_of, with_particles
+from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.runs import Run
+from jaxctrl.maskgan.training.settings import WARMUPS
 from jaxctrl.metrics.intervals import over_runs, with_intervals
 from jaxctrl.support.atomic import require_new, write_atomically
 from jaxctrl.support.results import Result
@@ -22,7 +24,6 @@ from jaxctrl.support.sources import Sources, listed
 logger = logging.getLogger(__name__)
 
 TEMPERATURES = (1.1, 1.0, 0.9, 0.8, 0.7)
-_RESAMPLED = "maskmle, resampled"
 _AGAINST_THE_CURVE = {"over_curve": "sample_perplexity", "reverse_over_curve": "reverse_perplexity"}
 _PLOTTED = {"self_bleu": "Self-BLEU (left is more varied)", "reverse_perplexity": "Reverse perplexity (left is better)"}
 
@@ -63,7 +64,7 @@ def compare_maskgan(
         runs: Folders that were trained on one corpus, with different seeds.
         test: Real text in place of their validation text.
         samples: For each run, stage and temperature.
-        particles: For MaskMLE resampled by the warm-up's discriminator.
+        particles: For MaskMLE resampled by each warm-up's discriminator.
         temperatures: The points of each curve.
         plot: A PNG file to draw the curves in.
         on_progress: Is told how many points are done, out of how many.
@@ -87,10 +88,10 @@ def compare_maskgan(
         meter, points = meter_of(run, test), {}
         for stage, model in own.items():
             of_stage: Measures = {"infill_perplexity": None, "discriminator_accuracy": None}
-            if stage != _RESAMPLED:
+            if not model.particles:
                 of_stage["infill_perplexity"] = model.perplexity(meter.blanked("random"))
-            if stage != _RESAMPLED and (judge := run.judge(stage)):
-                of_stage |= meter.accuracy(judge, model, samples, seed, is_whole=stage == "seqgan")
+            if model.judge:
+                of_stage |= meter.accuracy(model.judge, model, samples, seed, is_whole=stage == "seqgan")
             for temperature in temperatures:
                 points[stage, temperature] = of_stage | meter.quality(
                     meter.samples(model, samples, seed, temperature), reader
@@ -118,9 +119,21 @@ def against(curve: Sequence[Measures], point: Measures) -> Measures:
 
 
 def _writers(run: Run, particles: int) -> dict[str, Model]:
-    models = {stage: run.model(stage) for stage in run.begun_stages() if stage != "warmup"}
-    judge = run.judge("maskmle")
-    return models | ({_RESAMPLED: with_particles(models["maskmle"], judge, particles)} if has_odds(judge) else {})
+    """By the name of each row, which says what its discriminator is. Each model has its own as its judge."""
+    models = {}
+    for stage in run.begun_stages():
+        judge = run.judge("warmup" if stage == "maskmle" else stage)
+        if stage in WARMUPS:
+            name = "maskmle, resampled" if _is_ratio(judge) else "maskmle, reranked"
+            models[name] = with_particles(run.model("maskmle"), judge, particles)
+        else:
+            is_variant = stage == "maskgan" and _is_ratio(judge) and "ratiogan" not in run.begun_stages()
+            models["ratiogan" if is_variant else stage] = run.model(stage)._replace(judge=judge)
+    return models
+
+
+def _is_ratio(judge: Judge | None) -> bool:
+    return judge is not None and isinstance(judge.network, RatioDiscriminator)
 
 
 def _readers(runs: Sequence[Run]) -> list[Model]:

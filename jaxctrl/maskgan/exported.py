@@ -10,32 +10,38 @@ from flax import traverse_util
 
 from jaxctrl.errors import require
 from jaxctrl.maskgan.core.steps import example_for
+from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
-from jaxctrl.maskgan.training.settings import STAGES, RunSettings
+from jaxctrl.maskgan.training.settings import STAGES, stored_settings
 from jaxctrl.support.atomic import require_new
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.tensor_files import read_tensors, write_tensors
 
-FORMAT = 1
+FORMAT = 2
 _EXAMPLE_LENGTH = 8
 _KEY = "jaxctrl_maskgan"
 
 
 @dataclasses.dataclass
 class _About:
+    """`judged_in` is the stage that trained the discriminator. Format 1 has none."""
+
     stage: str
     layout: str
     settings: dict[str, Any]
-    vocabulary: Vocabulary
+    vocabulary: Subwords | Vocabulary
+    judged_in: str | None = None
 
 
 def write_export(path: Path, design: Design, stage: str, model: Model, judge: Judge | None) -> None:
     require_new(path)
     parts = {"generator": model.params, "discriminator": judge and judge.params, "label_bias": model.label_bias}
     tensors = traverse_util.flatten_dict({name: part for name, part in parts.items() if part is not None}, sep=".")
-    about = _About(stage, design.layout, design.settings.model_dump(), design.vocabulary)
+    about = _About(
+        stage, design.layout, design.settings.model_dump(), design.vocabulary, judge.stage if judge else None
+    )
     write_tensors(path, tensors, _KEY, {"format": FORMAT} | dataclasses.asdict(about))
 
 
@@ -48,13 +54,14 @@ class Exported:
         )
         tensors, text = read_tensors(path, _KEY, damaged)
         about = parse_versioned(_About, text, damaged, source=path, field="format", newest=FORMAT)
-        require(about.stage in STAGES, damaged)
+        self._judged_in = about.judged_in or ("seqgan" if about.stage == "seqgan" else "maskgan")
+        require(about.stage in STAGES and self._judged_in in STAGES[2:], damaged)
         self.path, self.stage, self._parts = path, about.stage, traverse_util.unflatten_dict(tensors, sep=".")
-        self.design = Design(RunSettings().overridden(about.settings), about.vocabulary, about.layout)
+        self.design = Design(stored_settings(about.settings), about.vocabulary, about.layout)
         key, window, vocabulary = jax.random.key(0), window_of([[0] * _EXAMPLE_LENGTH], True, [0]), about.vocabulary
         expected = {"generator": jax.eval_shape(self.design.generator(self.stage).init, key, window)}
         if "discriminator" in self._parts:
-            network = self.design.discriminator(self.stage)
+            network = self.design.discriminator(self._judged_in)
             expected["discriminator"] = jax.eval_shape(network.init, key, *example_for(network, _EXAMPLE_LENGTH))
         if "label_bias" in self._parts:
             expected["label_bias"] = np.zeros((len(vocabulary.labels), len(vocabulary.tokens)))
@@ -67,4 +74,4 @@ class Exported:
 
     def judge(self, stage: str) -> Judge | None:
         params = self._parts.get("discriminator")
-        return None if params is None else Judge(self.design.discriminator(stage), jax.device_put(params))
+        return None if params is None else self.design.judge(self._judged_in, params)

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxctrl.errors import require
-from jaxctrl.maskgan.core.ratio import RatioDiscriminator
 from jaxctrl.maskgan.data.corpus import load_split
 from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Judge, Model
@@ -77,14 +76,7 @@ def meter_of(run: Run, test: str | Path | None, markers: Markers = "printed") ->
     )
 
 
-def has_odds(judge: Judge | None) -> bool:
-    return judge is not None and isinstance(judge.network, RatioDiscriminator)
-
-
 def with_particles(model: Model, judge: Judge | None, particles: int) -> Model:
     check("particles", particles, int, ge=1, le=_MOST_PARTICLES)
-    require(
-        has_odds(judge),
-        'Particles need the odds of discriminator = "ratio". Train a warm-up with it, and use maskmle or maskgan.',
-    )
+    require(judge, "Particles need the odds of a discriminator. Train the stage ratio or warmup, and use maskmle.")
     return model._replace(judge=judge, particles=particles)

@@ -1,27 +1,30 @@
 """Using a trained MaskGAN."""
 
 import functools
+import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.maskgan.adapted_fills import DEFAULT_PARTICLES, Filler, Order
 from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
+from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.exported import Exported, write_export
 from jaxctrl.maskgan.reports import Drawn, Filled, MaskGANMeasures, check_drawing, meter_of, with_particles
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import Markers
+from jaxctrl.maskgan.training.settings import WARMUPS, Markers
 from jaxctrl.maskgan.training.variance import gradient_variance
 from jaxctrl.support.settings import check
 from jaxctrl.support.sources import Sources, exists, listed
@@ -31,6 +34,15 @@ from jaxctrl.targets.words.target import Topic
 logger = logging.getLogger(__name__)
 
 _LONGEST_SAMPLE = 100_000
+_MARKERS = (UNKNOWN_ID, END_ID)
+
+
+class _Drawing(NamedTuple):
+    model: Model
+    seed: int
+    temperature: float
+    banned: tuple[int, ...]
+    steering: Steering | None = None
 
 
 class TrainedMaskGAN:
@@ -94,50 +106,49 @@ class TrainedMaskGAN:
         words: Sources = (),
         strength: float = 1.0,
         particles: int | None = None,
+        **options: Any,
     ) -> list[Filled]:
         """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
 
         For `___{2,6}`, each sample draws a number of tokens from two to six. Without `label`, the labels of a
         labelled model take turns. `allow_markers` lets `<unk>` and `<eos>` be fills. `topics`, `words` and `strength`
         steer the fills, as in `jaxctrl.generate`. `particles` is as for `sample`.
+
+        On a pretrained model a blank takes whole words, `particles` are those of `jaxctrl.fill`, and `options` are
+        its other targets, guarantees and settings.
         """
         check_drawing(samples, seed, temperature)
-        texts, vocabulary, model = listed(templates), self._design.vocabulary, self._writer(particles)
-        parsed, labels = list(map(Template.parse, texts)), self._labels(label, samples)
-        pieces = [piece for template in parsed for piece in template.pieces]
-        if unknown := dict.fromkeys(Masked.of(pieces, [0] * (len(pieces) - 1), vocabulary).unknown if pieces else ()):
-            logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
-        steering = self._steering(topics, words, strength)
-        require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
-        banned, results = [] if allow_markers else [UNKNOWN_ID, END_ID], []
-        for index, (text, template) in enumerate(zip(texts, parsed, strict=True)):
+        texts, labels = listed(templates), self._labels(label, samples)
+        parsed, is_adapted = list(map(Template.parse, texts)), isinstance(self._design.vocabulary, Subwords)
+        groups: dict[Any, list[int]] = {}
+        for (index, template), at in itertools.product(enumerate(parsed), range(samples)):
             fewest, most = np.transpose(template.blanks)
-            counts = [
-                tuple(np.random.default_rng([seed, index, each]).integers(fewest, most + 1)) for each in range(samples)
-            ]
-            written: dict[int, list[str]] = {}
-            for own in dict.fromkeys(counts):
-                (tokens, blank, _), chosen = (
-                    Masked.of(template.pieces, own, vocabulary),
-                    [at for at in range(samples) if counts[at] == own],
-                )
-                rows = self._complete(model, tokens, blank, labels, chosen, index, seed, temperature, banned, steering)
-                written |= {
-                    at: list(map(vocabulary.decode, np.split(row[blank], np.cumsum(own)[:-1])))
-                    for at, row in zip(chosen, rows, strict=True)
-                }
-            for at, fills in sorted(written.items()):
-                results.append(
-                    Filled(
-                        text,
-                        template.written(fills, vocabulary.separator),
-                        fills,
-                        self._label_name(labels[at]),
-                        index,
-                        at,
-                    )
-                )
-        return results
+            counts = (
+                most if options.get("require") else np.random.default_rng([seed, index, at]).integers(fewest, most + 1)
+            )
+            groups.setdefault((index, tuple(counts.tolist()), labels[at] * is_adapted), []).append(at)
+        if is_adapted:
+            require(not allow_markers, "A pretrained model fills in whole words alone. Leave out --allow-markers.")
+            options |= {name: value for name, value in (("topics", topics), ("words", words)) if value}
+            options |= {"seed": seed, "temperature": temperature, "strength": strength}
+            orders = [Order(parsed[index], counts, own, len(places)) for (index, counts, own), places in groups.items()]
+            written = self._filler.fills(
+                orders, options | {"particles": DEFAULT_PARTICLES if particles is None else particles}
+            )
+        else:
+            require(not options, f"LSTMs take no {', '.join(options)}. For that, train with --model gpt2.")
+            steering = self._steering(topics, words, strength)
+            require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
+            drawing = _Drawing(self._writer(particles), seed, temperature, () if allow_markers else _MARKERS, steering)
+            written = self._token_fills(drawing, parsed, groups, labels)
+        places = [(index, at) for (index, *_), own in groups.items() for at in own]
+        separator = " " if is_adapted else self._design.vocabulary.separator
+        return [
+            Filled(
+                texts[index], parsed[index].written(fills, separator), fills, self._label_name(labels[at]), index, at
+            )
+            for (index, at), fills in sorted(zip(places, written, strict=True))
+        ]
 
     def sample(
         self,
@@ -159,11 +170,9 @@ class TrainedMaskGAN:
         check_drawing(samples, seed, temperature)
         length = self._design.settings.window if length is None else length
         check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
-        labels, banned = self._labels(label, samples), [] if allow_markers else [UNKNOWN_ID]
-        model, blank = self._writer(particles), np.ones(length, bool)
-        rows = self._complete(
-            model, np.zeros(length), blank, labels, range(samples), 0, seed, temperature, banned
-        ).tolist()
+        labels, masked = self._labels(label, samples), Masked(np.zeros(length, int), np.ones(length, bool), [])
+        drawing = _Drawing(self._writer(particles), seed, temperature, () if allow_markers else (UNKNOWN_ID,))
+        rows = self._complete(drawing, masked, labels, range(samples), 0).tolist()
         if self._design.layout == "lines":
             rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
         decode = self._design.vocabulary.decode
@@ -201,7 +210,7 @@ class TrainedMaskGAN:
 
         Compare `critic` with `constant`, which is the best baseline that does not look at the text.
         """
-        require(self.stage in ("warmup", "maskgan"), "Only the stages warmup and maskgan have a critic.")
+        require(self.stage in (*WARMUPS, *WARMUPS.values()), "Only maskgan, ratiogan and their warm-ups have a critic.")
         require(baseline in (*BASELINES, "constant"), f"The baseline must be one of {', '.join(BASELINES)}, constant.")
         check("draws", draws, int, ge=2)
         return gradient_variance(self._run, self.stage, baseline, draws)
@@ -217,6 +226,10 @@ class TrainedMaskGAN:
     @functools.cached_property
     def _judge(self) -> Judge | None:
         return self._source.judge(self.stage)
+
+    @functools.cached_property
+    def _filler(self) -> Filler:
+        return Filler(cast(Subwords, self._design.vocabulary).pretrained, self._model, self.stage)
 
     def _writer(self, particles: int | None) -> Model:
         return self._model if particles is None else with_particles(self._model, self._judge, particles)
@@ -245,24 +258,27 @@ class TrainedMaskGAN:
         labels = self._design.vocabulary.labels
         return labels[index] if labels else None
 
+    def _token_fills(
+        self, drawing: _Drawing, templates: Sequence[Template], groups: Mapping[Any, list[int]], labels: np.ndarray
+    ) -> Iterator[list[str]]:
+        """`groups` has the samples that share a template and the number of tokens in each of its blanks."""
+        vocabulary, pieces = self._design.vocabulary, [piece for template in templates for piece in template.pieces]
+        if unknown := dict.fromkeys(Masked.of(pieces, [0] * (len(pieces) - 1), vocabulary).unknown if pieces else ()):
+            logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
+        for (index, counts, _), samples in groups.items():
+            masked = Masked.of(templates[index].pieces, counts, vocabulary)
+            for row in self._complete(drawing, masked, labels, samples, index):
+                yield list(map(vocabulary.decode, np.split(row[masked.blank], np.cumsum(counts)[:-1])))
+
     def _complete(
-        self,
-        model: Model,
-        tokens: np.ndarray,
-        blank: np.ndarray,
-        labels: np.ndarray,
-        samples: Sequence[int],
-        index: int,
-        seed: int,
-        temperature: float,
-        banned: list[int],
-        steering: Steering | None = None,
+        self, drawing: _Drawing, masked: Masked, labels: np.ndarray, samples: Sequence[int], index: int
     ) -> np.ndarray:
         def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
             ids = np.array([(index, sample, start) for sample in samples])
-            return model.fill(window_of(tokens, blank, labels[list(samples)]), ids, seed, temperature, banned, steering)
+            return drawing.model.fill(window_of(tokens, blank, labels[list(samples)]), ids, *drawing[1:])
 
-        return fill_in_windows(fill_window, tokens.astype(np.int32), blank, len(samples), self._design.settings.window)
+        window = self._design.settings.window
+        return fill_in_windows(fill_window, masked.tokens.astype(np.int32), masked.blank, len(samples), window)
 
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:

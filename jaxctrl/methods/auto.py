@@ -80,6 +80,8 @@ def worth_trying(given: Mapping[str, Any], targets: Sequence[Target]) -> list[st
 
 def _chosen(given: Mapping[str, Any], targets: Sequence[Target], stored: str | None) -> tuple[MethodKind, list[Target]]:
     name = given.get("method")
+    if isinstance(name, MethodKind):
+        return name, name.taken(targets)
     if not is_left_open(given):
         require(
             isinstance(name, Method) or (isinstance(name, str) and name in METHODS),

@@ -56,6 +56,10 @@ class Recipe:
         """The other parts of a checkpoint. It may refuse a state that is of no use."""
         return {}
 
+    def has_given_up(self, step: int) -> bool:
+        """Is asked at each checkpoint, and ends the stage before its last step."""
+        return False
+
     def remark(self, state: Any, step: int) -> str:
         """Follows a checkpoint's line in the log."""
         return ""
@@ -104,7 +108,7 @@ def train(
         state, step = recipe.start() if saved is None else recipe.restore(checkpoints), saved or 0
         if saved is None and recipe.saves_start:
             checkpoint(state, 0, [])
-        while step < recipe.steps:
+        while step < recipe.steps and not recipe.has_given_up(step):
             end, history = min(step + recipe.checkpoint_every - step % recipe.checkpoint_every, recipe.steps), []
             while step < end:
                 pending, began = [], time.perf_counter()

@@ -1,5 +1,7 @@
 """Networks that tell real words from filled ones, and the critic that builds on them."""
 
+import dataclasses
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,7 @@ from jaxctrl.maskgan.core.seq2seq import Context, Embeddings, Seq2Seq, Sizes
 _FILTER_WIDTHS = (3, 4, 5, 6, 7, 8, 9, 10, 15, 20)
 
 
-class _Dense(nn.Module):
+class Dense(nn.Module):
     features: int
 
     @nn.compact
@@ -25,10 +27,14 @@ class _Dense(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Gives each word a logit for being real. A subclass sets up `trunk`, and overrides what differs."""
+    """Gives each word a logit for being real. A subclass sets up `trunk`, and overrides what differs.
+
+    With `blind_critic`, the critic's features are the paper's: they know nothing of the masked text.
+    """
 
     sizes: Sizes
     dropout: float = 0.0
+    blind_critic: bool = dataclasses.field(default=False, kw_only=True)
 
     def __call__(
         self, window: Window, texts: Int[Array, "versions rows length"], key: DropoutKey = None
@@ -52,6 +58,7 @@ class Discriminator(nn.Module):
     def critic_features(
         self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
     ) -> Float[Array, "rows length features"]:
+        context = Context(jnp.zeros_like(context.start)) if self.blind_critic else context
         return self.trunk.decoder(self.trunk.delayed(context, text), context.state, key)[0]
 
 
@@ -60,7 +67,7 @@ class Seq2SeqDiscriminator(Discriminator):
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout)
-        self.head = _Dense(1)
+        self.head = Dense(1)
 
     def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         return self.head(self.trunk.decode(context, self.trunk.embeddings(text), key)[0])[..., 0]
@@ -77,7 +84,7 @@ class BidirectionalDiscriminator(Discriminator):
 
     def setup(self) -> None:
         self.trunk = _BothWays(self.sizes, self.dropout, reads_context=False)
-        self.head = _Dense(1)
+        self.head = Dense(1)
 
     def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         inputs = self.trunk.embeddings(text) + context.start[:, None]
@@ -92,7 +99,7 @@ class _Convolutions(nn.Module):
 
     def setup(self) -> None:
         self.embeddings = Embeddings(self.sizes)
-        self.banks = [_Dense(self.filters) for _ in _FILTER_WIDTHS]
+        self.banks = [Dense(self.filters) for _ in _FILTER_WIDTHS]
 
     def encode(self, window: Window, key: DropoutKey) -> Context:
         return Context(self.embeddings.start(window.label))
@@ -115,8 +122,8 @@ class ConvolutionalDiscriminator(Discriminator):
 
     def setup(self) -> None:
         self.trunk = _Convolutions(self.sizes, self.filters)
-        self.hidden = _Dense(len(_FILTER_WIDTHS) * self.filters // 2)
-        self.head = _Dense(1)
+        self.hidden = Dense(len(_FILTER_WIDTHS) * self.filters // 2)
+        self.head = Dense(1)
 
     def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         return self.classify(self.trunk(context, text), key)
@@ -141,15 +148,22 @@ class PooledDiscriminator(ConvolutionalDiscriminator):
 
 
 class Critic(nn.Module):
-    """Estimates returns: the mean reward of the blanks to come, times their discounted number."""
+    """Estimates returns, by a linear map of the features.
+
+    If it `counts_blanks`, which the paper's does not, that is the mean reward of the blanks to come, and is multiplied
+    by their discounted number.
+    """
+
+    counts_blanks: bool = True
 
     @nn.compact
     def __call__(
         self, features: Float[Array, "rows length features"], blanks_ahead: Float[Array, "rows length"]
     ) -> Float[Array, "rows length"]:
         kernel = self.param("kernel", nn.initializers.zeros, features.shape[-1:], jnp.float32)
-        undecided = self.param("bias", nn.initializers.constant(jnp.log(0.5)), (), jnp.float32)
-        return blanks_ahead * (einsum("btf,f->bt", features, kernel) + undecided)
+        undecided = nn.initializers.constant(jnp.log(0.5) if self.counts_blanks else 0.0)
+        estimate = einsum("btf,f->bt", features, kernel) + self.param("bias", undecided, (), jnp.float32)
+        return blanks_ahead * estimate if self.counts_blanks else estimate
 
 
 DISCRIMINATORS: dict[str, type[Discriminator]] = {

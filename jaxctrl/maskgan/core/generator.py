@@ -15,6 +15,8 @@ from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
 from jaxctrl.maskgan.core.steered import Steering
 
+_ALWAYS_SCORED = 1000
+
 
 class Generator(nn.Module):
     """Predicts each word from the words before it and, if `reads_context`, from the whole masked text.
@@ -29,6 +31,7 @@ class Generator(nn.Module):
     # What a `Restricted` generator has as fields.
     banned = cast(tuple[int, ...], ())
     end = cast(int | None, None)
+    softmax_stride = cast(int, 1)
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout, self.reads_context)
@@ -41,8 +44,11 @@ class Generator(nn.Module):
         embeddings = self.trunk.embeddings
         # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
         chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(self.word_bias, window.tokens)
-        logits = self._logits(outputs.reshape(-1, self.sizes.width))
-        return chosen - jax.nn.logsumexp(logits, axis=-1).reshape(chosen.shape)
+        outputs = outputs.reshape(-1, self.sizes.width)
+        if key is None or self.softmax_stride == 1:
+            return chosen - jax.nn.logsumexp(self._logits(outputs), axis=-1).reshape(chosen.shape)
+        others = self._sampled_others(outputs, window.tokens.ravel(), jax.random.fold_in(key, 4))
+        return jax.nn.log_sigmoid(chosen - others.reshape(chosen.shape))
 
     def encode(self, window: Window, key: DropoutKey = None) -> Context:
         return self.trunk.encode(window, key)
@@ -59,12 +65,32 @@ class Generator(nn.Module):
         bias = jnp.asarray(self.word_bias).at[np.array(self.banned)].set(-jnp.inf) if self.banned else self.word_bias
         return einsum("bw,vw->bv", outputs, self.trunk.embeddings.words) + bias[None]
 
+    def _sampled_others(
+        self, outputs: Float[Array, "rows width"], tokens: Int[Array, "rows"], key: Key[Array, ""]
+    ) -> Float[Array, "rows"]:
+        """Estimates the log-sum-exp of the logits of all words but `tokens`. Ids must go by falling frequency.
+
+        It scores every common word, and one of each `softmax_stride` rare ones, which stands for them all.
+        """
+        size, stride = self.sizes.vocab_size, self.softmax_stride
+        strata = max(size - _ALWAYS_SCORED, 0) // stride
+        common = size - strata * stride
+        drawn = common + stride * arange(strata) + jax.random.randint(key, (strata,), 0, stride, jnp.int32)
+        ids = jnp.concatenate([arange(common), drawn])
+        bias = jnp.take(self.word_bias, ids) + math.log(stride) * (ids >= common).astype(jnp.float32)
+        logits = einsum("bw,vw->bv", outputs, self.trunk.embeddings(ids)) + bias[None]
+        return jax.nn.logsumexp(jnp.where(ids[None] == tokens[:, None], -jnp.inf, logits), axis=-1)
+
 
 class Restricted(Generator):
-    """It never writes the `banned` tokens, and the training steps leave out what follows a text's `end`."""
+    """It never writes the `banned` tokens, and the training steps leave out what follows a text's `end`.
+
+    With a `softmax_stride` above 1 and a dropout key, its log-probabilities are those of a sampled softmax.
+    """
 
     banned: tuple[int, ...] = ()
     end: int | None = None
+    softmax_stride: int = 1
 
 
 def fill(
@@ -93,22 +119,21 @@ def fill(
 
     def advance(context: Context, previous: Array | None) -> Any:
         def from_state(state: Any) -> Any:
-            return generator.apply(params, context._replace(state=state), previous, dropout_key, method=Generator.step)
+            return generator.apply(params, context._replace(state=state), previous, dropout_key, method="step")
 
         state = context.state or zero_state(len(keys), generator.sizes.width, generator.sizes.layers)
         following, logits = from_state(state)
         return following, logits if steering is None else steering.log_probs(lambda state: from_state(state)[1], state)
 
     def step(carry: Any, position: Array) -> tuple[Any, Array]:
-        state, previous = carry
-        following, logits = advance(context._replace(state=state), previous)
+        following, logits = advance(*carry)
         word = choose(logits, position)
-        return (following.state, word), word
+        return (following, word), word
 
-    encoded: Any = generator.apply(params, window, dropout_key, method=Generator.encode)
+    encoded: Any = generator.apply(params, window, dropout_key, method="encode")
     context, logits = advance(encoded, None)
     first = choose(logits, 0)
-    _, rest = jax.lax.scan(step, (context.state, first), arange(1, window.tokens.shape[1]))
+    _, rest = jax.lax.scan(step, (context, first), arange(1, window.tokens.shape[1]))
     return jnp.concatenate([first[None], rest]).T
 
 

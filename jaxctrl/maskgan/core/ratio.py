@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 from jaxctrl.core.decoding.particles import resampled
 from jaxctrl.core.numerics import arange
 from jaxctrl.maskgan.core.generator import Generator, Restricted, draw
-from jaxctrl.maskgan.core.lstm import DropoutKey, zero_state
+from jaxctrl.maskgan.core.lstm import DropoutKey, State, zero_state
 from jaxctrl.maskgan.core.masks import Window, up_to_end
-from jaxctrl.maskgan.core.seq2seq import Params
+from jaxctrl.maskgan.core.seq2seq import Context, Params
 
 _GAIN = 10.0
 """Lets three numbers move far enough at the learning rate of an LSTM."""
@@ -72,6 +72,10 @@ def with_models(params: Params, language_model: Params, generator: Params) -> Pa
     return jax.tree.map(jnp.copy, {"params": params["params"] | models})
 
 
+def _at(context: Context, state: State, position: Any) -> Context:
+    return context._replace(state=state, position=None if context.position is None else context.position + position)
+
+
 def resampled_fill(
     discriminator: RatioDiscriminator,
     discriminator_params: Params,
@@ -103,7 +107,7 @@ def resampled_fill(
         states, tokens, log_weights = carry
         previous = None if is_first else tokens[:, position - 1]
         stepped: list[Any] = [
-            network.apply(params, context._replace(state=state), previous, method=Generator.step)
+            network.apply(params, _at(context, state, position), previous, method=Generator.step)
             for (network, params), context, state in zip(models, contexts, states, strict=True)
         ]
         heard = [jnp.where(is_unwritten, 0, jax.nn.log_softmax(logits)) for _, logits in stepped]

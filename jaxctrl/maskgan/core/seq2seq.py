@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from jaxctrl.core.numerics import einsum
+from jaxctrl.core.numerics import arange, einsum
 from jaxctrl.maskgan.core.lstm import LSTM, DropoutKey, State, dropout_mask, subkey
 from jaxctrl.maskgan.core.masks import Window
 
@@ -17,24 +17,32 @@ Params = Any
 
 embedding_initializer = nn.initializers.normal(0.05)
 
+_FIRST_OFFSET_SCORES = (0.0, 0.0, 5.0, 3.5, 2.0, 0.0)
+"""By how far the encoder's position is ahead of the decoder's. At 2 it has read the word after the one to write."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    """`width` is that of embeddings and LSTMs alike. `labels` counts the classes, and is 1 without any."""
+    """`width` is that of embeddings and LSTMs alike. `labels` counts the classes, and is 1 without any.
+
+    With `aligned`, attention also scores a position by its distance, and passes on the word that stands there.
+    """
 
     vocab_size: int
     width: int = 650
     layers: int = 2
     labels: int = 1
+    aligned: bool = False
 
 
 class Context(NamedTuple):
-    """What a decoder knows before its first word. Only `start` is set where there is no encoder."""
+    """What a decoder knows before its word at `position`. Only `start` is set where there is no encoder."""
 
     start: Float[Array, "rows width"]
     state: State | None = None
     keys: Float[Array, "rows positions width"] | None = None
     values: Float[Array, "rows positions width"] | None = None
+    position: Int[Array, "rows"] | None = None
 
 
 class Embeddings(nn.Module):
@@ -74,30 +82,41 @@ class Seq2Seq(nn.Module):
             self.blank = self.param("blank", embedding_initializer, (width,), jnp.float32)
             self.to_keys = self.param("to_keys", nn.initializers.glorot_uniform(), (width, width), jnp.float32)
             self.combine = self.param("combine", _passing_the_decoder, (2 * width, width), jnp.float32)
+        if self.reads_context and self.sizes.aligned:
+            self.offset_scores = self.param("offset_scores", lambda _: jnp.array(_FIRST_OFFSET_SCORES, jnp.float32))
 
     def encode(self, window: Window, key: DropoutKey) -> Context:
         start = self.embeddings.start(window.label)
         if not self.reads_context:
             return Context(start)
         masked = jnp.where(window.blank[..., None], self.blank[None, None], self.embeddings(window.tokens))
-        outputs, state = self.encoder(jnp.concatenate([start[:, None], masked], axis=1), None, subkey(key, 0))
-        values = self._dropped(outputs, subkey(key, 1))
-        return Context(start, state, einsum("bsw,wv->bsv", values, self.to_keys), values)
+        inputs = jnp.concatenate([start[:, None], masked], axis=1)
+        outputs, state = self.encoder(inputs, None, subkey(key, 0))
+        values = self._dropped(outputs + inputs if self.sizes.aligned else outputs, subkey(key, 1))
+        keys = einsum("bsw,wv->bsv", values, self.to_keys)
+        return Context(start, state, keys, values, jnp.zeros(len(start), jnp.int32))
 
     def decode(
         self, context: Context, inputs: Float[Array, "rows length width"], key: DropoutKey
     ) -> tuple[Float[Array, "rows length width"], Context]:
         """Returns the outputs, and the context from which decoding goes on."""
         outputs, state = self.decoder(inputs, context.state, subkey(key, 2))
-        if context.keys is not None and context.values is not None:
-            weights = jax.nn.softmax(einsum("btw,bsw->bts", outputs, context.keys))
-            both = jnp.concatenate([outputs, einsum("bts,bsw->btw", weights, context.values)], axis=-1)
-            outputs = einsum("btv,vw->btw", both, self.combine)
+        if context.position is not None:
+            outputs = self._attended(outputs, *context[2:])
+            context = context._replace(position=context.position + inputs.shape[1])
         return self._dropped(outputs, subkey(key, 3)), context._replace(state=state)
 
     def delayed(self, context: Context, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
         """The start token and all words but the last, so that no position is given its own word."""
         return jnp.concatenate([context.start[:, None], self.embeddings(tokens[:, :-1])], axis=1)
+
+    def _attended(self, outputs: Float[Array, "rows length width"], keys: Any, values: Any, position: Any) -> Array:
+        scores = einsum("btw,bsw->bts", outputs, keys)
+        if self.sizes.aligned:
+            offsets = arange(keys.shape[1])[None, None] - arange(outputs.shape[1])[None, :, None]
+            scores += jnp.take(self.offset_scores, (offsets - position[:, None, None]).clip(min=0), mode="clip")
+        both = jnp.concatenate([outputs, einsum("bts,bsw->btw", jax.nn.softmax(scores), values)], axis=-1)
+        return einsum("btv,vw->btw", both, self.combine)
 
     def _dropped(self, outputs: Float[Array, "rows length width"], key: DropoutKey) -> Array:
         return outputs * dropout_mask(key, self.dropout, (len(outputs), 1, self.sizes.width))

@@ -65,6 +65,7 @@ def make_gan(
     length: int,
     *,
     discriminator: Any = None,
+    critic: Critic | None = None,
     optimizer: optax.GradientTransformation | None = None,
     critic_optimizer: optax.GradientTransformation | None = None,
 ) -> GAN:
@@ -78,11 +79,12 @@ def make_gan(
     features = jnp.zeros(jax.eval_shape(network.apply, params, *example)[1].shape, jnp.float32)
     if not isinstance(network, RatioDiscriminator):
         params = inherit(params, generator.params)
-    critic = Critic().init(key, features, jnp.zeros((1, length), jnp.float32))
+    critic = critic or Critic()
+    critic_params = critic.init(key, features, jnp.zeros((1, length), jnp.float32))
     return GAN(
         generator,
         Learner.create(network, params, optimizer or optax.adam(1e-3)),
-        Learner.create(Critic(), critic, critic_optimizer or optax.adam(3e-3)),
+        Learner.create(critic, critic_params, critic_optimizer or optax.adam(3e-3)),
         MovingAverage.empty(length),
     )
 

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,6 +13,7 @@ from jaxtyping import Float, Int
 
 from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpora import Lines, read_corpus, read_texts
+from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import END, END_ID, UNKNOWN, UNKNOWN_ID, Vocabulary, choose_split, tokenize
 from jaxctrl.maskgan.training.settings import RunSettings
 
@@ -88,18 +90,21 @@ def load_corpus(
     valid_lines = read_texts(Path(valid), bool(train_lines.labels)) if valid else valid_lines
     layout = settings.layout if settings.layout != "auto" else "lines" if train_lines.labels else "stream"
     require(layout == "lines" or not train_lines.labels, f'{source} has labels, which need layout = "lines".')
-    split = known.split if known else choose_split(train_lines.texts, settings.unit)
-    train = _Tokenized.of(train_lines, split, layout, settings.window)
+    labels = train_lines.labels or []
+    subwords = Subwords.of(settings.model, labels) if settings.model else None
+    split = known.split if known and not isinstance(known, Subwords) else choose_split(train_lines.texts, settings.unit)
+    tokenize_fn = subwords.tokenize if subwords else functools.partial(tokenize, split=split)
+    train = _Tokenized.of(train_lines, tokenize_fn, layout, settings.window)
     if valid_lines is None:
         logger.info("One part in %d of %s is held out for validation.", _HELD_OUT_ONE_IN, source)
         train, held_out = train.divided()
     else:
-        held_out = _Tokenized.of(valid_lines, split, layout, settings.window)
-    vocabulary = Vocabulary.build(train.texts, split, settings.vocab_size, train_lines.labels or [])
+        held_out = _Tokenized.of(valid_lines, tokenize_fn, layout, settings.window)
+    vocabulary = subwords or Vocabulary.build(train.texts, split, settings.vocab_size, labels)
     require(len(vocabulary.tokens) > END_ID + 1, f"{source} has no words to learn from. Give a longer text.")
     corpus = Corpus(vocabulary, layout, train.encoded(vocabulary), held_out.encoded(vocabulary))
     total = int(np.sum(corpus.train.tokens != END_ID))
-    if left_out := np.sum(corpus.train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train.texts):
+    if (left_out := np.sum(corpus.train.tokens == UNKNOWN_ID) - sum(text.count(UNKNOWN) for text in train.texts)) > 0:
         hint = " For text without spaces, use --unit char." if 4 * left_out > total else ""
         logger.warning(
             "%d of %d training tokens lie outside vocab_size, and become %s.%s", left_out, total, UNKNOWN, hint
@@ -108,9 +113,8 @@ def load_corpus(
 
 
 def load_split(path: Path, vocabulary: Vocabulary, layout: str, window: int) -> Split:
-    return _Tokenized.of(read_texts(path, bool(vocabulary.labels)), vocabulary.split, layout, window).encoded(
-        vocabulary
-    )
+    lines = read_texts(path, bool(vocabulary.labels))
+    return _Tokenized.of(lines, vocabulary.tokenize, layout, window).encoded(vocabulary)
 
 
 class _Tokenized(NamedTuple):
@@ -123,11 +127,11 @@ class _Tokenized(NamedTuple):
     window: int
 
     @classmethod
-    def of(cls, lines: Lines, split: str, layout: str, window: int) -> Self:
+    def of(cls, lines: Lines, tokenize_fn: Callable[[str], list[str]], layout: str, window: int) -> Self:
         if layout == "stream":
-            stream = [token for text in lines.texts for token in (*tokenize(text, split), END)]
+            stream = [token for text in lines.texts for token in (*tokenize_fn(text), END)]
             return cls(lines.source, [stream], lines.labels, True, window)
-        texts = [tokenize(text, split)[: window + 1] for text in lines.texts]
+        texts = [tokenize_fn(text)[: window + 1] for text in lines.texts]
         if cut := sum(len(text) > window for text in texts):
             logger.warning(
                 "%d of the %d lines of %s are cut to the window of %d tokens.", cut, len(texts), lines.source, window

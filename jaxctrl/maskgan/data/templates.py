@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary, tokenize
+from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 
 
 class Masked(NamedTuple):
@@ -22,7 +22,7 @@ class Masked(NamedTuple):
         tokens, unknown = list[int](), list[str]()
         for piece, count in zip(pieces, [*counts, 0], strict=True):
             for line in piece.split("\n"):
-                words = tokenize(line, vocabulary.split)
+                words = vocabulary.tokenize(line)
                 ids = vocabulary.encode(words)
                 unknown += [word for word, index in zip(words, ids, strict=True) if index == UNKNOWN_ID]
                 tokens += [*ids, END_ID]

@@ -23,7 +23,7 @@ _PATTERNS: dict[str, Any] = {
 }
 """Unlike `re`, `regex` counts combining marks as part of a word. `punctuation` is the split of runs before format 3."""
 
-_HTML_BREAK = re.compile(r"<br\s*/?>")
+HTML_BREAK = re.compile(r"(?:<br\s*/?>)+")
 _ATTACHED_PUNCTUATION = regex.compile(r"[^\W\d]{2}[,!?;\u060c\u061f\u0964](?:\s|$)|[^\W\d]{5}\.(?:\s|$)")
 _RAW_TEXT_RATE = 0.005
 
@@ -37,7 +37,7 @@ def choose_split(texts: Sequence[str], unit: str) -> str:
 
 
 def tokenize(text: str, split: str) -> list[str]:
-    return _PATTERNS[split].findall(_HTML_BREAK.sub(" ", text) if split in ("punctuation", "words") else text)
+    return _PATTERNS[split].findall(HTML_BREAK.sub(" ", text) if split in ("punctuation", "words") else text)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +61,9 @@ class Vocabulary:
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
+
+    def tokenize(self, text: str) -> list[str]:
+        return tokenize(text, self.split)
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
         """A token that is not known as it is may be known in lower case."""

@@ -8,15 +8,15 @@ import optax
 from jaxtyping import Array, Key
 
 from jaxctrl.maskgan.core import ratio, steps
+from jaxctrl.maskgan.core.discriminators import Critic
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.objectives import Objective, mean_over
 from jaxctrl.maskgan.core.seq2seq import Params, inherit
 from jaxctrl.maskgan.core.seqgan import seqgan_step
 from jaxctrl.maskgan.core.steps import GAN, Metrics
 from jaxctrl.maskgan.data.corpus import Split
-from jaxctrl.maskgan.training.model import Judge
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PREDECESSORS
+from jaxctrl.maskgan.training.settings import PREDECESSORS, WARMUPS
 from jaxctrl.maskgan.training.stages import (
     DISCRIMINATOR,
     GENERATOR,
@@ -30,7 +30,7 @@ from jaxctrl.metrics.diversity import unique_share
 
 
 class AdversarialStage(Stage):
-    """MaskGAN. Its generator first moves after `last_warmup_step`, if the stage has a warm-up."""
+    """MaskGAN, or our variant of it. Its generator first moves after `last_warmup_step`, if the stage has a warm-up."""
 
     last_warmup_step: int | None = None
 
@@ -52,27 +52,33 @@ class AdversarialStage(Stage):
     def _improve_generator(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
         return steps.generator_step(gan, self.objective, window, key)
 
-    def fresh(self) -> GAN:
-        def build() -> GAN:
-            return steps.make_gan(
-                self._fresh_generator(optax.adam(self.own.learning_rate)),
-                self._key(),
-                self.settings.window,
-                discriminator=self.run.design.discriminator(self.name),
-                optimizer=self._clipped(optax.adam(self._discriminator_rate())),
-                critic_optimizer=self._clipped(optax.adam(self.settings.maskgan.critic_learning_rate)),
-            )
-
-        return jax.jit(build)()
+    def _built(self) -> GAN:
+        judging = self.settings.maskgan if self.name == "seqgan" else self.own
+        return steps.make_gan(
+            self._fresh_generator(optax.adam(self.own.learning_rate)),
+            self._key(),
+            self.settings.window,
+            discriminator=self.run.design.discriminator(self.name),
+            critic=Critic(counts_blanks=judging.critic == "counting"),
+            optimizer=self._clipped(optax.adam(self._discriminator_rate())),
+            critic_optimizer=self._clipped(optax.adam(judging.critic_learning_rate)),
+        )
 
     def _discriminator_rate(self) -> Any:
-        rate, first = self.own.discriminator_learning_rate, self.settings.first_steps("warmup")
-        if self.name == "seqgan" or not first:
+        """One optimiser goes through the warm-up and the GAN, so one schedule covers both."""
+        rate, name = self.own.discriminator_learning_rate, PREDECESSORS[WARMUPS.get(self.name, self.name)]
+        if name not in WARMUPS:
             return rate
-        return optax.join_schedules([cosine(self.settings.lm.learning_rate, first), lambda _: rate], [first])
+        warmup, first = getattr(self.settings, name), self.settings.first_steps(name)
+        if not (first or warmup.learning_rate):
+            return rate
+        steady = optax.constant_schedule(rate)
+        warming = cosine(warmup.learning_rate, warmup.steps) if warmup.learning_rate else steady
+        schedules = [cosine(self.settings.lm.learning_rate, first), warming, steady]
+        return optax.join_schedules(schedules, [first, first + warmup.steps])
 
     def start(self) -> GAN:
-        return self.restored("warmup")
+        return self.restored(PREDECESSORS[self.name])
 
     def _start_from_generator(self) -> GAN:
         gan, trained = self.fresh(), self.run.model(PREDECESSORS[self.name]).params
@@ -101,11 +107,15 @@ class AdversarialStage(Stage):
         return super().validate(state, step) | written | self._accuracy(state, step)
 
     def _accuracy(self, state: GAN, step: int) -> dict[str, float]:
-        judge, count = Judge(state.discriminator.network, state.discriminator.params), self.settings.validation_windows
+        judge, count = self.run.design.judge(self.name, state.discriminator.params), self.settings.validation_windows
         measured = self.meter.accuracy(judge, self.model(state), count, self._validation_seed, self.name == "seqgan")
         if self.last_warmup_step and self.last_warmup_step <= step < self.last_warmup_step + self.evaluate_every:
             self.meter.warn_of_chance(measured["discriminator_accuracy"], count)
         return measured
+
+    def is_at_chance(self, measured: dict[str, float], step: int) -> bool:
+        is_warm, count = step >= (self.last_warmup_step or 0), self.settings.validation_windows
+        return is_warm and step < self.steps and self.meter.is_chance(measured["discriminator_accuracy"], count)
 
     @property
     def _validation_seed(self) -> int:
@@ -141,7 +151,7 @@ class WarmupStage(AdversarialStage):
         return self._start_from_generator()
 
     def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
-        return (self._lm_step if step < self.settings.first_steps("warmup") else self._discriminator_step)(state, step)
+        return (self._lm_step if step < self.settings.first_steps(self.name) else self._discriminator_step)(state, step)
 
     def validate(self, state: GAN, step: int) -> dict[str, float]:
         return self._accuracy(state, step) if step else {}
@@ -177,5 +187,6 @@ class SeqGANStage(AdversarialStage):
 
 
 def make_stage(name: str, run: Run, train: Split, users: Own | None = None) -> Stage:
-    kinds: dict[str, Any] = {"warmup": WarmupStage, "maskgan": AdversarialStage, "seqgan": SeqGANStage}
+    kinds: dict[str, Any] = {"seqgan": SeqGANStage} | dict.fromkeys(WARMUPS.values(), AdversarialStage)
+    kinds |= dict.fromkeys(WARMUPS, WarmupStage)
     return kinds.get(name, LikelihoodStage)(name, run, train, users or Own())

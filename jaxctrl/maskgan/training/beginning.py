@@ -10,16 +10,27 @@ from jaxctrl.errors import require
 from jaxctrl.maskgan.data.corpus import Corpus
 from jaxctrl.maskgan.training.run_folder import Manifest, RunFolder
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, RunSettings
+from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS, RunSettings
 from jaxctrl.maskgan.training.stages import Own
 from jaxctrl.support.atomic import PARTIAL
 from jaxctrl.support.sources import exists
 from jaxctrl.version import __version__
 
-_OF_THE_WEIGHTS = ("unit", "layout", "vocab_size", "window", "width", "layers", "generator")
+_OF_THE_WEIGHTS = (
+    "unit",
+    "layout",
+    "vocab_size",
+    "window",
+    "width",
+    "layers",
+    "generator",
+    "attention",
+    "model",
+    "rank",
+)
 _UNUSED_IN_WARMUP = (
     "steps", "evaluate_every", "learning_rate", "discriminator_steps", "diversity_floor", "baseline", "advantage_clip",
-    "average_decay",
+    "average_decay", "patience",
 )  # fmt: skip
 _REMEDY = "Repeat the command that made it, or choose another --out, and keep its finished stages with --from."
 
@@ -50,10 +61,9 @@ class Origin(NamedTuple):
         return cls(run, stages)
 
     def settings(self) -> dict[str, Any]:
-        values, has_warmup = self.run.settings.model_dump(), "warmup" in self.stages
+        values, gans = self.run.settings.model_dump(), [WARMUPS[stage] for stage in self.stages if stage in WARMUPS]
         return {
-            name: values[name]
-            for name in (*_OF_THE_WEIGHTS, "seed", *self.stages, *("maskgan", "markers") * has_warmup)
+            name: values[name] for name in (*_OF_THE_WEIGHTS, "seed", *self.stages, *gans, *["markers"] * len(gans))
         }
 
 
@@ -131,19 +141,29 @@ class Beginning(NamedTuple):
         require(
             is_same_text, f"{path} was made from another corpus or validation text. Give the same, or start afresh."
         )
+        require(
+            run.vocabulary == self.data.vocabulary,
+            f"{path} was trained on other weights of {self.settings.model}. Restore them, or start afresh.",
+        )
         _require_same_objects(run.manifest, self, begun, path)
 
 
 def _may_change(setting: str, old: Any, new: Any, begun: Sequence[str]) -> bool:
     stage, name = setting.split(".")
     if stage not in begun:
-        return stage != "maskgan" or "warmup" not in begun or name in _UNUSED_IN_WARMUP
-    return name == "steps" and new > old and all(PREDECESSORS.get(later) != stage for later in begun)
+        return _begun_as(stage, begun) not in begun or name in _UNUSED_IN_WARMUP
+    is_longer = name == "steps" and new > old and all(PREDECESSORS.get(later) != stage for later in begun)
+    return is_longer or name == "patience"
+
+
+def _begun_as(stage: str, begun: Sequence[str]) -> str:
+    """A GAN that has no checkpoint yet is bound by its warm-up."""
+    return PREDECESSORS[stage] if stage in WARMUPS.values() and stage not in begun else stage
 
 
 def _require_same_objects(stored: Manifest, now: Beginning, begun: Sequence[str], path: Path) -> None:
     for stage in now.stages:
-        begun_as = "warmup" if stage == "maskgan" and stage not in begun else stage
+        begun_as = _begun_as(stage, begun)
         if begun_as in begun and not is_finished(RunFolder(path), now.settings, stage):
             was, given = stored.own.get(begun_as, ""), now.users.describe(stage)
             require(

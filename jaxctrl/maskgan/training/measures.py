@@ -112,15 +112,21 @@ class Meter(NamedTuple):
         by_text, by_word = np.mean(shares, axis=0).tolist()
         return {"discriminator_accuracy": by_text, "discriminator_word_accuracy": by_word}
 
+    def is_chance(self, accuracy: float, count: int) -> bool:
+        """Within two standard errors of a half, or below it."""
+        return accuracy < 0.5 + self._judged_texts(count) ** -0.5
+
     def warn_of_chance(self, accuracy: float, count: int) -> None:
-        texts = 2 * len(self._real.windows(self.design.settings.window, count)[0])
-        if accuracy < 0.5 + texts**-0.5:
+        if self.is_chance(accuracy, count):
             logger.warning(
                 "The discriminator is right on %.0f%% of %d held-out texts, which is chance, so its rewards teach "
                 "nothing. Give its warm-up more steps.",
                 100 * accuracy,
-                texts,
+                self._judged_texts(count),
             )
+
+    def _judged_texts(self, count: int) -> int:
+        return 2 * len(self._real.windows(self.design.settings.window, count)[0])
 
     @property
     def _real(self) -> Split:

@@ -9,9 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.maskgan.core.adapted import model_of, with_model
 from jaxctrl.maskgan.core.generator import Generator, fill
 from jaxctrl.maskgan.core.masks import Window, up_to_end
-from jaxctrl.maskgan.core.ratio import resampled_fill
+from jaxctrl.maskgan.core.ratio import RatioDiscriminator, resampled_fill
+from jaxctrl.maskgan.core.reranking import reranked_fill
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.core.steps import judged
@@ -29,49 +32,69 @@ def window_of(tokens: Any, blank: Any, labels: Any) -> Window:
 
 
 @functools.partial(jax.jit, static_argnames="generator")
-def _log_probs(generator: Generator, params: Params, window: Window) -> Any:
-    return devices.gather(generator.apply(params, devices.split_rows(window)))
+def _log_probs(generator: Generator, params: Params, frozen: LanguageModel | None, window: Window) -> Any:
+    return devices.gather(with_model(generator, frozen).apply(params, devices.split_rows(window)))
 
 
 @functools.partial(jax.jit, static_argnames="network")
-def _logits(network: Any, params: Params, generator_params: Params, window: Window) -> Any:
-    window = devices.split_rows(window)
+def _logits(
+    network: Any, params: Params, generator_params: Params, frozen: LanguageModel | None, window: Window
+) -> Any:
+    network, window = with_model(network, frozen), devices.split_rows(window)
     return devices.gather(judged(network, params, generator_params, window, window.tokens[None])[0][0])
 
 
-@functools.partial(jax.jit, static_argnames=("generator", "discriminator", "particles"))
+@functools.partial(jax.jit, static_argnames=("generator", "discriminator", "particles", "end"))
 def _fill(
     window: Window,
     ids: Int[Array, "rows ids"],
     seed: int,
     generator: Generator,
     params: Params,
+    frozen: LanguageModel | None,
     label_bias: Float[Array, "labels vocab"] | None,
     steering: Steering | None,
     discriminator: Any,
     discriminator_params: Params,
     particles: int | None,
+    end: int | None,
     **shaping: Any,
 ) -> Array:
     keys = jax.vmap(lambda row: functools.reduce(jax.random.fold_in, row, jax.random.key(seed)))(ids)
     window, keys = devices.split_rows((window, keys))
-    shaping["bias"] = None if label_bias is None else label_bias[window.label]
+    generator, discriminator = with_model((generator, discriminator), frozen)
+
+    def bias(window: Window) -> Array | None:
+        return None if label_bias is None else label_bias[window.label]
+
+    def plain_fill(window: Window, keys: Array) -> Array:
+        return fill(generator, params, window, keys, steering=steering, bias=bias(window), **shaping)
+
+    def judge(filled: Window) -> Array:
+        return discriminator.apply(discriminator_params, filled, filled.tokens[None])[0][0]
+
     if particles is None:
-        return devices.gather(fill(generator, params, window, keys, steering=steering, **shaping))
+        return devices.gather(plain_fill(window, keys))
+    if not isinstance(discriminator, RatioDiscriminator):
+        return devices.gather(reranked_fill(plain_fill, judge, window, keys, particles=particles, end=end))
+    weights = discriminator_params, params
     return devices.gather(
-        resampled_fill(discriminator, discriminator_params, params, window, keys, particles=particles, **shaping)
+        resampled_fill(discriminator, *weights, window, keys, particles=particles, bias=bias(window), **shaping)
     )
 
 
 class Judge(NamedTuple):
+    """A discriminator, and the stage that trained it. `end` is the token after which its texts were padding."""
+
     network: Any
     params: Params
+    stage: str
+    end: int | None
 
     def logits(self, model: "Model", window: Window) -> Float[np.ndarray, "rows length"]:
         """For each word being real, and not one of this model's."""
-        return _in_batches(
-            functools.partial(_logits, self.network, *devices.replicate((self.params, model.params))), window
-        )
+        weights = devices.replicate((self.params, model.params, model_of(self.network)))
+        return _in_batches(functools.partial(_logits, with_model(self.network, None), *weights), window)
 
 
 class Model(NamedTuple):
@@ -84,8 +107,8 @@ class Model(NamedTuple):
     particles: int | None = None
 
     def log_probs(self, window: Window) -> Float[np.ndarray, "rows length"]:
-        run = functools.partial(_log_probs, self.generator, devices.replicate(self.params))
-        return _in_batches(run, window)
+        weights = devices.replicate((self.params, model_of(self.generator)))
+        return _in_batches(functools.partial(_log_probs, with_model(self.generator, None), *weights), window)
 
     def perplexity(self, window: Window, end: int | None = None) -> float:
         """Of the blanked words up to each row's `end`, with the true words fed back."""
@@ -101,17 +124,18 @@ class Model(NamedTuple):
         steering: Steering | None = None,
     ) -> Int[np.ndarray, "rows length"]:
         """A row's draws depend on the seed and its `ids` alone."""
-        discriminator, discriminator_params = self.judge or (None, None)
+        discriminator, discriminator_params, _, end = self.judge or (None,) * 4
         arrays = {"params": self.params, "label_bias": self.label_bias, "discriminator_params": discriminator_params}
         run = functools.partial(
             _fill,
             seed=seed,
-            generator=self.generator,
-            discriminator=discriminator,
+            generator=with_model(self.generator, None),
+            discriminator=with_model(discriminator, None),
+            end=end,
             particles=self.particles,
             temperature=float(temperature),
             banned=np.isin(np.arange(self.generator.sizes.vocab_size), banned),
-            **devices.replicate(arrays | {"steering": steering}),
+            **devices.replicate(arrays | {"steering": steering, "frozen": model_of(self.generator)}),
         )
         return _in_batches(run, window, ids.astype(np.int32), copies=self.particles or 1)
 

@@ -2,11 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import jax
+
+from jaxctrl.maskgan.core.adapted import AdaptedDiscriminator, AdaptedGenerator
 from jaxctrl.maskgan.core.discriminators import DISCRIMINATORS, PooledDiscriminator
 from jaxctrl.maskgan.core.generator import Generator, Restricted
 from jaxctrl.maskgan.core.ratio import RatioDiscriminator
-from jaxctrl.maskgan.core.seq2seq import Sizes
+from jaxctrl.maskgan.core.seq2seq import Params, Sizes
+from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
+from jaxctrl.maskgan.training.model import Judge
 from jaxctrl.maskgan.training.settings import RunSettings
 
 
@@ -25,26 +30,36 @@ class Design(NamedTuple):
         """What no sample that is rewarded or measured holds."""
         return (UNKNOWN_ID,) if self.settings.markers == "printed" else ()
 
-    def table(self, stage: str) -> Any:
-        """The settings that a stage trains by."""
-        return getattr(self.settings, "maskgan" if stage == "warmup" else stage)
-
     def generator(self, stage: str) -> Generator:
         settings, vocabulary = self.settings, self.vocabulary
-        sizes = Sizes(len(vocabulary.tokens), settings.width, settings.layers, max(len(vocabulary.labels), 1))
+        labels, is_aligned = max(len(vocabulary.labels), 1), settings.attention == "aligned"
+        sizes = Sizes(len(vocabulary.tokens), settings.width, settings.layers, labels, is_aligned)
         reads_context = settings.generator == "seq2seq" and stage not in ("lm", "seqgan")
-        return Generator(sizes, self.table(stage).dropout, reads_context)
+        fields = sizes, settings.table(stage).dropout, reads_context
+        if isinstance(vocabulary, Subwords):
+            return AdaptedGenerator(*fields, backbone=vocabulary.backbone(settings.rank))
+        return Generator(*fields)
 
     def in_training(self, stage: str) -> Restricted:
         """Likelihood learns <unk> as any word, since real text has it."""
         own = self.generator(stage)
         banned = () if stage in ("lm", "maskmle") else self.banned
-        return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end)
+        if isinstance(own, AdaptedGenerator):
+            return own.clone(banned=banned, end=self.end)
+        stride = getattr(self.settings.table(stage), "softmax_stride", 1)
+        return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end, stride)
+
+    def judge(self, stage: str, params: Params) -> Judge:
+        return Judge(self.discriminator(stage), jax.device_put(params), stage, self.end)
 
     def discriminator(self, stage: str) -> Any:
-        generator, seqgan, maskgan = self.in_training("maskgan"), self.settings.seqgan, self.settings.maskgan
+        """That of a GAN, or of its warm-up."""
+        generator, own = self.in_training(stage), self.settings.table(stage)
+        if isinstance(generator, AdaptedGenerator):
+            return AdaptedDiscriminator(generator.sizes, own.discriminator_dropout, backbone=generator.backbone)
         if stage == "seqgan":
-            return PooledDiscriminator(generator.sizes, seqgan.discriminator_dropout, seqgan.filters)
-        if maskgan.discriminator == "ratio":
-            return RatioDiscriminator(generator, maskgan.discriminator_dropout)
-        return DISCRIMINATORS[maskgan.discriminator](generator.sizes, maskgan.discriminator_dropout)
+            return PooledDiscriminator(generator.sizes, own.discriminator_dropout, own.filters)
+        if own.discriminator == "ratio":
+            return RatioDiscriminator(generator, own.discriminator_dropout)
+        kind = DISCRIMINATORS[own.discriminator]
+        return kind(generator.sizes, own.discriminator_dropout, blind_critic=own.critic == "paper")

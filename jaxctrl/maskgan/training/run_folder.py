@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.training.folder import TrainingFolder
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclasses.dataclass
@@ -29,7 +30,7 @@ class Manifest:
 
     settings: dict[str, Any]
     corpus: CorpusNote
-    vocabulary: Vocabulary
+    vocabulary: Subwords | Vocabulary
     format: int
     preset: str | None = None
     own: dict[str, str] = dataclasses.field(default_factory=dict)

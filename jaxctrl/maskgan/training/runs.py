@@ -12,16 +12,16 @@ from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import STAGES, RunSettings
+from jaxctrl.maskgan.training.settings import STAGES, stored_settings
 
-_JUDGED_IN = {"maskmle": "warmup", "warmup": "warmup", "maskgan": "maskgan", "seqgan": "seqgan"}
+_JUDGED_IN = {"lm": (), "maskmle": ("ratio", "warmup")}
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(Path(path))
         self.manifest = manifest = self.folder.read_manifest()
-        self.settings, self.vocabulary = RunSettings().overridden(manifest.settings), manifest.vocabulary
+        self.settings, self.vocabulary = stored_settings(manifest.settings), manifest.vocabulary
         self.design = Design(self.settings, self.vocabulary, manifest.corpus.layout)
 
     @functools.cached_property
@@ -51,8 +51,8 @@ class Run:
         return Model(self.design.generator(stage), jax.device_put(params), self.label_bias)
 
     def judge(self, stage: str) -> Judge | None:
-        """The latest discriminator that learnt against a stage's generator."""
-        if (own := _JUDGED_IN.get(stage)) not in self.begun_stages():
+        """The latest discriminator that learnt against a stage's generator. Of MaskMLE's two, that is the ratio."""
+        own = next((name for name in _JUDGED_IN.get(stage, [stage]) if name in self.begun_stages()), None)
+        if own is None:
             return None
-        params = self.folder.checkpoints(str(own)).load("state")["discriminator"]["params"]
-        return Judge(self.design.discriminator(stage), jax.device_put(params))
+        return self.design.judge(own, self.folder.checkpoints(own).load("state")["discriminator"]["params"])

@@ -1,19 +1,23 @@
 """The settings of a MaskGAN run. Each class is a table of the TOML config; the defaults are the `cpu` preset."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from jaxctrl.errors import JaxctrlError
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.support.settings import Checked, setting
 from jaxctrl.support.text import read_text
 
-STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan")
-DEFAULT_STAGES = STAGES[:-1]
-PREDECESSORS = {"maskmle": "lm", "warmup": "maskmle", "maskgan": "warmup", "seqgan": "lm"}
+STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan", "ratio", "ratiogan")
+"""A stage's place decides its random keys, so a new one goes last."""
+DEFAULT_STAGES = STAGES[:4]
+WARMUPS = {"warmup": "maskgan", "ratio": "ratiogan"}
+"""Each trains the discriminator of a GAN."""
+PREDECESSORS = {"maskmle": "lm", "seqgan": "lm"} | dict.fromkeys(WARMUPS, "maskmle")
+PREDECESSORS |= {gan: warmup for warmup, gan in WARMUPS.items()}
 
 Markers = Literal["printed", "paper"]
 _Steps = Annotated[int, Field(description="Updates. With 0, the stage passes its start on.", ge=0)]
@@ -23,6 +27,20 @@ _PairedRows = Annotated[int, Field(description="Windows in a batch.", ge=2)]
 _Rate = Annotated[float, Field(description="The generator's learning rate.", ge=0)]
 _Dropout = Annotated[float, Field(description="The generator's dropout.", ge=0, le=0.99)]
 _Mask = Annotated[Literal["random", "contiguous"], Field(description="Which words are blanked.")]
+_Discriminator = Annotated[
+    Literal["seq2seq", "ratio", "bidirectional", "convolutional"], Field(description="Its network.")
+]
+_Critic = Annotated[
+    Literal["paper", "counting"], Field(description="counting also reads the masked text, and counts the blanks ahead.")
+]
+_Discount = Annotated[float, Field(description="Of later rewards, for each position.", ge=0, le=1)]
+_DiscriminatorRate = Annotated[float, Field(description="The discriminator's learning rate.", ge=0)]
+_LanguageModelSteps = Annotated[
+    int, Field(description="Before those, a ratio discriminator's language model learns as in [lm].", ge=0)
+]
+_WarmupRate = Annotated[
+    float, Field(description="The discriminator's, which falls to 0. With 0, it learns at the GAN's rate.", ge=0)
+]
 _Complement = Annotated[bool, Field(description="Average the loss over a mask and its complement.")]
 
 
@@ -34,6 +52,10 @@ class Likelihood(Checked):
     schedule: Literal["cosine", "constant"] = setting("cosine", "Of the learning rate.")
     weight_decay: float = setting(0.1, "AdamW's, on the matrices.", ge=0)
     dropout: _Dropout = 0.15
+    averaging: float = setting(
+        0.0, "The weights in use are a moving average, which keeps this share at each step.", ge=0, lt=1
+    )
+    softmax_stride: int = setting(1, "Above 1, training scores one in this many of the rare words.", ge=1, le=100)
 
 
 class LanguageModelStage(Likelihood):
@@ -50,9 +72,17 @@ class MaskMLEStage(Likelihood):
 class WarmupStage(Checked):
     """Trains the discriminator and the critic, with the other settings of the `maskgan` stage."""
 
-    steps: _Steps = 100
+    steps: _Steps = 1000
     evaluate_every: _Interval = 500
-    lm_steps: int = setting(2000, "Before those, a ratio discriminator's language model learns as in [lm].", ge=0)
+    learning_rate: _WarmupRate = 3e-3
+    lm_steps: _LanguageModelSteps = 2000
+
+
+class RatioStage(WarmupStage):
+    """The same, for the `ratiogan` stage."""
+
+    steps: _Steps = 100
+    learning_rate: _WarmupRate = 0.0
 
 
 class Adversarial(Checked):
@@ -61,26 +91,39 @@ class Adversarial(Checked):
     batch_size: _PairedRows = 64
     discriminator_steps: int = setting(1, "The discriminator's updates for each of the generator's.", ge=1, le=100)
     learning_rate: _Rate = 1e-3
-    discriminator_learning_rate: float = setting(1e-3, "The discriminator's learning rate.", ge=0)
+    discriminator_learning_rate: _DiscriminatorRate = 1e-3
     dropout: _Dropout = 0.0
     discriminator_dropout: float = setting(0.0, "The discriminator's dropout.", ge=0, le=0.99)
     diversity_floor: float = setting(
         0.9, "The best checkpoint keeps this share of step 0's unique 4-grams.", ge=0, le=1
+    )
+    patience: int = setting(
+        3, "It ends once the discriminator is at chance in this many evaluations running. With 0, never.", ge=0
     )
 
 
 class MaskGANStage(Adversarial):
     mask: _Mask = "contiguous"
     complement: _Complement = False
-    discriminator_learning_rate: float = setting(3e-4, "The discriminator's learning rate.", ge=0)
-    discriminator: Literal["ratio", "seq2seq", "bidirectional", "convolutional"] = setting("ratio", "Its network.")
+    learning_rate: _Rate = 2e-4
+    discriminator_learning_rate: _DiscriminatorRate = 5e-4
+    discriminator: _Discriminator = "seq2seq"
+    critic: _Critic = "paper"
     baseline: Literal["critic", "moving_average", "half_batch", "none"] = setting(
         "critic", "Is taken from the returns."
     )
     critic_learning_rate: float = setting(3e-3, "The critic's learning rate.", ge=0)
-    discount: float = setting(0.5, "Of later rewards, for each position.", ge=0, le=1)
+    discount: _Discount = 0.89072
     advantage_clip: float = setting(5.0, "The largest size of an advantage.", gt=0)
     average_decay: float = setting(0.99, "Of the moving average.", ge=0, le=1)
+
+
+class RatioGANStage(MaskGANStage):
+    learning_rate: _Rate = 1e-3
+    discriminator_learning_rate: _DiscriminatorRate = 3e-4
+    discriminator: _Discriminator = "ratio"
+    critic: _Critic = "counting"
+    discount: _Discount = 0.5
 
 
 class SeqGANStage(Adversarial):
@@ -95,15 +138,22 @@ class SeqGANStage(Adversarial):
 
 class RunSettings(Checked):
     seed: int = setting(0, "Decides the weights, the batches and every draw.", ge=0)
+    model: str = setting("", "A pretrained model, whose adapters take the place of the LSTMs.")
+    rank: int = setting(8, "Of those adapters.", ge=1, le=1024)
     unit: Literal["word", "char"] = setting("word", "What a token is.")
     layout: Literal["auto", "stream", "lines"] = setting(
         "auto", "A stream is cut into windows across its lines. Labelled text goes by lines, each cut to one window."
     )
     vocab_size: int = setting(10_000, "The most tokens, with the two markers.", ge=3, le=1_000_000)
     window: int = setting(20, "Tokens in a row.", ge=4, le=1000)
-    width: int = setting(256, "Of the embeddings and the LSTMs.", ge=1, le=10_000)
+    width: int = setting(
+        256, "Of the embeddings and the LSTMs; with a model, of the network on top of it.", ge=1, le=10_000
+    )
     layers: int = setting(2, "Of each LSTM.", ge=1, le=100)
     generator: Literal["seq2seq", "left_to_right"] = setting("seq2seq", "Only seq2seq reads what follows a blank.")
+    attention: Literal["content", "aligned"] = setting(
+        "aligned", "content is the paper's. aligned also goes by distance, and learns sooner what follows a blank."
+    )
     blank_share: float = setting(0.5, "The share of a window's words that are blanked.", gt=0, le=1)
     all_blank_share: float = setting(0.1, "The share of rows that are blank throughout.", ge=0, le=1)
     open_end_share: float = setting(0.1, "The share of rows that are blank from a random place on.", ge=0, le=1)
@@ -117,11 +167,18 @@ class RunSettings(Checked):
     warmup: WarmupStage = Field(default_factory=WarmupStage)
     maskgan: MaskGANStage = Field(default_factory=MaskGANStage)
     seqgan: SeqGANStage = Field(default_factory=SeqGANStage)
+    ratio: RatioStage = Field(default_factory=RatioStage)
+    ratiogan: RatioGANStage = Field(default_factory=RatioGANStage)
+
+    def table(self, stage: str) -> Any:
+        """The settings that a stage trains by. A warm-up has those of its GAN."""
+        return getattr(self, WARMUPS.get(stage, stage))
 
     def first_steps(self, stage: str) -> int:
         """Those that come before a stage's own `steps`."""
-        has_ratio = self.maskgan.discriminator == "ratio"
-        return {"warmup": self.warmup.lm_steps * has_ratio, "seqgan": self.seqgan.warmup_steps}.get(stage, 0)
+        if stage in WARMUPS:
+            return getattr(self, stage).lm_steps * (self.table(stage).discriminator == "ratio")
+        return self.seqgan.warmup_steps * (stage == "seqgan")
 
     def all_steps(self, stage: str) -> int:
         return self.first_steps(stage) + getattr(self, stage).steps
@@ -142,6 +199,18 @@ def _flattened(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in STAGES} | tables
 
 
+def stored_settings(values: Mapping[str, Any]) -> RunSettings:
+    """Those of a run or an export. One from before the stage `ratio` gets the values that were implicit then."""
+    return RunSettings().overridden({} if "ratio" in values else _BEFORE_RATIO).overridden(values)
+
+
+_BEFORE_RATIO = {
+    "attention": "content",
+    "warmup": {"learning_rate": 0.0},
+    "maskgan": {"critic": "counting", "patience": 0},
+    "seqgan": {"patience": 0},
+}
+
 _PAPER_LIKELIHOOD = {
     "batch_size": 20,
     "learning_rate": 7.4876e-4,
@@ -152,7 +221,9 @@ _PAPER_LIKELIHOOD = {
     "evaluate_every": 2000,
 }
 
-DEFAULT_PRESET = "cpu"
+_ADAPTER_LIKELIHOOD = {"batch_size": 8, "learning_rate": 2e-3, "dropout": 0.0, "evaluate_every": 200}
+
+DEFAULT_PRESET, MODEL_PRESET = "cpu", "pretrained"
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "width": 64,
@@ -162,32 +233,61 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_samples": 200,
         "lm": {"steps": 400, "evaluate_every": 200, "batch_size": 16, "learning_rate": 1e-2},
         "maskmle": {"steps": 300, "evaluate_every": 150, "batch_size": 32, "learning_rate": 5e-3},
-        "warmup": {"steps": 40, "evaluate_every": 40, "lm_steps": 120},
+        "warmup": {"steps": 300, "evaluate_every": 300, "learning_rate": 1e-2, "lm_steps": 120},
         "maskgan": {"steps": 60, "evaluate_every": 30, "batch_size": 32},
+        "ratio": {"steps": 40, "evaluate_every": 200, "lm_steps": 120},
+        "ratiogan": {"steps": 60, "evaluate_every": 30, "batch_size": 32},
         "seqgan": {"steps": 10, "evaluate_every": 5, "batch_size": 16, "warmup_steps": 40, "rollouts": 2},
     },
     "cpu": {},
     "paper": {
         "width": 650,
+        "attention": "content",
         "lm": _PAPER_LIKELIHOOD,
         "maskmle": _PAPER_LIKELIHOOD,
-        "warmup": {"evaluate_every": 100},
         "maskgan": {
             "steps": 100_000,
             "evaluate_every": 500,
             "batch_size": 128,
-            "discriminator": "seq2seq",
             "discriminator_steps": 2,
             "learning_rate": 3.8877e-5,
-            "discriminator_learning_rate": 5e-4,
-            "discount": 0.89072,
+            "critic_learning_rate": 5.1761e-7,
             "dropout": 0.66029,
             "discriminator_dropout": 0.2806,
         },
         "seqgan": {"dropout": 0.5, "discriminator_dropout": 0.1, "centred": False, "learning_rate": 1e-4}
         | {"steps": 2000, "evaluate_every": 100, "batch_size": 64, "rollouts": 16, "filters": 128},
     },
+    "pretrained": {
+        "model": "gpt2",
+        "window": 32,
+        "width": 512,
+        "blank_share": 0.6,
+        "all_blank_share": 0.05,
+        "open_end_share": 0.05,
+        "validation_windows": 64,
+        "validation_samples": 64,
+        "lm": _ADAPTER_LIKELIHOOD | {"steps": 60, "window": 32},
+        "maskmle": _ADAPTER_LIKELIHOOD | {"steps": 1200},
+        "warmup": {"steps": 80, "evaluate_every": 80, "learning_rate": 1e-3},
+        "maskgan": {"steps": 20, "evaluate_every": 20, "batch_size": 8, "learning_rate": 5e-5}
+        | {"discriminator_learning_rate": 2e-4},
+    },
 }
+
+
+def require_fit_for_model(settings: RunSettings, stages: Sequence[str]) -> None:
+    """Refuses what only the LSTMs have."""
+    usual = RunSettings().overridden(PRESETS[MODEL_PRESET])
+    unfit = [f"the stage {name}" for name in stages if name not in DEFAULT_STAGES]
+    unfit += [f"the setting {name}" for name in settings.differences(usual) if name in _OF_LSTMS]
+    require(not unfit, f"A pretrained model does not take {' or '.join(unfit)}. Leave that out, or the model.")
+
+
+_OF_LSTMS = (
+    "unit", "vocab_size", "layers", "attention", "label_strength", "lm.softmax_stride", "maskmle.softmax_stride",
+    "maskgan.discriminator",
+)  # fmt: skip
 
 
 def resolve(

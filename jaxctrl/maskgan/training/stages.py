@@ -12,15 +12,17 @@ import optax
 from jaxtyping import Array, Int, Key
 
 from jaxctrl.maskgan.core import steps
+from jaxctrl.maskgan.core.adapted import model_of, with_model
 from jaxctrl.maskgan.core.masks import Window, blanks_within, up_to_end, with_open_ends
 from jaxctrl.maskgan.core.objectives import RewardFn
-from jaxctrl.maskgan.core.seq2seq import inherit
+from jaxctrl.maskgan.core.seq2seq import Params, inherit
 from jaxctrl.maskgan.core.steps import Learner, Metrics
 from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.training.averaging import weights_in_use, with_average
 from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES
+from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS
 from jaxctrl.support import devices
 from jaxctrl.support.digests import digest
 from jaxctrl.support.process import release_freed_memory
@@ -40,7 +42,7 @@ class Own(NamedTuple):
     reward: RewardFn | None = None
 
     def optimizer(self, stage: str) -> optax.GradientTransformation | None:
-        return self.optimizers.get("maskgan" if stage == "warmup" else stage)
+        return self.optimizers.get(WARMUPS.get(stage, stage))
 
     def describe(self, stage: str) -> str:
         """As far as a file can know them. It is empty where the stage has none."""
@@ -65,14 +67,18 @@ class Stage:
 
     def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
         self.name, self.run, self.train, self.settings, self.users = name, run, train, run.settings, users
-        self.own = run.design.table(name)
+        self.own = run.settings.table(name)
         self.steps = run.settings.all_steps(name)
         self.evaluate_every: int = getattr(run.settings, name).evaluate_every
         self.generator = run.design.in_training(name)
+        self._frozen = devices.replicate(model_of(self.generator))
         self._example = window_of(np.zeros((1, run.settings.window)), True, [0])
 
     def fresh(self) -> Any:
-        """The state before anything is inherited."""
+        """The state before anything is inherited. Its networks hold no pretrained model."""
+        return jax.jit(lambda: with_model(self._built(), None))()
+
+    def _built(self) -> Any:
         raise NotImplementedError
 
     def start(self) -> Any:
@@ -90,11 +96,15 @@ class Stage:
         return Meter(self.run.design, self.run.valid)
 
     def model(self, state: Any) -> Model:
-        return Model(self.run.design.generator(self.name), getattr(state, "generator", state).params)
+        return Model(self.run.design.generator(self.name), weights_in_use(getattr(state, "generator", state)))
 
     def validate(self, state: Any, step: int) -> dict[str, float]:
         window = self.meter.blanked("random", self.settings.validation_windows)
         return {"validation_perplexity": self.model(state).perplexity(window)}
+
+    def is_at_chance(self, measured: dict[str, float], step: int) -> bool:
+        """Whether a discriminator that rewards the generator knows nothing."""
+        return False
 
     def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
         """The checkpoint with the lowest rank is the stage's best. `first` was measured at step 0."""
@@ -124,9 +134,10 @@ class Stage:
         table = table or self.own
 
         @functools.partial(jax.jit, donate_argnames="state")
-        def on_device(state: Any, tokens: Array, labels: Array, index: int) -> Any:
+        def on_device(state: Any, frozen: Any, tokens: Array, labels: Array, index: int) -> Any:
             mask_key, step_key = jax.random.split(self._key(cursor, index))
-            return devices.gather(step_fn(state, self._window(table, tokens, labels, mask_key), step_key))
+            window = self._window(table, tokens, labels, mask_key)
+            return devices.gather(with_model(step_fn(with_model(state, frozen), window, step_key), None))
 
         seed = (self.settings.seed, STAGES.index(self.name), cursor)
         shape = table.batch_size, getattr(table, "window", self.settings.window)
@@ -134,7 +145,7 @@ class Stage:
 
         def step(state: Any, index: int) -> Any:
             nonlocal program
-            arguments = state, *devices.replicate(self.train.batch(seed, index, *shape)), index
+            arguments = state, self._frozen, *devices.replicate(self.train.batch(seed, index, *shape)), index
             if program is None:
                 program = on_device.lower(*arguments).compile()
                 jax.block_until_ready(state)
@@ -148,7 +159,8 @@ class Stage:
 
     def _fresh_generator(self, optimizer: optax.GradientTransformation) -> Learner:
         params = self.generator.init(self._key(), self._example)
-        return Learner.create(self.generator, params, self.users.optimizer(self.name) or self._clipped(optimizer))
+        ours = with_average(self._clipped(optimizer), getattr(self.own, "averaging", 0.0))
+        return Learner.create(self.generator, params, self.users.optimizer(self.name) or ours)
 
 
 class LikelihoodStage(Stage):
@@ -163,21 +175,25 @@ class LikelihoodStage(Stage):
             learner, window.with_complement() if getattr(self.own, "complement", False) else window, key
         )
 
-    def fresh(self) -> Learner:
+    def _built(self) -> Learner:
         rate = cosine(self.own.learning_rate, self.steps) if self.own.schedule == "cosine" else self.own.learning_rate
         matrices = functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
         optimizer = optax.adamw(rate, weight_decay=self.own.weight_decay, mask=matrices)
-        return jax.jit(lambda: self._fresh_generator(optimizer))()
+        return self._fresh_generator(optimizer)
 
     def start(self) -> Learner:
-        learner = self.fresh()
-        if self.name != "lm":
-            return learner.replace(params=inherit(learner.params, self.run.model(PREDECESSORS[self.name]).params))
-        # Starting from the words' frequencies saves the steps that would only learn them.
+        fresh = self.fresh()
+        if self.name == "lm":
+            params = fresh.params if self.settings.model else self._with_frequencies(fresh.params)
+        else:
+            params = inherit(fresh.params, self.run.model(PREDECESSORS[self.name]).params)
+        return Learner.create(fresh.network, params, fresh.optimizer)
+
+    def _with_frequencies(self, params: Params) -> Params:
+        """Starting from the words' frequencies saves the steps that would only learn them."""
         tokens = self.train.tokens[np.asarray(up_to_end(self.train.tokens, self.generator.end))]
         counts = np.bincount(tokens, minlength=self.generator.sizes.vocab_size) + 1
-        bias = jnp.asarray(np.log(counts / counts.sum()), jnp.float32)
-        return learner.replace(params={"params": learner.params["params"] | {"word_bias": bias}})
+        return {"params": params["params"] | {"word_bias": jnp.asarray(np.log(counts / counts.sum()), jnp.float32)}}
 
     def advance(self, state: Learner, step: int) -> tuple[Learner, Metrics]:
         return self._step(state, step)

@@ -1,5 +1,6 @@
 """Runs MaskGAN's stages in turn, or resumes them."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,10 +20,13 @@ from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import (
     DEFAULT_PRESET,
     DEFAULT_STAGES,
+    MODEL_PRESET,
     PREDECESSORS,
     PRESETS,
     STAGES,
+    WARMUPS,
     RunSettings,
+    require_fit_for_model,
     resolve,
 )
 from jaxctrl.maskgan.training.stages import Own, Stage
@@ -55,6 +59,7 @@ def train_maskgan(
     out: str | Path,
     *,
     valid: str | Path | None = None,
+    model: str | Path | None = None,
     preset: str | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     unit: str | None = None,
@@ -73,11 +78,14 @@ def train_maskgan(
         out: A new folder, or one that this call made with the same corpus. Stages that have not begun may have
             other settings, and one that no other has started from may have more steps.
         valid: The validation text. By default it is the corpus's own, or else held out from it.
-        preset: `tiny`, `cpu` or `paper`. By default it is `cpu`, and a run that has begun keeps its own settings.
+        model: The name or folder of a pretrained model, whose adapters take the place of the LSTMs.
+        preset: `tiny`, `cpu`, `paper` or `pretrained`. By default it is `cpu`, or with a model `pretrained`. A run
+            that has begun keeps its own settings.
         config: A TOML file or a dictionary that overrides any setting.
         unit: `word` or `char`.
         seed: Decides the weights, the batches and every draw.
-        stages: Any of `lm`, `maskmle`, `warmup`, `maskgan` and `seqgan`. Each needs the one it starts from.
+        stages: Any of `lm`, `maskmle`, `warmup`, `maskgan`, `seqgan`, `ratio` and `ratiogan`. Each needs the one
+            that it starts from.
         start_from: Another run on the same corpus, as `RUN[:STAGE]`. That stage, by default `maskmle`, and those
             before it are copied with their settings.
         optimizer: For the generator, in place of ours and its clipping: one for all stages, or a dictionary by stage.
@@ -99,9 +107,12 @@ def train_maskgan(
         require(name in STAGES, f"Unknown stage {name!r}. Choose from: {', '.join(STAGES)}.")
     origin = Origin.parse(start_from, folder) if start_from else None
     stored = Run(out) if folder.is_begun() and folder.has_checkpoints() else None
-    preset = _preset(preset, stored)
-    base = stored.settings if stored else RunSettings().overridden(PRESETS[preset])
-    settings = resolve(base, config, origin.settings() if origin else None, unit=unit, seed=seed)
+    flags = {"unit": unit, "seed": seed, "model": model and str(model)}
+    resolved = functools.partial(resolve, config=config, inherited=origin.settings() if origin else None, **flags)
+    preset = _preset(preset, stored, has_model=bool(resolved(RunSettings()).model))
+    settings = resolved(stored.settings if stored else RunSettings().overridden(PRESETS[preset]))
+    if settings.model:
+        require_fit_for_model(settings, stages)
     for name in stages:
         _require_predecessor(name, [*stages, *(origin.stages if origin else ())], folder, settings)
     known = stored or (origin.run if origin else None)
@@ -122,11 +133,13 @@ def train_maskgan(
     return best
 
 
-def _preset(typed: str | None, stored: Run | None) -> Any:
+def _preset(typed: str | None, stored: Run | None, has_model: bool) -> Any:
     """A run that has begun goes on with its own settings, whatever its preset's are today."""
     require(typed is None or typed in PRESETS, f"Unknown preset {typed!r}. Choose from: {', '.join(PRESETS)}.")
     if stored is None:
-        return typed or DEFAULT_PRESET
+        is_fit = not has_model or typed in (None, MODEL_PRESET)
+        require(is_fit, f"The preset {typed} is for LSTMs. Leave it out, or the model.")
+        return typed or (MODEL_PRESET if has_model else DEFAULT_PRESET)
     own = stored.manifest.preset
     require(
         None in (typed, own) or typed == own,
@@ -150,7 +163,7 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
     gates = 4 * settings.layers * settings.width
     weights = settings.width * (vocab_size + 2 * gates)
     for name in stages:
-        stage = getattr(settings, "maskgan" if name == "warmup" else name)
+        stage = settings.table(name)
         tokens = stage.batch_size * min(getattr(stage, "window", settings.window), settings.window) / jax.device_count()
         needed = 4 * (4 * weights + tokens * (vocab_size + gates))
         require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
@@ -190,11 +203,32 @@ class _KeepingTheBest(Recipe):
         first = self.scores.setdefault("first", scored)
         if self.best is None or stage.rank(scored, first) <= stage.rank(self.scores["best"], first):
             self.best, self.scores["best"] = jax.tree.map(np.array, stage.model(state).params), scored
+        if self._patience:
+            running = self._evaluations_at_chance + 1 if stage.is_at_chance(measured, step) else 0
+            self.scores["at_chance"] = {"evaluations": running}
         return {"best": self.best, "scores": self.scores}
+
+    def has_given_up(self, step: int) -> bool:
+        if not 0 < self._patience <= self._evaluations_at_chance:
+            return False
+        logger.warning(
+            "The stage %s ends at step %d, since its discriminator was at chance in the last %d evaluations. Give its "
+            "warm-up more steps in another folder; or to go on, set patience = 0 under [%s].",
+            *(self.name, step, self._evaluations_at_chance, self.name),
+        )
+        return True
+
+    @property
+    def _patience(self) -> int:
+        return getattr(getattr(self.stage.settings, self.name), "patience", 0)
+
+    @property
+    def _evaluations_at_chance(self) -> float:
+        return self.scores.get("at_chance", {}).get("evaluations", 0)
 
     def remark(self, state: Any, step: int) -> str:
         """A validation text, with the generator's fill in brackets."""
-        if not step or self.name == "warmup":
+        if not step or self.name in WARMUPS:
             return ""
         meter, vocabulary = self.stage.meter, self.stage.run.vocabulary
         filled = meter.filled(self.stage.model(state), meter.blanked("contiguous", most=1), seed=0)

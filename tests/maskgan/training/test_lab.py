@@ -27,6 +27,11 @@ CONFIG = runs.CONFIG | {
     "warmup": {"steps": 20, "evaluate_every": 40, "lm_steps": 100},
     "maskgan": runs.SHORT | {"batch_size": 16, "learning_rate": 3e-4},
 }
+# The settings of the stored run of format 2, whose compiled steps these tests then share.
+CONFIG["attention"] = "content"
+CONFIG["warmup"] |= {"learning_rate": 0.0}
+CONFIG["maskgan"] |= {"discriminator": "ratio", "critic": "counting", "discount": 0.5, "patience": 0}
+CONFIG["maskgan"] |= {"discriminator_learning_rate": 3e-4}
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +192,7 @@ def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp
     model = jaxctrl.load_maskgan(helpers.DATA / "maskgan_format_1.safetensors")
     assert [each.text for each in model.sample(samples=4, particles=2)] == stored["samples"]
     shutil.unpack_archive(helpers.DATA / "run_format_2.zip", tmp_path)
-    best = jaxctrl.train_maskgan(corpus, tmp_path, config=CONFIG)
+    best = jaxctrl.train_maskgan(corpus, tmp_path)
     assert best["maskgan"] == pytest.approx(stored["best"], rel=2e-3)
     last = RunFolder(tmp_path).read_metrics()[-1]
     for name in ("step", "validation_perplexity", "gradient_norm"):
@@ -196,8 +201,9 @@ def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp
 
 @pytest.mark.thorough
 def test_three_commands_lead_to_the_table_and_a_sheet(cli, corpus, run, tmp_path):
-    config = runs.write_config(tmp_path / "config", CONFIG)
-    flags = ["--config", config, "--out", tmp_path / "runs", "--stage", "lm", "--stage", "maskmle"]
+    short = {"ratio": runs.SHORT | {"lm_steps": 2}, "ratiogan": {"steps": 0, "batch_size": 16}}
+    flags = ["--config", runs.write_config(tmp_path / "config", CONFIG | short), "--out", tmp_path / "runs"]
+    flags += [f"--stage={stage}" for stage in ("lm", "maskmle", "ratio", "ratiogan")]
     assert cli("maskgan", "train", corpus, *flags, "--seed", 1, "--seeds", 1).code == 0
     folders, plot = [run, tmp_path / "runs" / "seed-1"], tmp_path / "plot.png"
     result = cli("maskgan", "compare", *folders, "--samples", 16, "--particles", 2, "--plot", plot, "--json")
@@ -205,8 +211,8 @@ def test_three_commands_lead_to_the_table_and_a_sheet(cli, corpus, run, tmp_path
     assert {stage: row["runs"] for stage, row in rows.items()} == {
         "lm": 2,
         "maskmle": 2,
-        "maskgan": 1,
-        "maskmle, resampled": 1,
+        "ratiogan": 2,
+        "maskmle, resampled": 2,
     }
     assert rows["maskmle"]["over_curve"] == pytest.approx(1)
     low, high = rows["lm"]["intervals"]["sample_perplexity"]

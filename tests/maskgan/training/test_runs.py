@@ -7,7 +7,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, STAGES
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES
 from jaxctrl.support.lock import exclusive
 from tests import helpers
 from tests.maskgan import runs
@@ -27,7 +27,7 @@ def train(corpus):
 
 @pytest.fixture(scope="module")
 def run(corpus):
-    jaxctrl.train_maskgan(corpus, corpus.with_name("run"), config=runs.CONFIG, stages=STAGES)
+    jaxctrl.train_maskgan(corpus, corpus.with_name("run"), config=runs.CONFIG, stages=[*DEFAULT_STAGES, "seqgan"])
     return corpus.with_name("run")
 
 

@@ -1,0 +1,52 @@
+"""An adapted generator as a decoding method, so that its fills take the library's targets and guarantees."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxctrl.core.attributes.contract import Text
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.methods.contract import Method, Proposal, no_losses
+from jaxctrl.maskgan.core.adapted import Joiner
+
+BLANK_SLOT = -1
+
+
+class _State(NamedTuple):
+    cache: Any
+    slot: Int[Array, "rows"]
+
+
+class Infilling(Method):
+    """Goes through a template from its first blank on. A slot is a token of its text, or a blank's whole word.
+
+    Attributes:
+        slots: Each one's token, or `BLANK_SLOT`.
+        ahead: What the generator reads at each.
+        begins_word: Whether a token has a space before it.
+    """
+
+    takes_any_cache = True
+
+    joiner: Joiner
+    slots: Int[Array, "slots"]
+    ahead: Float[Array, "slots inner"]
+    begins_word: Bool[Array, "vocab"]
+
+    def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
+        return _State(cache, jnp.zeros(len(text.tokens), jnp.int32))
+
+    def step(
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[_State, Proposal]:
+        last, due = (jnp.take(self.slots, state.slot + shift, mode="clip") for shift in (-1, 0))
+        goes_on_with_word = (state.slot > 0) & (last == BLANK_SLOT) & ~self.begins_word[token] & (token != due)
+        slot = state.slot + ((index > 0) & ~goes_on_with_word).astype(jnp.int32)
+        hidden, entry = model.step(model.embed(token), state.cache)
+        logits = model.logits(self.joiner(hidden, jnp.take(self.ahead, slot, axis=0, mode="clip")))
+        return _State(state.cache.append(entry), slot), Proposal(jax.nn.log_softmax(logits), no_losses(len(token)))
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        return self
