@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,25 +16,17 @@ from jaxctrl.generation.filling import fills_of
 from jaxctrl.maskgan.core.adapted import MARKERS, adapted_model, with_model
 from jaxctrl.maskgan.core.infilling import BLANK_SLOT, Infilling
 from jaxctrl.maskgan.core.masks import Window
+from jaxctrl.maskgan.data.templates import Order
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.methods.own import OwnKind
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
 from jaxctrl.support.digests import digest
-from jaxctrl.support.templates import Blank, Template
+from jaxctrl.support.templates import Blank
 from jaxctrl.targets.contract import Target
 
-DEFAULT_PARTICLES = 16
+_DEFAULT_PARTICLES = 16
 _SLOT_BUCKET = 64
 _SET_BY_THE_RUN = ("model", "adapter", "method", "backend", "dtype", "shards", "code", "keep", "control")
-
-
-class Order(NamedTuple):
-    """Some samples of a template, with this many words in each blank."""
-
-    template: Template
-    counts: tuple[int, ...]
-    label: int
-    samples: int
 
 
 class _InfillingKind(OwnKind):
@@ -61,10 +53,12 @@ class Filler:
         self._begins_word = jax.device_put(np.array([text[:1] == " " for text in vocabulary_of(self._adapted).texts]))
 
     def fills(self, orders: Sequence[Order], options: Mapping[str, Any]) -> Iterator[list[str]]:
-        """Each sample's fills, in order. `options` are those of `jaxctrl.fill`."""
+        """Each sample's fills, in order. An order's kind is its label, and `options` are those of `jaxctrl.fill`."""
         fixed = [name for name in _SET_BY_THE_RUN if name in options]
         require(not fixed, f"A MaskGAN fills with its own model, so it takes no {', '.join(fixed)}. Use jaxctrl.fill.")
-        for filled in fills_of(list(map(self._record, orders)), {**options, "model": self._adapted}):
+        given = {name: value for name, value in options.items() if value not in (None, ())}
+        chosen = {"particles": _DEFAULT_PARTICLES} | given | {"model": self._adapted}
+        for filled in fills_of(list(map(self._record, orders)), chosen):
             require(filled.text is not None, f"A number was not finite in {filled.template!r}. Lower the strength.")
             yield filled.fills
 
@@ -77,10 +71,10 @@ class Filler:
         ]
         padded = np.full(round_up(len(slots), _SLOT_BUCKET), BLANK_SLOT, np.int32)
         padded[: len(slots)] = slots
-        window = window_of(padded[None] + MARKERS, padded == BLANK_SLOT, [order.label])
+        window = window_of(padded[None] + MARKERS, padded == BLANK_SLOT, [order.kind])
         joiner, ahead = _read(with_model(self._model.generator, None), self._model.params, self._base.model, window)
         return {
             "template": template.written([f"___{{{count}}}" for count in order.counts]),
             "method": _InfillingKind(Infilling(joiner, jax.device_put(padded), ahead, self._begins_word)),
-            "samples": order.samples,
+            "samples": len(order.samples),
         }

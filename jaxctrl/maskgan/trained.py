@@ -1,27 +1,23 @@
 """Using a trained MaskGAN."""
 
 import functools
-import itertools
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.maskgan.adapted_fills import DEFAULT_PARTICLES, Filler, Order
+from jaxctrl.maskgan.adapted_fills import Filler
 from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
 from jaxctrl.maskgan.core.seq2seq import Params
-from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.data.subwords import Subwords
-from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
+from jaxctrl.maskgan.data.templates import Masked, orders_of
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.exported import Exported, write_export
 from jaxctrl.maskgan.reports import Drawn, Filled, MaskGANMeasures, check_drawing, meter_of, with_particles
+from jaxctrl.maskgan.token_fills import Drawing, steering_of
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import WARMUPS, Markers
@@ -29,20 +25,8 @@ from jaxctrl.maskgan.training.variance import gradient_variance
 from jaxctrl.support.settings import check
 from jaxctrl.support.sources import Sources, exists, listed
 from jaxctrl.support.templates import BLANK, Template
-from jaxctrl.targets.words.target import Topic
-
-logger = logging.getLogger(__name__)
 
 _LONGEST_SAMPLE = 100_000
-_MARKERS = (UNKNOWN_ID, END_ID)
-
-
-class _Drawing(NamedTuple):
-    model: Model
-    seed: int
-    temperature: float
-    banned: tuple[int, ...]
-    steering: Steering | None = None
 
 
 class TrainedMaskGAN:
@@ -63,7 +47,7 @@ class TrainedMaskGAN:
     @property
     def discriminator(self) -> tuple[Any, Params] | None:
         """The Flax module and the weights of the latest that learnt against this generator, if one did."""
-        return self._judge
+        return self._judge[:2] if self._judge else None
 
     def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
         """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
@@ -118,31 +102,24 @@ class TrainedMaskGAN:
         its other targets, guarantees and settings.
         """
         check_drawing(samples, seed, temperature)
-        texts, labels = listed(templates), self._labels(label, samples)
-        parsed, is_adapted = list(map(Template.parse, texts)), isinstance(self._design.vocabulary, Subwords)
-        groups: dict[Any, list[int]] = {}
-        for (index, template), at in itertools.product(enumerate(parsed), range(samples)):
-            fewest, most = np.transpose(template.blanks)
-            counts = (
-                most if options.get("require") else np.random.default_rng([seed, index, at]).integers(fewest, most + 1)
-            )
-            groups.setdefault((index, tuple(counts.tolist()), labels[at] * is_adapted), []).append(at)
-        if is_adapted:
+        texts, labels, vocabulary = listed(templates), self._labels(label, samples), self._design.vocabulary
+        parsed, steered = list(map(Template.parse, texts)), {"topics": topics, "words": words, "strength": strength}
+        if isinstance(vocabulary, Subwords):
             require(not allow_markers, "A pretrained model fills in whole words alone. Leave out --allow-markers.")
-            options |= {name: value for name, value in (("topics", topics), ("words", words)) if value}
-            options |= {"seed": seed, "temperature": temperature, "strength": strength}
-            orders = [Order(parsed[index], counts, own, len(places)) for (index, counts, own), places in groups.items()]
-            written = self._filler.fills(
-                orders, options | {"particles": DEFAULT_PARTICLES if particles is None else particles}
-            )
+            orders, separator = orders_of(parsed, labels.tolist(), seed, is_longest=bool(options.get("require"))), " "
+            drawn = {"seed": seed, "temperature": temperature, "particles": particles}
+            written = self._filler.fills(orders, options | steered | drawn)
         else:
             require(not options, f"LSTMs take no {', '.join(options)}. For that, train with --model gpt2.")
-            steering = self._steering(topics, words, strength)
+            orders, separator = orders_of(parsed, [0] * samples, seed, is_longest=False), vocabulary.separator
+            steering, banned = (
+                steering_of(vocabulary, topics, words, strength),
+                (UNKNOWN_ID, END_ID) * (not allow_markers),
+            )
             require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
-            drawing = _Drawing(self._writer(particles), seed, temperature, () if allow_markers else _MARKERS, steering)
-            written = self._token_fills(drawing, parsed, groups, labels)
-        places = [(index, at) for (index, *_), own in groups.items() for at in own]
-        separator = " " if is_adapted else self._design.vocabulary.separator
+            model = self._writer(particles)
+            written = Drawing(self._design, model, labels, seed, temperature, banned, steering).fills(orders)
+        places = [(order.template_index, sample) for order in orders for sample in order.samples]
         return [
             Filled(
                 texts[index], parsed[index].written(fills, separator), fills, self._label_name(labels[at]), index, at
@@ -171,8 +148,9 @@ class TrainedMaskGAN:
         length = self._design.settings.window if length is None else length
         check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
         labels, masked = self._labels(label, samples), Masked(np.zeros(length, int), np.ones(length, bool), [])
-        drawing = _Drawing(self._writer(particles), seed, temperature, () if allow_markers else (UNKNOWN_ID,))
-        rows = self._complete(drawing, masked, labels, range(samples), 0).tolist()
+        banned = () if allow_markers else (UNKNOWN_ID,)
+        drawing = Drawing(self._design, self._writer(particles), labels, seed, temperature, banned)
+        rows = drawing.completed(masked, range(samples)).tolist()
         if self._design.layout == "lines":
             rows = [row[: [*row, END_ID].index(END_ID)] for row in rows]
         decode = self._design.vocabulary.decode
@@ -234,21 +212,6 @@ class TrainedMaskGAN:
     def _writer(self, particles: int | None) -> Model:
         return self._model if particles is None else with_particles(self._model, self._judge, particles)
 
-    def _steering(self, topics: Sources, words: Sources, strength: float) -> Steering | None:
-        """Several topics make one bag, in which a word counts by its topic's weight."""
-        check("strength", strength, float, ge=0)
-        counts, vocabulary = np.zeros(len(self.tokens), np.float32), self._design.vocabulary
-        for topic in (*map(Topic.parse, listed(topics)), *map(Topic.typed, listed(words))):
-            ids = dict(zip(topic.words, vocabulary.encode(topic.words), strict=True))
-            unknown = [word for word, index in ids.items() if index == UNKNOWN_ID]
-            require(len(unknown) < len(ids), f"The model knows no word of {topic.source}. Add words from its corpus.")
-            if unknown:
-                logger.warning(
-                    "The model lacks these words of %s, which are left out: %s", topic.source, ", ".join(unknown)
-                )
-            counts[list(set(ids.values()) - {UNKNOWN_ID})] += topic.weight
-        return Steering(BagOfWords(jnp.asarray(counts)), Steering.step_size * strength) if counts.any() else None
-
     def _labels(self, label: str | None, samples: int) -> np.ndarray:
         if label is None:
             return np.arange(samples) % self.generator.sizes.labels
@@ -258,28 +221,6 @@ class TrainedMaskGAN:
         labels = self._design.vocabulary.labels
         return labels[index] if labels else None
 
-    def _token_fills(
-        self, drawing: _Drawing, templates: Sequence[Template], groups: Mapping[Any, list[int]], labels: np.ndarray
-    ) -> Iterator[list[str]]:
-        """`groups` has the samples that share a template and the number of tokens in each of its blanks."""
-        vocabulary, pieces = self._design.vocabulary, [piece for template in templates for piece in template.pieces]
-        if unknown := dict.fromkeys(Masked.of(pieces, [0] * (len(pieces) - 1), vocabulary).unknown if pieces else ()):
-            logger.warning("The model reads these as <unk>, but they come back as typed: %s", " ".join(unknown))
-        for (index, counts, _), samples in groups.items():
-            masked = Masked.of(templates[index].pieces, counts, vocabulary)
-            for row in self._complete(drawing, masked, labels, samples, index):
-                yield list(map(vocabulary.decode, np.split(row[masked.blank], np.cumsum(counts)[:-1])))
-
-    def _complete(
-        self, drawing: _Drawing, masked: Masked, labels: np.ndarray, samples: Sequence[int], index: int
-    ) -> np.ndarray:
-        def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
-            ids = np.array([(index, sample, start) for sample in samples])
-            return drawing.model.fill(window_of(tokens, blank, labels[list(samples)]), ids, *drawing[1:])
-
-        window = self._design.settings.window
-        return fill_in_windows(fill_window, masked.tokens.astype(np.int32), masked.blank, len(samples), window)
-
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:
     """Opens an exported file, or a run's best generator of a stage: by default the furthest up to `maskgan`."""
@@ -288,5 +229,5 @@ def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN
         exported = Exported(Path(folder))
         return TrainedMaskGAN(exported, stage or exported.stage)
     run = Run(folder)
-    begun = [name for name in run.begun_stages() if name in ("lm", "maskmle", "maskgan")]
+    begun = [name for name in ("lm", "maskmle", "ratiogan", "maskgan") if name in run.begun_stages()]
     return TrainedMaskGAN(run, stage or (begun[-1] if begun else "lm"))

@@ -6,7 +6,7 @@ masked text holds further on. Ids are the model's plus `MARKERS`, so that 0 and 
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import flax.linen as nn
 import jax
@@ -123,10 +123,13 @@ class _Trunk(nn.Module):
     def model(self) -> LanguageModel:
         return adapted_model(self.backbone.model, self.decoder)
 
-    def encode(self, window: Window, key: DropoutKey = None) -> Context:
-        """`start` stands for the label. Each of `values` adds the next two kept tokens, and how far off they are."""
-        start, (rows, length) = jnp.take(self.starts, window.label, axis=0), window.tokens.shape
-        values = jnp.broadcast_to(start[:, None], (rows, length, self.sizes.width))
+    def start(self, window: Window) -> Float[Array, "rows inner"]:
+        return jnp.take(self.starts, window.label, axis=0)
+
+    def values(self, window: Window) -> Float[Array, "rows length inner"]:
+        """For each position: the label, the next two kept tokens, and how far off they are."""
+        rows, length = window.tokens.shape
+        values = jnp.broadcast_to(self.start(window)[:, None], (rows, length, self.sizes.width))
         if self.reads_context:
             words = _normalised(self.backbone.model.embed(self.backbone.ids(window.tokens)))
             words = jnp.pad(jnp.where(window.blank[..., None], 0, words), ((0, 0), (0, 2), (0, 0)))
@@ -137,7 +140,7 @@ class _Trunk(nn.Module):
             gain, bias = (jnp.take(table, distance, axis=0) for table in (self.gains, self.distances))
             nearness = 1 / (1 + distance[..., None].astype(jnp.float32))
             values += jnp.where((following < length)[..., None], nearness * gain * read + bias, 0)
-        return Context(start, values=values, position=jnp.zeros(rows, jnp.int32))
+        return values
 
     def read(self, text: Int[Array, "rows length"]) -> Float[Array, "rows length+1 width"]:
         """The hidden states after the start token and after each of the text's."""
@@ -163,18 +166,19 @@ class AdaptedGenerator(Restricted):
         self.to_hidden = self.param("to_hidden", nn.initializers.zeros, shape, jnp.float32)
 
     def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
-        hidden = self._joined(self.trunk.read(window.tokens[:, :-1]), self.trunk.encode(window).values, key)
+        hidden = self._joined(self.trunk.read(window.tokens[:, :-1]), self.trunk.values(window), key)
         return log_probs_of(self.backbone.model, hidden, self.backbone.ids(window.tokens))
 
     def encode(self, window: Window, key: DropoutKey = None) -> Context:
         _, cache = jax.eval_shape(self.backbone.model.read, window.tokens[:, :1], window.label)
         empty = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), cache)
-        return self.trunk.encode(window)._replace(state=(empty.grown(window.tokens.shape[1]),))
+        state, position = (empty.grown(window.tokens.shape[1]),), jnp.zeros(len(window.tokens), jnp.int32)
+        return Context(self.trunk.start(window), state, None, self.trunk.values(window), position)
 
     def step(
         self, context: Context, previous: Int[Array, "rows"] | None, key: DropoutKey = None
     ) -> tuple[Context, Float[Array, "rows vocab"]]:
-        model, end, ((cache,), values, position) = self.trunk.model, self.backbone.end, _parts(context)
+        model, end, (_, (cache,), _, values, position) = self.trunk.model, self.backbone.end, cast(Any, context)
         token = jnp.full_like(position, self.backbone.start) if previous is None else self.backbone.ids(previous)
         hidden, entry = model.step(model.embed(token), cache)
         ahead = jnp.take_along_axis(values, position[:, None, None], axis=1)
@@ -188,15 +192,10 @@ class AdaptedGenerator(Restricted):
 
     def ahead(self, window: Window) -> Float[Array, "rows length inner"]:
         """What the joiner is told at each position. At a kept token, that is the label alone."""
-        context = self.trunk.encode(window)
-        return jnp.where(window.blank[..., None], context.values, context.start[:, None])
+        return jnp.where(window.blank[..., None], self.trunk.values(window), self.trunk.start(window)[:, None])
 
     def _joined(self, hidden: Float[Array, "rows length width"], ahead: Any, key: DropoutKey) -> Array:
         return self.joiner()(hidden, ahead, dropout_mask(key, self.dropout, (len(hidden), 1, self.sizes.width)))
-
-
-def _parts(context: Context) -> tuple[Any, Any, Any]:
-    return context.state, context.values, context.position
 
 
 class AdaptedDiscriminator(Discriminator):
@@ -213,7 +212,7 @@ class AdaptedDiscriminator(Discriminator):
     ) -> tuple[Float[Array, "versions rows length"], Float[Array, "rows length features"]]:
         versions, rows, length = texts.shape
         hidden = self.trunk.read(texts.reshape(-1, length)).reshape(versions, rows, length + 1, -1)
-        ahead = jnp.broadcast_to(self.trunk.encode(window).values, (*texts.shape, self.sizes.width))
+        ahead = jnp.stack([self.trunk.values(window)] * versions)
         features = _features(self.trunk.from_hidden, hidden[:, :, 1:], ahead)
         logits = self.head(features * dropout_mask(key, self.dropout, features.shape))[..., 0]
         return logits, _normalised(hidden[-1, :, :-1]) * hidden.shape[-1] ** -0.5

@@ -19,7 +19,7 @@ from jaxctrl.maskgan.training.settings import RunSettings
 
 logger = logging.getLogger(__name__)
 
-_HELD_OUT_ONE_IN = 20
+HELD_OUT_ONE_IN = 20
 _PRIOR_USES = 20
 
 Batch = tuple[Int[np.ndarray, "rows length"], Int[np.ndarray, "rows"]]
@@ -96,7 +96,7 @@ def load_corpus(
     tokenize_fn = subwords.tokenize if subwords else functools.partial(tokenize, split=split)
     train = _Tokenized.of(train_lines, tokenize_fn, layout, settings.window)
     if valid_lines is None:
-        logger.info("One part in %d of %s is held out for validation.", _HELD_OUT_ONE_IN, source)
+        logger.info("One part in %d of %s is held out for validation.", HELD_OUT_ONE_IN, source)
         train, held_out = train.divided()
     else:
         held_out = _Tokenized.of(valid_lines, tokenize_fn, layout, settings.window)
@@ -144,9 +144,9 @@ class _Tokenized(NamedTuple):
         def part(held_out: bool) -> "_Tokenized":
             if self.is_stream:
                 (stream,) = self.texts
-                boundary = len(stream) - len(stream) // _HELD_OUT_ONE_IN
+                boundary = len(stream) - len(stream) // HELD_OUT_ONE_IN
                 return self._replace(texts=[stream[boundary:] if held_out else stream[:boundary]])
-            rows = [row for row in range(len(self.texts)) if ((row + 1) % _HELD_OUT_ONE_IN == 0) == held_out]
+            rows = [row for row in range(len(self.texts)) if ((row + 1) % HELD_OUT_ONE_IN == 0) == held_out]
             labels = self.labels and [self.labels[row] for row in rows]
             return self._replace(texts=[self.texts[row] for row in rows], labels=labels)
 

@@ -7,6 +7,28 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
+from jaxctrl.support.templates import Template
+
+
+class Order(NamedTuple):
+    """Those samples of a template that have the same number of tokens in each blank, and the same `kind`."""
+
+    template: Template
+    template_index: int
+    counts: tuple[int, ...]
+    kind: int
+    samples: list[int]
+
+
+def orders_of(templates: Sequence[Template], kinds: Sequence[int], seed: int, is_longest: bool) -> list[Order]:
+    """`kinds` has one for each sample, which draws the length of each blank unless it takes the longest."""
+    groups: dict[tuple[int, tuple[int, ...], int], list[int]] = {}
+    for index, template in enumerate(templates):
+        fewest, most = np.transpose(template.blanks)
+        for sample, kind in enumerate(kinds):
+            counts = most if is_longest else np.random.default_rng([seed, index, sample]).integers(fewest, most + 1)
+            groups.setdefault((index, tuple(counts.tolist()), kind), []).append(sample)
+    return [Order(templates[key[0]], *key, samples) for key, samples in groups.items()]
 
 
 class Masked(NamedTuple):

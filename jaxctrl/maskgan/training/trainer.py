@@ -1,6 +1,5 @@
 """Runs MaskGAN's stages in turn, or resumes them."""
 
-import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -107,8 +106,11 @@ def train_maskgan(
         require(name in STAGES, f"Unknown stage {name!r}. Choose from: {', '.join(STAGES)}.")
     origin = Origin.parse(start_from, folder) if start_from else None
     stored = Run(out) if folder.is_begun() and folder.has_checkpoints() else None
-    flags = {"unit": unit, "seed": seed, "model": model and str(model)}
-    resolved = functools.partial(resolve, config=config, inherited=origin.settings() if origin else None, **flags)
+
+    def resolved(base: RunSettings) -> RunSettings:
+        inherited = origin.settings() if origin else None
+        return resolve(base, config, inherited, unit=unit, seed=seed, model=model and str(model))
+
     preset = _preset(preset, stored, has_model=bool(resolved(RunSettings()).model))
     settings = resolved(stored.settings if stored else RunSettings().overridden(PRESETS[preset]))
     if settings.model:
