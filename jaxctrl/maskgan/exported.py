@@ -14,7 +14,7 @@ from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
-from jaxctrl.maskgan.training.settings import STAGES, stored_settings
+from jaxctrl.maskgan.training.settings import STAGES, RunSettings, before_ratiogan
 from jaxctrl.support.atomic import require_new
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.tensor_files import read_tensors, write_tensors
@@ -33,6 +33,7 @@ class _About:
     settings: dict[str, Any]
     vocabulary: Subwords | Vocabulary
     judged_in: str | None = None
+    format: int = FORMAT
 
 
 def write_export(path: Path, design: Design, stage: str, model: Model, judge: Judge | None) -> None:
@@ -42,7 +43,7 @@ def write_export(path: Path, design: Design, stage: str, model: Model, judge: Ju
     about = _About(
         stage, design.layout, design.settings.model_dump(), design.vocabulary, judge.stage if judge else None
     )
-    write_tensors(path, tensors, _KEY, {"format": FORMAT} | dataclasses.asdict(about))
+    write_tensors(path, tensors, _KEY, dataclasses.asdict(about))
 
 
 class Exported:
@@ -57,7 +58,8 @@ class Exported:
         self._judged_in = about.judged_in or ("seqgan" if about.stage == "seqgan" else "maskgan")
         require(about.stage in STAGES and self._judged_in in STAGES[2:], damaged)
         self.path, self.stage, self._parts = path, about.stage, traverse_util.unflatten_dict(tensors, sep=".")
-        self.design = Design(stored_settings(about.settings), about.vocabulary, about.layout)
+        settings = before_ratiogan(about.settings) if about.format == 1 else about.settings
+        self.design = Design(RunSettings().overridden(settings), about.vocabulary, about.layout)
         key, window, vocabulary = jax.random.key(0), window_of([[0] * _EXAMPLE_LENGTH], True, [0]), about.vocabulary
         expected = {"generator": jax.eval_shape(self.design.generator(self.stage).init, key, window)}
         if "discriminator" in self._parts:

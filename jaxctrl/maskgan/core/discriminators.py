@@ -154,7 +154,7 @@ class Critic(nn.Module):
     by their discounted number.
     """
 
-    counts_blanks: bool = True
+    counts_blanks: bool = dataclasses.field(default=True, kw_only=True)
 
     @nn.compact
     def __call__(

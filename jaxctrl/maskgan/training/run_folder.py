@@ -10,6 +10,7 @@ import numpy as np
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
+from jaxctrl.maskgan.training.settings import before_ratiogan
 from jaxctrl.support.atomic import write_atomically
 from jaxctrl.support.stored import parse_versioned
 from jaxctrl.support.text import read_bytes, read_text
@@ -48,6 +49,8 @@ class RunFolder(TrainingFolder):
         if manifest.format == 1:  # What was implicit then.
             seqgan = manifest.settings.get("seqgan", {}) | {"centred": False}
             manifest.settings |= {"markers": "paper", "seqgan": seqgan}
+        if manifest.format < 4:
+            manifest.settings = before_ratiogan(manifest.settings)
         return manifest
 
     def write_arrays(self, name: str, **arrays: Any) -> None:

@@ -12,7 +12,7 @@ from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import STAGES, stored_settings
+from jaxctrl.maskgan.training.settings import STAGES, RunSettings
 
 _JUDGED_IN = {"lm": (), "maskmle": ("ratio", "warmup")}
 
@@ -21,7 +21,7 @@ class Run:
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(Path(path))
         self.manifest = manifest = self.folder.read_manifest()
-        self.settings, self.vocabulary = stored_settings(manifest.settings), manifest.vocabulary
+        self.settings, self.vocabulary = RunSettings().overridden(manifest.settings), manifest.vocabulary
         self.design = Design(self.settings, self.vocabulary, manifest.corpus.layout)
 
     @functools.cached_property

@@ -199,17 +199,16 @@ def _flattened(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in STAGES} | tables
 
 
-def stored_settings(values: Mapping[str, Any]) -> RunSettings:
-    """Those of a run or an export. One from before the stage `ratio` gets the values that were implicit then."""
-    return RunSettings().overridden({} if "ratio" in values else _BEFORE_RATIO).overridden(values)
+def before_ratiogan(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a run up to format 3, or of an export of format 1, with the values that were implicit then."""
+    implicit = {
+        "attention": "content",
+        "warmup": {"learning_rate": 0.0},
+        "maskgan": {"critic": "counting", "patience": 0},
+        "seqgan": {"patience": 0},
+    }
+    return RunSettings().overridden(implicit).overridden(stored).model_dump()
 
-
-_BEFORE_RATIO = {
-    "attention": "content",
-    "warmup": {"learning_rate": 0.0},
-    "maskgan": {"critic": "counting", "patience": 0},
-    "seqgan": {"patience": 0},
-}
 
 _PAPER_LIKELIHOOD = {
     "batch_size": 20,

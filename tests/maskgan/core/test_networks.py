@@ -4,15 +4,19 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from jaxctrl import maskgan
 from jaxctrl.maskgan.core import lstm
+from jaxctrl.maskgan.core.generator import Restricted
 from jaxctrl.maskgan.core.masks import with_open_ends
+from jaxctrl.maskgan.core.reranking import reranked_fill
+from jaxctrl.maskgan.training.averaging import weights_in_use, with_average
 from tests.helpers import keys
 from tests.maskgan.core.networks import random_params, window
 
-SIZES = maskgan.Sizes(vocab_size=7, width=6, layers=2, labels=2)
+SIZES = maskgan.Sizes(vocab_size=7, width=6, layers=2, labels=2, aligned=True)
 WINDOW = window([1, 2, 3, 4, 5], [0, 1, 1, 0, 0])
 KEPT = [0, 3, 4]
 SMALL_CONVOLUTIONAL = functools.partial(maskgan.ConvolutionalDiscriminator, filters=2)
@@ -62,9 +66,44 @@ def test_the_discriminator_judges_a_word_before_seeing_later_fills():
     ]
 
 
+def test_the_papers_critic_knows_nothing_of_the_masked_text():
+    network = maskgan.Seq2SeqDiscriminator(SIZES, blind_critic=True)
+    params = random_params(network, WINDOW, WINDOW.tokens[None])
+    assert not any(influence(lambda real: network.apply(params, WINDOW._replace(tokens=real), WINDOW.tokens[None])[1]))
+    critic, features = maskgan.Critic(counts_blanks=False), jnp.ones((1, 2, 3))
+    values = critic.apply({"params": {"kernel": jnp.ones(3), "bias": jnp.array(0.5)}}, features, jnp.array([[4.0, 1]]))
+    assert values.tolist() == [[3.5, 3.5]]
+
+
+def test_the_sampled_softmax_estimates_the_odds_against_a_word_without_bias():
+    exact = maskgan.Generator(maskgan.Sizes(1303, 2, 1), reads_context=False)
+    sampled, example = Restricted(exact.sizes, 0.0, False, softmax_stride=10), window([3, 1100, 1302], [1, 1, 1])
+    params = random_params(exact, example)
+    odds = np.expm1(-jax.jit(jax.vmap(lambda key: sampled.apply(params, example, key)))(keys(2000)))
+    np.testing.assert_allclose(odds.mean(axis=0), np.expm1(-jax.jit(exact.apply)(params, example)), rtol=0.003)
+    assert (odds.std(axis=0) > 0.01 * odds.mean(axis=0)).all()
+
+
+def test_the_average_of_the_weights_trails_them_and_leaves_them_alone():
+    learner = maskgan.Learner.create(None, {"weight": jnp.zeros(())}, with_average(optax.sgd(1.0), 0.5))
+    step = jax.jit(lambda learner: learner.updated({"weight": -jnp.ones(())}))
+    for _ in range(40):
+        learner = step(learner)
+    assert (learner.params["weight"], weights_in_use(learner)["weight"]) == pytest.approx((40, 39))
+
+
+def test_reranking_draws_by_the_odds_at_the_last_blank():
+    def fill(copies, keys):
+        return jnp.where(copies.blank, jax.vmap(lambda key: jax.random.randint(key, (5,), 0, 2))(keys), copies.tokens)
+
+    rerank = functools.partial(reranked_fill, fill, lambda filled: np.log(3) * filled.tokens, particles=32, end=None)
+    chosen = jax.jit(rerank)(window([1, 2, 3, 4, 5], [0, 1, 1, 0, 0], rows=2000), keys(2000))
+    np.testing.assert_allclose(chosen.mean(axis=0), [1, 0.5, 0.75, 4, 5], atol=0.04)
+
+
 @pytest.mark.parametrize("reads_context", [True, False])
 def test_fills_follow_the_teacher_forced_distribution_with_the_same_dropout(reads_context):
-    generator = maskgan.Generator(maskgan.Sizes(3, 6, 2), dropout=0.3, reads_context=reads_context)
+    generator = maskgan.Generator(maskgan.Sizes(3, 6, 2, aligned=True), dropout=0.3, reads_context=reads_context)
     example, key = window([2, 0, 1, 0], [0, 1, 0, 1]), jax.random.key(5)
     params = random_params(generator, example)
     draw = jax.jit(

@@ -7,7 +7,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, RunSettings
 from jaxctrl.support.lock import exclusive
 from tests import helpers
 from tests.maskgan import runs
@@ -50,6 +50,22 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, train, run, tmp_path):
         record for record in RunFolder(run).read_metrics() if record["stage"] != "seqgan"
     ]
     assert [path.name for path in (tmp_path / "checkpoints" / "maskgan").iterdir()] == ["4"]
+
+
+@pytest.mark.thorough
+def test_a_stored_run_of_format_4_resumes_and_ends_once_its_discriminator_stays_at_chance(corpus, tmp_path, caplog):
+    shutil.unpack_archive(helpers.DATA / "run_format_4.zip", tmp_path)
+    for _ in range(2):
+        jaxctrl.train_maskgan(corpus, tmp_path, config={"maskgan": {"steps": 1000}})
+        last = RunFolder(tmp_path).read_metrics()[-1]
+        assert (last["step"], last["validation_perplexity"]) == (10, pytest.approx(1.0, rel=2e-3))
+    assert caplog.text.count("ends at step 10, since its discriminator was at chance") == 2
+
+
+@pytest.mark.parametrize("preset", ["tiny", "cpu", "paper", "pretrained"])
+def test_the_stage_maskgan_is_the_papers_in_every_preset(preset):
+    own = RunSettings().overridden(PRESETS[preset]).maskgan
+    assert (own.discriminator, own.critic, own.baseline, own.discount) == ("seq2seq", "paper", "critic", 0.89072)
 
 
 def test_a_run_learns_and_keeps_the_best_of_each_stage(run):
