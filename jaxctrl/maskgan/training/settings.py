@@ -267,7 +267,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_windows": 64,
         "validation_samples": 64,
         "lm": _ADAPTER_LIKELIHOOD | {"steps": 60, "window": 32},
-        "maskmle": _ADAPTER_LIKELIHOOD | {"steps": 1200},
+        "maskmle": _ADAPTER_LIKELIHOOD | {"steps": 1000},
         "warmup": {"steps": 80, "evaluate_every": 80, "learning_rate": 1e-3},
         "maskgan": {"steps": 20, "evaluate_every": 20, "batch_size": 8, "learning_rate": 5e-5}
         | {"discriminator_learning_rate": 2e-4},
