@@ -13,7 +13,6 @@ from jaxctrl.core.decoding.automaton import DEAD, NEVER, START
 MOST_SPARE = 24
 """With more tokens than this to spare, an entry is wanted as much as with this many. A text may end early."""
 
-_FIXED_TOKEN_CHANCE = 0.05
 _COPYING_CHANCE = 0.02
 """For each token, of writing a given word of the prompt. By its frequency alone, a model that has been asked for
 some words would be pushed to list them at once."""
@@ -77,7 +76,6 @@ def _bits(masks: Int[np.ndarray, "count"], entries: int) -> Bool[np.ndarray, "co
 
 def _edges(table: Transitions, unigram: np.ndarray, is_sure: np.ndarray) -> Edges:
     nodes, classes = table.following.shape
-    chance = np.bincount(table.classes, np.append(unigram, _FIXED_TOKEN_CHANCE), classes)
     is_planned = np.bincount(table.classes, np.append(is_sure, True), classes) > 0
     is_alive = table.following != DEAD
     is_alive[:, DEAD] = True
@@ -85,11 +83,21 @@ def _edges(table: Transitions, unigram: np.ndarray, is_sure: np.ndarray) -> Edge
     keys = (source * nodes + table.following[is_alive]) << 32 | table.hits[is_alive]
     distinct, edge = np.unique(keys, return_inverse=True)
     source, target = np.divmod(distinct >> 32, nodes)
-    firsts, chances = np.searchsorted(source, np.arange(nodes)), np.bincount(edge, chance[which] * (which != DEAD))
+    firsts, chances = np.searchsorted(source, np.arange(nodes)), np.bincount(edge, _moves(table, unigram)[is_alive])
     # Unlike a unigram model, a real one finishes the characters that it begins.
     totals = np.where([each.is_in_character for each in table.facts], np.add.reduceat(chances, firsts), 1)
     log_chance = np.log(chances / totals[source].clip(min=_TINY) + _TINY)
     return Edges(firsts, source, target, distinct & 0xFFFFFFFF, log_chance, np.bincount(edge, is_planned[which]) > 0)
+
+
+def _moves(table: Transitions, unigram: np.ndarray) -> Float[np.ndarray, "nodes classes"]:
+    """The chance of each class. Of a template's text, only the token that closes a blank is left to chance."""
+    (nodes, classes), of_fixed = table.following.shape, table.classes[-1]
+    chances = np.tile(np.bincount(table.classes[:-1], unigram, classes), (nodes, 1))
+    fixed, has_choice = np.array([each.fixed for each in table.facts]), (table.following != DEAD).sum(axis=1) > 1
+    chances[:, of_fixed] = np.where(has_choice & (fixed >= 0), unigram[fixed], 1)
+    chances[:, DEAD] = 0
+    return chances
 
 
 def _distances(edges: Edges, is_goal: Bool[np.ndarray, "nodes goals"], pending: np.ndarray) -> np.ndarray:

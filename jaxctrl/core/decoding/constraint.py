@@ -21,6 +21,7 @@ class ConstraintState(NamedTuple):
     Attributes:
         kept: The most tokens that the text can be cut back to and be acceptable, or -1.
         settled: The same, less an end that the next token may still revoke.
+        copied: How many of a template's own tokens the text has.
     """
 
     place: Place
@@ -29,6 +30,7 @@ class ConstraintState(NamedTuple):
     is_over: Bool[Array, "rows"]
     kept: Int[Array, "rows"]
     settled: Int[Array, "rows"]
+    copied: Int[Array, "rows"]
 
     def lengths(self, written: Int[Array, "rows"]) -> tuple[Int[Array, "rows"], Int[Array, "rows"]]:
         """The tokens that each text keeps if it ends here, and those that it keeps whatever follows."""
@@ -53,7 +55,7 @@ def first_constraint_state(constraint: Constraint, rows: int) -> ConstraintState
     place = Place(zeros + START, jnp.zeros(rows, jnp.uint32))
     with_prompt = jnp.repeat(constraint.first_match, rows // len(constraint.first_match))
     match = Match(jnp.stack([with_prompt, zeros + AT_BOUNDARY], axis=-1), zeros)
-    return _state_at(constraint, place, match, nowhere, nowhere, zeros)
+    return _state_at(constraint, place, match, nowhere, nowhere, zeros, zeros)
 
 
 def token_of(constraint: Constraint, state: ConstraintState, action: Int[Array, "rows"]) -> Int[Array, "rows"]:
@@ -109,11 +111,12 @@ def state_after(
 
     match = state.match if constraint.bans is None else _over_rows(matched, constraint.bans, state.match, action)
     place = _over_rows(moved, constraint.automata, state.place, action)
-    return _state_at(constraint, place, match, state.kept, state.settled, written)
+    copied = state.copied + (action == len(constraint.is_boundary)).astype(jnp.int32)
+    return _state_at(constraint, place, match, state.kept, state.settled, written, copied)
 
 
 def _state_at(
-    constraint: Constraint, place: Place, match: Match, kept: Array, settled: Array, written: Array
+    constraint: Constraint, place: Place, match: Match, kept: Array, settled: Array, written: Array, copied: Array
 ) -> ConstraintState:
     def of_row(automaton: Automaton, place: Place, match: Match, kept: Array, settled: Array, written: Array) -> Any:
         is_acceptable = (automaton.cost(place) == 0) & ~match.is_pending
@@ -122,7 +125,8 @@ def _state_at(
         settled = jnp.where(is_kept & automaton.cuts_back, settled, kept)
         return is_acceptable, automaton.is_final[place.node], kept, settled
 
-    return ConstraintState(place, match, *_over_rows(of_row, constraint.automata, place, match, kept, settled, written))
+    of_rows = _over_rows(of_row, constraint.automata, place, match, kept, settled, written)
+    return ConstraintState(place, match, *of_rows, copied=copied)
 
 
 def _fixed_tokens(constraint: Constraint, state: ConstraintState) -> Int[Array, "rows"]:

@@ -47,26 +47,29 @@ def select(
     *,
     log_weights: Float[Array, "rows"],
     gains: Float[Array, "rows candidates"],
+    cohorts: Int[Array, "rows"],
     is_running: Bool[Array, "rows"],
     is_first: Bool[Array, "rows"],
     is_beam: Bool[Array, "rows"],
 ) -> tuple[Int[Array, "rows"], Int[Array, "rows"], Float[Array, "rows"], Float[Array, "rows"]]:
     """Returns each row's parent, its choice among the parent's candidates, its log-weight, and the favour it gained.
 
-    `gains` is what each candidate would add to its row's log-weight. A sample has `count` rows.
+    `gains` is what each candidate would add to its row's log-weight. A sample has `count` rows, and each competes
+    only with those of its cohort.
     """
+    cohorts = cohorts.reshape(-1, count)
     rows = arange(len(keys))
     first_rows = rows // count * count
     before = (log_weights + jax.nn.logsumexp(gains, axis=-1)).reshape(-1, count)
     sample_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _RESAMPLING)[::count]
-    parents, weights = jax.vmap(resampled)(sample_keys, before, is_running.reshape(-1, count).any(axis=-1))
+    parents, weights = jax.vmap(resampled)(sample_keys, before, cohorts, is_running.reshape(-1, count).any(axis=-1))
     parents = first_rows + parents.ravel()
     favour = jax.nn.log_softmax(before).ravel()[parents] - jax.nn.log_softmax(weights).ravel()
     sampled = parents, choose(keys, gains[parents], 1.0), weights.ravel(), jnp.nan_to_num(favour)
 
     def with_beams() -> tuple[Array, ...]:
         totals = jnp.where(is_first & (first_rows != rows), -jnp.inf, log_weights)[:, None] + gains
-        parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]))
+        parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]), cohorts)
         beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows), jnp.float32)
         return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
 
@@ -83,25 +86,38 @@ def leaders(
 
 
 def resampled(
-    key: Key[Array, ""], log_weights: Float[Array, "particles"], may: Bool[Array, ""]
+    key: Key[Array, ""], log_weights: Float[Array, "particles"], cohorts: Int[Array, "particles"], may: Bool[Array, ""]
 ) -> tuple[Int[Array, "particles"], Float[Array, "particles"]]:
-    """Each particle's parent and weight. It resamples systematically, once the effective size is under half."""
-    count, weights = len(log_weights), jax.nn.softmax(log_weights)
-    is_due = may & (1 / jnp.square(weights).sum() < count / 2)
-    points = (jax.random.uniform(key, dtype=jnp.float32) + jnp.arange(count, dtype=jnp.float32)) / count
-    last = count - 1 - argmax(weights[::-1] > 0)
-    drawn = jnp.sum(weights.cumsum()[None] <= points[:, None], axis=-1, dtype=jnp.int32).clip(max=last)
-    return jnp.where(is_due, drawn[in_place(drawn)], arange(count)), jnp.where(is_due, 0.0, log_weights)
+    """Each particle's parent and weight. A cohort resamples systematically, once its effective size is under half.
+
+    It keeps its number of particles and its share of the weight.
+    """
+    count, is_peer = len(log_weights), cohorts[:, None] == cohorts[None]
+    sizes, ranks = (each.sum(axis=-1, dtype=jnp.float32) for each in (is_peer, jnp.tril(is_peer, -1)))
+    of_peers = jnp.where(is_peer, log_weights[None], -jnp.inf)
+    weights = jax.nn.softmax(of_peers)
+    is_due = may & (1 / jnp.square(weights).sum(axis=-1) < sizes / 2)
+    points = (jax.random.uniform(key, dtype=jnp.float32) + ranks) / sizes
+    last = count - 1 - argmax(weights[:, ::-1] > 0)
+    drawn = jnp.minimum(jnp.sum(weights.cumsum(axis=-1) <= points[:, None], axis=-1, dtype=jnp.int32), last)
+    means = jax.nn.logsumexp(of_peers, axis=-1) - jnp.log(sizes)
+    parents, log_weights = jnp.where(is_due, drawn, arange(count)), jnp.where(is_due, means, log_weights)
+    order = in_place(parents)
+    return parents[order], log_weights[order] - jnp.where(is_due.any(), log_weights.max(), 0.0)
 
 
 def likeliest(
-    totals: Float[Array, "particles candidates"],
+    totals: Float[Array, "particles candidates"], cohorts: Int[Array, "particles"]
 ) -> tuple[Int[Array, "particles"], Int[Array, "particles"], Float[Array, "particles"]]:
-    """A step of beam search: the parent, the candidate and the total of each of the best."""
-    best, index = jax.lax.top_k(totals.ravel(), len(totals))
-    parents, candidates = jnp.divmod(index, totals.shape[1])
-    order = in_place(parents)
-    return parents[order], candidates[order], best[order]
+    """A step of beam search: the parent, the candidate and the total of each of the best. A cohort keeps its size."""
+    width = min(totals.shape)
+    best, candidates = (each.ravel() for each in jax.lax.top_k(totals, width))
+    ranked = jax.lax.sort((jnp.repeat(cohorts, width), -best, arange(len(best))), num_keys=2)[-1]
+    before = jnp.sum(cohorts[None] < cohorts[:, None], axis=-1, dtype=jnp.int32)
+    ranks = jnp.tril(cohorts[None] == cohorts[:, None], -1).sum(axis=-1, dtype=jnp.int32)
+    chosen = ranked[before * width + ranks]
+    chosen = chosen[in_place(chosen // width)]
+    return chosen // width, candidates[chosen], best[chosen]
 
 
 def in_place(parents: Int[Array, "particles"]) -> Int[Array, "particles"]:

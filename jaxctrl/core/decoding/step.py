@@ -183,6 +183,8 @@ def _resampled(
         keys,
         log_weights=jnp.where(state.status == FAILED, -jnp.inf, own.log_weights),
         gains=jnp.where(is_running[:, None], best - own.look_ahead[:, None], staying),
+        # A row that has paid for more of a template's text would lose to one that puts that off with a run-on word.
+        cohorts=jnp.zeros_like(state.clock) if state.constraint is None else state.constraint.copied,
         is_running=is_running,
         is_first=state.clock == 0,
         is_beam=is_beam,

@@ -31,11 +31,11 @@ def seven_tokens():
     return jaxctrl.Pretrained(model, tokenizer)
 
 
-def log_likelihoods(tiny, rows):
+def log_likelihoods(tiny, rows, bias=0.0):
     """Of each token after the start token, and the hidden states."""
     tokens = jnp.array([[0, *row] for row in rows])
     hidden = jax.jit(lambda model: model.prefill(tokens).hidden)(tiny.model)
-    log_probs = jax.nn.log_softmax(tiny.model.logits(hidden[:, :-1]))
+    log_probs = jax.nn.log_softmax(tiny.model.logits(hidden[:, :-1]) + np.full((1, 1, 7), bias, np.float32))
     return np.array(jnp.take_along_axis(log_probs, tokens[:, 1:, None], axis=-1)[..., 0]), np.array(hidden)
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import jaxctrl
 from jaxctrl.core.decoding import particles
@@ -77,22 +78,36 @@ def test_a_wide_beam_finds_the_likeliest_text(tiny):
     assert set(drawn(tiny, RULES, 64, samples=1, temperature=0.0)) == {max(chances, key=chances.get)}
 
 
-def test_fills_follow_the_likelihood_of_the_whole_text(tiny):
+@pytest.mark.parametrize(("ending", "bias"), [((2, 5, 1), 0.0), ((2, 5, 5, 5, 5), -10.0)], ids=["likely", "unlikely"])
+def test_fills_follow_the_likelihood_of_the_whole_text(tiny, ending, bias):
     words = [(first, *rest) for first in (1, 2) for size in range(5) for rest in itertools.product((3, 4), repeat=size)]
-    log_probs, _ = log_likelihoods(tiny, [(3, *word, 2, 5, 1) + (0,) * (5 - len(word)) for word in words])
-    weights = np.exp([own[: len(word) + 4].sum() for word, own in zip(words, log_probs, strict=True)])
-    chances = {tiny.decode(word).strip(): weight for word, weight in zip(words, weights / weights.sum(), strict=True)}
-    options = {"model": tiny, "particles": 32, "batch_size": 200, "samples": 200}
-    assert jaxctrl.fill("a ___ b. a", greedy=True, model=tiny)[0].fills == [max(chances, key=chances.get)]
-    fills = [filled.fills[0] for filled in jaxctrl.fill("a ___ b. a", **options)]
+    rows = [(3, *word, *ending) + (0,) * (5 - len(word)) for word in words]
+    log_probs, _ = log_likelihoods(tiny, rows, bias * (np.arange(7) == 5))
+    totals = np.array([own[: 1 + len(word + ending)].sum() for word, own in zip(words, log_probs, strict=True)])
+    chances = {tiny.decode(word).strip(): chance for word, chance in zip(words, softmax(totals), strict=True)}
+    template, options = "a ___" + tiny.decode(ending), {"model": tiny, "logit_bias": {5: bias}}
+    assert jaxctrl.fill(template, greedy=True, **options)[0].fills == [max(chances, key=chances.get)]
+    fills = [filled.fills[0] for filled in jaxctrl.fill(template, batch_size=200, samples=200, **options)]
     assert distance(chances, fills) < 0.1
 
 
-def test_resampling_is_in_proportion_and_leaves_survivors_in_place():
-    weights = np.array([0.02, 0.0, 0.6, 0.0, 0.3, 0.08, 0.0, 0.0], np.float32)
-    parents, _ = jax.vmap(particles.resampled, (0, None, None))(helpers.keys(500), jnp.log(weights), jnp.array(True))
-    np.testing.assert_allclose(np.bincount(np.ravel(parents), minlength=8) / parents.size, weights, atol=0.01)
+@pytest.mark.parametrize("cohorts", [[0] * 8, [3, 3, 3, 0, 0, 3, 0, 3]])
+def test_resampling_is_unbiased_within_cohorts_and_leaves_survivors_in_place(cohorts):
+    weights, cohorts = np.array([0.02, 0.0, 0.6, 0.0, 0.3, 0.08, 0.0, 0.0], np.float32), np.array(cohorts)
+    resample = jax.jit(jax.vmap(lambda key: particles.resampled(key, jnp.log(weights), cohorts, jnp.array(True))))
+    parents, log_weights = resample(helpers.keys(500))
+    shares = np.bincount(np.ravel(parents), np.ravel(jax.nn.softmax(log_weights)), minlength=8) / len(parents)
+    np.testing.assert_allclose(shares, weights, atol=0.01)
+    assert (weights[parents] > 0).all()
+    assert (np.sort(cohorts[parents]) == np.sort(cohorts)).all()
     assert (np.take_along_axis(parents, parents, axis=1) == parents).all()
+
+
+def test_a_beam_takes_the_best_of_each_cohort():
+    totals = -jnp.array([[1.0, 2, 3], [20, 11, 10], [4, 5, 6], [12, 13, 14]])
+    parents, candidates, best = jax.jit(particles.likeliest)(totals, jnp.array([0, 2, 0, 2]))
+    assert sorted((-best).tolist()) == [1, 2, 10, 11]
+    np.testing.assert_array_equal(totals[parents, candidates], best)
 
 
 def test_both_ways_of_inheriting_agree(monkeypatch):
