@@ -1,6 +1,6 @@
 """The MaskGAN paper's results on the Penn Treebank, for runs of several seeds that share their generator.
 
-    python experiments/maskgan_paper.py ptb.test.txt runs/ptb/seed-* --parts likelihood ngrams variance curve
+python experiments/maskgan_paper.py ptb.test.txt runs/ptb/seed-* --parts likelihood ngrams variance curve
 """
 
 import argparse

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from jaxctrl.core.numerics import arange, argmax, einsum, per_row
-from jaxctrl.maskgan.core.lstm import DropoutKey, zero_state
+from jaxctrl.maskgan.core.lstm import DropoutKey, dropout_mask, subkey, zero_state
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
 from jaxctrl.maskgan.core.steered import Steering
@@ -32,6 +32,7 @@ class Generator(nn.Module):
     banned = cast(tuple[int, ...], ())
     end = cast(int | None, None)
     softmax_stride = cast(int, 1)
+    word_dropout = cast(float, 0.0)
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout, self.reads_context)
@@ -40,7 +41,8 @@ class Generator(nn.Module):
     def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
         """The log-probability of each of the window's tokens, with the ones before it fed back."""
         context = self.encode(window, key)
-        outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens), key)
+        is_read = dropout_mask(subkey(key, 5), self.word_dropout, (*window.tokens.shape, 1))
+        outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens) * is_read, key)
         embeddings = self.trunk.embeddings
         # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
         chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(self.word_bias, window.tokens)
@@ -86,11 +88,13 @@ class Restricted(Generator):
     """It never writes the `banned` tokens, and the training steps leave out what follows a text's `end`.
 
     With a `softmax_stride` above 1 and a dropout key, its log-probabilities are those of a sampled softmax.
+    `word_dropout` hides that share of the words that are fed back, and is for training by likelihood alone.
     """
 
     banned: tuple[int, ...] = ()
     end: int | None = None
     softmax_stride: int = 1
+    word_dropout: float = 0.0
 
 
 def fill(

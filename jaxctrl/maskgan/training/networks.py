@@ -43,11 +43,12 @@ class Design(NamedTuple):
     def in_training(self, stage: str) -> Restricted:
         """Likelihood learns <unk> as any word, since real text has it."""
         own = self.generator(stage)
-        banned = () if stage in ("lm", "maskmle") else self.banned
+        is_by_likelihood, table = stage in ("lm", "maskmle"), self.settings.table(stage)
+        banned = () if is_by_likelihood else self.banned
         if isinstance(own, AdaptedGenerator):
             return own.clone(banned=banned, end=self.end)
-        stride = getattr(self.settings.table(stage), "softmax_stride", 1)
-        return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end, stride)
+        sampling = (table.softmax_stride, table.word_dropout) if is_by_likelihood else ()
+        return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end, *sampling)
 
     def judge(self, stage: str, params: Params) -> Judge:
         return Judge(self.discriminator(stage), jax.device_put(params), stage, self.end)

@@ -52,6 +52,7 @@ class Likelihood(Checked):
     schedule: Literal["cosine", "constant"] = setting("cosine", "Of the learning rate.")
     weight_decay: float = setting(0.1, "AdamW's, on the matrices.", ge=0)
     dropout: _Dropout = 0.15
+    word_dropout: float = setting(0.0, "The share of the earlier words that the decoder is not shown.", ge=0, le=0.99)
     averaging: float = setting(
         0.0, "The weights in use are a moving average, which keeps this share at each step.", ge=0, lt=1
     )
@@ -285,7 +286,7 @@ def require_fit_for_model(settings: RunSettings, stages: Sequence[str]) -> None:
 
 _OF_LSTMS = (
     "unit", "vocab_size", "layers", "attention", "label_strength", "lm.softmax_stride", "maskmle.softmax_stride",
-    "maskgan.discriminator",
+    "lm.word_dropout", "maskmle.word_dropout", "maskgan.discriminator",
 )  # fmt: skip
 
 

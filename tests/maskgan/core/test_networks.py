@@ -84,6 +84,15 @@ def test_the_sampled_softmax_estimates_the_odds_against_a_word_without_bias():
     assert (odds.std(axis=0) > 0.01 * odds.mean(axis=0)).all()
 
 
+def test_word_dropout_hides_earlier_words_in_training_alone():
+    network = Restricted(maskgan.Sizes(7, 2, 1), 0.0, False, word_dropout=0.25)
+    one, other = window([3, 4], [1, 1]), window([5, 4], [1, 1])
+    params = random_params(network, one)
+    is_unseen = jax.jit(lambda key: network.apply(params, one, key)[0, 1] == network.apply(params, other, key)[0, 1])
+    assert jax.vmap(is_unseen)(keys(2000)).mean() == pytest.approx(0.25, abs=0.03)
+    assert not is_unseen(None)
+
+
 def test_the_average_of_the_weights_trails_them_and_leaves_them_alone():
     learner = maskgan.Learner.create(None, {"weight": jnp.zeros(())}, with_average(optax.sgd(1.0), 0.5))
     step = jax.jit(lambda learner: learner.updated({"weight": -jnp.ones(())}))

@@ -187,6 +187,11 @@ def test_an_export_fills_and_samples_as_its_run_does(cli, run, tmp_path):
     cli("maskgan", "fill", "the ___ said").assert_refused("run is missing", "`jaxctrl fill`")
 
 
+def test_an_export_of_format_2_opens():
+    samples = jaxctrl.load_maskgan(helpers.DATA / "maskgan_format_2.safetensors").sample(samples=2, particles=2)
+    assert [each.text for each in samples] == ["log <eos> the dog sat on a log", "sat on a log <eos> the cat sat"]
+
+
 def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp_path):
     stored = json.loads((helpers.DATA / "maskgan_format_1.json").read_text())
     model = jaxctrl.load_maskgan(helpers.DATA / "maskgan_format_1.safetensors")

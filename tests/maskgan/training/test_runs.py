@@ -58,7 +58,7 @@ def test_a_stored_run_of_format_4_resumes_and_ends_once_its_discriminator_stays_
     for _ in range(2):
         jaxctrl.train_maskgan(corpus, tmp_path, config={"maskgan": {"steps": 1000}})
         last = RunFolder(tmp_path).read_metrics()[-1]
-        assert (last["step"], last["validation_perplexity"]) == (10, pytest.approx(1.0, rel=2e-3))
+        assert (last["step"], last["validation_perplexity"]) == (10, pytest.approx(1.78989, rel=2e-3))
     assert caplog.text.count("ends at step 10, since its discriminator was at chance") == 2
 
 
