@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 NEWER := .venv/transformers5
 BASELINE := runs/4bf12f6
 
-.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark
+.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark prepare-accelerator check-accelerator
 
 demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
@@ -41,6 +41,12 @@ benchmark: $(INSTALLED) $(BASELINE)
 	$(BIN)/pytest -q -m '' tests/benchmarks
 	$(BIN)/python -m benchmarks --targets --rounds 3 --seconds 5 --model gpt2-medium
 	$(BIN)/python -m benchmarks.steps --baseline $(BASELINE)
+
+prepare-accelerator: $(INSTALLED)
+	$(BIN)/python -m benchmarks.check --prepare
+
+check-accelerator:
+	$(BIN)/python -m benchmarks.check
 
 $(BASELINE):
 	mkdir -p $(BASELINE)

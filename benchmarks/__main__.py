@@ -140,6 +140,7 @@ def main() -> None:
             sys.exit(f"error: {error}")
     arguments.json.write_text(json.dumps(report, indent=1))
     print(f"Wrote {arguments.json}", file=sys.stderr)
+    sys.exit(any("error" in case for case in report["cases"]))
 
 
 if __name__ == "__main__":

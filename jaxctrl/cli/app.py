@@ -50,6 +50,7 @@ app.add_typer(evaluate.ab_app, name="ab")
 app.add_typer(maskgan.app, name="maskgan")
 
 _INTERRUPTED = 130
+_TRAINING = ("finetune", "guide", "head", "maskgan", "vector")
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,6 +61,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     distributed: Annotated[bool, typer.Option("--distributed", help="Join a cluster that JAX detects.")] = False,
     coordinator: Annotated[
@@ -69,6 +71,8 @@ def _options(
     processes: Annotated[int | None, typer.Option(help="How many processes there are.")] = None,
     process_id: Annotated[int | None, typer.Option(help="Which one this is, from 0.")] = None,
 ) -> None:
+    if context.invoked_subcommand in _TRAINING:
+        runtime.train_repeatably()
     if distributed or (coordinator, processes, process_id) != (None, None, None):
         runtime.join_hosts(coordinator, processes, process_id)
 

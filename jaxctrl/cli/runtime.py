@@ -1,6 +1,7 @@
 """Starts JAX for a command."""
 
 import gc
+import importlib.metadata
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,8 @@ from typing import Any
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 """At Python's 700, importing and tracing spend a tenth of their time looking for garbage."""
+
+_REPEATABLE = "xla_gpu_deterministic_ops"
 
 
 def start(cpu_only: bool = False, with_torch: bool = False) -> None:
@@ -41,6 +44,21 @@ def _hide_torch() -> None:
     os.environ.setdefault("USE_TORCH", "0")
 
 
+def train_repeatably() -> None:
+    """On a GPU, XLA's quickest sums come in any order, so a resumed run would end with other weights."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _REPEATABLE not in flags and importlib.metadata.entry_points(group="jax_plugins"):
+        os.environ["XLA_FLAGS"] = f"{flags} --{_REPEATABLE}=true".lstrip()
+
+
+def _has_the_host_to_itself() -> bool:
+    """Under Slurm and Open MPI, JAX gives each task one GPU unless it has a list. With an empty one, it gives all."""
+    tasks, hosts = os.getenv("SLURM_NTASKS"), os.getenv("SLURM_STEP_NUM_NODES")
+    if local_tasks := os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return local_tasks == "1"
+    return tasks is not None and tasks == hosts
+
+
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Without a coordinator, JAX detects the cluster: Slurm, Open MPI, Kubernetes or a TPU pod."""
     import jax
@@ -57,6 +75,7 @@ def join_hosts(coordinator: str | None, processes: int | None, process_id: int |
     try:
         jax.distributed.initialize(
             *manual,
+            local_device_ids=[] if _has_the_host_to_itself() and not os.getenv("JAX_LOCAL_DEVICE_IDS") else None,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if on_loopback else None,
         )

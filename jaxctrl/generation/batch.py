@@ -38,6 +38,7 @@ class Waiting:
             signature((self.own, self.prefill.results)),
             sharing.shared_keys(decoder),
             request.config.code,
+            (adapter := request.config.pretrained.adapter) and adapter.digest,
         )
         self.row: Any = None
 

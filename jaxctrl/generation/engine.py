@@ -16,8 +16,10 @@ from jaxctrl.generation.prompts import PromptLike
 from jaxctrl.generation.requests import Request
 from jaxctrl.generation.rows import Placed, Row
 from jaxctrl.generation.samples import Piece, Sample, best
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.settings.options import Options, RowOptions
 from jaxctrl.support import devices
+from jaxctrl.support.remembered import Remembered
 from jaxctrl.support.settings import check
 
 _MOST_BATCHES = 8
@@ -27,7 +29,7 @@ class Engine:
     """Writes many requests at once, each with its own prompt, targets, method, constraint and settings.
 
     A request joins a running batch as soon as a slot is free, and its text is the one that it would have alone.
-    Requests that need other compiled code run in batches of their own.
+    Requests that need other compiled code, or another adapter, run in batches of their own.
 
     Args:
         **options: Those of `generate`. They choose the model, and are the defaults of every request.
@@ -55,7 +57,7 @@ class Engine:
         self._tickets, self._batch_size = itertools.count(), planner.given.get("batch_size")
         self._batches: dict[Hashable, Batch] = {}
         self._ranked: dict[int, list[Sample]] = collections.defaultdict(list)
-        self._models: dict[bool, Placed] = {}
+        self._models = Remembered(2 * _MOST_BATCHES)
 
     def submit(self, prompt: PromptLike, *, prompt_index: int = 0, **options: Unpack[RowOptions]) -> int:
         """Adds a request, and returns the number that its pieces have as their `request`.
@@ -122,7 +124,7 @@ class Engine:
     def _queue(self, ticket: int, request: Request, samples: range) -> None:
         # A lone row's gradients gain too little from transposed weights to pay for making them.
         is_many = self._expected != 1 or request.config.particles > 1
-        placed = self._placed(request.config.method.takes_gradients and is_many)
+        placed = self._placed(request.config.pretrained, request.config.method.takes_gradients and is_many)
         waiting = Waiting(ticket, request, samples, decoder_of(request, lambda: self._planner.compiler), placed)
         if waiting.key not in self._batches:
             self._batches[waiting.key] = Batch(waiting, placed, self._batch_size, self._expected)
@@ -137,12 +139,13 @@ class Engine:
                 return
         self._queue(waiting.ticket, request._replace(prompt=prompt._replace(doubtful=None)), waiting.samples)
 
-    def _placed(self, for_gradients: bool) -> Placed:
-        if for_gradients not in self._models:
-            model = self.pretrained.for_gradients if for_gradients else self.pretrained.model
+    def _placed(self, pretrained: Pretrained, for_gradients: bool) -> Placed:
+        def placed() -> Placed:
+            model = pretrained.for_gradients if for_gradients else pretrained.model
             mesh = devices.mesh_of(model)
-            self._models[for_gradients] = Placed(devices.replicate(model, mesh), mesh)
-        return self._models[for_gradients]
+            return Placed(devices.replicate(model, mesh), mesh)
+
+        return self._models.get((pretrained.adapter and pretrained.adapter.digest, for_gradients), placed)
 
     def _has_room(self) -> bool:
         """For one more batch. It may take as much memory as those that are open together."""
@@ -155,7 +158,7 @@ class Engine:
         if not row.is_done:
             piece = row.new_piece() if self._streams and output["keep"] is None else None
             return [piece] if piece else []
-        piece = row.last_piece(self._placed(False))
+        piece = row.last_piece(self._placed(row.request.config.pretrained, False))
         if output["keep"] is None or piece.sample is None:
             return [piece]
         self._ranked[row.ticket].append(piece.sample)

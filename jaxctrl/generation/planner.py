@@ -60,7 +60,7 @@ class Planner:
     def pretrained(self) -> Pretrained:
         given, model, adapter = self.given, self.given.get("model"), self.given.get("adapter")
         require(given.get("shards", 1) == 1 or not isinstance(model, Pretrained), "Give shards to load_model instead.")
-        require(adapter is None or (isinstance(adapter, str | Path) and str(adapter)), "adapter must be a folder.")
+        require(adapter != "", "adapter must be a folder, or a name on the hub.")
         model = model or (base_model(adapter) if adapter else PRESET_MODELS.get(given.get("preset")))
         model = model or next((target.model for target in self._targets(given) if target.model), "gpt2")
         loaded = as_pretrained(model, **{name: given[name] for name in ("backend", "dtype", "shards") if name in given})
@@ -117,17 +117,26 @@ class Planner:
         if not (targets or own or rules != Rules() or given.keys() & _SHAPE_PLAIN_TEXT):
             self._say("With no topic or head, this is plain sampling.")
 
-        settings = resolving.resolve(given, kind, targets, self.pretrained, bool(rules.required))
+        pretrained = self._adapted(own.get("adapter"))
+        settings = resolving.resolve(given, kind, targets, pretrained, bool(rules.required))
         if auto.is_left_open(given) and kind.steers and not self._is_quiet:
             left_open = {name: value for name, value in settings.flat().items() if name not in given}
             flags = auto.as_flags(kind, left_open, targets, parsed)
             self._say(f"auto chose {flags}.", logging.INFO, once_for=kind.name)
-        if (adapter := self.pretrained.adapter) and adapter.codes and settings.prompting["code"] is None:
+        if (adapter := pretrained.adapter) and adapter.codes and settings.prompting["code"] is None:
             self._say(f"{adapter.source} learnt with control codes. Give one as --code.")
-        reader = Reader(self.pretrained, settings.bags, bool(settings.prompting["chat"]), settings.prompting["date"])
-        key = _key("objective", _of_targets(given), given.get("method"), kind.name, is_turned, reader[1:])
+        reader = Reader(pretrained, settings.bags, bool(settings.prompting["chat"]), settings.prompting["date"])
+        key = _key(
+            "objective", _of_targets(given), given.get("method"), kind.name, is_turned, id(pretrained), reader[1:]
+        )
         objective = self._made.get(key, lambda: (given, Objective(reader, targets)))[1]
         return Config(objective, kind, rules, settings, given, frozenset(options), bool(more[1]), self._wants_scores)
+
+    def _adapted(self, adapter: str | Path | None) -> Pretrained:
+        """A request's own adapter takes the place of the run's."""
+        if not adapter:
+            return self.pretrained
+        return self._made.get(_key("adapter", str(adapter)), lambda: adapted(self.pretrained, adapter))
 
     def _targets(self, given: Mapping[str, Any]) -> list[Target]:
         named = _of_targets(given)
@@ -139,10 +148,10 @@ class Planner:
     def _encoded(self, content: Any, config: Config) -> Prompt:
         """An empty side of a contrast is the prompt itself, which takes a pass of its own only if it is steered."""
         objective, method, settings = config.objective, config.method, config.settings.prompting
-        prompt = encode_prompt(content, self.pretrained, settings)
+        prompt = encode_prompt(content, config.pretrained, settings)
         if config.reads_unsteered:
             bare: Any = {**settings, "code": None, "ask": None}
-            prompt = prompt._replace(unsteered=encode_prompt(content, self.pretrained, bare).token_ids)
+            prompt = prompt._replace(unsteered=encode_prompt(content, config.pretrained, bare).token_ids)
             require(prompt.unsteered, "With no start token, the unsteered model needs a prompt. Give it a word.")
         texts = None if method.absorbs_descriptions else objective.descriptions
         if not method.steers or not (texts or objective.experts):
@@ -150,7 +159,7 @@ class Planner:
         for_sides: Any = {**settings, "code": None} if objective.experts else settings
         return prompt.with_contrast(
             [
-                encode_prompt(content, self.pretrained, for_sides, side).token_ids
+                encode_prompt(content, config.pretrained, for_sides, side).token_ids
                 if side or objective.experts or not method.proposes_plainly
                 else None
                 for side in texts or ("", "")
@@ -161,7 +170,7 @@ class Planner:
         output, context, used = config.settings.output, self.pretrained.model.context, len(prompt.token_ids)
         if output["length_includes_prompt"] and config.settings.prompting["ask"]:  # That is no part of the sample.
             unasked: Any = {**config.settings.prompting, "ask": None}
-            used = len(encode_prompt(prompt.content, self.pretrained, unasked).token_ids)
+            used = len(encode_prompt(prompt.content, config.pretrained, unasked).token_ids)
         length = output["length"] - used * output["length_includes_prompt"]
         room = context - prompt.positions - config.method.positions_ahead(config.objective, config.settings.method)
         require(

@@ -1,4 +1,4 @@
-"""A model with the adapter in a folder."""
+"""A model with the adapter in a folder, or on the Hugging Face hub."""
 
 import copy
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 from jaxctrl.core.lm.adapters import with_adapter
 from jaxctrl.errors import require
 from jaxctrl.models import peft_files
-from jaxctrl.models.folder import read_chat_template
+from jaxctrl.models.folder import locate_adapter, read_chat_template
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
 from jaxctrl.support import devices
 from jaxctrl.support.stored import parse_versioned
@@ -50,15 +50,20 @@ def read_manifest(folder: Path) -> Manifest | None:
     return manifest
 
 
+def _located(folder: str | Path) -> Path:
+    files = peft_files.CONFIG, MANIFEST, "tokenizer_config.json", "chat_template.jinja"
+    return locate_adapter(folder, files, peft_files.WEIGHTS)
+
+
 def base_model(folder: str | Path) -> str:
-    name = peft_files.read_config(Path(folder)).base_model_name_or_path
+    name = peft_files.read_config(_located(folder)).base_model_name_or_path
     require(name, f"{folder} does not name its model. Set base_model_name_or_path in its {peft_files.CONFIG}.")
     return name or ""
 
 
 def adapted(pretrained: Pretrained, folder: str | Path) -> Pretrained:
     """It shares the weights of `pretrained`, whose own adapter it leaves out."""
-    path, bare = Path(folder), without_adapter(pretrained)
+    path, bare = _located(folder), without_adapter(pretrained)
     adapter, manifest = peft_files.read_adapter(path, bare.model), read_manifest(path)
     made_for = peft_files.read_config(path).base_model_name_or_path or bare.name
     if not bare.has_fingerprint(manifest.fingerprint) if manifest else Path(made_for).name != Path(bare.name).name:

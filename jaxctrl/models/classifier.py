@@ -13,7 +13,7 @@ from jaxctrl.support.tables import simple_name
 NEEDS_TORCH = "Hugging Face classifiers need PyTorch: run `pip install torch`."
 
 _HYPOTHESIS = "This text is about {}."
-_BATCH, _LONGEST = 8, 512
+_BATCHES, _LONGEST = {"cpu": 8, "cuda": 64}, 512
 
 
 class Verdict(NamedTuple):
@@ -93,7 +93,8 @@ class Classifier:
         rows = torch.zeros(len(texts), len(self._labels))
         # A model that reads each text's last token finds it by the padding id in its own config.
         padding = self._tokenizer.pad_token_id
-        size = _BATCH if padding is not None and padding == self._model.config.pad_token_id else 1
+        can_pad = padding is not None and padding == self._model.config.pad_token_id
+        size = _BATCHES[self._model.device.type] if can_pad else 1
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
             pairs = [[side[index] for index in chosen] for side in (texts, seconds) if side]

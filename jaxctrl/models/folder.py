@@ -1,5 +1,6 @@
 """Models as transformers saves them, in a folder or on the Hugging Face hub."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,7 +31,7 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
     """The folder of a model, downloaded if need be once its config has passed. A cached model makes no request."""
     if Path(name).is_dir():
         return Path(name)
-    try:
+    with _explained(name, "model", "gpt2"):
         config = try_to_load_from_cache(name, "config.json")
         if isinstance(config, str) and _is_complete(Path(config).parent, formats):
             return Path(config).parent
@@ -41,6 +42,30 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
             check_config(read_config(folder))
             if _has_weights(folder, formats):
                 return folder
+    # When the network fails, the hub's client returns what it has and says nothing.
+    raise JaxctrlError(f"No weights of {name} arrived. Check the network, and that it has one of {', '.join(formats)}.")
+
+
+def locate_adapter(name: str | Path, files: Sequence[str], weights: Sequence[str]) -> Path:
+    """Like `locate`. A name is the hub's only if it reads OWNER/NAME, and there is no folder OWNER."""
+    path = Path(name)
+    if path.is_absolute() or len(path.parts) != 2 or path.parent.exists():
+        return path
+    with _explained(str(name), "adapter", "OWNER/NAME"):
+        cached = [try_to_load_from_cache(str(name), each) for each in weights]
+        folders = [Path(each).parent for each in cached if isinstance(each, str)]
+        if folders:
+            return folders[0]
+        logger.info("Downloading %s", name)
+        # The weights come last, so that a cache which has them has the rest.
+        snapshot_download(str(name), allow_patterns=list(files))
+        return Path(snapshot_download(str(name), allow_patterns=[*files, *weights]))
+
+
+@contextlib.contextmanager
+def _explained(name: str, kind: str, example: str) -> Iterator[None]:
+    try:
+        yield
     except JaxctrlError:
         raise
     except GatedRepoError:
@@ -50,11 +75,9 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
     except Exception as error:  # The hub's client raises the errors of whichever HTTP library it uses.
         require("No space left" not in str(error), f"The disk is full, so {name} cannot be saved. Free some space.")
         raise JaxctrlError(
-            f"Cannot find the model {name!r}. Give a folder, or a name on the Hugging Face hub such as gpt2, "
+            f"Cannot find the {kind} {name!r}. Give a folder, or a name on the Hugging Face hub such as {example}, "
             f"and check the network ({type(error).__name__})."
         ) from None
-    # When the network fails, the hub's client returns what it has and says nothing.
-    raise JaxctrlError(f"No weights of {name} arrived. Check the network, and that it has one of {', '.join(formats)}.")
 
 
 def _is_complete(folder: Path, formats: Sequence[str]) -> bool:

@@ -44,13 +44,14 @@ def load_model(
         dtype: `float32`, or `bfloat16` for the matrices of a tuned model.
         backward: On a CPU, PPLM and `finetune` keep transposed copies of the matrices, for faster gradients. False
             forbids that, and halves their memory.
-        shards: Splits each matrix over this many devices.
-        adapter: The folder of a low-rank adapter, from `finetune` or from PEFT.
+        shards: Splits each matrix over this many devices. Each such group holds one copy of the weights.
+        adapter: A low-rank adapter from `finetune` or from PEFT, by its folder or its name on the hub.
     """
     require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
     check("shards", shards, int, ge=1)
-    sharding = NamedSharding(devices.mesh(shards), PartitionSpec("weights")) if shards > 1 else None
+    mesh = devices.mesh(shards)
+    sharding = NamedSharding(mesh, PartitionSpec("weights")) if mesh.size > 1 else None
     if backend == "transformers":
         require(shards == 1, "The transformers backend cannot split its weights. Use the default backend.")
         require(dtype == "float32", "The transformers backend runs in float32. Use the default for bfloat16.")
@@ -74,7 +75,7 @@ def load_model(
         tokenizer = pool.submit(model_folder.read_tokenizer, folder)
         if backend == "transformers":
             tokenizer.result()
-            model = TransformersGPT2.from_params(weights, config)
+            model = devices.replicate(TransformersGPT2.from_params(weights, config))
         else:
             family = families[config.model_type]
             model = family.from_params(weights, config, dtype=dtype, sharding=sharding)

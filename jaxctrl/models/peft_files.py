@@ -21,7 +21,7 @@ from jaxctrl.support.stored import parse_stored
 from jaxctrl.support.text import read_text
 
 CONFIG = "adapter_config.json"
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _PREFIX = "base_model.model."
 _NO_EFFECT_ONCE_TRAINED = {
     "auto_mapping", "bias", "eva_config", "exclude_modules", "fan_in_fan_out", "inference_mode", "layers_pattern",
@@ -74,8 +74,8 @@ def read_config(folder: Path) -> PeftConfig:
 
 def read_adapter(folder: Path, model: LanguageModel) -> Adapter:
     """Modules that we join into one map get a block of its rank each."""
-    config, paths = read_config(folder), [folder / name for name in _WEIGHTS if (folder / name).exists()]
-    require(paths, f"{folder} has no {_WEIGHTS[0]}. Save the adapter again.")
+    config, paths = read_config(folder), [folder / name for name in WEIGHTS if (folder / name).exists()]
+    require(paths, f"{folder} has no {WEIGHTS[0]}. Save the adapter again.")
     unused = {
         name.removeprefix(_PREFIX): np.asarray(array, np.float32) for name, array in read_tensors(paths[:1]).items()
     }
@@ -124,7 +124,7 @@ def write_adapter(folder: Path, adapter: Adapter, model: LanguageModel, model_na
         "fan_in_fan_out": type(model) is GPT2,
     }
     contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    write_atomically(folder / _WEIGHTS[0], safetensors.numpy.save(contiguous, {"format": "pt"}))
+    write_atomically(folder / WEIGHTS[0], safetensors.numpy.save(contiguous, {"format": "pt"}))
     write_atomically(folder / CONFIG, json.dumps(config, indent=1).encode())
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from jaxctrl.core.lm.adapters import block_maps, with_adapter
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.llama import Llama
@@ -157,6 +158,9 @@ class Pretrained:
     @functools.cached_property
     def for_gradients(self) -> LanguageModel:
         """The model with transposed copies of its matrices, where they are allowed and there is room for them."""
+        if self.adapter:  # All adapters of a model share those copies.
+            changes = {name: linear.change for name, linear in block_maps(self.model).items() if linear.change}
+            return with_adapter(self.adapter.base.for_gradients, changes)
         has_room = _ROOM_FOR_TRANSPOSES * devices.bytes_on_one(self.model) < memory.host_bytes()
         return with_transposes(self.model) if self.backward and has_room else self.model
 

@@ -6,13 +6,23 @@ from typing import Any, NamedTuple, Self
 from jaxctrl.constraints.options import Guarantees
 from jaxctrl.methods.guided import GuideSettings
 from jaxctrl.methods.table import METHODS, MethodSettings
-from jaxctrl.settings.sections import Machine, Output, Prompting, Sampling, Setup, Steering
+from jaxctrl.settings.sections import Adapting, Machine, Output, Prompting, Sampling, Setup, Steering
 from jaxctrl.support.settings import declared
 from jaxctrl.targets.options import BagSettings, Targets
 
 
 class RowOptions(
-    Targets, Guarantees, Steering, Prompting, Output, Sampling, MethodSettings, GuideSettings, BagSettings, total=False
+    Targets,
+    Guarantees,
+    Adapting,
+    Steering,
+    Prompting,
+    Output,
+    Sampling,
+    MethodSettings,
+    GuideSettings,
+    BagSettings,
+    total=False,
 ):
     """The options that can differ from one request to the next."""
 
@@ -25,6 +35,7 @@ SECTIONS: dict[str, Any] = {
     "Targets": Targets,
     "Guarantees": Guarantees,
     "Set-up": Setup,
+    "Adapter": Adapting,
     "Steering": Steering,
     "Prompts": Prompting,
     "Output": Output,

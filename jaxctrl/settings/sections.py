@@ -22,15 +22,20 @@ class Setup(TypedDict, total=False):
         setting(None, "A name on the Hugging Face hub, or a folder."),
         Flag(takes=str, metavar="NAME|DIR", default="a target's own, or gpt2", is_basic=True),
     ]
-    adapter: Annotated[
-        "str | Path | None",
-        setting(None, "A low-rank adapter, from finetune or PEFT. Any method steers on top."),
-        Flag(takes=str, metavar="DIR"),
-    ]
     control: Annotated[
         "str | Path | None", setting(None, "Targets and settings from tune."), Flag(takes=Path, metavar="FILE")
     ]
     preset: Annotated[PresetName | None, setting(None, "A set-up of the PPLM paper.")]
+
+
+class Adapting(TypedDict, total=False):
+    """A change to the model's weights."""
+
+    adapter: Annotated[
+        str | Path | None,
+        setting(None, "A low-rank adapter, from finetune or PEFT. Any method steers on top."),
+        Flag(takes=str, metavar="NAME|DIR"),
+    ]
 
 
 class Steering(TypedDict, total=False):

@@ -134,10 +134,14 @@ def _control(config: Config, strength: float) -> Control:
         name: value for name, value in config.settings.flat().items() if name not in (*Output.__annotations__, "date")
     }
     optional = {name: targets.pop(name) for name in TAKE_ONE} | {
-        "adapter": pretrained.adapter and str(Path(pretrained.adapter.source).absolute()),
+        "adapter": pretrained.adapter and _from_anywhere(pretrained.adapter.source),
         "ban": rules.banned and [join_entries(rules.banned)],
         **{name: config.recorded[name] for name in ("require", "stop", "whole_sentences")},
     }
     settings |= {"strength": strength} | {name: value for name, value in optional.items() if value}
-    model = str(Path(pretrained.name).absolute()) if Path(pretrained.name).is_dir() else pretrained.name
-    return Control(model, pretrained.fingerprint, targets, settings)
+    return Control(_from_anywhere(pretrained.name), pretrained.fingerprint, targets, settings)
+
+
+def _from_anywhere(name: str) -> str:
+    """A folder's absolute path, or a name on the hub."""
+    return str(Path(name).absolute()) if Path(name).is_dir() else name

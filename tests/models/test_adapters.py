@@ -9,6 +9,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.core.finetuning.likelihood import Texts, negative_log_likelihood
+from jaxctrl.models.adapters import adapted
 from jaxctrl.models.peft_files import read_adapter, write_adapter
 from tests import helpers
 from tests.core.lm import test_families as families
@@ -120,6 +121,33 @@ def test_an_adapter_of_format_1_opens_and_bad_folders_are_explained(cli, model_f
     cli(*flags, folder).assert_refused("Upgrade jaxctrl")
     (folder / "adapter_model.safetensors").write_bytes(b"torn")
     cli(*flags, folder).assert_refused("damaged")
+
+
+def test_each_prompt_can_choose_its_adapter(pretrained, tmp_path):
+    for seed in (1, 2):
+        fresh = jaxctrl.new_adapter(pretrained.model, jax.random.key(seed), rank=2)
+        (tmp_path / str(seed)).mkdir()
+        changed = {
+            name: each._replace(up=each.up + np.arange(2, dtype=np.float32)[None, None]) for name, each in fresh.items()
+        }
+        write_adapter(tmp_path / str(seed), changed, pretrained.model, pretrained.name)
+    adapters, options = (
+        [str(tmp_path / "1"), None, str(tmp_path / "2")],
+        {"model": pretrained, "length": 8, "greedy": True},
+    )
+    together = jaxctrl.generate([{"prompt": "a", "adapter": adapter} for adapter in adapters], **options)
+    alone = [jaxctrl.generate("a", adapter=adapter, **options)[0] for adapter in adapters]
+    assert [each.token_ids for each in together] == [each.token_ids for each in alone]
+    assert [each.record()["settings"]["adapter"] for each in together] == adapters
+    assert len({each.text for each in together}) == 3
+
+
+def test_all_adapters_of_a_model_share_its_transposed_weights(pretrained, tmp_path):
+    shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
+    with_one = adapted(pretrained, tmp_path / "adapter")
+    own, bare = with_one.for_gradients.blocks.mlp_in, pretrained.for_gradients.blocks.mlp_in
+    assert own.transposed is bare.transposed
+    assert own.change is with_one.model.blocks.mlp_in.change is not None
 
 
 def test_an_adapters_template_is_used_its_runtime_config_ignored_and_its_revision_refused(model_folder, tmp_path):

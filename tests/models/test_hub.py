@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
 import threading
 from unittest import mock
 
@@ -68,6 +69,17 @@ def test_a_cached_model_is_used_with_no_request_even_once_main_has_moved(hub):
     hub.commit, hub.requests = "b" * 40, []
     helpers.save_model(hub.folder, helpers.random_state_dict(seed=1))
     assert (jaxctrl.load_model("some/model").fingerprint, hub.requests) == (first, [])
+
+
+def test_an_adapter_is_fetched_by_its_name_once(hub, model_folder, tmp_path):
+    shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
+    hub.folder = tmp_path / "files"
+    shutil.copytree(tmp_path / "adapter", hub.folder, ignore=lambda root, names: [n for n in names if "." not in n])
+    expected = jaxctrl.load_model(model_folder, adapter=hub.folder).adapter
+    for is_cached in (False, True):
+        hub.requests = []
+        fetched = jaxctrl.load_model(model_folder, adapter="some/adapter").adapter
+        assert (fetched.digest, fetched.codes, not hub.requests) == (expected.digest, expected.codes, is_cached)
 
 
 def test_only_the_weights_that_are_read_are_fetched_and_every_kind_of_vocabulary(hub):

@@ -80,18 +80,22 @@ def test_generation(launch, rules, cli, model_folder, topic, tmp_path):
 
 
 @pytest.mark.thorough
-def test_split_weights_go_straight_to_their_devices(model_folder):
+def test_weights_go_straight_to_their_devices_and_are_not_sent_again(model_folder):
     script = f"""
-import jax, jaxctrl
-model = jaxctrl.load_model({str(model_folder)!r}, shards=8).model
-shards = [shard for array in jax.live_arrays() for shard in array.addressable_shards]
-sizes = [sum(shard.data.nbytes for shard in shards if shard.device == device) for device in jax.devices()]
-print(sizes, model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape, sep="|")
+import gc, jax, jaxctrl
+from jaxctrl.support import devices
+for count, shape in ((8, (8, 16)), (1, (64, 16))):
+    loaded = jaxctrl.load_model({str(model_folder)!r}, shards=count)
+    gc.collect()
+    shards = [shard for array in jax.live_arrays() for shard in array.addressable_shards]
+    sizes = [sum(shard.data.nbytes for shard in shards if shard.device == device) for device in jax.devices()]
+    assert max(sizes) < 1.05 * min(sizes), sizes
+    assert loaded.model.blocks.mlp_in.weight[0].addressable_shards[0].data.shape == shape
+    with jax.transfer_guard("disallow_explicit"):
+        devices.replicate((loaded.model, loaded.for_gradients), devices.mesh_of(loaded.model))
 """
     result = helpers.python("-c", script, env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"})
-    sizes, shape = result.stdout.strip().split("|")
-    assert shape == "(8, 16)"
-    assert max(json.loads(sizes)) < 1.05 * min(json.loads(sizes))
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.thorough

@@ -125,8 +125,10 @@ def _state_at(
         settled = jnp.where(is_kept & automaton.cuts_back, settled, kept)
         return is_acceptable, automaton.is_final[place.node], kept, settled
 
-    of_rows = _over_rows(of_row, constraint.automata, place, match, kept, settled, written)
-    return ConstraintState(place, match, *of_rows, copied=copied)
+    is_acceptable, is_over, kept, settled = _over_rows(
+        of_row, constraint.automata, place, match, kept, settled, written
+    )
+    return ConstraintState(place, match, is_acceptable, is_over, kept, settled, copied)
 
 
 def _fixed_tokens(constraint: Constraint, state: ConstraintState) -> Int[Array, "rows"]:

@@ -92,7 +92,7 @@ def with_transposes(model: Model) -> Model:
     """The model with a transposed copy of each matrix, with which gradients on a CPU take a fifth less time.
 
     The copies double its memory, and do not follow a change to the weights: train the model without them. On an
-    accelerator, under `jit` or `grad`, and for split weights, the model comes back as it is.
+    accelerator, under `jit` or `grad`, and for weights on several devices, the model comes back as it is.
     """
     arrays = [leaf for leaf in jax.tree.leaves(model) if isinstance(leaf, jax.Array)]
     if not platform.on_cpu() or any(isinstance(each, jax.core.Tracer) or len(each.devices()) > 1 for each in arrays):

@@ -118,7 +118,8 @@ def resampled_fill(
         counts = is_blank & up_to_end(tokens, generator.end)[:, position]
         log_weights += jnp.where(counts, jax.nn.logsumexp(product, axis=-1), 0).reshape(-1, particles)
         tokens = tokens.at[:, position].set(jnp.where(is_blank, drawn, tokens[:, position]))
-        parents, log_weights = jax.vmap(resampled, (0, 0, None))(here[:, 0], log_weights, jnp.array(True))
+        as_one_cohort = jnp.zeros(particles, jnp.int32), jnp.array(True)
+        parents, log_weights = jax.vmap(resampled, (0, 0, None, None))(here[:, 0], log_weights, *as_one_cohort)
         parents = (parents + arange(0, rows, particles)[:, None]).ravel()
         inherited = jax.tree.map(lambda leaf: leaf[parents], ([context.state for context, _ in stepped], tokens))
         return (*inherited, log_weights), None
