@@ -133,7 +133,7 @@ def test_a_flag_wins_over_the_config_and_the_config_over_the_preset():
         650,
         2,
     )
-    assert list(PRESETS) == ["tiny", "cpu", "paper"]
+    assert list(PRESETS) == ["tiny", "cpu", "paper", "pretrained"]
 
 
 def test_a_word_keeps_its_vowel_signs(tmp_path):

@@ -197,7 +197,7 @@ def test_an_export_of_format_1_and_a_run_of_format_2_open_and_resume(corpus, tmp
     model = jaxctrl.load_maskgan(helpers.DATA / "maskgan_format_1.safetensors")
     assert [each.text for each in model.sample(samples=4, particles=2)] == stored["samples"]
     shutil.unpack_archive(helpers.DATA / "run_format_2.zip", tmp_path)
-    best = jaxctrl.train_maskgan(corpus, tmp_path)
+    best = jaxctrl.train_maskgan(corpus, tmp_path, config={"maskgan": {"steps": 4}})
     assert best["maskgan"] == pytest.approx(stored["best"], rel=2e-3)
     last = RunFolder(tmp_path).read_metrics()[-1]
     for name in ("step", "validation_perplexity", "gradient_norm"):
