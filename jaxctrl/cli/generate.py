@@ -33,7 +33,7 @@ def command(
     ] = None,
     **options: Any,
 ) -> None:
-    """Continue prompts, with steering or with required and banned words.
+    """Continue prompts, with steering, with required and banned words, or in a given shape.
 
     \b
       jaxctrl generate "The potato" --topic space --budget 10
@@ -86,7 +86,8 @@ def _show_growing(run: "Run") -> bool:
 
 
 def _opening(request: "Request") -> str:
-    return request.prompt.text + "\n" * (not request.prompt.is_open)
+    """A shaped text stands alone, so that another program can read it."""
+    return "" if request.config.rules.shape else request.prompt.text + "\n" * (not request.prompt.is_open)
 
 
 def _highlights(request: "Request") -> list[str]:

@@ -14,8 +14,10 @@ from jaxctrl.constraints.blanks import BlankReader
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
 from jaxctrl.constraints.readers import Opening, Reader, WordReader, begun_in, could_obstruct
 from jaxctrl.constraints.rules import LONGEST_ENTRY, Rules, patterns_of
+from jaxctrl.constraints.shapes.reader import ShapeReader
+from jaxctrl.constraints.shapes.shape import shallow, shape_of
 from jaxctrl.constraints.split_characters import ByteReader
-from jaxctrl.constraints.transitions import transitions
+from jaxctrl.constraints.transitions import Transitions, transitions
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.decoding.automaton import NEVER, NO_TOKEN, Automaton
 from jaxctrl.core.decoding.bans import ROOT
@@ -26,7 +28,7 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.sources import Sources
 from jaxctrl.support.templates import Gap, Template
 
-_REMEMBERED, _REMEMBERED_BANS = 256, 64
+_REMEMBERED, _REMEMBERED_BANS, _REMEMBERED_SHAPES = 256, 64, 8
 _LEAST_SIZES = {"nodes": 256, "classes": 16, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
 _PROMPT_TAIL = 4 * LONGEST_ENTRY
 _SPARE_TOKENS_OF_AN_ENTRY = 2
@@ -47,6 +49,7 @@ class Compiler:
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained, self.vocabulary = pretrained, vocabulary_of(pretrained)
         self._automaton = functools.lru_cache(_REMEMBERED)(self._new_automaton)
+        self._shaped = functools.lru_cache(_REMEMBERED_SHAPES)(self._new_shaped)
         self._bans = functools.lru_cache(_REMEMBERED_BANS)(self._new_bans)
         self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
 
@@ -57,8 +60,10 @@ class Compiler:
         end = prompt[-_PROMPT_TAIL:] * is_open
         begun = begun_in(patterns_of(self._obstacles(rules)), MARK + marked(end))
         opening = Opening(healed, bool(rules.required) and any(map(is_in_word, end[-1:])), begun)
-        automaton, fewest_tokens = self._automaton(rules, opening, tuple(mentioned))
-        tables, bans = self._bans(rules.banned) if rules.banned else (None, None)
+        automaton, fewest_tokens = (
+            self._shaped(rules, opening) if rules.shape else self._automaton(rules, opening, tuple(mentioned))
+        )
+        tables, bans = self._bans(rules.banned) if rules.banned and not rules.shape else (None, None)
         state = tables.state_after(MARK + marked(end.removesuffix(healed))) if tables else ROOT
         first_match: Any = np.array([state], np.int32)
         return Compiled(Constraint(automaton, bans, first_match, cast(Any, self.vocabulary.is_boundary)), fewest_tokens)
@@ -66,22 +71,27 @@ class Compiler:
     def is_ample(self, rules: Rules, length: int) -> bool:
         """Whether a length has room for the longest alternative of every entry, going by their tokens alone."""
         sizes = (max(len(self.pretrained.word_tokens(entry)) for entry in choices) for choices in rules.required)
-        return sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
+        return not rules.shape and sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
 
     def compile_within(self, length: int, rules: Rules, *prompt: Any) -> Constraint:
         """Refuses rules, or any one alternative, that a text of this length is not sure to meet."""
 
         def fitting(rules: Rules, what: str) -> Constraint:
             constraint, needed = self.compile(rules, *prompt)
-            require(needed < NEVER, f"No text can hold {what}, with these bans and endings. Leave some out.")
+            impossible = f"No text can hold {what}, with these bans and endings. Leave some out."
+            if rules.shape:
+                impossible = f"No text fits the {rules.shape.option}, with what is required and banned. Loosen it."
+            require(needed < NEVER, impossible)
             require(
                 needed <= length,
                 f"{what[0].upper()}{what[1:]} takes {needed} new tokens, and the length allows {length}. "
-                "Raise the length, or require less.",
+                f"Raise the length to {needed} or more, or require less.",
             )
             return constraint
 
-        constraint = fitting(rules, "what is required")
+        constraint = fitting(
+            rules, f"the shortest text of the {rules.shape.option}" if rules.shape else "what is required"
+        )
         for place, choices in enumerate(() if self.is_ample(rules, length) else rules.required):
             for choice in choices if len(choices) > 1 else ():
                 required = (*rules.required[:place], (choice,), *rules.required[place + 1 :])
@@ -109,6 +119,24 @@ class Compiler:
         table = transitions(ByteReader(reader, rules.guarantees), vocabulary, unusable)
         entries = 0 if rules.template else len(rules.required)
         plan = planning.plan(table, entries, vocabulary.unigram, is_sure)
+        plan = plan._replace(chances=plan.with_copying(mentioned if entries else ()))
+        return _padded(self._assembled(table, plan, entries, rules.whole_sentences)), plan.fewest_tokens
+
+    def _new_shaped(self, rules: Rules, opening: Opening) -> tuple[Automaton, int]:
+        shape: Any = rules.shape
+        unusable = np.zeros(len(self.vocabulary.texts), bool)
+        special = (*self.pretrained.end_tokens, *self.pretrained.tokenizer.all_special_ids)
+        unusable[[token for token in special if token < len(unusable)]] = True
+        with shallow():
+            reader = ShapeReader(shape.expression, shape.option == "schema", WordReader(rules, rules.banned, opening))
+            table = transitions(ByteReader(reader, is_strict=True), self.vocabulary, unusable)
+        plan = planning.plan_of_shape(table, len(rules.required), self.vocabulary.unigram, ~unusable)
+        leads_on = (plan.distances[:, 0, 0] < NEVER)[table.following].any(axis=1)
+        return _padded(self._assembled(table, plan).replace(is_final=~leads_on)), plan.fewest_tokens
+
+    def _assembled(
+        self, table: Transitions, plan: planning.Plan, entries: int = 0, cuts_back: bool = False
+    ) -> Automaton:
         facts = {name: np.array([getattr(each, name) for each in table.facts]) for name in table.facts[0]._fields}
         arrays: dict[str, Any] = {name: facts[name] for name in ("is_final", "is_wary", "is_lasting", "revokes")} | {
             "classes": table.classes,
@@ -116,14 +144,11 @@ class Compiler:
             "hits": table.hits,
             "pending": facts["pending"].astype(np.uint32),
             "wanted": np.uint32(2**entries - 1),
-            "distances": plan.distances,
-            "prices": plan.prices,
-            "chances": plan.with_copying(mentioned if entries else ()),
             "fixed": facts["fixed"].astype(np.int32),
-            "escape": np.int32(np.bincount(table.classes[:-1][vocabulary.is_in_word], minlength=1).argmax()),
-            "cuts_back": np.bool_(rules.whole_sentences),
+            "escape": np.int32(np.bincount(table.classes[:-1][self.vocabulary.is_in_word], minlength=1).argmax()),
+            "cuts_back": np.bool_(cuts_back),
         }
-        return _padded(Automaton(**arrays)), plan.fewest_tokens
+        return Automaton(**arrays | plan._asdict())
 
 
 def make_constraint(
@@ -133,6 +158,8 @@ def make_constraint(
     ban: Sources = (),
     stop: str | Sequence[str] = (),
     whole_sentences: bool = False,
+    regex: str | None = None,
+    schema: Any = None,
     prompt: str | None = None,
 ) -> Constraint:
     """The constraint that `decode_constrained` takes, from these options of `generate`.
@@ -140,7 +167,8 @@ def make_constraint(
     Given the `prompt`, it also rules out a banned entry that begins there. Otherwise it is for prompts that end in a
     word, so a required entry comes only after a boundary. A row fails if the length is too short for it.
     """
-    rules = Rules.of(require, ban, stop, whole_sentences)
+    shape = shape_of({"regex": regex, "schema": schema}, reads_files=True)
+    rules = Rules.of(require, ban, stop, whole_sentences).with_shape(shape)
     return jax.device_put(Compiler(pretrained).compile(rules, _ANY_WORD if prompt is None else prompt).constraint)
 
 

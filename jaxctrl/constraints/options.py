@@ -1,11 +1,13 @@
 """The options that say what must hold in every sample."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from jaxctrl.support.settings import Flag, setting
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from jaxctrl.support.sources import Sources
 
 
@@ -26,3 +28,21 @@ class Guarantees(TypedDict, total=False):
         "str | Sequence[str]", setting((), "End a sample before this text."), Flag(takes=list[str], metavar="TEXT")
     ]
     whole_sentences: Annotated[bool, setting(False, "End each sample at a sentence's end, within the length.")]
+
+
+class Shapes(TypedDict, total=False):
+    """The form of the whole continuation, which is complete within the length. Give at most one."""
+
+    regex: Annotated[
+        str | None, setting(None, "Every continuation matches this Python pattern."), Flag(metavar="PATTERN")
+    ]
+    schema: Annotated[
+        "str | Path | Mapping[str, Any] | type | None",
+        setting(None, "Every continuation is JSON that meets this schema. In Python, also a pydantic model."),
+        Flag(takes=str, metavar="FILE|JSON", is_basic=True),
+    ]
+    choices: Annotated[
+        "str | Sequence[str] | None",
+        setting(None, "Answer with the likeliest of these, or with a temperature draw one."),
+        Flag(takes=str, metavar="'A, B'"),
+    ]

@@ -19,7 +19,7 @@ FIXED = "\ud802"
 
 
 class Facts(NamedTuple):
-    """As in `Automaton`. `may_end` leaves the required entries aside."""
+    """As in `Automaton`. `may_end` leaves the required entries aside, unless they are part of the state."""
 
     may_end: bool = False
     is_lasting: bool = False
@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     pending: int = 0
     fixed: int = NO_TOKEN
     is_in_character: bool = False
+    has_shape: bool = False
 
 
 class Reader(Protocol):
@@ -157,7 +158,10 @@ def could_obstruct(rules: Rules) -> tuple[str, ...]:
     """The banned entries that the plan must know of.
 
     The shortest way to an acceptable text might complete them, or they might lie partly in a template's own text.
+    A shape decides where they count.
     """
+    if rules.shape:
+        return rules.banned
     if not (rules.required or rules.stops or rules.whole_sentences or rules.template):
         return ()
     needed = marked(" ".join([" ", *rules.entries, *rules.stops, sentences.ENDS * rules.whole_sentences]))

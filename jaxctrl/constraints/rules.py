@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from jaxctrl.constraints.matching import MARK, Patterns, marked
+from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.errors import require
 from jaxctrl.support.entries import MOST_ENTRIES, read_entries, split_entries
@@ -30,6 +31,7 @@ class Rules(NamedTuple):
     stops: tuple[str, ...] = ()
     whole_sentences: bool = False
     template: Template | None = None
+    shape: Shape | None = None
 
     @classmethod
     def of(cls, require: Any = (), ban: Any = (), stop: Any = (), whole_sentences: bool = False) -> Self:
@@ -55,6 +57,13 @@ class Rules(NamedTuple):
         require(len(bans) <= 10 * MOST_ENTRIES, f"At most {10 * MOST_ENTRIES:,} entries can be banned in all.")
         return self._replace(required=distinct, banned=bans, stops=ends)
 
+    def with_shape(self, shape: Shape | None) -> Self:
+        require(
+            not (shape and (self.stops or self.whole_sentences)),
+            f"The {shape and shape.option} decides where a text ends. Leave out stop and whole_sentences.",
+        )
+        return self._replace(shape=shape)
+
     @property
     def entries(self) -> list[str]:
         """All that are required, alone or as an alternative."""
@@ -66,8 +75,12 @@ class Rules(NamedTuple):
         return any(stop > len(tail) - len(marked(end)) for _, stop in patterns_of(self.banned).matches(tail + MARK))
 
     @property
+    def choices(self) -> list[str]:
+        return self.shape.choices if self.shape else []
+
+    @property
     def guarantees(self) -> bool:
-        return bool(self.required or self.banned or self.whole_sentences or self.template)
+        return bool(self.required or self.banned or self.whole_sentences or self.template or self.shape)
 
 
 def texts(name: str, given: Any) -> list[str]:

@@ -11,7 +11,8 @@ from jaxctrl.constraints.vocabulary import Vocabulary
 from jaxctrl.core.decoding.automaton import DEAD
 from jaxctrl.errors import require
 
-_MOST_NODES = 20_000
+_MOST_NODES, _MOST_CELLS = 20_000, 2**26
+_TOO_LARGE = "The constraint is too large. Require or ban fewer entries, or lower its counts and lengths."
 
 
 class Transitions(NamedTuple):
@@ -35,8 +36,9 @@ def transitions(reader: Reader, vocabulary: Vocabulary, unusable: Bool[np.ndarra
     numbers: dict[bytes, int] = {}
 
     def number(effect: np.ndarray) -> int:
-        if (found := numbers.setdefault(effect.tobytes(), len(effects))) == len(effects):
-            effects.append(effect)
+        if (found := numbers.setdefault(data := effect.tobytes(), len(effects))) == len(effects):
+            require(len(effects) * len(facts) <= _MOST_CELLS, _TOO_LARGE)
+            effects.append(np.frombuffer(data, np.uint32).reshape(2, -1))
         return found
 
     nothing = np.zeros(len(facts), np.uint32)
@@ -71,7 +73,7 @@ def _explored(reader: Reader, alphabet: Sequence[str]) -> tuple[np.ndarray, np.n
     states, nodes = [reader.start], {None: DEAD, reader.start: DEAD + 1}
     rows = [[(DEAD, 0)] * len(alphabet)]
     for state in states:
-        require(len(states) <= _MOST_NODES, "The constraint is too large. Require fewer entries, or allow fewer words.")
+        require(len(states) <= _MOST_NODES, _TOO_LARGE)
         rows.append([])
         for character in alphabet:
             following, hits = reader.read(state, character) or (None, 0)

@@ -142,11 +142,12 @@ def _copied(request: Request) -> list[int]:
 
 
 def _constraint(request: Request, compiler: Compiler) -> Constraint:
-    """Rows that have only the bans of the whole run share their tables."""
+    """Rows that have only the bans of the whole run share their tables, and so do those that have one shape."""
     prompt, config = request.prompt, request.config
     constraint = compiler.compile_within(request.length, config.rules, prompt.text, prompt.is_open, prompt.healed)
     bans = constraint.bans if config.has_own_bans or constraint.bans is None else shared(constraint.bans)
-    return constraint.replace(bans=bans, is_boundary=shared(constraint.is_boundary))
+    automata = shared(constraint.automata) if config.rules.shape else constraint.automata
+    return constraint.replace(automata=automata, bans=bans, is_boundary=shared(constraint.is_boundary))
 
 
 def _mask(pretrained: Pretrained, tokens: Any) -> Bool[np.ndarray, "1 vocab"]:

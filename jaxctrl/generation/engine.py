@@ -10,6 +10,7 @@ from typing import Self, Unpack
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.generation import sizes
 from jaxctrl.generation.batch import Batch, Waiting
+from jaxctrl.generation.choosing import Choosing
 from jaxctrl.generation.decoders import decoder_of
 from jaxctrl.generation.planner import Planner, explained
 from jaxctrl.generation.prompts import PromptLike
@@ -56,6 +57,7 @@ class Engine:
         self.pretrained, self._planner, self._streams, self._expected = planner.pretrained, planner, streams, expected
         self._tickets, self._batch_size = itertools.count(), planner.given.get("batch_size")
         self._batches: dict[Hashable, Batch] = {}
+        self._choosing = collections.deque[tuple[int, Choosing, range]]()
         self._ranked: dict[int, list[Sample]] = collections.defaultdict(list)
         self._models = Remembered(2 * _MOST_BATCHES)
 
@@ -76,9 +78,12 @@ class Engine:
 
     def enqueue(self, request: Request, first_sample: int = 0) -> int:
         """Like `submit`, for a request that is made already."""
-        ticket = next(self._tickets)
+        ticket, samples = next(self._tickets), range(first_sample, request.samples)
         with explained(request.name):
-            self._queue(ticket, request, range(first_sample, request.samples))
+            if request.config.rules.choices:
+                self._choosing.append((ticket, Choosing(request), samples))
+            else:
+                self._queue(ticket, request, samples)
         return ticket
 
     def step(self) -> list[Piece]:
@@ -88,7 +93,7 @@ class Engine:
             The text that is new. A sample's last piece also has the finished `sample`. With `keep`, the best are only
             known at the end, so each comes as one piece.
         """
-        pieces = []
+        pieces = self._chosen(*self._choosing.popleft()) if self._choosing else []
         for key, batch in list(self._batches.items()):
             if batch.rows or self._has_room():
                 room = (self._batch_size or math.inf) - len(self.rows)
@@ -103,7 +108,7 @@ class Engine:
     @property
     def is_busy(self) -> bool:
         """Whether any request is unfinished."""
-        return bool(self._batches)
+        return bool(self._batches or self._choosing)
 
     @property
     def rows(self) -> list[Row]:
@@ -114,7 +119,7 @@ class Engine:
     def waiting_rows(self) -> int:
         """The rows that the other samples will take."""
         waiting = (each for batch in self._batches.values() for each in batch.waiting)
-        return sum(len(each.samples) * each.request.config.particles for each in waiting)
+        return len(self._choosing) + sum(len(each.samples) * each.request.config.particles for each in waiting)
 
     @property
     def unranked(self) -> int:
@@ -129,6 +134,10 @@ class Engine:
         if waiting.key not in self._batches:
             self._batches[waiting.key] = Batch(waiting, placed, self._batch_size, self._expected)
         self._batches[waiting.key].waiting.append(waiting)
+
+    def _chosen(self, ticket: int, choosing: Choosing, samples: range) -> list[Piece]:
+        placed = self._placed(choosing.request.config.pretrained, False)
+        return [Piece.last(sample, ticket) for sample in choosing.samples(placed, samples)]
 
     def _heal(self, waiting: Waiting) -> None:
         """The prompt stays as it is where a ban or a tight length would not let its last token be written again."""

@@ -10,10 +10,11 @@ from typing import Any
 
 from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.rules import Rules, texts
+from jaxctrl.constraints.shapes.shape import shape_of
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.generation.prompts import Prompt, encode_prompt
 from jaxctrl.generation.requests import Config, Request
-from jaxctrl.generation.samples import COST_FIELDS, LOG_PROB_FIELDS, RESERVED_FIELDS
+from jaxctrl.generation.samples import COST_FIELDS, LOG_PROB_FIELDS, RESERVED_FIELDS, SHAPE_FIELDS
 from jaxctrl.methods import auto
 from jaxctrl.models.adapters import adapted, base_model
 from jaxctrl.models.loading import as_pretrained
@@ -53,6 +54,7 @@ class Planner:
         self.given: dict[str, Any] = given | {name: texts(name, given.get(name)) for name in _RULES}
         self.inherited: dict[frozenset[str], dict[str, Any]] = {}
         self._rules = Rules.of(**{name: self.given[name] for name in _RULES})
+        self._shape = shape_of(given, reads_files=True)
         self._wants_scores, self._is_quiet = wants_scores, is_quiet
         self._made, self._said = Remembered(_REMEMBERED), set[str]()
 
@@ -108,6 +110,9 @@ class Planner:
         typed = self.given | own | {name: self.given[name] + added for name, added in zip(_RULES, more, strict=True)}
         given = {name: value for name, value in inherited.items() if name != "method"} | typed
         rules = self._rules.plus(*more)._replace(whole_sentences=given.get("whole_sentences", False))
+        rules = rules.with_shape(shape_of(own, reads_files=False) or self._shape)
+        if rules.shape:
+            resolving.check_shape(typed, rules.shape)
         parsed, is_turned = self._targets(given), given.get("strength", 1) < 0
         kind, targets = auto.choose(given, parsed, inherited.get("method"))
         targets = [target.opposite() for target in targets] if is_turned else targets
@@ -118,7 +123,7 @@ class Planner:
             self._say("With no topic or head, this is plain sampling.")
 
         pretrained = self._adapted(own.get("adapter"))
-        settings = resolving.resolve(given, kind, targets, pretrained, bool(rules.required))
+        settings = resolving.resolve(given, kind, targets, pretrained, rules)
         if auto.is_left_open(given) and kind.steers and not self._is_quiet:
             left_open = {name: value for name, value in settings.flat().items() if name not in given}
             flags = auto.as_flags(kind, left_open, targets, parsed)
@@ -149,6 +154,8 @@ class Planner:
         """An empty side of a contrast is the prompt itself, which takes a pass of its own only if it is steered."""
         objective, method, settings = config.objective, config.method, config.settings.prompting
         prompt = encode_prompt(content, config.pretrained, settings)
+        if config.rules.shape:  # Its tables would be built again for each last token.
+            prompt = prompt._replace(doubtful=None)
         if config.reads_unsteered:
             bare: Any = {**settings, "code": None, "ask": None}
             prompt = prompt._replace(unsteered=encode_prompt(content, config.pretrained, bare).token_ids)
@@ -189,6 +196,7 @@ class Planner:
         """A field that a sample has too, or that looks like an option and is none here, gets a prefix."""
         taken = {
             *RESERVED_FIELDS,
+            *SHAPE_FIELDS * bool(config.rules.shape),
             *COST_FIELDS * config.measures_kl,
             *LOG_PROB_FIELDS * config.settings.output["log_probs"],
         }

@@ -113,7 +113,8 @@ class Config:
             {name: self.given.get(name, []) for name in ("require", "ban", "stop")},
         )
         whole = {"whole_sentences": self.rules.whole_sentences, "adapter": adapter and adapter.source}
-        return DEFAULTS | self.settings.flat() | as_options(self.objective.targets) | rules | whole
+        shaped = {shape.option: shape.recorded} if (shape := self.rules.shape) else {}
+        return DEFAULTS | self.settings.flat() | as_options(self.objective.targets) | rules | whole | shaped
 
     @functools.cached_property
     def origin(self) -> dict[str, Any]:

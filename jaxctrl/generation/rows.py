@@ -128,6 +128,7 @@ class Row:
             log_probs=log_probs,
             fields=fields,
             origin=config.origin,
+            shape=self._rules.shape,
             **(self._details(history, tokens, text) if config.settings.output["log_probs"] else {}),
             **({} if spent is None or failed else self._costs(spent)),
         )

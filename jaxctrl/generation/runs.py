@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.errors import require
 from jaxctrl.generation import sizes
+from jaxctrl.generation.choosing import Choosing
 from jaxctrl.generation.engine import Engine
 from jaxctrl.generation.planner import Planner, explained
 from jaxctrl.generation.prompts import listed_prompts
@@ -56,12 +57,12 @@ class Run:
             config, prompt = request.config, request.prompt
             self.sizes.append(request.samples)
             kinds.add((tuple(config.given), sizes.capacity_bucket(prompt.positions + request.length)))
-            if (
-                place >= first
-                and config.rules != Rules()
-                and not self.planner.compiler.is_ample(config.rules, request.length)
-            ):
-                with explained(request.name):
+            if place < first or config.rules == Rules():
+                continue
+            with explained(request.name):
+                if config.rules.choices:
+                    Choosing(request)
+                elif not self.planner.compiler.is_ample(config.rules, request.length):
                     self.planner.compiler.compile_within(
                         request.length, config.rules, prompt.text, prompt.is_open, prompt.healed
                     )

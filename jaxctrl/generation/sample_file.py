@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxctrl.constraints.shapes import shape
 from jaxctrl.errors import require
 from jaxctrl.generation.requests import Config, Request
 from jaxctrl.generation.runs import ProgressFn, Run
@@ -159,7 +160,7 @@ def _differences(line: Mapping[str, Any], request: Request, typed: Mapping[str, 
     has_same_contents = line.get("contents") == config.origin["contents"]
     for name in _compared(config):
         # A line lacks the settings that are newer than it, and in format 1 some that were at their defaults.
-        if name not in theirs and name not in (*typed, *_KNOWN_BY_CONTENT, "require", "stop"):
+        if name not in theirs and name not in (*typed, *_KNOWN_BY_CONTENT, "require", "stop", *shape.OPTIONS):
             continue
         old, new = theirs.get(name, _as_json(DEFAULTS.get(name))), ours[name]
         is_same = (
@@ -178,7 +179,8 @@ def _differences(line: Mapping[str, Any], request: Request, typed: Mapping[str, 
 
 def _compared(config: Config) -> list[str]:
     """All but the settings of other methods."""
-    return [*config.settings.flat(), *_KNOWN_BY_CONTENT, "require", "stop", "whole_sentences", "backend", "dtype"]
+    rules = "require", "stop", "whole_sentences", *shape.OPTIONS
+    return [*config.settings.flat(), *_KNOWN_BY_CONTENT, *rules, "backend", "dtype"]
 
 
 def _file_names(specs: Any) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from jaxtyping import Float
 
+from jaxctrl.constraints.shapes.shape import Shape
+
 FORMAT = 2
 
 _OWN_FIELDS = (
@@ -20,6 +22,7 @@ _OWN_FIELDS = (
     "sample_index",
     "finish_reason",
 )
+SHAPE_FIELDS = ("value", "choice_probs")
 COST_FIELDS = ("kl", "guarantee_kl")
 LOG_PROB_FIELDS = ("tokens", "log_probs", "plain_log_probs")
 RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "contents", "settings", "model", "backend", "dtype", "version"}
@@ -41,6 +44,7 @@ class Sample:
         plain_log_probs: With that option, of each new token under the unsteered model.
         kl: With that option or a budget, what steering cost, in nats from the unsteered model.
         guarantee_kl: Likewise, what required and banned words and endings cost on top of that.
+        choice_probs: With `choices`, the probability of each.
     """
 
     prompt: str
@@ -59,11 +63,18 @@ class Sample:
     plain_log_probs: Float[np.ndarray, "tokens"] | None = dataclasses.field(default=None, repr=False)
     kl: float | None = None
     guarantee_kl: float | None = None
+    choice_probs: dict[str, float] | None = None
+    shape: Shape | None = dataclasses.field(default=None, repr=False)
 
     @property
     def text(self) -> str | None:
         """The prompt and its continuation."""
         return None if self.continuation is None else self.prompt + self.continuation
+
+    @property
+    def value(self) -> Any:
+        """With a schema, the parsed JSON or the pydantic object. With a pattern or choices, the text."""
+        return None if self.shape is None or self.continuation is None else self.shape.value(self.continuation)
 
     @property
     def failed(self) -> bool:
@@ -72,6 +83,9 @@ class Sample:
     def record(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         own = {name: getattr(self, name) for name in _OWN_FIELDS}
+        if self.shape:
+            own["value"] = None if self.continuation is None else self.shape.plain_value(self.continuation)
+            own |= {"choice_probs": self.choice_probs} if self.shape.choices else {}
         if self.plain_log_probs is not None or self.origin["settings"]["budget"] is not None:
             own |= {name: getattr(self, name) for name in COST_FIELDS}
         if self.plain_log_probs is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from jaxctrl.constraints.options import Guarantees
+from jaxctrl.constraints.options import Guarantees, Shapes
 from jaxctrl.methods.guided import GuideSettings
 from jaxctrl.methods.table import METHODS, MethodSettings
 from jaxctrl.settings.sections import Adapting, Machine, Output, Prompting, Sampling, Setup, Steering
@@ -14,6 +14,7 @@ from jaxctrl.targets.options import BagSettings, Targets
 class RowOptions(
     Targets,
     Guarantees,
+    Shapes,
     Adapting,
     Steering,
     Prompting,
@@ -34,6 +35,7 @@ class Options(RowOptions, Setup, Machine, total=False):
 SECTIONS: dict[str, Any] = {
     "Targets": Targets,
     "Guarantees": Guarantees,
+    "Shapes": Shapes,
     "Set-up": Setup,
     "Adapter": Adapting,
     "Steering": Steering,

@@ -1,4 +1,4 @@
-"""Sets of settings: the PPLM paper's, and those of `fill`."""
+"""Sets of settings: the PPLM paper's, and those of `fill` and of shapes."""
 
 from typing import Any
 
@@ -36,9 +36,12 @@ PRESET_MODELS: dict[Any, str] = dict.fromkeys(PRESETS, "gpt2-medium") | {"paper-
 FILL_DEFAULTS: dict[str, Any] = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0, "strength": 1.0}
 """The text after a blank can only choose among what the particles tried in it. A strength lifts `auto`'s budget."""
 
+_SHAPED: dict[str, Any] = {"repetition_penalty": 1.0, "stop_at_end": True}
+SHAPE_DEFAULTS = {"regex": _SHAPED, "schema": _SHAPED | {"length": 200}, "choices": _SHAPED | {"greedy": True}}
+
 NOT_FOR_FILL = (
     "preset", "chat", "system", "thinking", "date", "token_healing", "length", "length_includes_prompt", "min_length",
-    "log_probs", "stop", "whole_sentences", "stop_at_end",
+    "log_probs", "stop", "whole_sentences", "stop_at_end", "regex", "schema", "choices",
 )  # fmt: skip
 
 UNSHAPED: dict[str, Any] = {"top_k": 0, "repetition_penalty": 1.0, "chat": False, "token_healing": False}

@@ -4,6 +4,8 @@ import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.methods.auto import default_budget, goes_by_budget
 from jaxctrl.methods.contract import MethodKind, Situation
@@ -12,11 +14,14 @@ from jaxctrl.metrics.frontiers import ranking_nats
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.settings.logit_bias import parse_logit_bias
 from jaxctrl.settings.options import DEFAULTS, CheckedOptions, Settings
-from jaxctrl.settings.presets import PRESETS
+from jaxctrl.settings.presets import PRESETS, SHAPE_DEFAULTS
+from jaxctrl.settings.sections import Machine, Prompting
 from jaxctrl.targets.contract import Target
 
 _USUAL_PARTICLES = 8
 _TRANSFORMERS_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
+_FOR_CHOICES = {"regex", "schema", "choices", "model", "adapter", "samples", "seed", "length", "greedy", "temperature"}
+_FOR_CHOICES |= {*Prompting.__annotations__, *Machine.__annotations__}
 
 
 def check_clashes(given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target]) -> None:
@@ -38,6 +43,16 @@ def check_clashes(given: Mapping[str, Any], kind: MethodKind, targets: Sequence[
     )
 
 
+def check_shape(typed: Mapping[str, Any], shape: Shape) -> None:
+    names = typed.keys() - _FOR_CHOICES if shape.choices else typed.keys() & {"min_length", "stop_at_end"}
+    unfit = ", ".join(sorted(name for name in names if typed[name] not in (None, [], DEFAULTS.get(name))))
+    require(
+        not (shape.choices and unfit),
+        f"choices takes the model's own probabilities, and no {unfit}. Leave that out, or give a regex like 'yes|no'.",
+    )
+    require(not unfit, f"The {shape.option} decides where a text ends. Leave out {unfit}.")
+
+
 def unused(given: Mapping[str, Any], kind: MethodKind) -> list[str]:
     """The settings of other methods that are not at their defaults."""
     others = (name for other in METHODS.values() if other is not kind for name in other.settings.__annotations__)
@@ -45,9 +60,9 @@ def unused(given: Mapping[str, Any], kind: MethodKind) -> list[str]:
 
 
 def resolve(
-    given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target], pretrained: Pretrained, requires_words: bool
+    given: Mapping[str, Any], kind: MethodKind, targets: Sequence[Target], pretrained: Pretrained, rules: Rules
 ) -> Settings:
-    """Each wins over the next: what is given, the method's defaults, the preset, and what a chat model asks for."""
+    """Each wins over the next: what is given, the shape's defaults, the method's, the preset's and a chat model's."""
     preset = dict(PRESETS.get(given.get("preset"), {}))
     if "length" in given:
         preset.pop("length_includes_prompt", None)
@@ -55,18 +70,19 @@ def resolve(
         preset["keep"] = min(preset["keep"], given["samples"])
     is_chat = _is_chat(preset | dict(given), pretrained)
     of_model = _chat_sampling(pretrained, kind.steers) if is_chat else {}
-    if "temperature" in given:
-        of_model.pop("greedy", None)
+    of_shape = dict(SHAPE_DEFAULTS[rules.shape.option]) if rules.shape else {}
+    for defaults in (of_model, of_shape) if "temperature" in given else ():
+        defaults.pop("greedy", None)
     of_method = kind.defaults(
         Situation([each for each in targets if each.steers], given, is_chat, pretrained.model.depth)
     )
-    values = DEFAULTS | of_model | preset | of_method | dict(given)
+    values = DEFAULTS | of_model | preset | of_method | of_shape | dict(given)
     is_selected = values["keep"] is None and not all(target.steers for target in targets)
     values |= {
         "method": kind.name,
         "chat": is_chat,
         "date": _date(values["date"]) if is_chat and (values["date"] or pretrained.chat_template.prints_date) else None,
-        "particles": values["particles"] or (_USUAL_PARTICLES if requires_words or is_selected else 1),
+        "particles": values["particles"] or (_USUAL_PARTICLES if rules.required or is_selected else 1),
         "logit_bias": parse_logit_bias(values["logit_bias"]),
     }
     require(not (is_chat and values["code"]), "A control code precedes plain text. Leave out --chat or --code.")

@@ -3,6 +3,7 @@
 import difflib
 import numbers
 import typing
+import warnings
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -81,7 +82,8 @@ def declared(options: Any) -> type[Checked]:
         return Annotated[Any, *notes] if isinstance(kind, typing.ForwardRef) else hint
 
     hints = {name: resolved(hint) for name, hint in options.__annotations__.items()}
-    return pydantic.create_model(options.__name__, __base__=Checked, **hints)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # pydantic has an old method `schema`.
+        return pydantic.create_model(options.__name__, __base__=Checked, **hints)
 
 
 def check(name: str, value: Any, kind: Any, **limits: Any) -> None:

@@ -136,7 +136,7 @@ def _control(config: Config, strength: float) -> Control:
     optional = {name: targets.pop(name) for name in TAKE_ONE} | {
         "adapter": pretrained.adapter and _from_anywhere(pretrained.adapter.source),
         "ban": rules.banned and [join_entries(rules.banned)],
-        **{name: config.recorded[name] for name in ("require", "stop", "whole_sentences")},
+        **{name: config.recorded[name] for name in ("require", "stop", "whole_sentences", "regex", "schema")},
     }
     settings |= {"strength": strength} | {name: value for name, value in optional.items() if value}
     return Control(_from_anywhere(pretrained.name), pretrained.fingerprint, targets, settings)

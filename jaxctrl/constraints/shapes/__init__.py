@@ -1,0 +1,1 @@
+"""Patterns, JSON schemas and choices: the forms that a whole continuation takes."""
