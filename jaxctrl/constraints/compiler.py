@@ -130,7 +130,8 @@ class Compiler:
         with shallow():
             reader = ShapeReader(shape.expression, shape.option == "schema", WordReader(rules, rules.banned, opening))
             table = transitions(ByteReader(reader, is_strict=True), self.vocabulary, unusable)
-        plan = planning.plan_of_shape(table, len(rules.required), self.vocabulary.unigram, ~unusable)
+        first_tokens = [[self.pretrained.word_tokens(entry)[0] for entry in choices] for choices in rules.required]
+        plan = planning.plan_of_shape(table, first_tokens, self.vocabulary.unigram, ~unusable)
         leads_on = (plan.distances[:, 0, 0] < NEVER)[table.following].any(axis=1)
         return _padded(self._assembled(table, plan).replace(is_final=~leads_on)), plan.fewest_tokens
 

@@ -17,8 +17,8 @@ _COPYING_CHANCE = 0.02
 """For each token, of writing a given word of the prompt. By its frequency alone, a model that has been asked for
 some words would be pushed to list them at once."""
 
-_LOG_CHANCE_OF_AN_ENTRY = -6.0
-"""That a shape's text comes to hold a given word unasked."""
+_PLACES_OF_AN_ENTRY = 5
+"""In a shape, an entry is wanted as much as if it had to begin within so many tokens."""
 
 _LEAST_LOG_CHANCE, _TINY = -1e4, 1e-300
 
@@ -74,13 +74,20 @@ def plan(
 
 
 def plan_of_shape(
-    table: Transitions, entries: int, unigram: Float[np.ndarray, "vocab"], is_sure: Bool[np.ndarray, "vocab"]
+    table: Transitions,
+    first_tokens: Sequence[list[int]],
+    unigram: Float[np.ndarray, "vocab"],
+    is_sure: Bool[np.ndarray, "vocab"],
 ) -> Plan:
-    """The required entries are part of its states. Only they draw a text on, so that it is not hurried to its end."""
+    """The required entries, which begin with `first_tokens`, are part of its states.
+
+    Only they draw a text on, so that it is not hurried to its end.
+    """
     goals = np.array([(each.may_end, each.has_shape) for each in table.facts])
     distances = _distances(_edges(table, unigram, is_sure), goals, np.zeros(len(goals), np.uint32))
     for_entries = distances[:, 0, 0] - distances[:, 0, 1]
-    chances = (_LOG_CHANCE_OF_AN_ENTRY * entries * for_entries / max(for_entries[START], 1)).clip(min=_LEAST_LOG_CHANCE)
+    of_all = sum(min(math.log(_PLACES_OF_AN_ENTRY * unigram[tokens].sum()), 0) for tokens in first_tokens)
+    chances = (of_all * for_entries / max(for_entries[START], 1)).clip(min=_LEAST_LOG_CHANCE)
     return Plan(distances[..., :1].astype(np.int32), np.zeros(1, np.int32), chances[None, :, None].astype(np.float32))
 
 

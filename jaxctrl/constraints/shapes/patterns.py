@@ -64,8 +64,8 @@ class _Translator:
             items, after = items[:-1], EMPTY
         last = len(items) - 1
         parts = [
-            self._item(*item, flags, before if place == 0 else None, after if place == last else None)
-            for place, item in enumerate(items)
+            self._item(code, value, flags, before if place == 0 else None, after if place == last else None)
+            for place, (code, value) in enumerate(items)
         ]
         return sequence(*parts or (before or EMPTY, after or EMPTY))
 
