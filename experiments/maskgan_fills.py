@@ -1,9 +1,9 @@
 """How well a MaskGAN on a pretrained model fills held-out texts, beside `jaxctrl fill` on the same model.
 
-    python experiments/maskgan_fills.py RUN imdb_openings.tsv maskgan:16 fill:32
+    python experiments/maskgan_fills.py RUN imdb_openings.tsv maskgan:16:1 fill:32:0
 
-Each way is a stage or `fill`, and its particles. A text is the first 24 words of a held-out line, with three to eight
-in a row blanked. The first half of those lines is for tuning, and the second for reporting.
+Each way is a stage or `fill`, its particles and its temperature. A text is the first 24 words of a held-out line, with
+three to eight in a row blanked. The first half of those lines is for tuning, and the second for reporting.
 """
 
 import argparse
@@ -59,9 +59,10 @@ def main() -> None:
         return np.array([-row.mean() for row in token_log_probs(judge.model, list(map(judge.encode, texts)))])
 
     def row(way: str) -> dict[str, Any]:
-        name, particles = way.split(":")
+        name, particles, temperature = way.split(":")
         fill: Any = jaxctrl.fill if name == "fill" else jaxctrl.load_maskgan(arguments.run, name).fill
-        options = {"particles": int(particles)} | ({"model": base} if name == "fill" else {})
+        options: dict[str, Any] = {"temperature": float(temperature)} if float(temperature) else {"greedy": True}
+        options |= {"particles": int(particles)} | ({"model": base} if name == "fill" else {})
         fill(templates[:4], **options)  # Compiles.
         began = time.perf_counter()
         filled = fill(templates, **options)
@@ -71,7 +72,8 @@ def main() -> None:
         excess = bootstrap((log_perplexities([each.text for each in filled]) - of_real).tolist(), templates)
         ratio, low, high = np.exp([excess.value or 0.0, *(excess.interval or (np.nan, np.nan))])
         measured = {"Perplexity over the real texts'": f"{ratio:.2f} ({low:.2f} to {high:.2f})"}
-        return {"Way": name, "Particles": particles, **measured, "Seconds a text": f"{seconds:.2f}"}
+        settings = {"Way": name, "Particles": particles, "Temperature": temperature}
+        return settings | measured | {"Seconds a text": f"{seconds:.2f}"}
 
     of_real = log_perplexities(real)
     protocol.print_table(map(row, arguments.ways))
