@@ -76,4 +76,4 @@ class Exported:
 
     def judge(self, stage: str) -> Judge | None:
         params = self._parts.get("discriminator")
-        return None if params is None else self.design.judge(self._judged_in, params)
+        return None if params is None else self.design.judge(self._judged_in, jax.device_put(params))

@@ -16,7 +16,8 @@ CONFIG = {
     "maskmle": {"steps": 20, "evaluate_every": 10, "batch_size": 8},
     "warmup": SHORT | {"lm_steps": 2},
     "maskgan": SHORT
-    | {"learning_rate": 3e-4, "batch_size": 8, "discriminator_steps": 2, "baseline": "moving_average", "dropout": 0.1},
+    | {"learning_rate": 3e-4, "batch_size": 8, "discriminator_steps": 2, "baseline": "moving_average", "dropout": 0.1}
+    | {"critic_learning_rate": 0.03},
     "seqgan": SHORT | {"batch_size": 4, "warmup_steps": 2, "rollouts": 1, "filters": 1},
 }
 

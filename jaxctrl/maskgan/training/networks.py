@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxctrl.maskgan.core.adapted import AdaptedDiscriminator, AdaptedGenerator
 from jaxctrl.maskgan.core.discriminators import DISCRIMINATORS, PooledDiscriminator
 from jaxctrl.maskgan.core.generator import Generator, Restricted
@@ -51,7 +49,7 @@ class Design(NamedTuple):
         return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end, *sampling)
 
     def judge(self, stage: str, params: Params) -> Judge:
-        return Judge(self.discriminator(stage), jax.device_put(params), stage, self.end)
+        return Judge(self.discriminator(stage), params, stage, self.end)
 
     def discriminator(self, stage: str) -> Any:
         """That of a GAN, or of its warm-up."""

@@ -55,4 +55,5 @@ class Run:
         own = next((name for name in _JUDGED_IN.get(stage, [stage]) if name in self.begun_stages()), None)
         if own is None:
             return None
-        return self.design.judge(own, self.folder.checkpoints(own).load("state")["discriminator"]["params"])
+        params = self.folder.checkpoints(own).load("state")["discriminator"]["params"]
+        return self.design.judge(own, jax.device_put(params))

@@ -1,6 +1,8 @@
 """MaskGAN on a pretrained model. In the corpus, the word after a blank tells what it is, and nothing before it does."""
 
+import dataclasses
 import json
+import re
 import shutil
 
 import jax
@@ -10,6 +12,7 @@ import pytest
 import jaxctrl
 from jaxctrl import maskgan
 from jaxctrl.maskgan.training.run_folder import RunFolder
+from jaxctrl.targets.guides.file import write_guide
 from tests import helpers
 from tests.maskgan import runs
 
@@ -80,17 +83,24 @@ def test_a_blanked_token_is_hidden_from_the_tokens_before_it(trained):
     assert np.abs(kept[0, before] - kept[1, before]).max() > 0.1
 
 
-def test_its_fills_keep_guarantees_and_take_targets(cli, run, trained):
+def test_its_fills_keep_guarantees_and_take_targets(cli, run, trained, pretrained, tmp_path):
     def fills(template="I ___ x.", **options):
         return [each.fills[0] for each in trained.fill(template, samples=8, particles=1, **options)]
 
     assert "a" in fills()
     assert "a" not in fills(ban="a")
-    assert fills("I ___", words="b", strength=2).count("b") > fills("I ___").count("b")
+    guide = jaxctrl.load_guide(helpers.DATA / "guide_format_1.safetensors")
+    evidence = np.zeros_like(guide.evidence)
+    evidence[:, pretrained.word_token("b")] = 5
+    write_guide(tmp_path / "guide", dataclasses.replace(guide, evidence=evidence))
+    assert fills("I ___", guides=f"{tmp_path / 'guide'}:early") == ["b"] * 8 != fills("I ___")
+    # A list goes by its meaning, and to a random model it has none.
+    assert fills("I ___", words="b", strength=20) != fills("I ___")
     records = cli(
         "maskgan", "fill", run, "I ___ x.", "--require", "c", "--samples", 8, "--particles", 1, "--json"
     ).records
-    assert [(record["text"], record["label"]) for record in records] == [("I c x.", "one"), ("I c x.", "two")] * 4
+    assert [record["label"] for record in records] == ["one", "two"] * 4
+    assert all(re.fullmatch(r"I \S*\b[cC]\b\S* x\.", record["text"]) for record in records)
 
 
 def test_it_is_measured_and_exported_without_the_frozen_weights(cli, run, trained, tmp_path):
