@@ -59,6 +59,6 @@ $(RUNNABLE): pyproject.toml constraints.txt
 	@touch $@
 
 $(INSTALLED): $(RUNNABLE)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,torch]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,serve,torch]'
 	$(BIN)/pip install --quiet --no-compile --upgrade --target $(NEWER) 'transformers>=5'
 	@touch $@

@@ -84,10 +84,11 @@ def one_round(
     arguments: argparse.Namespace, folder: Path, scratch: Path, limits: dict[str, Any]
 ) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
     """Every case, and how to run it."""
-    cache, (warm, cold, theirs) = Path(tempfile.mkdtemp(dir=scratch)), cases.FIRST_TOKEN
-    for name in (cold, warm):
-        yield name, lambda: {"seconds": first_token.steered(folder, cache)}
+    warm, cold, theirs = cases.FIRST_TOKEN
+    yield cold, lambda: {"seconds": first_token.steered(folder, Path(tempfile.mkdtemp(dir=scratch)))}
+    yield warm, lambda: {"seconds": first_token.steered_again(folder, scratch / "warm")}
     yield theirs, lambda: {"seconds": first_token.with_transformers(folder)}
+    yield cases.RANKING, lambda: json.loads(python("-m", "benchmarks.ranking", folder, USE_TORCH="0"))
     for case in cases.CASES + ([] if limits["platform"] == "cpu" else cases.ACCELERATOR_CASES):
         yield case.name, functools.partial(run_case, case, folder, scratch, arguments.seconds, limits)
 

@@ -13,6 +13,7 @@ VOCAB, WIDTH, LAYERS, WINDOW = 10_000, 650, 2, 20
 DISCRIMINATOR_STEPS = 2
 MIDDLE_STEPS = 4
 TRAINED_TOKENS, RANK = 32, 8
+RANKING = "ranking/jaxctrl/10"
 FIRST_TOKEN = ("first-token/warm", "first-token/cold", "first-token/transformers")
 
 

@@ -36,10 +36,21 @@ def _seconds(*arguments: str | Path, **environment: str) -> float:
             os.close(ours)
 
 
+def _command(folder: Path) -> list[str | Path]:
+    return ["-m", "jaxctrl", "generate", "The lake", "--model", folder, "--topic", "space", "--method", "pplm"]
+
+
 def steered(folder: Path, cache: Path) -> float:
     """The command prints the prompt together with its first token."""
-    flags = "--model", folder, "--topic", "space", "--method", "pplm"
-    return _seconds("-m", "jaxctrl", "generate", "The lake", *flags, JAXCTRL_CACHE=str(cache))
+    return _seconds(*_command(folder), JAXCTRL_CACHE=str(cache))
+
+
+def steered_again(folder: Path, cache: Path) -> float:
+    """After a run that has finished, and so has filled the cache."""
+    if not cache.exists():
+        environment = os.environ | {"JAXCTRL_CACHE": str(cache)}
+        subprocess.run([sys.executable, *_command(folder), "--length", "2"], env=environment, capture_output=True)
+    return steered(folder, cache)
 
 
 def with_transformers(folder: Path) -> float:

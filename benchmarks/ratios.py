@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.cases import FIRST_TOKEN
+from benchmarks.cases import FIRST_TOKEN, RANKING
 
 
 class Ratio(NamedTuple):
@@ -30,6 +30,11 @@ def _exact(task: str, rows: int, target: float) -> Ratio:
     return Ratio(work, "step_seconds", f"{task}/torch-authors/1", f"{task}/jaxctrl/{rows}", target, rows, True)
 
 
+def _batched(rows: int, target: float) -> Ratio:
+    work = f"Exact topic, {rows} row(s): times faster than the same algorithm batched in PyTorch"
+    return Ratio(work, "step_seconds", f"topic/torch-batched/{rows}", f"topic/jaxctrl/{rows}", target, at_least=True)
+
+
 def _plain(rows: int, peer: str, name: str, target: float) -> Ratio:
     return Ratio(
         f"Plain sampling, {rows} row(s), over {name}",
@@ -43,20 +48,19 @@ def _plain(rows: int, peer: str, name: str, target: float) -> Ratio:
 _WARM, _COLD, _THEIRS = FIRST_TOKEN
 _GAN, _TORCH_GAN = "adversarial/jaxctrl/128", "adversarial/torch/128"
 RATIOS = [
-    Ratio("First steered token, warm, over transformers' first plain token", "seconds", _WARM, _THEIRS, 0.7),
-    Ratio("The same with nothing compiled", "seconds", _COLD, _THEIRS, 1.25),
-    _exact("topic", 10, 15),
-    _exact("topic", 32, 25),
-    _exact("sentiment", 10, 11),
-    Ratio(
-        "A token of a 500-token text over one of a 50-token text",
-        "step_seconds",
-        "topic/jaxctrl/10/500",
-        "topic/jaxctrl/10",
-        1.6,
-    ),
-    _plain(1, "ctranslate2", "CTranslate2", 0.9),
-    _plain(10, "ctranslate2", "CTranslate2", 0.7),
+    _batched(1, 2.2),
+    _batched(10, 4),
+    _batched(32, 2.3),
+    _exact("topic", 10, 20),
+    _exact("topic", 32, 28),
+    _exact("sentiment", 10, 13),
+    Ratio("First steered token, warm, over transformers' first plain token", "seconds", _WARM, _THEIRS, 0.35),
+    Ratio("The same with nothing cached", "seconds", _COLD, _THEIRS, 1.2),
+    Ratio("Share of the limit, 10 rows of 50 tokens", "share_of_limit", "topic/jaxctrl/10", None, 0.62, at_least=True),
+    Ratio("The same at 500 tokens", "share_of_limit", "topic/jaxctrl/10/500", None, 0.45, at_least=True),
+    Ratio("Ranking 10 plain samples by a head, over writing them", "ranking_share", RANKING, None, 0.05),
+    _plain(1, "ctranslate2", "CTranslate2", 0.95),
+    _plain(10, "ctranslate2", "CTranslate2", 0.6),
     _plain(10, "generate", "transformers' generate", 1),
     Ratio("bfloat16 over float32, one row", "step_seconds", "plain/bfloat16/1", "plain/jaxctrl/1", 1.2),
     Ratio("Peak memory of plain sampling, 10 rows, GB", "peak_bytes", "plain/jaxctrl/10", None, 2.3, 1e-9),

@@ -2,15 +2,18 @@
 
     python experiments/guarantees.py words report commongen_dev.jsonl
     python experiments/guarantees.py words report commongen_dev.jsonl --chat --model HuggingFaceTB/SmolLM2-135M-Instruct
+    python experiments/guarantees.py commongen report commongen_dev.jsonl
     python experiments/guarantees.py cost commongen_dev.jsonl
     python experiments/guarantees.py blanks story_blanks_report.jsonl --masked FacebookAI/roberta-base
 
 A line of the first file has `words` and `references`. The first 300 are for reporting, and the last for tuning.
 A line of the second has a `template` and its `answer`. Results are kept under --out, so a stopped run resumes.
+`commongen` needs `pip install --no-deps pycocoevalcap`.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import re
 import statistics
@@ -29,6 +32,7 @@ from jaxctrl.generation.runs import Run
 from jaxctrl.models.reading import token_log_probs
 
 LENGTH, PIECE, TIMED_ROUNDS, BANNED = 32, 100, 7, 10_000
+LAST_TOKENS, EXAMPLES = 4, slice(300, 305)
 
 
 def kept(out: Path, name: Any, items: Sequence[Any], work: Callable[[Sequence[Any], int], list[Any]]) -> list[Any]:
@@ -48,9 +52,17 @@ def percent(outcomes: Sequence[float]) -> str:
     return f"{100 * np.mean(outcomes):.1f} ± {196 * np.std(outcomes) / len(outcomes) ** 0.5:.1f}"
 
 
-def words(arguments: argparse.Namespace) -> Iterator[Record]:
+def split_of(arguments: argparse.Namespace) -> list[Record]:
     sets = protocol.read_records(arguments.data)
-    sets = sets[: arguments.sets] if arguments.split == "report" else sets[-arguments.sets :]
+    return sets[: arguments.sets] if arguments.split == "report" else sets[-arguments.sets :]
+
+
+def holds(text: str, word: str) -> bool:
+    return bool(re.search(rf"\b{re.escape(word)}\b", text, re.IGNORECASE))
+
+
+def words(arguments: argparse.Namespace) -> Iterator[Record]:
+    sets = split_of(arguments)
     model, judge = (jaxctrl.load_model(name) for name in (arguments.model, arguments.judge))
 
     def written(settings: Record, is_required: bool) -> list[str]:
@@ -80,15 +92,19 @@ def words(arguments: argparse.Namespace) -> Iterator[Record]:
         return np.array([np.mean([known[text.strip() or "."] for text in own]) for own in texts])
 
     def row(name: str, texts: Sequence[Sequence[str]]) -> Record:
-        found = [
-            [bool(re.search(rf"\b{re.escape(word)}\b", text, re.IGNORECASE)) for text in own for word in each["words"]]
-            for each, own in zip(sets, texts, strict=True)
+        pairs = [(text, each["words"]) for each, own in zip(sets, texts, strict=True) for text in own]
+        found = [[holds(text, word) for word in wanted] for text, wanted in pairs]
+        early = [model.decode(model.tokenize(text)[: LENGTH - LAST_TOKENS]) for text, _ in pairs]
+        late = [
+            any(holds(text, word) and not holds(start, word) for word in wanted)
+            for start, (text, wanted) in zip(early, pairs, strict=True)
         ]
         excess = surprises(texts) - people
         low, high = np.exp(excess.mean() + np.array([-1.96, 1.96]) * excess.std() / len(sets) ** 0.5)
         return {
             "Texts": name,
             "Words held, %": f"{100 * np.concatenate(found).mean():.1f}",
+            f"A word first comes in the last {LAST_TOKENS} tokens allowed, %": percent(late),
             "Length, words": f"{np.mean([len(text.split()) for own in texts for text in own]):.1f}",
             "Perplexity": f"{np.exp((excess + people).mean()):.1f}",
             "Over the references'": f"{np.exp(excess.mean()):.2f} ({low:.2f} to {high:.2f})",
@@ -100,6 +116,46 @@ def words(arguments: argparse.Namespace) -> Iterator[Record]:
         yield row("Only asked for", [[text] for text in written({}, False)])
     for settings in arguments.settings:
         yield row(f"Required, `{json.dumps(settings)}`", [[text] for text in written(settings, True)])
+
+
+def commongen(arguments: argparse.Namespace) -> Iterator[Record]:
+    """By the benchmark's own scorers, after five examples that belong to neither split."""
+    from lemminflect import getAllLemmas
+    from pycocoevalcap.bleu.bleu import Bleu
+    from pycocoevalcap.rouge.rouge import Rouge
+
+    sets, model = split_of(arguments), jaxctrl.load_model(arguments.model)
+
+    def question(each: Record) -> str:
+        return f"Words: {', '.join(each['words'])}\nSentence:"
+
+    def split(text: str) -> str:
+        return " ".join(re.findall(r"\w+", text.lower()))
+
+    def lemmas(text: str) -> set[str]:
+        return {own for word in split(text).split() for own in (word, *itertools.chain(*getAllLemmas(word).values()))}
+
+    shown = protocol.read_records(arguments.data)[EXAMPLES]
+    examples = "".join(f"{question(each)} {each['references'][0]}\n\n" for each in shown)
+
+    def work(settings: Record, part: Sequence[Record], _: int) -> list[Any]:
+        prompts = [{"prompt": examples + question(each), "require": each["words"]} for each in part]
+        options: Record = {"greedy": True, "repetition_penalty": 1.0, "inflect": True, "stop": "\n", "length": LENGTH}
+        return [each.continuation for each in jaxctrl.generate(prompts, model=model, chat=False, **options | settings)]
+
+    references = {index: list(map(split, each["references"])) for index, each in enumerate(sets)}
+    for settings in arguments.settings:
+        texts = kept(arguments.out, ["commongen", model.name, settings], sets, functools.partial(work, settings))
+        ours = {index: [split(text)] for index, text in enumerate(texts)}
+        held = [
+            bool(lemmas(word) & lemmas(text)) for each, text in zip(sets, texts, strict=True) for word in each["words"]
+        ]
+        yield {
+            "Texts": f"{model.name}, `{json.dumps(settings)}`",
+            "Coverage, %": f"{100 * np.mean(held):.1f}",
+            "BLEU-4": f"{100 * Bleu(4).compute_score(references, ours, verbose=0)[0][3]:.1f}",
+            "ROUGE-L": percent(Rouge().compute_score(references, ours)[1]),
+        }
 
 
 def cost(arguments: argparse.Namespace) -> Iterator[Record]:
@@ -179,18 +235,20 @@ def blanks(arguments: argparse.Namespace) -> Iterator[Record]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     tables = parser.add_subparsers(required=True)
-    of_words, _, of_blanks = commands = [tables.add_parser(table.__name__) for table in (words, cost, blanks)]
-    of_words.add_argument("split", choices=["tune", "report"])
-    for command, table in zip(commands, (words, cost, blanks), strict=True):
+    kinds = (words, commongen, cost, blanks)
+    of_words, of_commongen, _, of_blanks = commands = [tables.add_parser(table.__name__) for table in kinds]
+    for command in (of_words, of_commongen):
+        command.add_argument("split", choices=["tune", "report"])
+        command.add_argument("--sets", type=int, default=300)
+    for command, table in zip(commands, kinds, strict=True):
         command.set_defaults(table=table)
         command.add_argument("data", type=Path)
         command.add_argument("--model", default="gpt2")
         command.add_argument("--out", type=Path, default=Path("runs/guarantees"))
-    for command in (of_words, of_blanks):
+    for command in (of_words, of_commongen, of_blanks):
         command.add_argument(
             "--settings", nargs="+", type=json.loads, default=[{}], help="JSON objects, a row for each"
         )
-    of_words.add_argument("--sets", type=int, default=300)
     of_words.add_argument("--chat", action="store_true")
     of_words.add_argument("--judge", default="gpt2-medium", help="the model that gives the perplexity")
     of_blanks.add_argument("--blanks", type=int, help="use only the first so many")

@@ -26,9 +26,9 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
-    os.environ["JAXCTRL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     own = tmp_path_factory.getbasetemp()
     of_this_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["JAXCTRL_CACHE"] = os.environ.get("JAXCTRL_TEST_CACHE", str(of_this_run / "cache"))
     # The workers and their subprocesses share all compiled code, however small, and note no stack for each operation.
     for name, value in {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(of_this_run / "compiled")),

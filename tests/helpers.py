@@ -5,6 +5,7 @@ import functools
 import http.server
 import json
 import os
+import shutil
 import string
 import struct
 import subprocess
@@ -172,6 +173,21 @@ def serving(folder):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def serve_command(*flags):
+    """Gives the process and its address."""
+    command = [sys.executable, "-m", "jaxctrl", "serve", "--port", "0", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"USE_TORCH": "0"}) as process:
+        try:
+            yield process, next(line for line in process.stderr if "playground" in line).split()[4].rstrip(",")
+        finally:
+            process.kill()
+
+
+def chromium():
+    return shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
 
 
 def assert_true_float32(module_text):

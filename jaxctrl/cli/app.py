@@ -19,6 +19,7 @@ from jaxctrl.cli import (
     maskgan,
     run_pplm,
     runtime,
+    serve,
     terminal,
     tune,
     vector,
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 app.command("generate")(generate.command)
 app.command("fill")(fill.command)
+app.command("serve")(serve.command)
 app.command("tune")(tune.command)
 app.command("finetune")(finetune.command)
 app.command("evaluate")(evaluate.command)

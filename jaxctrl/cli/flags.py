@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from jaxctrl.finetuning.settings import CheckedSettings
 from jaxctrl.pplm_script.flags import CheckedFlags
+from jaxctrl.serving.limits import Limits
 from jaxctrl.settings.options import SECTIONS, CheckedOptions
 from jaxctrl.support.settings import Flag
 
@@ -62,6 +63,9 @@ def _option(name: str, section: str) -> Declaration:
 OPTIONS = {name: _option(name, title) for title, section in SECTIONS.items() for name in section.__annotations__}
 FINETUNE_FLAGS = {
     name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in CheckedSettings.model_fields.items()
+}
+LIMIT_FLAGS = {
+    name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in Limits.model_fields.items()
 }
 SCRIPT_FLAGS = {name: Declaration.of(field, f"--{name}") for name, field in CheckedFlags.model_fields.items()}
 

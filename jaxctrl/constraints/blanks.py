@@ -1,20 +1,51 @@
-"""The state machine of a template: words in its blanks, and its own tokens between them."""
+"""The state machine of a template: what its blanks take, and its own tokens between them."""
 
 import enum
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jaxctrl.constraints.matching import MARK, is_in_word, is_unspaced, joined, marked
-from jaxctrl.constraints.readers import FIXED, Facts, Reading, WordReader, begun_in
+from jaxctrl.constraints.readers import FIXED, Facts, Opening, Reading, WordReader, begun_in
+from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.shapes import expressions, patterns
+from jaxctrl.constraints.shapes.expressions import Expression
+from jaxctrl.constraints.shapes.reader import ShapeReader
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, NO_TOKEN
-from jaxctrl.support.templates import Gap
+from jaxctrl.errors import require
+from jaxctrl.support.templates import Blank, Gap
 
 _JOINERS = "'-\u2019"
+_WORD = r"[^\W_]+(?:['\u2019-][^\W_]+)*"
 
 
 class _Phase(enum.Enum):
     BEFORE_SPACE, BEFORE_WORD, IN_WORD, AFTER_JOINER = range(4)
+
+
+class _Words:
+    """Reads a gap whose blanks all take words. Its state is their number so far, and a phase."""
+
+    letters = " "
+
+    def __init__(self, gap: Gap) -> None:
+        self._gap, self.start = gap, (0, _Phase.BEFORE_SPACE if gap.space else _Phase.BEFORE_WORD)
+
+    def kind(self, character: str) -> Hashable:
+        return _is_letter(character), character in _JOINERS, character == " "
+
+    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+        words, phase = state
+        if _is_letter(character) and phase != _Phase.BEFORE_SPACE:
+            return (words + (phase == _Phase.BEFORE_WORD), _Phase.IN_WORD), 0
+        if character == " " and phase in (_Phase.BEFORE_SPACE, _Phase.IN_WORD) and words < self._gap.most:
+            return (words, _Phase.BEFORE_WORD), 0
+        return ((words, _Phase.AFTER_JOINER), 0) if character in _JOINERS and phase == _Phase.IN_WORD else None
+
+    def facts(self, state: Any) -> Facts:
+        words, phase = state
+        return Facts(may_end=phase == _Phase.IN_WORD and words >= self._gap.fewest, words=words)
 
 
 class _InGap(NamedTuple):
@@ -22,8 +53,7 @@ class _InGap(NamedTuple):
 
     gap: int
     met: int
-    words: int
-    phase: _Phase
+    form: Any
     reading: Any
 
 
@@ -38,29 +68,21 @@ class BlankReader:
     """`fixed` has the tokens after each gap. `words` reads each gap as a text of its own."""
 
     def __init__(self, gaps: Sequence[Gap], fixed: Sequence[Sequence[int]], words: WordReader) -> None:
-        self.gaps, self.words, self.letters = gaps, words, words.letters + " "
+        self.gaps, self.words, self._forms = gaps, words, list(map(_form_of, gaps))
+        self.letters = words.letters + "".join(form.letters for form in self._forms)
         self.fixed = [list(tokens) or [ANY_BOUNDARY] for tokens in fixed]
         self.start: Hashable = self._entered(0, 0, words.start.banned)
 
     def kind(self, character: str) -> Hashable:
-        return self.words.kind(character), _is_letter(character), character in _JOINERS, character == " "
+        return self.words.kind(character), *(form.kind(character) for form in self._forms)
 
     def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
         if character == FIXED:
             return None if self.facts(state).fixed == NO_TOKEN else (self._after_fixed(state), 0)
-        if isinstance(state, _InFixed) or not (read := self.words.read(state.reading, character)):
+        if isinstance(state, _InFixed) or not (formed := self._forms[state.gap].read(state.form, character)):
             return None
-        has_room = state.words < self.gaps[state.gap].most
-        if _is_letter(character) and state.phase != _Phase.BEFORE_SPACE:
-            phase = _Phase.IN_WORD
-        elif character == " " and state.phase in (_Phase.BEFORE_SPACE, _Phase.IN_WORD) and has_room:
-            phase = _Phase.BEFORE_WORD
-        elif character in _JOINERS and state.phase == _Phase.IN_WORD:
-            phase = _Phase.AFTER_JOINER
-        else:
-            return None
-        words = state.words + (state.phase == _Phase.BEFORE_WORD)
-        return _InGap(state.gap, state.met | read[1], words, phase, read[0]), 0
+        read = self.words.read(state.reading, character)
+        return read and (_InGap(state.gap, state.met | read[1], formed[0], read[0]), 0)
 
     def facts(self, state: Any) -> Facts:
         if isinstance(state, _InFixed):
@@ -68,16 +90,15 @@ class BlankReader:
             if state.written < len(tokens):
                 return Facts(fixed=tokens[state.written])
             return Facts(may_end=state.met.bit_count() == len(self.words.rules.required), is_final=True)
-        own = self.words.facts(state.reading)
-        may_close = state.phase == _Phase.IN_WORD and state.words >= self.gaps[state.gap].fewest and own.may_end
+        own, of_form = self.words.facts(state.reading), self._forms[state.gap].facts(state.form)
         # A banned entry may begin in the fill, and end in the template's text.
         starts = (start for start, _ in self.words.banned.matches(self._through_text(state)))
-        may_close = may_close and min(starts, default=math.inf) >= len(state.reading.banned.rstrip(MARK))
-        return Facts(is_wary=own.is_wary, fixed=self.fixed[state.gap][0] if may_close else NO_TOKEN)
+        is_clean = own.may_end and min(starts, default=math.inf) >= len(state.reading.banned.rstrip(MARK))
+        fixed = self.fixed[state.gap][0] if of_form.may_end and is_clean else NO_TOKEN
+        return Facts(is_wary=own.is_wary, fixed=fixed, part=state.gap, words=of_form.words)
 
     def _entered(self, gap: int, met: int, banned: str) -> _InGap:
-        phase = _Phase.BEFORE_SPACE if self.gaps[gap].space else _Phase.BEFORE_WORD
-        return _InGap(gap, met, 0, phase, Reading(healed="", required=MARK, banned=banned))
+        return _InGap(gap, met, self._forms[gap].start, Reading(healed="", required=MARK, banned=banned))
 
     def _through_text(self, state: _InGap) -> str:
         """The tail of the bans, and then the text after the gap."""
@@ -94,6 +115,43 @@ class BlankReader:
         state = state._replace(written=state.written + 1)
         is_next_due = state.written == len(self.fixed[state.gap]) and state.gap + 1 < len(self.gaps)
         return self._entered(state.gap + 1, state.met, state.banned) if is_next_due else state
+
+
+def fills_in(gap: Gap, written: str) -> list[str]:
+    """Each blank's part of what was written in a gap. The earlier ones take what they can."""
+    if not gap.has_patterns:
+        words, fills = written.split(), []
+        for index, blank in enumerate(gap.blanks):
+            count = min(blank.most, len(words) - sum(later.fewest for later in gap.blanks[index + 1 :]))
+            fills.append(" ".join(words[:count]))
+            words = words[count:]
+        return fills
+    text, derivatives = written.removeprefix(gap.space), expressions.Derivatives()
+    fills_up_to: dict[int, list[str]] = {-1: []}
+    for blank in gap.blanks:
+        before, fills_up_to = fills_up_to, {}
+        for space, fills in sorted(before.items()):
+            rests = itertools.accumulate(text[space + 1 :], derivatives.after, initial=_expression(blank))
+            for end, rest in enumerate(rests, start=space + 1):
+                if rest.matches_empty and text[end : end + 1] in ("", " "):
+                    fills_up_to[end] = [*fills, text[space + 1 : end]]
+    return fills_up_to[len(text)]
+
+
+def _form_of(gap: Gap) -> _Words | ShapeReader:
+    if not gap.has_patterns:
+        return _Words(gap)
+    _, *parts = (part for blank in gap.blanks for part in (expressions.literal(" "), _expression(blank)))
+    whole = expressions.sequence(expressions.literal(gap.space), *parts)
+    return ShapeReader(whole, False, WordReader(Rules(), (), Opening()))
+
+
+def _expression(blank: Blank) -> Expression:
+    found = patterns.matching(blank.pattern or f"{_WORD}(?: {_WORD}){{{blank.fewest - 1},{blank.most - 1}}}")
+    require(
+        not found.matches_empty, f"The pattern {blank.pattern!r:.80} lets its blank stay empty. Ask for a character."
+    )
+    return found
 
 
 def _is_letter(character: str) -> bool:

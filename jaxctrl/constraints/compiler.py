@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
-from jaxctrl.constraints import planning
+from jaxctrl.constraints import lifts, planning
 from jaxctrl.constraints.ban_tables import BanTables, ban_tables
 from jaxctrl.constraints.blanks import BlankReader
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
-from jaxctrl.constraints.readers import Opening, Reader, WordReader, begun_in, could_obstruct
+from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
 from jaxctrl.constraints.rules import LONGEST_ENTRY, Rules, patterns_of
 from jaxctrl.constraints.shapes.reader import ShapeReader
 from jaxctrl.constraints.shapes.shape import shallow, shape_of
@@ -29,11 +30,23 @@ from jaxctrl.support.sources import Sources
 from jaxctrl.support.templates import Gap, Template
 
 _REMEMBERED, _REMEMBERED_BANS, _REMEMBERED_SHAPES = 256, 64, 8
-_LEAST_SIZES = {"nodes": 256, "classes": 16, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
+_LEAST_SIZES = {"nodes": 256, "classes": 16, "lifts": 8, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
 _PROMPT_TAIL = 4 * LONGEST_ENTRY
 _SPARE_TOKENS_OF_AN_ENTRY = 2
 _ANY_WORD = "\N{LATIN LETTER INVERTED GLOTTAL STOP}"
 """A letter that begins no entry."""
+
+_BUILDING = threading.RLock()
+
+
+def _one_at_a_time(build: Callable[..., Any]) -> Callable[..., Any]:
+    """So that the cap on one table's memory holds for a server's threads together."""
+
+    def locked(*arguments: Any) -> Any:
+        with _BUILDING:
+            return build(*arguments)
+
+    return locked
 
 
 class Compiled(NamedTuple):
@@ -48,9 +61,11 @@ class Compiler:
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained, self.vocabulary = pretrained, vocabulary_of(pretrained)
-        self._automaton = functools.lru_cache(_REMEMBERED)(self._new_automaton)
-        self._shaped = functools.lru_cache(_REMEMBERED_SHAPES)(self._new_shaped)
-        self._bans = functools.lru_cache(_REMEMBERED_BANS)(self._new_bans)
+        special = (*pretrained.end_tokens, *pretrained.tokenizer.all_special_ids)
+        self._is_special = np.isin(np.arange(len(self.vocabulary.texts)), special)
+        self._automaton = functools.lru_cache(_REMEMBERED)(_one_at_a_time(self._new_automaton))
+        self._shaped = functools.lru_cache(_REMEMBERED_SHAPES)(_one_at_a_time(self._new_shaped))
+        self._bans = functools.lru_cache(_REMEMBERED_BANS)(_one_at_a_time(self._new_bans))
         self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
 
     def compile(self, rules: Rules, prompt: str, is_open: bool = True, healed: str = "") -> Compiled:
@@ -112,32 +127,50 @@ class Compiler:
     def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> tuple[Automaton, int]:
         vocabulary, obstacles = self.vocabulary, self._obstacles(rules)
         words = WordReader(rules, obstacles, opening)
-        reader: Reader = BlankReader(*self.gaps(rules.template), words) if rules.template else words
         unusable = vocabulary.straddles & bool(rules.banned)
+        if rules.template:
+            unusable |= self._is_special
         is_sure = self._bans(rules.banned)[0].sure_tokens(Patterns(obstacles)) if rules.banned else ~unusable
         is_sure[list(self.pretrained.end_tokens)] = False
-        table = transitions(ByteReader(reader, rules.guarantees), vocabulary, unusable)
-        entries = 0 if rules.template else len(rules.required)
+        with shallow():
+            table = transitions(ByteReader(self._reader(rules, words), rules.guarantees), vocabulary, unusable)
+        entries = 0 if rules.template or rules.in_order else len(rules.required)
         plan = planning.plan(table, entries, vocabulary.unigram, is_sure)
         plan = plan._replace(chances=plan.with_copying(mentioned if entries else ()))
-        return _padded(self._assembled(table, plan, entries, rules.whole_sentences)), plan.fewest_tokens
+        automaton = self._assembled(table, plan, entries).replace(cuts_back=np.bool_(rules.whole_sentences))
+        if plan.fewest_tokens < NEVER:
+            automaton = automaton.replace(**self._lifts(rules, table.facts))
+        return _padded(automaton), plan.fewest_tokens
+
+    def _reader(self, rules: Rules, words: WordReader) -> Reader:
+        if rules.template:
+            return BlankReader(*self.gaps(rules.template), words)
+        return OrderedReader(words) if rules.in_order else words
+
+    def _lifts(self, rules: Rules, facts: Sequence[Facts]) -> dict[str, Any]:
+        if __import__("os").environ.get("NOLIFT"):
+            return {}
+        if rules.template:
+            return lifts.of_template(self.pretrained, facts, *self.gaps(rules.template))
+        if rules.in_order:
+            return lifts.of_ordered_entries(self.pretrained, facts, self._first_tokens(rules))
+        return lifts.of_entries(self.pretrained, self._first_tokens(rules))
+
+    def _first_tokens(self, rules: Rules) -> list[list[int]]:
+        return [[self.pretrained.word_tokens(entry)[0] for entry in choices] for choices in rules.required]
 
     def _new_shaped(self, rules: Rules, opening: Opening) -> tuple[Automaton, int]:
         shape: Any = rules.shape
-        unusable = np.zeros(len(self.vocabulary.texts), bool)
-        special = (*self.pretrained.end_tokens, *self.pretrained.tokenizer.all_special_ids)
-        unusable[[token for token in special if token < len(unusable)]] = True
+        unusable = self._is_special
         with shallow():
             reader = ShapeReader(shape.expression, shape.option == "schema", WordReader(rules, rules.banned, opening))
             table = transitions(ByteReader(reader, is_strict=True), self.vocabulary, unusable)
-        first_tokens = [[self.pretrained.word_tokens(entry)[0] for entry in choices] for choices in rules.required]
-        plan = planning.plan_of_shape(table, first_tokens, self.vocabulary.unigram, ~unusable)
+        plan = planning.plan_of_shape(table, self._first_tokens(rules), self.vocabulary.unigram, ~unusable)
         leads_on = (plan.distances[:, 0, 0] < NEVER)[table.following].any(axis=1)
         return _padded(self._assembled(table, plan).replace(is_final=~leads_on)), plan.fewest_tokens
 
-    def _assembled(
-        self, table: Transitions, plan: planning.Plan, entries: int = 0, cuts_back: bool = False
-    ) -> Automaton:
+    def _assembled(self, table: Transitions, plan: planning.Plan, entries: int = 0) -> Automaton:
+        no_lifts = np.zeros((1, len(self.vocabulary.common)), np.float32)
         facts = {name: np.array([getattr(each, name) for each in table.facts]) for name in table.facts[0]._fields}
         arrays: dict[str, Any] = {name: facts[name] for name in ("is_final", "is_wary", "is_lasting", "revokes")} | {
             "classes": table.classes,
@@ -147,7 +180,11 @@ class Compiler:
             "wanted": np.uint32(2**entries - 1),
             "fixed": facts["fixed"].astype(np.int32),
             "escape": np.int32(np.bincount(table.classes[:-1][self.vocabulary.is_in_word], minlength=1).argmax()),
-            "cuts_back": np.bool_(cuts_back),
+            "common": self.vocabulary.common,
+            "entry_lifts": no_lifts,
+            "node_lifts": no_lifts,
+            "lift": np.zeros(len(table.facts), np.int32),
+            "cuts_back": np.False_,
         }
         return Automaton(**arrays | plan._asdict())
 
@@ -159,6 +196,8 @@ def make_constraint(
     ban: Sources = (),
     stop: str | Sequence[str] = (),
     whole_sentences: bool = False,
+    inflect: bool = False,
+    in_order: bool = False,
     regex: str | None = None,
     schema: Any = None,
     prompt: str | None = None,
@@ -169,7 +208,7 @@ def make_constraint(
     word, so a required entry comes only after a boundary. A row fails if the length is too short for it.
     """
     shape = shape_of({"regex": regex, "schema": schema}, reads_files=True)
-    rules = Rules.of(require, ban, stop, whole_sentences).with_shape(shape)
+    rules = Rules.of(require, ban, stop, whole_sentences).as_wanted(inflect, in_order).with_shape(shape)
     return jax.device_put(Compiler(pretrained).compile(rules, _ANY_WORD if prompt is None else prompt).constraint)
 
 

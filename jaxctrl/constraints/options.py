@@ -19,6 +19,8 @@ class Guarantees(TypedDict, total=False):
         setting((), "Words or phrases that every continuation holds. a|b is either."),
         Flag(takes=list[str], metavar="'A, B|C'", is_basic=True),
     ]
+    inflect: Annotated[bool, setting(False, "A required English word may take any form: run, runs, ran or running.")]
+    in_order: Annotated[bool, setting(False, "The required entries come in the order given.")]
     ban: Annotated[
         "Sources",
         setting((), "Words or phrases that no continuation holds, or a file of them."),

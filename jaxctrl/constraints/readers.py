@@ -19,7 +19,10 @@ FIXED = "\ud802"
 
 
 class Facts(NamedTuple):
-    """As in `Automaton`. `may_end` leaves the required entries aside, unless they are part of the state."""
+    """As in `Automaton`. `may_end` leaves the required entries aside, unless they are part of the state.
+
+    `part` is the ordered entry that is due, or the template's gap, in which so many `words` have begun.
+    """
 
     may_end: bool = False
     is_lasting: bool = False
@@ -30,6 +33,8 @@ class Facts(NamedTuple):
     fixed: int = NO_TOKEN
     is_in_character: bool = False
     has_shape: bool = False
+    part: int = -1
+    words: int = -1
 
 
 class Reader(Protocol):
@@ -148,6 +153,28 @@ class WordReader:
         return self.stops.read(state.stops, state.after_letter, character, self.facts(state).may_end)
 
 
+class OrderedReader:
+    """Counts a required entry only when it is due. How many have come is part of the state."""
+
+    def __init__(self, words: WordReader) -> None:
+        self._words, self.letters = words, words.letters
+        self.start: Hashable = (0, words.start)
+
+    def kind(self, character: str) -> Hashable:
+        return self._words.kind(character)
+
+    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+        met, reading = state
+        read = self._words.read(reading, character)
+        return read and ((met + (read[1] >> met & 1), read[0]), 0)
+
+    def facts(self, state: Any) -> Facts:
+        met, own = state[0], self._words.facts(state[1])
+        met += own.pending >> met & 1
+        has_all = met == len(self._words.rules.required)
+        return own._replace(may_end=own.may_end and has_all, pending=0, part=-1 if has_all else met)
+
+
 def begun_in(banned: Patterns, text: str) -> str:
     """The tail that marked text leaves for a reader. A match that is whole in that text is not the reader's."""
     tail = banned.tail(text)
@@ -158,9 +185,9 @@ def could_obstruct(rules: Rules) -> tuple[str, ...]:
     """The banned entries that the plan must know of.
 
     The shortest way to an acceptable text might complete them, or they might lie partly in a template's own text.
-    A shape decides where they count.
+    A shape decides where they count, and a pattern may leave no way round them.
     """
-    if rules.shape:
+    if rules.shape or (rules.template and any(blank.pattern for blank in rules.template.blanks)):
         return rules.banned
     if not (rules.required or rules.stops or rules.whole_sentences or rules.template):
         return ()

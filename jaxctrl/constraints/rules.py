@@ -32,6 +32,7 @@ class Rules(NamedTuple):
     whole_sentences: bool = False
     template: Template | None = None
     shape: Shape | None = None
+    in_order: bool = False
 
     @classmethod
     def of(cls, require: Any = (), ban: Any = (), stop: Any = (), whole_sentences: bool = False) -> Self:
@@ -57,7 +58,17 @@ class Rules(NamedTuple):
         require(len(bans) <= 10 * MOST_ENTRIES, f"At most {10 * MOST_ENTRIES:,} entries can be banned in all.")
         return self._replace(required=distinct, banned=bans, stops=ends)
 
+    def as_wanted(self, inflect: bool, in_order: bool) -> Self:
+        """Takes the options of these names."""
+        require(self.required or not (inflect or in_order), "inflect and in_order are about required words. Give some.")
+        forms = (tuple(dict.fromkeys(form for entry in own for form in _inflections(entry))) for own in self.required)
+        required = (
+            tuple(_possible(own, [self.banned], Stops(self.stops)) for own in forms) if inflect else self.required
+        )
+        return self._replace(required=required, in_order=in_order)
+
     def with_shape(self, shape: Shape | None) -> Self:
+        require(not (shape and self.in_order), f"The {shape and shape.option} decides the order. Leave out in_order.")
         require(
             not (shape and (self.stops or self.whole_sentences)),
             f"The {shape and shape.option} decides where a text ends. Leave out stop and whole_sentences.",
@@ -77,6 +88,11 @@ class Rules(NamedTuple):
     @property
     def choices(self) -> list[str]:
         return self.shape.choices if self.shape else []
+
+    @property
+    def decides_the_end(self) -> bool:
+        """Whether a text may be over though the model has drawn no end."""
+        return bool(self.whole_sentences or self.template or self.shape)
 
     @property
     def guarantees(self) -> bool:
@@ -117,6 +133,21 @@ def _choices(entry: str) -> tuple[str, ...]:
         max(map(len, choices)) <= LONGEST_ENTRY, f"{entry[:40]!r}... is over {LONGEST_ENTRY} characters. Shorten it."
     )
     return choices
+
+
+def _inflections(entry: str) -> list[str]:
+    """The entry, and the same with any one English word in another form."""
+    import lemminflect  # Reads its dictionaries.
+
+    words, forms = entry.split(), [entry]
+    for place, word in enumerate(map(str.lower, words)):
+        lemmas = {word: None} | {lemma: part for part, own in lemminflect.getAllLemmas(word).items() for lemma in own}
+        tables = (
+            lemminflect.getAllInflections(lemma, None if lemma == word else part) for lemma, part in lemmas.items()
+        )
+        others = sorted({form for table in tables for own in table.values() for form in own} - {word})
+        forms += [" ".join([*words[:place], form, *words[place + 1 :]]) for form in others]
+    return forms
 
 
 def _possible(choices: tuple[str, ...], bans: Iterable[tuple[str, ...]], stops: Stops) -> tuple[str, ...]:

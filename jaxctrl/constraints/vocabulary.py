@@ -2,11 +2,12 @@
 
 import bisect
 import functools
+import re
 import weakref
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxctrl.constraints.matching import MARK, is_in_word, marked
 from jaxctrl.models.pretrained import Pretrained
@@ -15,6 +16,7 @@ from jaxctrl.models.spelling import token_bytes
 _STRAYS = "".join(map(chr, range(0xDC80, 0xDD00)))
 _CONTINUATIONS = _STRAYS[:0x40]
 _COMMON_MARKS, _COMMON_RANK, _LONE_BYTE_RANK, _FIRST_RANK = (".", ",", "\n"), 5, 1000, 10
+_WORD_OR_MARK, _COMMON_TOKENS = re.compile(r" [^\W\d_]+|[A-Z][a-z]*|[.,;:!?\n]"), 4096
 
 
 def is_stray(character: str) -> bool:
@@ -50,6 +52,13 @@ class Vocabulary:
         ranks = np.where(self.lengths > 1, _FIRST_RANK + np.cumsum(self.lengths > 1), _LONE_BYTE_RANK)
         ranks[[text in _COMMON_MARKS for text in self.texts]] = _COMMON_RANK
         return 1 / ranks / (1 / ranks).sum()
+
+    @functools.cached_property
+    def common(self) -> Int[np.ndarray, "common"]:
+        """The tokens that a bigram knows: the commonest of those that begin a word or are a mark, in that order."""
+        ranked = np.argsort(-self.unigram, kind="stable").tolist()
+        fitting = [token for token in ranked if _WORD_OR_MARK.fullmatch(self.texts[token])]
+        return np.array(fitting[:_COMMON_TOKENS] or ranked[:1], np.int32)
 
     @functools.cached_property
     def closers(self) -> list[int]:

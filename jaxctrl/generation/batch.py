@@ -3,8 +3,8 @@
 import collections
 import math
 from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,13 +20,15 @@ from jaxctrl.support import devices, sharing
 from jaxctrl.support.compiling import signature
 from jaxctrl.support.memory import require_memory
 
+_SECONDS_IF_COMPILED = 0.03
+
 
 class Waiting:
     """A request whose `samples` have no slot yet. Its prompt is read once for all of them."""
 
     def __init__(self, ticket: int, request: Request, samples: range, decoder: Decoder, placed: Placed) -> None:
-        self.ticket, self.request, self.samples = ticket, request, samples
-        self.last_step = request.length + decoder.weighs_by_score
+        self.ticket, self.request, self.samples, self.placed = ticket, request, samples, placed
+        self.last_step = request.length + decoder.is_scored
         own, self.common = sharing.split(decoder)
         self._arguments = own, self.common, padded(request.prompt.token_ids), doubt_of(request)
         capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
@@ -42,9 +44,10 @@ class Waiting:
         )
         self.row: Any = None
 
-    def read(self, placed: Placed) -> bool:
+    def read(self) -> bool:
         """Returns whether the model finds the prompt's last token cut short."""
-        state, is_cut_short = self.prefill.compiled(placed.model, *devices.replicate(self._arguments, placed.mesh))
+        placed = self.placed
+        state, is_cut_short = self.prefill.compile()(placed.model, *devices.replicate(self._arguments, placed.mesh))
         self.row = devices.placed(self.own, placed.mesh), state
         return bool(self.request.prompt.doubtful and is_cut_short)
 
@@ -60,10 +63,21 @@ def _without_prompts(tree: Any) -> Any:
     )
 
 
-class Batch:
-    """`batch_size` is the most samples at once. A run that is `expected` to have so many keeps one size throughout."""
+class _Size(NamedTuple):
+    slots: int
+    step: Any
+    working_bytes: int
 
-    def __init__(self, first: Waiting, placed: Placed, batch_size: int | None, expected: int) -> None:
+
+class Batch:
+    """`batch_size` is the most samples at once. A run that is `expected` to have so many keeps one size throughout.
+
+    Given a `background`, a larger size is compiled there, while the batch goes on as it is.
+    """
+
+    def __init__(self, first: Waiting, batch_size: int | None, expected: int, background: Executor | None) -> None:
+        placed, self._background = first.placed, background
+        self._growing: Future[_Size | None] | None = None
         self.waiting, self.rows, self.working_bytes = collections.deque[Waiting](), list[Row | None](), 0
         self._first, self._placed, self._batch_size, self._expected = first, placed, batch_size, expected
         self._particles, self._groups = first.request.config.particles, placed.mesh.shape.get("rows", 1)
@@ -88,7 +102,7 @@ class Batch:
             head = self.waiting[0]
             if None not in self.rows and not self._grow():
                 return
-            if head.row is None and head.read(self._placed):
+            if head.row is None and head.read():
                 yield self.waiting.popleft()
                 continue
             slot, room = self.rows.index(None), room - 1
@@ -96,6 +110,14 @@ class Batch:
             head.samples = head.samples[1:]
             if not head.samples:
                 self.waiting.popleft().row = None
+
+    def drop(self, ticket: int, sample_index: int | None) -> None:
+        self.rows = [
+            None if row and row.ticket == ticket and sample_index in (None, row.sample_index) else row
+            for row in self.rows
+        ]
+        if sample_index is None:
+            self.waiting = collections.deque(each for each in self.waiting if each.ticket != ticket)
 
     def step(self) -> list[Row]:
         """Returns the rows that gained a token or ended.
@@ -130,37 +152,56 @@ class Batch:
         self.rows[slot] = Row(head.ticket, request, sample, slot, head.last_step)
 
     def _grow(self) -> bool:
-        """Makes slots for the samples that wait, as far as XLA finds that they fit. Returns whether it made any."""
-        demand, had, mesh = (
-            max(len(self.rows) + self.waiting_samples, self._expected),
-            len(self.rows),
-            self._placed.mesh,
-        )
+        """Makes slots for the samples that wait. Returns whether it made any."""
+        had, size = len(self.rows), self._next_size()
+        if size is None:
+            return False
+        if self._slots is not None:
+            sizes, kept = self._sizes(size.slots), had * self._particles
+            self._slots = programs.resize(self._slots, sizes=sizes, kept=kept, mesh=self._placed.mesh)
+        self._step, self.working_bytes = size.step, size.working_bytes
+        self.rows += [None] * (size.slots - had)
+        return True
+
+    def _next_size(self) -> _Size | None:
+        had, head = len(self.rows), self.waiting[0]
+        demand = max(had + self.waiting_samples, self._expected)
+        if not self._background:
+            return None if had and self._expected else self._fitting(demand, had, head)
+        if not self._growing:
+            self._growing = self._background.submit(self._rehearsed, demand, had, head)
+            wait([self._growing], _SECONDS_IF_COMPILED)
+        if not self._growing.done():
+            return None
+        grown, self._growing = self._growing, None
+        return grown.result()
+
+    def _fitting(self, demand: int, had: int, head: Waiting) -> _Size | None:
+        """A larger size, as far as XLA finds that it fits."""
         while (slots := sizes.slots_for(demand, self._particles, self._most, self._groups)) > had:
-            if had and self._expected:
-                return False
             work, remedy = f"A batch of {slots} samples", "Lower the batch size, the particles or the length."
             require_memory(self._weights + slots // self._groups * self._slot_bytes, work, remedy)
-            own, state = self._shapes(slots)
+            (own, state), (model, mesh) = self._shapes(slots), self._placed
             # XLA compiles the prefill on another thread, while Python traces the step.
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(lambda: self.waiting[0].prefill.compiled)
-                step = programs.step.traced(
-                    self._placed.model, own, self._common, state, mesh=mesh, code=self._first.request.config.code
-                )
+                pool.submit(head.prefill.compile)
+                step = programs.step.traced(model, own, self._common, state, mesh=mesh, code=head.request.config.code)
                 needed, budget = step.working_bytes(), sizes.budget(self._weights)
             if needed > budget and not self._batch_size and slots > self._groups:
                 self._most = max(int(slots // self._groups * budget / needed), 1)
                 continue
             require_memory(self._weights + needed, work, remedy)
-            if self._slots is not None:
-                self._slots = programs.resize(
-                    self._slots, sizes=self._sizes(slots), kept=had * self._particles, mesh=mesh
-                )
-            self._step, self.working_bytes = step.compiled, needed
-            self.rows += [None] * (slots - had)
-            return True
-        return False
+            return _Size(slots, step.compile(), needed)
+        return None
+
+    def _rehearsed(self, demand: int, had: int, head: Waiting) -> _Size | None:
+        """Also compiles the small programs that taking the size will need."""
+        if size := self._fitting(demand, had, head):
+            row, place, mesh = (head.own, head.prefill.results[0]), np.zeros(4, np.int32), self._placed.mesh
+            before, sizes, kept = self._shapes(had) if had else row, self._sizes(size.slots), had * self._particles
+            programs.resize.traced(before, sizes=sizes, kept=kept, mesh=mesh).compile()
+            programs.insert.traced(self._shapes(size.slots), row, place, slots=size.slots, mesh=mesh).compile()
+        return size
 
     def _shapes(self, slots: int) -> Any:
         """A constraint has tables for each sample, and all else has a row for each particle."""

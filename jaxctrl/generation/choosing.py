@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
-from scipy.special import logsumexp, softmax
 
 from jaxctrl.constraints.matching import is_in_word
 from jaxctrl.constraints.vocabulary import vocabulary_of
@@ -102,7 +102,8 @@ class Choosing:
             if shorter := next(filter(functools.partial(self._begins, text), _beginnings(text)), None):
                 terms[self._owners[shorter]].append((total, -1))
         summed = [
-            logsumexp(logs, b=signs, return_sign=True) for logs, signs in (zip(*own, strict=True) for own in terms)
+            scipy.special.logsumexp(logs, b=signs, return_sign=True)
+            for logs, signs in (zip(*own, strict=True) for own in terms)
         ]
         return np.array([-np.inf if sign <= 0 else value for value, sign in summed])
 
@@ -114,7 +115,8 @@ class Choosing:
         request, settings = self.request, self.request.config.settings
         temperature = 0.0 if settings.sampling["greedy"] else settings.sampling["temperature"]
         noise = np.random.default_rng([settings.output["seed"], request.index, index]).gumbel(size=len(log_weights))
-        text, probs = self._space + self._choices[np.argmax(log_weights + temperature * noise)], softmax(log_weights)
+        text = self._space + self._choices[np.argmax(log_weights + temperature * noise)]
+        probs = scipy.special.softmax(log_weights)
         failed = not np.isfinite(probs).all()
         tokens = [] if failed else self._tokens[text]
         return Sample(

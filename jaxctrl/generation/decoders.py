@@ -18,7 +18,7 @@ from jaxctrl.core.decoding.state import Decoder, Prompts
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.guided import Guided
-from jaxctrl.generation.requests import Config, Request
+from jaxctrl.generation.requests import MOST_ALTERNATIVES, Config, Request
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import length_bucket
 from jaxctrl.settings.logit_bias import bias_of_tokens
@@ -26,6 +26,7 @@ from jaxctrl.support.sharing import shared
 from jaxctrl.targets.description import described_words
 
 _TOP_K_BUCKETS = (16, 64, 256, 1024)
+_ALTERNATIVES = (0, 5, MOST_ALTERNATIVES)
 _SHORTEST_PROMPT = 16
 _LONGER_TOKENS = 256
 _LOG_CUT_WORD = math.log(1e-3)
@@ -43,17 +44,21 @@ class Doubt(NamedTuple):
 
 def decoder_of(request: Request, compiler: Callable[[], Compiler]) -> Decoder:
     """For one row, with the parts that rows share marked."""
-    config = request.config
+    config, method = request.config, _measured(_method(request), request)
+    # Where the hidden states are at hand, scoring as it goes spares reading the finished text again.
+    reports_scores = config.scores_by_hidden_states and method.gives_hidden
     return Decoder(
-        method=_measured(_method(request), request),
+        method=method,
         sampler=_sampler(request),
         constraint=None if config.rules == Rules() else _constraint(request, compiler()),
-        attribute=config.scorer if config.particles > 1 else None,
+        attribute=config.scorer if config.particles > 1 or reports_scores else None,
         strength=abs(config.settings.steering["strength"]),
         budget=budget_of(config),
         particles=config.particles,
         measures_kl=config.measures_kl,
         keeps_variety=config.rules != Rules() and bool(config.objective.text_scorers),
+        reports_scores=reports_scores,
+        alternatives=next((bucket for bucket in _ALTERNATIVES if bucket >= (request.alternatives or 0)), 0),
     )
 
 

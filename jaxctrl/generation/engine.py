@@ -2,10 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Hashable
-from typing import Self, Unpack
+from collections.abc import Callable, Hashable
+from concurrent.futures import Executor
+from typing import Any, Self, Unpack, cast
 
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.generation import sizes
@@ -42,6 +44,8 @@ class Engine:
             for piece in engine.step():
                 print(piece.text, end="")
     """
+
+    _most_batches, _background = _MOST_BATCHES, cast(Executor | None, None)
 
     def __init__(self, **options: Unpack[Options]) -> None:
         self._begin(Planner(options), streams=True, expected=0)
@@ -83,7 +87,7 @@ class Engine:
             if request.config.rules.choices:
                 self._choosing.append((ticket, Choosing(request), samples))
             else:
-                self._queue(ticket, request, samples)
+                self._line_up(self._waiting(ticket, request, samples))
         return ticket
 
     def step(self) -> list[Piece]:
@@ -96,14 +100,18 @@ class Engine:
         pieces = self._chosen(*self._choosing.popleft()) if self._choosing else []
         for key, batch in list(self._batches.items()):
             if batch.rows or self._has_room():
-                room = (self._batch_size or math.inf) - len(self.rows)
-                for waiting in batch.admit(room):
-                    self._heal(waiting)
-                for row in batch.step():
-                    pieces += self._pieces(row)
+                pieces += self._advance(batch)
             if not (batch.waiting or batch.running):
-                del self._batches[key]
+                self._batches.pop(key, None)
         return pieces
+
+    def cancel(self, request: int, sample_index: int | None = None) -> None:
+        """Drops a request, or one of its running samples, and frees the slots. No more of its pieces come."""
+        for batch in self._batches.values():
+            batch.drop(request, sample_index)
+        if sample_index is None:
+            self._choosing = collections.deque(each for each in self._choosing if each[0] != request)
+            self._ranked.pop(request, None)
 
     @property
     def is_busy(self) -> bool:
@@ -126,27 +134,38 @@ class Engine:
         """The finished samples that wait for the others of their request."""
         return sum(map(len, self._ranked.values()))
 
-    def _queue(self, ticket: int, request: Request, samples: range) -> None:
+    def _advance(self, batch: Batch) -> list[Piece]:
+        for waiting in batch.admit((self._batch_size or math.inf) - len(self.rows)):
+            self._later(waiting.ticket, functools.partial(self._healed, waiting), self._line_up)
+        return [piece for row in batch.step() for piece in self._pieces(row)]
+
+    def _later(self, ticket: int, work: Callable[[], Any], then: Callable[[Any], list[Piece] | None]) -> list[Piece]:
+        """Work that may be slow, and what is done with its result. A server does it aside."""
+        return then(work()) or []
+
+    def _waiting(self, ticket: int, request: Request, samples: range) -> Waiting:
         # A lone row's gradients gain too little from transposed weights to pay for making them.
         is_many = self._expected != 1 or request.config.particles > 1
         placed = self._placed(request.config.pretrained, request.config.method.takes_gradients and is_many)
-        waiting = Waiting(ticket, request, samples, decoder_of(request, lambda: self._planner.compiler), placed)
+        return Waiting(ticket, request, samples, decoder_of(request, lambda: self._planner.compiler), placed)
+
+    def _line_up(self, waiting: Waiting) -> None:
         if waiting.key not in self._batches:
-            self._batches[waiting.key] = Batch(waiting, placed, self._batch_size, self._expected)
+            self._batches[waiting.key] = Batch(waiting, self._batch_size, self._expected, self._background)
         self._batches[waiting.key].waiting.append(waiting)
 
     def _chosen(self, ticket: int, choosing: Choosing, samples: range) -> list[Piece]:
         placed = self._placed(choosing.request.config.pretrained, False)
         return [Piece.last(sample, ticket) for sample in choosing.samples(placed, samples)]
 
-    def _heal(self, waiting: Waiting) -> None:
+    def _healed(self, waiting: Waiting) -> Waiting:
         """The prompt stays as it is where a ban or a tight length would not let its last token be written again."""
         request, prompt = waiting.request, waiting.request.prompt
         with contextlib.suppress(JaxctrlError):
             if not request.config.rules.bans_the_end_of(prompt.text, prompt.doubtful.text if prompt.doubtful else ""):
-                self._queue(waiting.ticket, request._replace(prompt=prompt.without_last_token()), waiting.samples)
-                return
-        self._queue(waiting.ticket, request._replace(prompt=prompt._replace(doubtful=None)), waiting.samples)
+                healed = request._replace(prompt=prompt.without_last_token())
+                return self._waiting(waiting.ticket, healed, waiting.samples)
+        return self._waiting(waiting.ticket, request._replace(prompt=prompt._replace(doubtful=None)), waiting.samples)
 
     def _placed(self, pretrained: Pretrained, for_gradients: bool) -> Placed:
         def placed() -> Placed:
@@ -160,18 +179,21 @@ class Engine:
         """For one more batch. It may take as much memory as those that are open together."""
         opened = [batch.working_bytes for batch in self._batches.values() if batch.rows]
         budget = sizes.budget(devices.bytes_on_one(self.pretrained.model))
-        return not opened or (len(opened) < _MOST_BATCHES and 2 * sum(opened) <= budget)
+        return not opened or (len(opened) < self._most_batches and 2 * sum(opened) <= budget)
 
     def _pieces(self, row: Row) -> list[Piece]:
-        output = row.request.config.settings.output
-        if not row.is_done:
-            piece = row.new_piece() if self._streams and output["keep"] is None else None
-            return [piece] if piece else []
-        piece = row.last_piece(self._placed(row.request.config.pretrained, False))
-        if output["keep"] is None or piece.sample is None:
-            return [piece]
-        self._ranked[row.ticket].append(piece.sample)
-        if len(self._ranked[row.ticket]) < row.request.samples:
+        if row.is_done:
+            finish = functools.partial(row.last_piece, self._placed(row.request.config.pretrained, False))
+            return self._later(row.ticket, finish, functools.partial(self._once_ranked, row.request))
+        piece = row.new_piece() if self._streams and row.request.config.settings.output["keep"] is None else None
+        return [piece] if piece else []
+
+    def _once_ranked(self, request: Request, last: Piece) -> list[Piece]:
+        output, ticket = request.config.settings.output, last.request
+        if output["keep"] is None or last.sample is None:
+            return [last]
+        self._ranked[ticket].append(last.sample)
+        if len(self._ranked[ticket]) < request.samples:
             return []
-        samples = sorted(self._ranked.pop(row.ticket), key=lambda sample: sample.sample_index)
-        return [Piece.last(sample, row.ticket) for sample in best(samples, output["keep"], output["min_dist"])]
+        samples = sorted(self._ranked.pop(ticket), key=lambda sample: sample.sample_index)
+        return [Piece.last(sample, ticket) for sample in best(samples, output["keep"], output["min_dist"])]

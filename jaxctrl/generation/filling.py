@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
+from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.core.decoding.automaton import NEVER
 from jaxctrl.errors import require
 from jaxctrl.generation.planner import Planner, explained
@@ -17,9 +18,9 @@ from jaxctrl.support.templates import Template
 
 TemplatesLike = str | Sequence[str | Mapping[str, Any]]
 
-_SPARE_TOKENS_OF_A_WORD = 4
-_FIXED: dict[str, Any] = {"length": 1, "stop_at_end": False, "chat": False, "system": None, "token_healing": False}
-_FIXED |= {"stop": (), "whole_sentences": False}
+_SPARE_TOKENS_OF_A_WORD, _SPARE_TOKENS_OF_A_PATTERN = 4, 48
+FIXED: dict[str, Any] = {"length": 1, "stop_at_end": False, "chat": False, "system": None, "token_healing": False}
+FIXED |= {"stop": (), "whole_sentences": False}
 _OWN_FIELDS = ("template", "text", "fills", "score", "template_index", "sample_index")
 
 
@@ -49,6 +50,8 @@ class Fill:
 def fill(templates: TemplatesLike, **options: Unpack[Options]) -> list[Fill]:
     """Fills each `___` with a word, and each `___{2,6}` with two to six, heeding the text on both sides.
 
+    `___{cat|dog}` takes one of those, and `___{/[0-9]+/}` what that pattern matches.
+
     Args:
         templates: One or a list. Each is a string, or a dictionary with a `template` and perhaps options of its own.
         **options: Those of `generate`, but for chats, lengths and endings. `greedy` takes the likeliest fill that a
@@ -77,8 +80,7 @@ class _Filling(Run):
     def __init__(self, templates: TemplatesLike, options: Mapping[str, Any]) -> None:
         given = [dict(each) if isinstance(each, Mapping) else {"template": each} for each in listed(templates)]
         require(given, 'Give one or more templates, like "The committee ___ the proposal."')
-        unfit = [name for name in NOT_FOR_FILL if name in options]
-        require(not unfit, f"A template decides its own length and form, so fill takes no {', '.join(unfit)}.")
+        refuse_unfit(options)
         self.typed = [record.pop("template", None) for record in given]
         self.templates = list(map(Template.parse, self.typed))
 
@@ -87,29 +89,35 @@ class _Filling(Run):
             return f"input_{name}" if is_taken else name
 
         openings = [
-            {renamed(name): value for name, value in record.items()} | {"prompt": template.pieces[0].removesuffix(" ")}
+            {renamed(name): value for name, value in record.items()} | {"prompt": template.opening}
             for record, template in zip(given, self.templates, strict=True)
         ]
-        super().__init__(Planner(FILL_DEFAULTS | dict(options) | _FIXED), openings)
+        super().__init__(Planner(FILL_DEFAULTS | dict(options) | FIXED), openings)
 
     def request(self, place: int) -> Request:
-        name, template = f"Template {place + 1}" * (self.count > 1), self.templates[place]
+        name = f"Template {place + 1}" * (self.count > 1)
         request = self.planner.request(self.prompts[place], place, name)
-        config, pretrained = request.config, request.config.pretrained
-        rules, context = config.rules._replace(template=template), pretrained.model.context
-        room = (
-            context
-            - request.prompt.positions
-            - 1
-            - config.method.positions_ahead(config.objective, config.settings.method)
-        )
-        too_long = f"The template does not fit the context of {context} tokens. Shorten it."
         with explained(name):
-            require(len(pretrained.tokenize("".join(template.pieces[1:]))) < room, too_long)
-            needed = self.planner.compiler.compile(rules, request.prompt.text).fewest_tokens
-            require(
-                needed < NEVER, "The template has no room for what is required. Give it longer blanks, as in ___{1,6}."
-            )
-            require(needed <= room, too_long)
-        spare = _SPARE_TOKENS_OF_A_WORD * sum(blank.most for blank in template.blanks)
-        return request._replace(config=dataclasses.replace(config, rules=rules), length=min(needed + spare, room))
+            return with_template(request, self.templates[place], self.planner.compiler)
+
+
+def refuse_unfit(options: Mapping[str, Any]) -> None:
+    unfit = [name for name in NOT_FOR_FILL if name in options]
+    require(not unfit, f"A template decides its own length and form, so fill takes no {', '.join(unfit)}.")
+
+
+def with_template(request: Request, template: Template, compiler: Compiler) -> Request:
+    """The request's prompt is the template's opening."""
+    config, pretrained = request.config, request.config.pretrained
+    rules, context = config.rules._replace(template=template), pretrained.model.context
+    room = request.room - 1
+    too_long = f"The template does not fit the context of {context} tokens. Shorten it."
+    require(len(pretrained.tokenize("".join(template.pieces[1:]))) < room, too_long)
+    needed = compiler.compile(rules, request.prompt.text).fewest_tokens
+    require(needed < NEVER, "The template has no room for what is required. Give it longer blanks, as in ___{1,6}.")
+    require(needed <= room, too_long)
+    spare = sum(
+        _SPARE_TOKENS_OF_A_PATTERN if blank.pattern else _SPARE_TOKENS_OF_A_WORD * blank.most
+        for blank in template.blanks
+    )
+    return request._replace(config=dataclasses.replace(config, rules=rules), length=min(needed + spare, room))

@@ -110,6 +110,7 @@ class Planner:
         typed = self.given | own | {name: self.given[name] + added for name, added in zip(_RULES, more, strict=True)}
         given = {name: value for name, value in inherited.items() if name != "method"} | typed
         rules = self._rules.plus(*more)._replace(whole_sentences=given.get("whole_sentences", False))
+        rules = rules.as_wanted(given.get("inflect", False), given.get("in_order", False))
         rules = rules.with_shape(shape_of(own, reads_files=False) or self._shape)
         if rules.shape:
             resolving.check_shape(typed, rules.shape)
@@ -179,7 +180,7 @@ class Planner:
             unasked: Any = {**config.settings.prompting, "ask": None}
             used = len(encode_prompt(prompt.content, config.pretrained, unasked).token_ids)
         length = output["length"] - used * output["length_includes_prompt"]
-        room = context - prompt.positions - config.method.positions_ahead(config.objective, config.settings.method)
+        room = config.room_after(prompt)
         require(
             prompt.token_ids, f"The prompt is empty, and {self.pretrained.name} has no start token. Give it a word."
         )

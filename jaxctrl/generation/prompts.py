@@ -19,6 +19,20 @@ PromptsLike = str | Sequence[PromptLike]
 _ANY_LETTER = "a"
 
 
+class Tokenised(str):
+    """A prompt that was given as `token_ids`. The model reads just those, unless text is put before them."""
+
+    token_ids: list[int]
+
+    @classmethod
+    def of(cls, token_ids: list[int], pretrained: Pretrained) -> Self:
+        largest = pretrained.model.vocab_size - 1
+        require(token_ids and 0 <= min(token_ids) <= max(token_ids) <= largest, f"Give token ids from 0 to {largest}.")
+        text = cls(pretrained.decode(token_ids))
+        text.token_ids = token_ids
+        return text
+
+
 class Healing(NamedTuple):
     """The end of a prompt that is taken off, and the tokens that begin with it, of which the first new one must be."""
 
@@ -98,11 +112,14 @@ def encode_prompt(content: Any, pretrained: Pretrained, settings: Prompting, sid
             whole = (
                 code_text(pretrained, settings["code"]) + preceded(side, preceded(settings["ask"] or "", text)) + more
             )
+            if isinstance(content, Tokenised) and whole == content:
+                return content.token_ids
             has_start = settings["start_token"] or settings["code"] or not whole  # A code is learnt after that token.
             return pretrained.encode(whole) if has_start else pretrained.tokenize(whole)
 
     prompt = Prompt(text, content, encode(""), is_open)
-    return _healed(prompt, encode, pretrained) if is_open and text and settings["token_healing"] else prompt
+    may_heal = is_open and text and settings["token_healing"] and not isinstance(content, Tokenised)
+    return _healed(prompt, encode, pretrained) if may_heal else prompt
 
 
 def _asked(messages: chat.Messages, request: str | None) -> chat.Messages:

@@ -24,6 +24,8 @@ from jaxctrl.targets.objective import Objective
 from jaxctrl.targets.own import OwnAttribute
 from jaxctrl.version import __version__
 
+MOST_ALTERNATIVES = 20
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
@@ -81,6 +83,10 @@ class Config:
         of_guides = self.settings.guides["guide_candidates"] if method.steers and reweighs else 0
         return min(filter(None, (of_guides, method.cut(objective, self.settings.method))), default=0)
 
+    def room_after(self, prompt: Prompt) -> int:
+        ahead = self.method.positions_ahead(self.objective, self.settings.method)
+        return self.pretrained.model.context - prompt.positions - ahead
+
     @functools.cached_property
     def scorer(self) -> Attribute | None:
         """The attribute that scores the texts, if there is one that can."""
@@ -100,6 +106,12 @@ class Config:
         return scorer
 
     @functools.cached_property
+    def scores_by_hidden_states(self) -> bool:
+        """Never for a user's attribute, whose score may be too slow to take at every step."""
+        scorer = None if self._own_attributes else self.scorer
+        return scorer is not None and not sharing.joined(*sharing.split(scorer)).is_lexical
+
+    @functools.cached_property
     def code(self) -> str:
         """A hash of the code of a user's objects, which JAX would not trace again after a change."""
         own = (*self._own_attributes, self.method.contents())
@@ -113,6 +125,7 @@ class Config:
             {name: self.given.get(name, []) for name in ("require", "ban", "stop")},
         )
         whole = {"whole_sentences": self.rules.whole_sentences, "adapter": adapter and adapter.source}
+        whole |= {"inflect": self.given.get("inflect", False), "in_order": self.rules.in_order}
         shaped = {shape.option: shape.recorded} if (shape := self.rules.shape) else {}
         return DEFAULTS | self.settings.flat() | as_options(self.objective.targets) | rules | whole | shaped
 
@@ -142,7 +155,10 @@ def _nodes(tree: Any) -> list[Any]:
 
 
 class Request(NamedTuple):
-    """With the seed, `index` decides its draws. `fields` go into its samples, each of up to `length` new tokens."""
+    """With the seed, `index` decides its draws. `fields` go into its samples, each of up to `length` new tokens.
+
+    Given a number of `alternatives`, which may be 0, its pieces have their `tokens`.
+    """
 
     config: Config
     prompt: Prompt
@@ -150,6 +166,12 @@ class Request(NamedTuple):
     length: int
     fields: Mapping[str, Any]
     name: str = ""
+    alternatives: int | None = None
+
+    @property
+    def room(self) -> int:
+        """The most new tokens that fit the model's context."""
+        return self.config.room_after(self.prompt)
 
     @property
     def samples(self) -> int:

@@ -1,5 +1,6 @@
 """One sample while it is written, and the `Sample` that it becomes."""
 
+import dataclasses
 import itertools
 import operator
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxctrl.constraints.blanks import fills_in
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.step import FAILED, RUNNING, STOPPED, Step
@@ -14,8 +16,8 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.generation import programs
 from jaxctrl.generation.decoders import padded
 from jaxctrl.generation.requests import Request
-from jaxctrl.generation.samples import Piece, Sample
-from jaxctrl.generation.selection import chosen
+from jaxctrl.generation.samples import Piece, Sample, Token
+from jaxctrl.generation.selection import Chosen, chosen
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import spelling
 from jaxctrl.support import devices, sharing
@@ -37,7 +39,8 @@ class Row:
 
     def __init__(self, ticket: int, request: Request, sample_index: int, slot: int, last_step: int) -> None:
         self.ticket, self.request, self.sample_index = ticket, request, sample_index
-        self._slot, self._last_step, self._steps, self._shown = slot, last_step, list[Step](), 0
+        self._slot, self._last_step, self._steps = slot, last_step, list[Step]()
+        self._shown = self._shown_tokens = 0
         self._pretrained, self._rules = request.config.pretrained, request.config.rules
 
     def add(self, step: Step) -> None:
@@ -55,23 +58,57 @@ class Row:
 
     def settled(self) -> str:
         """The text of the leading particle that no later token can change."""
-        if not self._steps:
-            return ""
-        last = self._steps[-1]
-        tokens = self._tokens(self._history(leader := last.leaders[self._slot]))
-        if self._rules.stops or self._rules.whole_sentences:
-            tokens = tokens[: last.settled[leader]]
-        text = spelling.settled(self._pretrained, tokens)[len(self.request.prompt.healed) :]
-        return text.rstrip() if self._rules.whole_sentences else text
+        return self._settled(self._history(self._steps[-1].leaders[self._slot]))[0] if self._steps else ""
 
     def new_piece(self) -> Piece | None:
         """Which particle wins is only known at the end."""
-        text = self.settled()[self._shown :] if self.request.config.particles == 1 else ""
-        self._shown += len(text)
-        return Piece(self.request.index, self.sample_index, text, request=self.ticket) if text else None
+        if self.request.config.particles > 1:
+            return None
+        text, tokens = self._settled(history := self._history(self._slot))
+        if len(text) <= self._shown:
+            return None
+        piece = Piece(self.request.index, self.sample_index, text[self._shown :], request=self.ticket)
+        piece = self._with_tokens(piece, history, tokens)
+        self._shown, self._shown_tokens = len(text), len(tokens)
+        return piece
 
     def last_piece(self, placed: Placed) -> Piece:
-        return Piece.last(self._sample(placed), self.ticket, self._shown)
+        choice = chosen(self.request, self.sample_index, self._steps[-1], self._slot, lambda row: self._text(row)[0])
+        sample, history = self._sample(placed, choice), self._history(choice.row)
+        has_drawn_an_end = sample.finish_reason == "end_of_text" and not self._rules.decides_the_end
+        piece = Piece.last(sample, self.ticket, self._shown)
+        return self._with_tokens(piece, history, sample.token_ids, has_drawn_an_end)
+
+    def _settled(self, history: list[tuple[Step, Any]]) -> tuple[str, list[int]]:
+        tokens, (last, row) = self._tokens(history), history[-1]
+        if self._rules.stops or self._rules.whole_sentences:
+            tokens = tokens[: last.settled[row]]
+        text = spelling.settled(self._pretrained, tokens)[len(self.request.prompt.healed) :]
+        return text.rstrip() if self._rules.whole_sentences else text, tokens
+
+    def _with_tokens(self, piece: Piece, history: list[Any], tokens: list[int], with_end: bool = False) -> Piece:
+        """Adds those that are new, if the request wants them. The end-of-text token has no text."""
+        if (count := self.request.alternatives) is None:
+            return piece
+        places, skipped = (
+            range(self._shown_tokens, len(tokens) + with_end),
+            len(self.request.prompt.healed) + self._shown,
+        )
+        cuts = (max(len(spelling.settled(self._pretrained, tokens[:place])) - skipped, 0) for place in places[1:])
+        texts = [piece.text[start:end] for start, end in itertools.pairwise([0, *cuts, None])]
+
+        def spent(place: int) -> float:
+            step, row = history[place]
+            return 0.0 if place < 0 or step.spent is None else float(step.spent.kl[row])
+
+        def token(place: int, text: str) -> Token:
+            step, row = history[place]
+            log_probs, ids = (each[row, :count].tolist() for each in step.alternatives) if count else ((), ())
+            others = [(self._pretrained.decode([each]), own) for each, own in zip(ids, log_probs, strict=True)]
+            nats = round(max(spent(place) - spent(place - 1), 0.0), _KL_DIGITS)
+            return Token(text, float(step.log_probs[row]), nats, others)
+
+        return dataclasses.replace(piece, tokens=list(map(token, places, texts)))
 
     def _history(self, row: Any) -> list[tuple[Step, Any]]:
         """Each step, with the row that then held the text that this one has now."""
@@ -97,12 +134,12 @@ class Row:
             tokens = tokens[:-1]
         return text, tokens
 
-    def _sample(self, placed: Placed) -> Sample:
+    def _sample(self, placed: Placed, choice: Chosen) -> Sample:
         request, config, last = self.request, self.request.config, self._steps[-1]
-        leader, spent, rating = chosen(request, self.sample_index, last, self._slot, lambda row: self._text(row)[0])
+        leader, spent, rating = choice
         history, (text, tokens) = self._history(leader), self._text(leader)
         has_stopped = Stops(self._rules.stops).before_first(self._spelt(self._tokens(history))) is not None
-        scores = [each for each in (self._score(placed, tokens), rating) if each is not None]
+        scores = [each for each in (self._score(placed, history, tokens), rating) if each is not None]
         score = sum(scores) if scores else None
         failed = bool(last.status[leader] == FAILED) or not np.isfinite(score or 0)
         tokens, fields = [] if failed else tokens, dict(request.fields)
@@ -133,10 +170,12 @@ class Row:
             **({} if spent is None or failed else self._costs(spent)),
         )
 
-    def _score(self, placed: Placed, tokens: list[int]) -> float | None:
+    def _score(self, placed: Placed, history: list[tuple[Any, Any]], tokens: list[int]) -> float | None:
         config, prompt = self.request.config, self.request.prompt.token_ids
         if config.scorer is None:
             return None
+        if len(tokens) < len(history) and (step := history[len(tokens)])[0].scores is not None:
+            return float(step[0].scores[step[1]])
         arguments = *sharing.split(config.scorer), padded(prompt + tokens), np.array([len(prompt)], np.int32)
         scores = programs.score(
             placed.model, *devices.replicate(arguments, placed.mesh), mesh=placed.mesh, code=config.code
@@ -162,4 +201,4 @@ class Row:
         template: Any = self._rules.template
         runs = itertools.groupby(zip(is_fixed, tokens, strict=True), operator.itemgetter(0))
         written = [self._pretrained.decode([token for _, token in run]) for fixed, run in runs if not fixed]
-        return [fill for gap, text in zip(template.gaps, written, strict=True) for fill in gap.shared_out(text)]
+        return [fill for gap, text in zip(template.gaps, written, strict=True) for fill in fills_in(gap, text)]

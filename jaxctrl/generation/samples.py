@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -94,6 +94,15 @@ class Sample:
         return {"format": FORMAT, "job": self.origin["job"], **own, **self.fields, **self.origin}
 
 
+class Token(NamedTuple):
+    """The text that a token adds, what steering cost at it, and the likeliest there with their log-probabilities."""
+
+    text: str
+    log_prob: float | None
+    nats: float = 0.0
+    alternatives: Sequence[tuple[str, float]] = ()
+
+
 @dataclasses.dataclass(frozen=True)
 class Piece:
     """Some whole characters of a sample. Its pieces join to its `continuation`, unless it fails.
@@ -101,6 +110,7 @@ class Piece:
     Attributes:
         sample: The finished sample on its last piece, whose text may be empty. None on all others.
         request: What `Engine.submit` returned for it.
+        tokens: For the server alone, those that spell the text.
     """
 
     prompt_index: int
@@ -108,6 +118,7 @@ class Piece:
     text: str
     sample: Sample | None = dataclasses.field(default=None, repr=False)
     request: int = 0
+    tokens: Sequence[Token] = dataclasses.field(default=(), repr=False)
 
     @classmethod
     def last(cls, sample: Sample, request: int, shown: int = 0) -> Self:

@@ -13,7 +13,7 @@ from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.data.subwords import Subwords
-from jaxctrl.maskgan.data.templates import Masked, orders_of
+from jaxctrl.maskgan.data.templates import Masked, counted, orders_of
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.exported import Exported, write_export
 from jaxctrl.maskgan.reports import Drawn, Filled, MaskGANMeasures, check_drawing, meter_of, with_particles
@@ -52,7 +52,9 @@ class TrainedMaskGAN:
     def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
         """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
         length, vocabulary = self._design.settings.window, self._design.vocabulary
-        templates = [Template.parse(text) if BLANK in text else Template((text,), ()) for text in listed(texts)]
+        templates = [
+            counted(Template.parse(text)) if BLANK in text else Template((text,), ()) for text in listed(texts)
+        ]
         parsed = [Masked.of(each.pieces, [blank.most for blank in each.blanks], vocabulary) for each in templates]
         require(parsed, "Give one or more texts.")
         tokens, blank = np.full((len(parsed), length), END_ID), np.zeros((len(parsed), length), bool)

@@ -14,6 +14,7 @@ from jaxctrl.core.lm.adapters import with_adapter
 from jaxctrl.errors import require
 from jaxctrl.models import peft_files
 from jaxctrl.models.folder import locate_adapter, read_chat_template
+from jaxctrl.models.prepared import StandIn
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
 from jaxctrl.support import devices
 from jaxctrl.support.stored import parse_versioned
@@ -72,7 +73,7 @@ def adapted(pretrained: Pretrained, folder: str | Path) -> Pretrained:
     placed = devices.placed(adapter, devices.mesh_of(bare.model))
     about, tokenizer = AdapterInfo(str(folder), digest, manifest.codes if manifest else {}, bare), bare.tokenizer
     if template := read_chat_template(path):
-        tokenizer = copy.copy(tokenizer)
+        tokenizer = copy.copy(tokenizer.real if isinstance(tokenizer, StandIn) else tokenizer)
         tokenizer.chat_template = template
     return dataclasses.replace(bare, model=with_adapter(bare.model, placed), tokenizer=tokenizer, adapter=about)
 

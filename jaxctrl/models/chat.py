@@ -42,7 +42,7 @@ class ChatTemplate(NamedTuple):
         turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _STAND_IN}]
         try:
             closing = self.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_STAND_IN)[2]
-        except Exception:  # There is no template, or it may raise anything.
+        except Exception:  # A template may raise anything.
             return False
         return bool(set(tokens) & set(self.tokenize(closing)))
 

@@ -1,5 +1,7 @@
 """From a name or a folder to a model with its tokenizer."""
 
+import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
 from jaxctrl.errors import require
 from jaxctrl.models import folder as model_folder
+from jaxctrl.models import prepared
 from jaxctrl.models.adapters import adapted
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support import devices
@@ -24,7 +27,8 @@ ModelLike = str | Path | Pretrained
 
 
 def as_pretrained(model: ModelLike, **options: Any) -> Pretrained:
-    return model if isinstance(model, Pretrained) else load_model(model, **options)
+    """For a model that only our own code sees, whose tokenizer may be a stand-in."""
+    return model if isinstance(model, Pretrained) else _loaded(model, prepared.tokenizer, **options)
 
 
 def load_model(
@@ -47,6 +51,18 @@ def load_model(
         shards: Splits each matrix over this many devices. Each such group holds one copy of the weights.
         adapter: A low-rank adapter from `finetune` or from PEFT, by its folder or its name on the hub.
     """
+    return _loaded(name, model_folder.read_tokenizer, backend, dtype, backward, shards, adapter)
+
+
+def _loaded(
+    name: str | Path,
+    read_tokenizer: Callable[[Path], Any],
+    backend: str = "jaxctrl",
+    dtype: str = "float32",
+    backward: bool = True,
+    shards: int = 1,
+    adapter: str | Path | None = None,
+) -> Pretrained:
     require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")
     check("shards", shards, int, ge=1)
@@ -72,13 +88,13 @@ def load_model(
     require_memory(needed if platform.on_cpu() else needed / shards, f"Loading {name}", remedy)
     # Importing transformers for the tokenizer takes about as long as reading the weights.
     with ThreadPoolExecutor(1) as pool:
-        tokenizer = pool.submit(model_folder.read_tokenizer, folder)
+        tokenizer = pool.submit(read_tokenizer, folder)
         if backend == "transformers":
             tokenizer.result()
-            model = devices.replicate(TransformersGPT2.from_params(weights, config))
+            model: Any = devices.replicate(TransformersGPT2.from_params(weights, config))
         else:
-            family = families[config.model_type]
-            model = family.from_params(weights, config, dtype=dtype, sharding=sharding)
+            read = functools.partial(families[config.model_type].from_params, dtype=dtype, sharding=sharding)
+            model = prepared.weights(folder, dtype, lambda: read(weights, config))
     release_freed_memory()
     generation = model_folder.read_generation_config(folder)
     loaded = Pretrained(model, tokenizer.result(), str(name), backend, dtype, generation, backward=backward)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import json
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,9 @@ _UNFINISHED_WORD = "@@"
 _ROOM_FOR_TRANSPOSES = 3
 _ANCHOR = "a"
 """Text after which tokens are spelt as in the middle of a sentence. Some tokenizers treat the start apart."""
+
+_ENCODING = threading.Lock()
+"""A tokenizer keeps a call's options as its own state."""
 
 
 class AdapterInfo(NamedTuple):
@@ -71,7 +75,7 @@ class Pretrained:
 
     @functools.cached_property
     def is_chat_model(self) -> bool:
-        return self.chat_template.ends_turn_with(self.end_tokens)
+        return bool(self.tokenizer.chat_template) and self.chat_template.ends_turn_with(self.end_tokens)
 
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
         """The prompt's token ids: after one start token, or with `chat` as a user's turn in the chat template."""
@@ -187,4 +191,5 @@ class Pretrained:
             text.encode()
         except UnicodeEncodeError:
             raise JaxctrlError(f"{text[:40]!a} is not valid Unicode. Pass it as UTF-8.") from None
-        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
+        with _ENCODING:
+            return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxctrl.support import executables
 from jaxctrl.support.remembered import Remembered
 
 _LEVEL = "xla_backend_optimization_level"
@@ -20,6 +21,9 @@ MOST_KEPT = 96
 
 _SETTINGS = ("jax_default_matmul_precision", "jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable")
 
+_AT_WORK = threading.Semaphore(2)
+"""So many programs are traced or compiled at once."""
+
 _kept = Remembered(MOST_KEPT)
 
 
@@ -30,34 +34,47 @@ class Program:
         self.function, self.donate = function, donate
 
     def __call__(self, *arguments: Any, **static: Hashable) -> Any:
-        return self.traced(*arguments, **static).compiled(*arguments)
+        return self.traced(*arguments, **static).compile()(*arguments)
 
     def traced(self, *arguments: Any, **static: Hashable) -> "Traced":
         """The arguments may be shapes."""
-        key = (self.function, signature(arguments), *static.items(), *(getattr(jax.config, name) for name in _SETTINGS))
-        # JAX keeps what it makes for as long as the function lives, so each program has a function of its own.
-        own = functools.update_wrapper(functools.partial(self.function, **static), self.function, ["__name__"], ())
-        return _kept.get(key, lambda: Traced(jax.jit(own, donate_argnums=self.donate).lower(*arguments)))
+        key: Any = (
+            self.function,
+            signature(arguments),
+            *static.items(),
+            *(getattr(jax.config, name) for name in _SETTINGS),
+        )
+
+        def made() -> Traced:
+            if stored := executables.load(name := executables.name_of(*key), arguments):
+                return Traced(stored, name)
+            # JAX keeps what it makes for as long as the function lives, so each program has a function of its own.
+            own: Any = functools.partial(self.function, **static)
+            own.__name__ = self.function.__name__ + executables.SUFFIX * bool(name)
+            with _AT_WORK:
+                return Traced(jax.jit(own, donate_argnums=self.donate).lower(*arguments), name)
+
+        return _kept.get(key, made)
 
 
 class Traced:
     """A program for some shapes. `results` has the shapes that it returns."""
 
-    def __init__(self, code: jax.stages.Lowered) -> None:
-        self.results, self._code, self._compiled, self._lock = code.out_info, code, None, threading.Lock()
+    def __init__(self, code: Any, name: str | None) -> None:
+        self.results, self._code, self._name, self._lock = code.out_info, code, name, threading.Lock()
 
-    @property
-    def compiled(self) -> Any:
-        """On the CPU, LLVM's further passes take 60% longer, and the code is no faster."""
+    def compile(self) -> Any:
+        """Does so once. On the CPU, LLVM's further passes take 60% longer, and the code is no faster."""
         with self._lock:
-            if self._compiled is None:
+            if isinstance(self._code, jax.stages.Lowered):
                 is_ours_to_set = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
-                self._compiled, self._code = self._code.compile(_QUICK if is_ours_to_set else None), None  # type: ignore[assignment]
-            return self._compiled
+                with _AT_WORK:
+                    self._code = executables.compiled(self._name, self._code, _QUICK if is_ours_to_set else None)
+            return self._code
 
     def working_bytes(self) -> int:
         """What XLA says that it takes on one device, beside its arguments."""
-        analysis = self.compiled.memory_analysis()
+        analysis = self.compile().memory_analysis()
         return analysis.temp_size_in_bytes + analysis.output_size_in_bytes if analysis else 0
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 from jax._src import compilation_cache
 
+from jaxctrl.support import shelves
 from jaxctrl.support.downloads import cache_folder
 
 # From glibc's malloc.h.
@@ -20,11 +21,12 @@ MOST_COMPILED_BYTES = 2**30
 
 
 def configure_process() -> None:
-    """Keeps compiled code on disk, and freed memory in the process. Call it before anything runs in JAX.
+    """Keeps compiled code and weights on disk, and freed memory in the process. Call it before JAX runs anything.
 
     XLA's CPU backend allocates its scratch space anew for every call. By default glibc hands large blocks
     back to the system, so each call pays for the page faults again.
     """
+    shelves.is_open = True
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         with contextlib.suppress(OSError):
             _tidy(cache_folder() / "compiled")

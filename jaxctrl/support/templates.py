@@ -1,4 +1,4 @@
-"""Texts with blanks, each of which takes some whole words."""
+"""Texts with blanks, each of which takes some whole words, one of some choices, or what a pattern matches."""
 
 import itertools
 import re
@@ -12,13 +12,34 @@ from jaxctrl.support.text import numbered_lines, read_text, trimmed
 
 BLANK, MOST_WORDS = "___", 50
 
-_BLANK = re.compile(r"___(\{[^{}]*\})?")
+_BLANK = re.compile(r"___(\{/.*?/\}|\{[^{}]*\})?")
 _COUNTS = re.compile(r"\{ *(\d{1,6}) *(?:, *(\d{1,6}) *)?\}", re.ASCII)
 
 
 class Blank(NamedTuple):
+    """It takes `fewest` to `most` words, unless it has a pattern."""
+
     fewest: int
     most: int
+    pattern: str | None = None
+
+    @classmethod
+    def parse(cls, braces: str, shown: str) -> Self:
+        inside = braces[1:-1]
+        if len(inside) > 2 and inside[0] == inside[-1] == "/":
+            return cls(1, 1, inside[1:-1])
+        if "|" in inside:
+            choices = [choice.strip() for choice in inside.split("|")]
+            require(all(choices), f"{shown} has an empty choice in ___{braces}. Write it like ___{{cat|dog}}.")
+            return cls(1, 1, "|".join(map(re.escape, choices)))
+        match = _COUNTS.fullmatch(braces)
+        fewest, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        require(
+            1 <= fewest <= most <= MOST_WORDS,
+            f"{shown} has ___{braces}. Write the fewest and the most words, up to {MOST_WORDS}, like ___{{2,6}}; "
+            "choices, like ___{cat|dog}; or a pattern, like ___{/[0-9]+/}.",
+        )
+        return cls(fewest, most)
 
 
 class Gap(NamedTuple):
@@ -36,14 +57,9 @@ class Gap(NamedTuple):
     def most(self) -> int:
         return sum(blank.most for blank in self.blanks)
 
-    def shared_out(self, written: str) -> list[str]:
-        """Each blank's fill. The earlier ones take what words they can."""
-        words, fills = written.split(), []
-        for index, blank in enumerate(self.blanks):
-            count = min(blank.most, len(words) - sum(later.fewest for later in self.blanks[index + 1 :]))
-            fills.append(" ".join(words[:count]))
-            words = words[count:]
-        return fills
+    @property
+    def has_patterns(self) -> bool:
+        return any(blank.pattern for blank in self.blanks)
 
 
 class Template(NamedTuple):
@@ -57,21 +73,18 @@ class Template(NamedTuple):
         """Three underscores are a blank. Blanks that touch each other have an empty piece between them."""
         require(isinstance(text, str), f"A template is a string, not {text!r:.60}.")
         shown, parts = repr(text if len(text) <= 60 else text[:60] + "..."), _BLANK.split(text)
-        pieces, blanks = parts[::2], []
+        pieces = parts[::2]
         require(len(pieces) > 1, f"{shown} has no blank. Write ___ for a word, or ___{{2,6}} for two to six.")
         require(
             not any(piece.startswith("_") for piece in pieces[1:]),
             f"{shown} has a blank of the wrong length. Write exactly three underscores, or ___{{2}} for two words.",
         )
-        for counts in parts[1::2]:
-            match = _COUNTS.fullmatch(counts or "{1}")
-            fewest, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-            require(
-                1 <= fewest <= most <= MOST_WORDS,
-                f"{shown} has ___{counts}. Write the fewest and the most words, up to {MOST_WORDS}, like ___{{2,6}}.",
-            )
-            blanks.append(Blank(fewest, most))
-        return cls(tuple(pieces), tuple(blanks))
+        return cls(tuple(pieces), tuple(Blank.parse(braces or "{1}", shown) for braces in parts[1::2]))
+
+    @property
+    def opening(self) -> str:
+        """The text before the first gap."""
+        return self.pieces[0].removesuffix(" ")
 
     @property
     def gaps(self) -> list[Gap]:

@@ -34,8 +34,19 @@ def holds(text, entry, prompt=""):
     return any(match.end() > len(plain(prompt)) for match in matches)
 
 
-def faults(text, require=(), ban=(), stop=(), whole_sentences=False, prompt=""):
+def are_in_order(text, require):
+    """Each ends after the one before. An entry that is given twice counts once."""
+    end = 0
+    for choices in dict.fromkeys(frozenset(map(plain, entry.split("|"))) for entry in require):
+        ends = (match.end() for each in choices for match in expression(each).finditer(plain(text), overlapped=True))
+        if (end := min((own for own in ends if own > end), default=None)) is None:
+            return False
+    return True
+
+
+def faults(text, require=(), ban=(), stop=(), whole_sentences=False, prompt="", in_order=False):
     found = [f"lacks {entry}" for entry in require if not any(holds(text, choice) for choice in entry.split("|"))]
+    found += ["is out of order"] * (in_order and not are_in_order(text, require))
     found += [f"has {entry}" for entry in ban if holds(text, entry) or holds(text, entry, prompt)]
     found += [f"goes past {each}" for each in stop if (each in text if each.isspace() else holds(text, each))]
     return found + ["ends midway"] * (whole_sentences and not regex.search(r"""[.!?]["')\]*]*\Z""", text))

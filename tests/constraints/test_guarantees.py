@@ -36,6 +36,12 @@ WORDS = [
     "c++",
     "12",
 ]
+BLANKS = {
+    "___": r"\w+(?:['-]\w+)*",
+    "___{la|a star| c++ |東京}": r"a star|c\+\+|東京",
+    "___{/[0-9]{2,3}( kg)?/}": "[0-9]{2,3}( kg)?",
+    "___{/(?i)^t[a-h]+$/}": "(?i)t[a-h]+",
+}
 ENTRIES = st.sampled_from(WORDS)
 seeded = hypothesis.settings(
     max_examples=25, derandomize=True, deadline=None, database=None, phases=[hypothesis.Phase.generate]
@@ -92,10 +98,12 @@ def texts(is_sentencepiece, prompt="The", **options):
     whole_sentences=st.booleans(),
     prompt=st.sampled_from(["The", "The ", "a,"]),
     slack=st.sampled_from([0, 1, 12]),
+    in_order=st.booleans(),
 )
 @pytest.mark.quick_cases("bytes")
-def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, **rules):
+def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, in_order, **rules):
     rules["ban"] = [*rules["ban"], "zebra"]  # So that every example has both automata, and the same compiled code.
+    rules["in_order"] = in_order and bool(rules["require"])
     least, compiler = 1, Compiler(model_with(is_sentencepiece))
     while True:
         try:
@@ -166,3 +174,21 @@ def test_a_fill_has_its_words_and_leaves_the_rest_as_it_was(is_sentencepiece, pi
         word = r"\w+(?:['-]\w+)*"
         assert re.fullmatch(word, first) and re.fullmatch(rf"{word}( {word}){{1,2}}", second), filled.fills
         assert faults(f"{first} {second}", require, ban) == []
+
+
+@either_tokenizer
+@hypothesis.settings(seeded, max_examples=10)
+@hypothesis.given(
+    blanks=st.lists(st.sampled_from(list(BLANKS)), min_size=2, max_size=2),
+    opening=st.sampled_from(["", "The ", "a,"]),
+    between=st.sampled_from([" ", ", the "]),
+    ending=st.sampled_from(["", "."]),
+)
+@pytest.mark.quick_cases("bytes")
+def test_a_blank_takes_its_choices_or_its_pattern(is_sentencepiece, blanks, opening, between, ending):
+    pretrained, ban = model_with(is_sentencepiece), ["la", "the", "zebra"]
+    options = {"method": tempted_by(pretrained, ban), "ban": ban, "samples": 4, "particles": 4}
+    for filled in jaxctrl.fill(opening + between.join(blanks) + ending, model=pretrained, **options):
+        assert filled.text == opening + between.join(filled.fills) + ending
+        for blank, fill in zip(blanks, filled.fills, strict=True):
+            assert re.fullmatch(BLANKS[blank], fill) and faults(fill, ban=ban) == [], filled.fills

@@ -7,6 +7,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl import JaxctrlError
+from tests import helpers
 from tests.constraints.checker import faults
 from tests.generation.own import EVEN, Boost
 
@@ -135,7 +136,34 @@ def test_each_prompts_tables_are_built_once_and_only_when_its_turn_is_near(pretr
 
 def test_a_direction_is_found_once(pretrained, monkeypatch):
     first = jaxctrl.steering_vector(model=pretrained, words="k, l, m").direction
-    monkeypatch.delattr("jaxctrl.support.compiling.Traced.compiled")
+    monkeypatch.delattr("jaxctrl.support.compiling.Traced.compile")
     np.testing.assert_array_equal(jaxctrl.steering_vector(model=pretrained, words="k, l, m").direction, first)
     with pytest.raises(AttributeError):
         jaxctrl.steering_vector(model=pretrained, words="k, l, n")
+
+
+def test_a_cancelled_request_frees_its_slot_and_changes_no_other(pretrained):
+    options = {"model": pretrained, "length": 8, "stop_at_end": False}
+    engine = jaxctrl.Engine(batch_size=1, **options)
+    running, waiting, kept = (engine.submit(prompt) for prompt in "xyz")
+    engine.step()
+    engine.cancel(running)
+    engine.cancel(waiting)
+    pieces = [piece for _ in range(8) for piece in engine.step()]
+    assert {piece.request for piece in pieces} == {kept} and not engine.is_busy
+    assert pieces[-1].sample.token_ids == jaxctrl.generate("z", **options)[0].token_ids
+
+
+@pytest.mark.parametrize("method", ["plain", "pplm"])
+@pytest.mark.quick_cases("plain")
+def test_a_head_scores_without_reading_the_text_again(pretrained, head_file, method, monkeypatch):
+    def samples():
+        options = {"heads": f"{head_file}:early", "logit_bias": {helpers.END: 3.5}, "length": 6, "samples": 8}
+        return jaxctrl.generate("x y", model=pretrained, method=method, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxctrl.generation.requests.Config.scores_by_hidden_states", False)
+        expected = [sample.score for sample in samples()]
+    monkeypatch.delattr("jaxctrl.generation.programs.score")
+    assert {sample.finish_reason for sample in samples()} == {"length", "end_of_text"}
+    np.testing.assert_allclose([sample.score for sample in samples()], expected, atol=1e-4)

@@ -1,5 +1,6 @@
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -51,11 +52,19 @@ def test_the_control_reproduces_the_samples_on_the_page(tuned, cli, tmp_path):
     assert {shift for sample in steps[0]["samples"] for _, shift in sample["pieces"]} == {0}
 
 
+@pytest.mark.thorough
 def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    browser = helpers.chromium()
     slide = "<script>slider.value = 3; slider.dispatchEvent(new Event('input'))</script></body>"
     (tmp_path / "page.html").write_text(tuned.page.read_text().replace("</body>", slide))
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--dump-dom",
+    ]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "Strength 30 (over the budget)" in dom

@@ -16,6 +16,9 @@ NO_TOKEN, ANY_BOUNDARY = -1, -2
 LOG_DODGE = math.log(0.01)
 """The chance that a model which has spelt a banned word meant a longer one."""
 
+REACH = 2
+"""An entry's lift covers this many tokens."""
+
 
 class Place(NamedTuple):
     """A node, and a bit for each required entry that the text has."""
@@ -38,6 +41,9 @@ class Automaton(struct.PyTreeNode):
         distances: The fewest tokens to each goal: by any way, and by one that completes what is pending.
         prices: The most tokens that a goal takes straight after an entry.
         chances: The log of the chance that a unigram model reaches a goal, with so many tokens to spare.
+        common: The tokens that have lifts.
+        entry_lifts: How much likelier than usual each entry is soon after each of those, less 1.
+        node_lifts: The log of the same for whatever a node waits for, in the row that is its `lift`.
         is_final: Nothing may follow.
         is_wary: A boundary would complete a banned entry.
         is_lasting: An acceptable text can be cut back to here, unless the next token `revokes` that.
@@ -55,6 +61,10 @@ class Automaton(struct.PyTreeNode):
     distances: Int[Array, "nodes 2 goals"]
     prices: Int[Array, "goals"]
     chances: Float[Array, "spare nodes goals"]
+    common: Int[Array, "common"]
+    entry_lifts: Float[Array, "goals common"]
+    node_lifts: Float[Array, "lifts common"]
+    lift: Int[Array, "nodes"]
     is_final: Bool[Array, "nodes"]
     is_wary: Bool[Array, "nodes"]
     is_lasting: Bool[Array, "nodes"]
@@ -92,6 +102,13 @@ class Automaton(struct.PyTreeNode):
         is_early = self._owed(place.met | self.pending[place.node]).any(axis=-1)
         of_end = self.chances[spare, jnp.where(is_early, START, place.node), -1]
         return of_entries + of_end + self.log_dodge(place)
+
+    def log_lifts(self, place: Place, left: Int[Array, ""]) -> Float[Array, "common"]:
+        """What a bigram adds to the look-ahead after each common token: "a" leads up to a noun, and "to" to a verb."""
+        share_in_reach = REACH / left.clip(REACH, len(self.chances)).astype(jnp.float32)
+        owed = self._owed(place.met | self.pending[place.node])[:, None]
+        of_entries = jnp.sum(jnp.log1p(share_in_reach * self.entry_lifts[:-1]), axis=0, where=owed)
+        return jnp.where(left > 0, of_entries + self.node_lifts[self.lift[place.node]], 0.0)
 
     def log_dodge(self, place: Place) -> Float[Array, "..."]:
         return jnp.where(self.is_wary[place.node], LOG_DODGE, 0.0)

@@ -94,7 +94,9 @@ def look_ahead(
     banned, ending = jnp.full((rows, 1), -jnp.inf, jnp.float32), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
     table = jnp.concatenate([clear, dodging, banned, ending], axis=-1)
     places = jnp.where(is_end, 2 * count + 1, places) + table.shape[1] * arange(rows)[:, None]
-    return table.ravel().at[places.astype(jnp.uint32)].get(mode="promise_in_bounds")
+    guesses = table.ravel().at[places.astype(jnp.uint32)].get(mode="promise_in_bounds")
+    lifts = _over_rows(Automaton.log_lifts, constraint.automata, state.place, left)
+    return jax.vmap(lambda row, own: row.at[constraint.automata.common[0]].add(own))(guesses, lifts)
 
 
 def state_after(

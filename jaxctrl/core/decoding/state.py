@@ -65,6 +65,8 @@ class Decoder(struct.PyTreeNode):
 
     Under a constraint, a particle also loses the weight that top-k, top-p and min-p cut off, which favours likely
     texts. With `keeps_variety` it does not.
+
+    Each step reports so many `alternatives`, and with `reports_scores` the attribute's score.
     """
 
     method: Method
@@ -76,15 +78,22 @@ class Decoder(struct.PyTreeNode):
     particles: int = struct.field(pytree_node=False, default=1)
     measures_kl: bool = struct.field(pytree_node=False, default=False)
     keeps_variety: bool = struct.field(pytree_node=False, default=False)
+    reports_scores: bool = struct.field(pytree_node=False, default=False)
+    alternatives: int = struct.field(pytree_node=False, default=0)
 
     @property
     def weighs_by_score(self) -> bool:
-        """Whether particles are weighed by the attribute. The last token then takes one more step, to be scored."""
+        """Whether particles are weighed by the attribute."""
         return self.attribute is not None and self.particles > 1
 
     @property
+    def is_scored(self) -> bool:
+        """The last token then takes one more step, to be scored."""
+        return self.weighs_by_score or self.reports_scores
+
+    @property
     def proposer(self) -> Method:
-        return Scored(self.method, self.attribute) if self.attribute and self.weighs_by_score else self.method
+        return Scored(self.method, self.attribute) if self.attribute and self.is_scored else self.method
 
 
 class DecodeState(NamedTuple):

@@ -39,6 +39,8 @@ class Step(NamedTuple):
         log_weights: Of the particles, if there are several.
         spent: Only where the decoder `measures_kl`. Its `guarantee` also has how far the constraint favoured the row.
         plain_log_probs: Likewise, of each token under the unsteered model.
+        scores: Where the decoder `reports_scores`, that of the row's text before this step's token.
+        alternatives: The log-probabilities of the likeliest tokens under the method's distribution, and those tokens.
     """
 
     tokens: Int[Array, "*steps rows"]
@@ -53,6 +55,8 @@ class Step(NamedTuple):
     log_weights: Float[Array, "*steps rows"] | None
     spent: Spent | None = None
     plain_log_probs: Float[Array, "*steps rows"] | None = None
+    scores: Float[Array, "*steps rows"] | None = None
+    alternatives: tuple[Float[Array, "*steps rows count"], Int[Array, "*steps rows count"]] | None = None
 
 
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
@@ -89,6 +93,7 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
             state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
     has_drawn = (state.status == RUNNING) & (action < model.vocab_size)
     state = _with_action(decoder, state, action)
+    drawn = jnp.where(has_drawn, action, state.token)
 
     lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)
     count, weights = decoder.particles, state.particles and state.particles.log_weights
@@ -96,15 +101,19 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         tokens=state.token,
         status=state.status,
         losses=proposal.losses[parents],
-        log_probs=proposal.log_probs[parents, state.token],
+        log_probs=proposal.log_probs[parents, drawn],
         parents=parents,
         is_fixed=action == model.vocab_size,
         leaders=rows if weights is None else particles.leaders(count, state.keys, weights, sampler.temperature),
         lengths=lengths,
         settled=settled,
         log_weights=weights,
+        scores=state.method_state.score if decoder.reports_scores else None,
     )
-    return *_charged(decoder, state, report, proposal, jnp.where(has_drawn, action, state.token), has_drawn), proposal
+    if decoder.alternatives:
+        best, tokens = jax.lax.top_k(proposal.log_probs, min(decoder.alternatives, model.vocab_size))
+        report = report._replace(alternatives=(best[parents], tokens[parents]))
+    return *_charged(decoder, state, report, proposal, drawn, has_drawn), proposal
 
 
 def _within_budget(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, Proposal]:

@@ -73,6 +73,10 @@ class PPLM(Method):
     shortlist: int = struct.field(pytree_node=False, default=0)
     eases_in: bool = struct.field(pytree_node=False, default=False)
 
+    @property
+    def gives_hidden(self) -> bool:
+        return True
+
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> _State:
         require(self.window_side in ("newest", "oldest"), "window_side must be 'newest' or 'oldest'.")
         sizes = (self.iterations, self.horizon, self.window, self.top_layers, self.shortlist)
@@ -108,7 +112,8 @@ class PPLM(Method):
         steered, hidden, entry, losses, norms = self._updated(step_fn, loss_fn, state, index)
         fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
         attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
-        return _State(shared, clean, steered.append(entry), attribute_state, norms), Proposal(fused, losses, unsteered)
+        following = _State(shared, clean, steered.append(entry), attribute_state, norms)
+        return following, Proposal(fused, losses, unsteered, clean_hidden)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         """A negative step has no bound and wrecks the text, so a single factor below 0 avoids the attribute."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxctrl.errors import require
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 from jaxctrl.support.templates import Template
 
@@ -20,11 +21,20 @@ class Order(NamedTuple):
     samples: list[int]
 
 
+def counted(template: Template) -> Template:
+    """Refuses a blank that is not a count of words."""
+    require(
+        not any(blank.pattern for blank in template.blanks),
+        "MaskGAN's blanks take a number of words. For choices or a pattern, use `jaxctrl fill`.",
+    )
+    return template
+
+
 def orders_of(templates: Sequence[Template], kinds: Sequence[int], seed: int, is_longest: bool) -> list[Order]:
     """`kinds` has one for each sample, which draws the length of each blank unless it takes the longest."""
     groups: dict[tuple[int, tuple[int, ...], int], list[int]] = {}
     for index, template in enumerate(templates):
-        fewest, most = np.transpose(template.blanks)
+        fewest, most = np.transpose([blank[:2] for blank in counted(template).blanks])
         for sample, kind in enumerate(kinds):
             counts = most if is_longest else np.random.default_rng([seed, index, sample]).integers(fewest, most + 1)
             groups.setdefault((index, tuple(counts.tolist()), kind), []).append(sample)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Array, Bool, Float, Int
-from scipy.special import logit
 
 from jaxctrl.core.attributes.value_guide import value_features
 from jaxctrl.core.lm.contract import LanguageModel
@@ -54,7 +54,7 @@ def fitted_value(
 ) -> Value:
     """A token's evidence is half from how it changed the value, and half the `guide`'s own, which errs otherwise."""
     lengths = np.array([len(text.continuation) for text in texts])
-    scores = logit(probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
+    scores = scipy.special.logit(probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
     is_read = np.arange(lengths.max() + 1)[None] <= lengths[:, None]
     features = _read(pretrained, texts, is_chat)
     weights, bias = _regression(features, scores.repeat(lengths + 1, axis=0))

@@ -18,7 +18,6 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.support.downloads import Download, cache_folder
 from jaxctrl.targets.heads.file import Head
 from jaxctrl.targets.heads.loading import load_head, shipped_for
-from jaxctrl.targets.heads.training import train_head
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +79,8 @@ def head_for(name: str, pretrained: Pretrained) -> Head:
 
 
 def _train(name: str, pretrained: Pretrained, path: Path) -> None:
+    from jaxctrl.targets.heads.training import train_head  # Imports optax.
+
     source, lacking = SOURCES[name], f"No {name} head ships for {pretrained.name}"
     try:
         rows = [row for file in source.files for row in source.read(file.fetch())][:: source.one_in]

@@ -1,0 +1,171 @@
+"""Times `jaxctrl serve` on loopback, beside `generate` and transformers. Keep the machine idle.
+
+python -m benchmarks.serving speed
+python -m benchmarks.serving soak
+"""
+
+import argparse
+import collections
+import contextlib
+import http.client
+import itertools
+import json
+import random
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jaxctrl
+
+_CLIENTS, _STREAMING, _LENGTH, _FIRST_TOKENS = 16, 8, 48, 9
+_PROMPTS = ("The lake", "In the morning", "Our summer offer:", "The committee said that the plan")
+_PLAIN: dict[str, Any] = {"method": "plain", "top_k": 50, "repetition_penalty": 1.0}
+_MIXED: list[dict[str, Any]] = [
+    _PLAIN,
+    _PLAIN | {"temperature": 0.7, "top_p": 0.9},
+    {"guides": "space", "method": "guided", "budget": 10.0},
+    {"guides": "sentiment:positive", "method": "guided", "budget": 5.0},
+]
+_BAD: list[Any] = [b"{", b"[]", {"topics": "../x"}, {"n": 999}, {"suffix": "a"}, {"regex": "("}, {"prompt": [10**6]}]
+
+
+class Served:
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def send(self, body: Any, path: str = "/v1/completions") -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection(self._address)
+        connection.request("POST" if body else "GET", path, json.dumps(body) if isinstance(body, dict) else body)
+        return connection
+
+    def events(self, body: dict[str, Any]) -> Iterator[float]:
+        """When each arrives."""
+        with contextlib.closing(self.send(body | {"stream": True})) as connection:
+            assert (response := connection.getresponse()).status == 200, response.read()
+            yield from (time.perf_counter() for line in response if line.startswith(b"data: {"))
+
+    def metrics(self) -> dict[str, float]:
+        lines = self.send(None, "/metrics").getresponse().read().decode().splitlines()
+        return {line.split()[0]: float(line.split()[1]) for line in lines if not line.startswith("#")}
+
+
+@contextlib.contextmanager
+def started(model: str) -> Iterator[Served]:
+    command = [sys.executable, "-m", "jaxctrl", "serve", "--model", model, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        log: Any = process.stderr
+        try:
+            address = next(line for line in log if "http://" in line).partition("http://")[2].partition(",")[0]
+            threading.Thread(target=sys.stderr.writelines, args=(log,), daemon=True).start()
+            yield Served(address)
+        finally:
+            process.terminate()
+
+
+def rows_of(settings: list[dict[str, Any]], length: int = _LENGTH) -> list[dict[str, Any]]:
+    fixed = {"length": length, "stop_at_end": False}
+    return [
+        {"prompt": _PROMPTS[index // len(_PROMPTS)], "seed": index} | fixed | own
+        for index, own in zip(range(_CLIENTS), itertools.cycle(settings))
+    ]
+
+
+def timed(work: Any) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def all_at_once(served: Served, rows: list[dict[str, Any]]) -> float:
+    with ThreadPoolExecutor(len(rows)) as pool:
+        return timed(lambda: list(pool.map(lambda row: list(served.events(row)), rows)))
+
+
+def first_token_in_steps(served: Served) -> list[float]:
+    """The wait, with its prompt's pass, over the median step of those that stream."""
+    *others, newcomer = rows_of([_PLAIN], 88)[: _STREAMING + 1]
+    ticks, waits = list[float](), []
+    with ThreadPoolExecutor(_STREAMING) as pool:
+        pool.map(lambda row: ticks.extend(served.events(row)) if row is others[0] else list(served.events(row)), others)
+        while len(ticks) < 10:
+            time.sleep(0.01)
+        for _ in range(_FIRST_TOKENS):
+            time.sleep(random.uniform(0.05, 0.1))
+            began = time.perf_counter()
+            waits.append(next(served.events(newcomer)) - began)
+    step = statistics.median(later - earlier for earlier, later in itertools.pairwise(ticks))
+    return [wait / step for wait in waits]
+
+
+def speed(model: str, rounds: int) -> None:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    jaxctrl.configure_process()
+    ours, mixed, plain = jaxctrl.load_model(model), rows_of(_MIXED), rows_of([_PLAIN])
+    tokenizer, theirs = AutoTokenizer.from_pretrained(model), AutoModelForCausalLM.from_pretrained(model)
+
+    def behind_a_lock() -> None:
+        lengths = {"min_new_tokens": _LENGTH, "max_new_tokens": _LENGTH, "pad_token_id": tokenizer.eos_token_id}
+        for row in plain:
+            theirs.generate(**tokenizer(row["prompt"], return_tensors="pt"), do_sample=True, **lengths)
+
+    found = collections.defaultdict(list)
+    with started(model) as served:
+        for is_counted in (False, False, *[True] * rounds):  # A batch may pass through sizes that are not compiled yet.
+            seconds = timed(lambda: jaxctrl.generate(mixed, model=ours)), all_at_once(served, mixed)
+            unsteered, waits = all_at_once(served, plain), first_token_in_steps(served)
+            if is_counted:
+                found["Tokens a second, mixed settings"].append(_CLIENTS * _LENGTH / seconds[1])
+                found["The same over one `generate` of those rows"].append(seconds[0] / seconds[1])
+                found["Unsteered, over transformers behind a lock"].append(timed(behind_a_lock) / unsteered)
+                found["A newcomer's first token, in the others' steps"] += waits
+    print("| Work | Median | Range |\n|---|---|---|")
+    for name, values in found.items():
+        print(f"| {name} | {statistics.median(values):.3g} | {min(values):.3g} to {max(values):.3g} |")
+
+
+def soak(model: str, requests: int) -> None:
+    """A third are bad, and a third hang up."""
+
+    def outcome(index: int) -> Any:
+        draw = random.Random(index)
+        body = draw.choice(rows_of(_MIXED, 2)) | {"seed": index, "stream": draw.random() < 0.5}
+        if index % 3 == 0:
+            body = bad if isinstance(bad := draw.choice(_BAD), bytes) else body | bad
+        with contextlib.closing(served.send(body | {"length": 60} if index % 3 == 1 else body)) as connection:
+            if index % 3 == 1:
+                time.sleep(draw.uniform(0, 0.2))
+                return "hung up"
+            response = connection.getresponse()
+            return "error in the stream" if b'data: {"error"' in response.read() else response.status
+
+    with started(model) as served, ThreadPoolExecutor(_CLIENTS) as pool:
+        outcomes = collections.Counter[Any]()
+        for start in range(0, requests, part := requests // 5):
+            outcomes.update(pool.map(outcome, range(start, start + part)))
+            time.sleep(1)
+            now = served.metrics()
+            held = [now[f"jaxctrl_{name}"] for name in ("open_requests", "running_samples", "waiting_rows")]
+            print(f"{dict(outcomes)}; held {held}; {now['process_resident_memory_bytes'] / 1e9:.2f} GB", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", choices=["speed", "soak"])
+    parser.add_argument("--model", default="gpt2")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--requests", type=int, default=5000)
+    arguments = parser.parse_args()
+    if arguments.table == "speed":
+        speed(arguments.model, arguments.rounds)
+    else:
+        soak(arguments.model, arguments.requests)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""OpenAI's protocol and the playground, over the engine."""

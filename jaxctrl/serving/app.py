@@ -1,0 +1,196 @@
+"""The routes."""
+
+import asyncio
+import collections
+import contextlib
+import json
+import logging
+import time
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import prometheus_client
+from fastapi import Depends, FastAPI, Request
+from fastapi.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from jaxctrl.errors import JaxctrlError
+from jaxctrl.generation.live import LiveEngine
+from jaxctrl.serving import bodies
+from jaxctrl.serving.choices import Delta
+from jaxctrl.serving.exchange import Exchange
+from jaxctrl.serving.guard import Guard
+from jaxctrl.serving.limits import RefusalError, allow
+from jaxctrl.serving.metrics import Metrics
+from jaxctrl.serving.planning import Models
+from jaxctrl.serving.service import Service
+
+logger = logging.getLogger(__name__)
+
+_PAGES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_BODIES: dict[str, Any] = {"completions": bodies.Completion, "chat/completions": bodies.Chat, "fills": bodies.Filling}
+_CLIENT_LEFT = 499
+_SECONDS_FOR_A_BODY = 30
+
+
+class _Events(StreamingResponse):
+    """Server-sent events. `held` is let go however the stream ends, even if it never begins."""
+
+    def __init__(self, events: AsyncIterator[str], held: contextlib.ExitStack) -> None:
+        super().__init__(events, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+        self._held = held
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        with self._held, contextlib.suppress(ClientDisconnect, OSError):
+            await _unless_left(self.stream_response(send), receive)
+
+
+class Server:
+    """`app` is the ASGI application."""
+
+    def __init__(self, models: Models, guard: Guard) -> None:
+        self._models, self._limits, self._metrics, self._open = models, models.limits, Metrics(), 0
+        self._pool, self._started = ThreadPoolExecutor(self._limits.max_requests), int(time.time())
+        engine = LiveEngine(models.base, self._limits.max_variants, self._limits.max_requests)
+        self._service = Service(engine, self._metrics)
+
+        def guarded(needs_key: bool) -> list[Any]:
+            async def check(request: Request) -> None:
+                guard.check(request.headers, needs_key)
+
+            return [Depends(check)]
+
+        self.app = app = FastAPI(openapi_url=None, lifespan=self._lifespan)
+        for kind in (JaxctrlError, HTTPException):
+            app.add_exception_handler(kind, lambda _, error: self._refused(error))
+        app.get("/health")(self._health)
+        app.get("/metrics", dependencies=guarded(True))(self._measured)
+        app.get("/v1/models", dependencies=guarded(True))(self._listed)
+        for path, name in _PAGES.items():
+            app.get(path, dependencies=guarded(False))(_page(name))
+        for path in _BODIES:
+            app.post(f"/v1/{path}", dependencies=guarded(True))(self._answer)
+
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        yield
+        await asyncio.to_thread(self._service.close)
+
+    async def _health(self) -> Response:
+        is_well = self._service.is_alive
+        return JSONResponse({"status": "ok" if is_well else "down"}, 200 if is_well else 503)
+
+    async def _measured(self) -> Response:
+        text = prometheus_client.generate_latest(self._metrics.registry)
+        return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    def _listed(self) -> Response:
+        models, about = self._models, {"object": "model", "created": self._started, "owned_by": "jaxctrl"}
+        offers = models.catalogue.names() | {"labels": models.catalogue.labels()}
+        ours = {"offers": offers, "is_chat": models.base.pretrained.is_chat_model, "limits": dict(self._limits)}
+        return JSONResponse(
+            {"object": "list", "data": [{"id": name} | about for name in models.planners], "jaxctrl": ours}
+        )
+
+    async def _answer(self, request: Request) -> Response:
+        with contextlib.ExitStack() as held:
+            try:
+                ask = bodies.parse(_BODIES[request.url.path.rpartition("/v1/")[2]], await self._body(request))
+                allow(self._open < self._limits.max_requests, "The server is full. Try again shortly.", status=429)
+                exchange = Exchange(ask, self._models, self._service, self._metrics)
+                self._count(1)
+                held.callback(self._count, -1)
+                held.callback(exchange.end)
+                await _unless_left(exchange.begin(self._pool), request.receive)
+                if ask.streams:
+                    response: Response = _Events(self._streamed(exchange), held.pop_all())
+                else:
+                    response = JSONResponse(await _unless_left(_whole(exchange), request.receive))
+            except ClientDisconnect:
+                response = Response(status_code=_CLIENT_LEFT)
+            except Exception as error:
+                return self._refused(error)
+        self._metrics.answers.labels(response.status_code).inc()
+        return response
+
+    async def _body(self, request: Request) -> bytes:
+        data, most = bytearray(), self._limits.max_body
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+                async for chunk in request.stream():
+                    data += chunk
+                    allow(len(data) <= most, f"A body has at most {most:,} bytes. Send less.", status=413)
+        except TimeoutError:
+            raise RefusalError(f"The body did not arrive within {_SECONDS_FOR_A_BODY} s.", status=408) from None
+        return bytes(data)
+
+    async def _streamed(self, exchange: Exchange) -> AsyncIterator[str]:
+        def event(fields: dict[str, Any]) -> str:
+            return f"data: {json.dumps(fields)}\n\n"
+
+        try:
+            more = exchange.explanation()
+            async for deltas in exchange.deltas():
+                for delta in deltas:
+                    yield event(exchange.replies.of([delta], **more))
+                    more = {}
+            if exchange.ask.reports_usage:
+                yield event(exchange.replies.of([], usage=exchange.usage()))
+        except Exception as error:
+            yield event(self._as_refusal(error).body())
+        yield "data: [DONE]\n\n"
+
+    def _count(self, change: int) -> None:
+        self._open += change
+        self._metrics.requests.set(self._open)
+
+    def _refused(self, error: Exception) -> Response:
+        refusal = self._as_refusal(error)
+        self._metrics.answers.labels(refusal.status).inc()
+        headers = {"Retry-After": "1"} if refusal.status == 429 else {}
+        return Response(json.dumps(refusal.body()), refusal.status, headers, "application/json")
+
+    def _as_refusal(self, error: Exception) -> RefusalError:
+        if isinstance(error, RefusalError):
+            return error
+        if isinstance(error, JaxctrlError):
+            return RefusalError(self._models.catalogue.without_paths(str(error)))
+        if isinstance(error, HTTPException):
+            return RefusalError(f"{error.detail}. The routes are under /v1.", status=error.status_code)
+        # Its message may quote a prompt.
+        logger.error("%s in a request:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+        return RefusalError("The server failed on this request. Its log says where.", status=500)
+
+
+def _page(name: str) -> Callable[[], Response]:
+    return lambda: FileResponse(Path(__file__).parent / "playground" / name, headers=_PAGE_HEADERS)
+
+
+async def _whole(exchange: Exchange) -> dict[str, Any]:
+    by_choice = collections.defaultdict(list)
+    async for deltas in exchange.deltas():
+        for delta in deltas:
+            by_choice[delta.choice].append(delta)
+    choices = [Delta.joined(by_choice[index]) for index in sorted(by_choice)]
+    return exchange.replies.of(choices, usage=exchange.usage(), **exchange.explanation())
+
+
+async def _unless_left(work: Awaitable[Any], receive: Callable[[], Awaitable[Any]]) -> Any:
+    """Once the body has been read, the only message that can come is that the client has gone."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

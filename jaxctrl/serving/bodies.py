@@ -1,0 +1,222 @@
+"""From the body of a request to what is asked of the engine."""
+
+import secrets
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+import pydantic
+import pydantic_core
+from pydantic import Field
+
+from jaxctrl.generation.requests import MOST_ALTERNATIVES
+from jaxctrl.methods.table import METHODS
+from jaxctrl.serving import catalogue
+from jaxctrl.serving.limits import RefusalError, allow
+from jaxctrl.settings.options import CheckedOptions, RowOptions
+from jaxctrl.settings.sections import Sampling
+from jaxctrl.support.settings import LARGEST_INT
+from jaxctrl.support.sources import listed
+
+_COMPLETION_LENGTH, _CHAT_LENGTH = 16, 256
+_NOT_SERVED = {"attributes", "expert", "anti_expert", "keep", "min_dist", "log_probs", "chat", "length_includes_prompt"}
+_OUR_KEYS = RowOptions.__annotations__.keys() - _NOT_SERVED
+_SHAPING_ALONE = {*Sampling.__annotations__, "length", "samples", "seed", "stop", "schema", "regex"}
+_GUARDED = ("require", "whole_sentences", "schema", "regex", "choices")
+"""Under these a stop is the library's, which cannot cut off what they promise."""
+
+_Texts = str | list[str]
+_Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
+_TYPES: dict[str, Any] = dict.fromkeys((*catalogue.OPTIONS, "words", "require", "ban", "choices"), _Texts) | {
+    "adapter": str,
+    "schema": dict[str, Any],
+    "method": Literal["auto", *METHODS],
+}
+_CHECKS = {name: pydantic.TypeAdapter(kind) for name, kind in _TYPES.items()}
+"""For the options that take objects in Python."""
+
+
+class Ask(NamedTuple):
+    """A request in the library's terms.
+
+    Attributes:
+        prompts: Each is a text, token ids, messages or a template, by the `kind`.
+        usual_length: Stands where the options have no length, as far as it fits.
+        stops: Exact texts, which the server itself cuts at.
+        alternatives: None without log-probabilities.
+        is_protocols: It uses only the protocol's own fields, and so gets the protocol's defaults.
+        writes: False where only the prompt is wanted.
+    """
+
+    kind: Literal["completion", "chat", "fill"]
+    model: str | None
+    prompts: list[Any]
+    options: dict[str, Any]
+    usual_length: int = 0
+    stops: tuple[str, ...] = ()
+    alternatives: int | None = None
+    is_protocols: bool = False
+    echoes: bool = False
+    writes: bool = True
+    streams: bool = False
+    reports_usage: bool = False
+    explains: bool = False
+
+
+class _Part(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, fields: Any) -> Any:
+        """Clients send null or an empty list for what they leave open."""
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value not in (None, []) or name == "prompt"}
+
+
+class _Text(_Part):
+    type: Literal["text"]
+    text: str
+
+
+class _Message(_Part):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[_Text]
+    parsed: Any = None
+
+    def plain(self) -> dict[str, str]:
+        content = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+        return {"role": "system" if self.role == "developer" else self.role, "content": content}
+
+
+class _JsonSchema(_Part):
+    body: dict[str, Any] = Field(alias="schema")
+    name: str = ""
+    description: str = ""
+    strict: bool = True
+
+
+class _Format(_Part):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
+
+    def options(self) -> dict[str, Any]:
+        allow(self.json_schema or self.type != "json_schema", "response_format needs a json_schema.", "response_format")
+        schema = self.json_schema.body if self.json_schema else {"type": "object"}
+        return {} if self.type == "text" else {"schema": schema}
+
+
+class _StreamOptions(_Part):
+    include_usage: bool = False
+
+
+class _Body(_Part):
+    """Its extra fields are our options."""
+
+    model_config = pydantic.ConfigDict(extra="allow", strict=True)
+
+    model: str | None = None
+    n: Annotated[int, Field(ge=1)] | None = None
+    seed: int | None = None
+    logit_bias: dict[str, float] = Field(default_factory=dict)
+    explain: bool = False
+    user: str = ""
+
+    def options(self, **aliased: Any) -> dict[str, Any]:
+        """`aliased` has the options that the protocol gives under names of its own."""
+        own = dict(self.model_extra or {})
+        for name, value in own.items():
+            allow(name in _OUR_KEYS, f"This server cannot honour {name!r:.80}. Leave it out.", name[:80])
+            try:
+                _CHECKS[name].validate_python(value, strict=True) if name in _CHECKS else CheckedOptions.of(
+                    {name: value}
+                )
+            except pydantic.ValidationError as error:
+                raise RefusalError(f"{name}: {error.errors()[0]['msg']}.", name) from None
+            except ValueError as error:
+                raise RefusalError(str(error), name) from None
+        biases = {f"#{key}" if key.isdecimal() else key: bias for key, bias in self.logit_bias.items()}
+        seed = secrets.randbelow(LARGEST_INT) if self.seed is None else self.seed % (LARGEST_INT + 1)
+        for name, value in (aliased | {"samples": self.n, "seed": seed, "logit_bias": biases or None}).items():
+            allow(value is None or name not in own, f"Two fields set {name}. Keep one.", name)
+            own |= {} if value is None else {name: value}
+        return own
+
+
+class _Writing(_Body):
+    stop: _Texts = Field(default_factory=list)
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    response_format: _Format = _Format(type="text")
+    frequency_penalty: Annotated[float, Field(ge=0, le=0)] = 0
+    presence_penalty: Annotated[float, Field(ge=0, le=0)] = 0
+
+    def asked(self, kind: Any, prompts: list[Any], length: int | None, **rest: Any) -> Ask:
+        options, stops = self.options(length=length, **self.response_format.options()), listed(self.stop)
+        allow(len(stops) <= 16 and all(0 < len(each) <= 200 for each in stops), _BAD_STOPS, "stop")
+        if stops and any(options.get(name) for name in _GUARDED):
+            options, stops = options | {"stop": stops}, []
+        streaming = {"streams": self.stream, "reports_usage": self.stream_options.include_usage}
+        about: Any = {"stops": tuple(stops), "is_protocols": options.keys() <= _SHAPING_ALONE, "explains": self.explain}
+        return Ask(kind, self.model, prompts, options, **streaming | about | rest)
+
+
+_BAD_STOPS = "Give up to 16 stops, each of 1 to 200 characters."
+
+
+class Completion(_Writing):
+    prompt: _Texts | list[int] | list[list[int]]
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    logprobs: _Alternatives | None = None
+    echo: bool = False
+    best_of: int | None = None
+
+    def ask(self) -> Ask:
+        allow(self.prompt != [], "Give one or more prompts.", "prompt")
+        allow(self.best_of in (None, self.n or 1), "best_of must equal n. To choose, use particles.", "best_of")
+        allow(self.max_tokens != 0 or self.echo, "With max_tokens 0 there is nothing to do but echo.", "max_tokens")
+        prompts = [self.prompt] if isinstance(self.prompt, str) or isinstance(self.prompt[0], int) else self.prompt
+        wanted = {"alternatives": self.logprobs, "echoes": self.echo, "writes": self.max_tokens != 0}
+        usual_length = _COMPLETION_LENGTH if self.response_format.type == "text" else _CHAT_LENGTH
+        return self.asked("completion", list(prompts), self.max_tokens or None, usual_length=usual_length, **wanted)
+
+
+class Chat(_Writing):
+    messages: list[_Message]
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
+    logprobs: bool = False
+    top_logprobs: _Alternatives = 0
+    store: Literal[False] = False
+
+    def ask(self) -> Ask:
+        allow(self.logprobs or not self.top_logprobs, "top_logprobs needs logprobs to be true.", "top_logprobs")
+        length, alternatives = (
+            self.max_completion_tokens or self.max_tokens,
+            self.top_logprobs if self.logprobs else None,
+        )
+        messages = [message.plain() for message in self.messages]
+        return self.asked("chat", [messages], length, usual_length=_CHAT_LENGTH, alternatives=alternatives)
+
+
+class Filling(_Body):
+    template: str
+
+    def ask(self) -> Ask:
+        return Ask("fill", self.model, [self.template], self.options(), explains=self.explain)
+
+
+Kind = TypeVar("Kind", Completion, Chat, Filling)
+
+
+def parse(kind: type[Kind], data: bytes) -> Ask:
+    try:
+        fields = pydantic_core.from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        raise RefusalError(f"The body is not valid JSON: {error}.") from None
+    try:
+        return kind.model_validate(fields).ask()
+    except pydantic.ValidationError as error:
+        first = max(error.errors(), key=lambda each: len(each["loc"]))
+        place = ".".join(str(part)[:80] for part in first["loc"] if isinstance(part, int) or "[" not in part)
+        cause = "This server cannot honour it. Leave it out" if first["type"] == "extra_forbidden" else first["msg"]
+        raise RefusalError(f"{place or 'The body'}: {cause}.", place.partition(".")[0] or None) from None

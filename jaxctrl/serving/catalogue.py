@@ -1,0 +1,75 @@
+"""The names by which requests reach files and models. A request can reach no other."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxctrl.errors import require
+from jaxctrl.serving.limits import allow
+from jaxctrl.support.sources import exists, listed
+from jaxctrl.targets.guides.file import guide_names, load_guide
+from jaxctrl.targets.heads.loading import is_named_head
+from jaxctrl.targets.words.lists import is_named_list, topic_names
+
+_SPEC = re.compile(r"(?P<name>[^:@]+)(?P<label>:[\w -]+)?(?P<weight>@[\d.]+)?")
+_ALSO_TAKES = {"guides": ("topics",), "avoid": ("topics", "heads", "guides", "vectors")}
+_ON_THE_HUB = ("scorer", "adapter")
+
+OPTIONS = ("topics", "heads", "guides", "avoid", "vectors", *_ON_THE_HUB)
+
+
+def name_of(source: str) -> str:
+    return Path(source).resolve().stem if exists(source) else source
+
+
+class Catalogue:
+    """The built-in topics and guides, and what is `offered` for each option. A file goes by its stem."""
+
+    def __init__(self, offered: Mapping[str, Sequence[str]]) -> None:
+        self._sources: dict[str, dict[str, str]] = {option: {} for option in OPTIONS}
+        self._sources["topics"] |= {name: name for name in topic_names()}
+        for name in guide_names():
+            self._sources["guides"] |= {name: name} | {label: f"{name}:{label}" for label in load_guide(name).labels}
+        for option, sources in offered.items():
+            for source in sources:
+                is_named = option in _ON_THE_HUB or is_named_head(source) or is_named_list(source)
+                require(exists(source) or is_named, f"There is no file {source}. Give it without a label or a weight.")
+                name, whole = name_of(source), str(Path(source).resolve()) if exists(source) else source
+                require(_SPEC.fullmatch(name) and name == re.split("[:@]", name)[0], f"Give {source} with no : or @.")
+                is_free = self._sources[option].setdefault(name, whole) == whole
+                require(is_free, f"Two of the {option} would be called {name}. Rename {source}.")
+
+    def names(self) -> dict[str, list[str]]:
+        return {option: list(sources) for option, sources in self._sources.items() if option != "avoid"}
+
+    def labels(self) -> list[str]:
+        """Each guide with each of its labels."""
+        guides = {name: source for name, source in self._sources["guides"].items() if name_of(source) == name}
+        return [f"{name}:{label}" for name, source in guides.items() for label in load_guide(source).labels]
+
+    def resolved(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options, with a source in the place of each name."""
+        found = {own: [self._source(own, spec) for spec in listed(options[own])] for own in OPTIONS if own in options}
+        return {**options, **found} | ({"adapter": found["adapter"][0]} if "adapter" in found else {})
+
+    def without_paths(self, message: str) -> str:
+        for sources in self._sources.values():
+            for name, source in sources.items():
+                message = message.replace(source, name) if Path(source).is_absolute() else message
+        return message
+
+    def _source(self, option: str, spec: str) -> str:
+        kinds = (*_ALSO_TAKES.get(option, ()), option)
+        sources, match = (
+            {name: own for kind in kinds for name, own in self._sources[kind].items()},
+            _SPEC.fullmatch(spec),
+        )
+        is_bare = match and match["name"] == spec
+        allow(
+            match and match["name"] in sources and (is_bare or option != "adapter"),
+            f"This server offers no {spec!r:.80} for {option}. It has: {', '.join(sources) or 'none'}.",
+            option,
+        )
+        assert match is not None
+        return sources[match["name"]] + spec[match.end("name") :]

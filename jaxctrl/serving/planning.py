@@ -1,0 +1,100 @@
+"""From what is asked to the engine's requests, within the limits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxctrl.errors import require
+from jaxctrl.generation import filling
+from jaxctrl.generation.planner import Planner
+from jaxctrl.generation.prompts import Tokenised
+from jaxctrl.generation.requests import Request
+from jaxctrl.serving.bodies import Ask
+from jaxctrl.serving.catalogue import Catalogue, name_of
+from jaxctrl.serving.limits import MOST_OF_A_SETTING, Limits, RefusalError, allow
+from jaxctrl.settings import resolving
+from jaxctrl.settings.presets import FILL_DEFAULTS
+from jaxctrl.support.templates import Template
+
+_PROTOCOLS_DEFAULTS = {"top_k": 0, "repetition_penalty": 1.0}
+"""A client that knows only the protocol expects the model's own distribution."""
+
+_BEFORE_THE_PROMPT = ("ask", "code", "system")
+
+
+class Models:
+    """The model under its own name, and under that of each control."""
+
+    def __init__(
+        self, options: Mapping[str, Any], controls: Sequence[str], catalogue: Catalogue, limits: Limits
+    ) -> None:
+        self.catalogue, self.limits = catalogue, limits
+        self.base = Planner(options, wants_scores=False, is_quiet=True)
+        pretrained = self.base.pretrained
+        self.planners = {name_of(pretrained.name): self.base}
+        for path in controls:
+            planner = Planner({"control": path, "model": pretrained}, wants_scores=False, is_quiet=True)
+            require(name_of(path) not in self.planners, f"Two models would be called {name_of(path)}. Rename {path}.")
+            require(
+                planner.control and planner.pretrained.has_fingerprint(planner.control.fingerprint),
+                f"{path} was tuned on other weights than {pretrained.name}'s. Serve its own model, or tune again.",
+            )
+            planner.config({})
+            self.planners[name_of(path)] = planner
+
+    def name(self, ask: Ask) -> str:
+        name = next(iter(self.planners)) if ask.model in (None, self.base.pretrained.name) else ask.model
+        if name not in self.planners:
+            message = f"There is no model {name!r:.80}. This server has: {', '.join(self.planners)}."
+            raise RefusalError(message, "model", 404, "model_not_found")
+        return name
+
+    def options(self, ask: Ask) -> dict[str, Any]:
+        """Those with which `generate` or `fill` gives the same text, but for a length that was left open."""
+        if ask.kind == "fill":
+            return ask.options
+        is_bare = ask.is_protocols and self.planners[self.name(ask)] is self.base
+        options = (_PROTOCOLS_DEFAULTS if is_bare else {}) | ask.options | {"chat": ask.kind == "chat"}
+        return options | ({"token_healing": False} if ask.echoes else {})
+
+    def requests(self, ask: Ask) -> list[Request]:
+        planner, options, limits = self.planners[self.name(ask)], self.options(ask), self.limits
+        most = MOST_OF_A_SETTING | {"length": limits.max_length, "particles": limits.max_particles}
+        for name in most.keys() & options.keys():
+            param = "max_tokens" if name == "length" else name
+            allow(options[name] <= most[name], f"{param} is at most {most[name]} on this server.", param)
+        samples = len(ask.prompts) * options.get("samples", 1)
+        allow(samples <= limits.max_samples, f"A request has at most {limits.max_samples} samples in all.", "n")
+        options = self.catalogue.resolved(options)
+        make = self._fill if ask.kind == "fill" else self._written
+        requests = [make(planner, ask, prompt, index, options) for index, prompt in enumerate(ask.prompts)]
+        for request in requests:
+            self._check(ask, request)
+        return requests
+
+    def _written(self, planner: Planner, ask: Ask, prompt: Any, index: int, options: dict[str, Any]) -> Request:
+        if ask.kind == "completion" and not isinstance(prompt, str):
+            prompt = Tokenised.of(prompt, planner.pretrained)
+        options = options | ({} if ask.alternatives is None else {"log_probs": True})
+        if "length" not in options:
+            shortest = planner.request(prompt, index, "", **options | {"length": max(options.get("min_length", 0), 1)})
+            length = min(ask.usual_length, self.limits.max_length, shortest.room) if ask.writes else 1
+            options |= {"length": max(length, shortest.length)}
+        return planner.request(prompt, index, **options)._replace(alternatives=ask.alternatives or 0)
+
+    def _fill(self, planner: Planner, ask: Ask, typed: str, index: int, options: dict[str, Any]) -> Request:
+        filling.refuse_unfit(options)
+        template, particles = Template.parse(typed), min(FILL_DEFAULTS["particles"], self.limits.max_particles)
+        options = FILL_DEFAULTS | {"particles": particles} | options | filling.FIXED
+        return filling.with_template(planner.request(template.opening, index, **options), template, self.base.compiler)
+
+    def _check(self, ask: Ask, request: Request) -> None:
+        config, limits = request.config, self.limits
+        allow(
+            request.prompt.positions <= limits.max_prompt, f"A prompt has at most {limits.max_prompt} tokens.", "prompt"
+        )
+        allow(request.length <= limits.max_length, f"A sample has at most {limits.max_length} tokens.", "max_tokens")
+        allow(config.particles <= limits.max_particles, f"Give at most {limits.max_particles} particles.", "particles")
+        for name in resolving.unused(ask.options, config.method):
+            raise RefusalError(f"The method {config.method.name} takes no {name}. Leave it out.", name)
+        for name in _BEFORE_THE_PROMPT if ask.echoes else ():
+            allow(not config.settings.flat()[name], f"echo does not go with {name}. Leave out one of them.", "echo")

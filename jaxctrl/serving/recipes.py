@@ -1,0 +1,40 @@
+"""The command and the Python that give a request's text without a server."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from jaxctrl.serving.bodies import Ask
+from jaxctrl.settings.options import CheckedOptions
+from jaxctrl.support.settings import Flag
+from jaxctrl.support.sources import listed
+
+
+def recipes(ask: Ask, options: Mapping[str, Any]) -> dict[str, str]:
+    """For the first prompt. `options` name the model too."""
+    name, prompt = "fill" if ask.kind == "fill" else "generate", ask.prompts[0]
+    flags = [word for option, value in options.items() for word in _flags(option, value)]
+    if isinstance(prompt, str):
+        command = shlex.join(
+            ["jaxctrl", name, *flags, "--", prompt] if prompt[:1] == "-" else ["jaxctrl", name, prompt, *flags]
+        )
+    else:
+        saving = f"printf '%s\\n' {shlex.quote(json.dumps({'messages': prompt}))} > chat.jsonl"
+        command = f"{saving}\n{shlex.join(['jaxctrl', name, '--prompts', 'chat.jsonl', *flags])}"
+    arguments = "".join(f"    {option}={value!r},\n" for option, value in options.items())
+    field = "text" if ask.kind == "fill" else "continuation"
+    python = f"import jaxctrl\n\nsamples = jaxctrl.{name}(\n    {prompt!r},\n{arguments})\nprint(samples[0].{field})"
+    return {"command": command, "python": python}
+
+
+def _flags(option: str, value: Any) -> list[str]:
+    words = option.replace("_", "-")
+    on, _, off = next(
+        iter(Flag.of(CheckedOptions.model_fields[option]).spellings), f"--{words}/--no-{words}"
+    ).partition("/")
+    if isinstance(value, bool):
+        return [on if value else off]
+    if isinstance(value, Mapping) or (option == "choices" and isinstance(value, list)):
+        return [on, json.dumps(value)]
+    return [word for each in listed(value) for word in (on, str(each))]
