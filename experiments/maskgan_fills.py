@@ -61,9 +61,9 @@ def main() -> None:
     def row(way: str) -> dict[str, Any]:
         name, particles, temperature = way.split(":")
         fill: Any = jaxctrl.fill if name == "fill" else jaxctrl.load_maskgan(arguments.run, name).fill
-        options: dict[str, Any] = {"temperature": float(temperature)} if float(temperature) else {"greedy": True}
-        options |= {"particles": int(particles)} | ({"model": base} if name == "fill" else {})
-        fill(templates[:4], **options)  # Compiles.
+        options: dict[str, Any] = {"temperature": float(temperature), "particles": int(particles)}
+        options |= {"model": base} if name == "fill" else {}
+        fill(templates[:1], **options)  # Compiles.
         began = time.perf_counter()
         filled = fill(templates, **options)
         seconds = (time.perf_counter() - began) / len(filled)

@@ -100,10 +100,11 @@ class TrainedMaskGAN:
         labelled model take turns. `allow_markers` lets `<unk>` and `<eos>` be fills. `topics`, `words` and `strength`
         steer the fills, as in `jaxctrl.generate`. `particles` is as for `sample`.
 
-        On a pretrained model a blank takes whole words, `particles` are those of `jaxctrl.fill`, and `options` are
-        its other targets, guarantees and settings.
+        On a pretrained model a blank takes whole words, `particles` are those of `jaxctrl.fill`, a `temperature` of 0
+        makes them a beam, and `options` are its other targets, guarantees and settings.
         """
-        check_drawing(samples, seed, temperature)
+        is_beam = temperature == 0 and isinstance(self._design.vocabulary, Subwords)
+        check_drawing(samples, seed, 1.0 if is_beam else temperature)
         texts, labels, vocabulary = listed(templates), self._labels(label, samples), self._design.vocabulary
         parsed, steered = list(map(Template.parse, texts)), {"topics": topics, "words": words, "strength": strength}
         if isinstance(vocabulary, Subwords):

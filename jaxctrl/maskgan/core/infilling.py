@@ -9,9 +9,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, no_losses
+from jaxctrl.core.numerics import arange
 from jaxctrl.maskgan.core.adapted import Joiner
 
 BLANK_SLOT = -1
+
+_WEIGHT_OF_KEPT_TEXT = 2.5
+"""At 1, a stock phrase that does not join the text after it beats a rarer one that does."""
 
 
 class _State(NamedTuple):
@@ -41,12 +45,19 @@ class Infilling(Method):
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
-        last, due = (jnp.take(self.slots, state.slot + shift, mode="clip") for shift in (-1, 0))
+        last, due = self._at(state.slot - 1), self._at(state.slot)
         goes_on_with_word = (state.slot > 0) & (last == BLANK_SLOT) & ~self.begins_word[token] & (token != due)
         slot = state.slot + ((index > 0) & ~goes_on_with_word).astype(jnp.int32)
         hidden, entry = model.step(model.embed(token), state.cache)
         logits = model.logits(self.joiner(hidden, jnp.take(self.ahead, slot, axis=0, mode="clip")))
-        return _State(state.cache.append(entry), slot), Proposal(jax.nn.log_softmax(logits), no_losses(len(token)))
+        # Not the token that closes a blank, or every particle would put that off with a run-on word.
+        kept = jnp.where(self._at(slot - 1) == BLANK_SLOT, BLANK_SLOT, self._at(slot))
+        log_probs, is_kept = jax.nn.log_softmax(logits), arange(model.vocab_size)[None] == kept[:, None]
+        log_probs = jax.nn.log_softmax(jnp.where(is_kept, _WEIGHT_OF_KEPT_TEXT * log_probs, log_probs))
+        return _State(state.cache.append(entry), slot), Proposal(log_probs, no_losses(len(token)))
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self
+
+    def _at(self, slot: Int[Array, "rows"]) -> Int[Array, "rows"]:
+        return jnp.take(self.slots, slot.clip(min=0), mode="clip")
