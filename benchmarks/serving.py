@@ -46,7 +46,8 @@ class Served:
     def events(self, body: dict[str, Any]) -> Iterator[float]:
         """When each arrives."""
         with contextlib.closing(self.send(body | {"stream": True})) as connection:
-            assert (response := connection.getresponse()).status == 200, response.read()
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
             yield from (time.perf_counter() for line in response if line.startswith(b"data: {"))
 
     def metrics(self) -> dict[str, float]:

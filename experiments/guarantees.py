@@ -58,17 +58,20 @@ def split_of(arguments: argparse.Namespace) -> list[Record]:
 
 
 def holds(text: str, word: str) -> bool:
-    return bool(re.search(rf"\b{re.escape(word)}\b", text, re.IGNORECASE))
+    return bool(re.search(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text, re.IGNORECASE))
 
 
 def words(arguments: argparse.Namespace) -> Iterator[Record]:
     sets = split_of(arguments)
     model, judge = (jaxctrl.load_model(name) for name in (arguments.model, arguments.judge))
 
+    def asking(each: Record) -> str:
+        return f"Write one short sentence with these words: {', '.join(each['words'])}."
+
     def written(settings: Record, is_required: bool) -> list[str]:
         def work(part: Sequence[Record], seed: int) -> list[Any]:
             prompts = [
-                {"prompt": f"Write one short sentence with these words: {', '.join(each['words'])}." * arguments.chat}
+                {"prompt": asking(each) if arguments.chat else arguments.prompt}
                 | {"require": each["words"] * is_required}
                 for each in part
             ]
@@ -78,7 +81,7 @@ def words(arguments: argparse.Namespace) -> Iterator[Record]:
                 for sample in jaxctrl.generate(prompts, model=model, method="plain", seed=seed, **options)
             ]
 
-        return kept(arguments.out, [model.name, arguments.chat, settings, is_required], sets, work)
+        return kept(arguments.out, [model.name, arguments.chat, arguments.prompt, settings, is_required], sets, work)
 
     def surprises(texts: Sequence[Sequence[str]]) -> np.ndarray:
         """For each set, the mean log-perplexity of its texts, each read on its own."""
@@ -249,6 +252,7 @@ def main() -> None:
         command.add_argument(
             "--settings", nargs="+", type=json.loads, default=[{}], help="JSON objects, a row for each"
         )
+    of_words.add_argument("--prompt", default="")
     of_words.add_argument("--chat", action="store_true")
     of_words.add_argument("--judge", default="gpt2-medium", help="the model that gives the perplexity")
     of_blanks.add_argument("--blanks", type=int, help="use only the first so many")

@@ -13,9 +13,6 @@ from jaxctrl.core.decoding.automaton import DEAD, NEVER, START
 MOST_SPARE = 24
 """With more tokens than this to spare, an entry is wanted as much as with this many. A text may end early."""
 
-_BURSTINESS = float(__import__("os").environ.get("BURST", 1.0))
-"""The power of an entry's chance. Words come in bursts, so one that a text lacks is rarer than its frequency says."""
-
 _COPYING_CHANCE = 0.02
 """For each token, of writing a given word of the prompt. By its frequency alone, a model that has been asked for
 some words would be pushed to list them at once."""
@@ -71,7 +68,6 @@ def plan(
     prices = np.maximum(after_entries.max(axis=0, initial=0), np.append(distances[START, 0, :-1], 0))
     burn_in = np.maximum(prices, distances[START, 0])
     chances = _chances(edges, may_end, np.where(burn_in < NEVER, burn_in, 0))
-    chances[..., :-1] *= _BURSTINESS
     return Plan(
         distances.astype(np.int32), prices.astype(np.int32), chances.clip(min=_LEAST_LOG_CHANCE).astype(np.float32)
     )

@@ -1,6 +1,8 @@
 """Copies of a model's weights and tokenizer that open at once, with no conversion and without transformers."""
 
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,7 +19,7 @@ from jaxctrl.support import shelves
 
 _WEIGHTS, _TOKENIZERS = shelves.Shelf("weights", 8 * 2**30), shelves.Shelf("tokenizers", 2**28)
 WRITER = "jaxctrl-weights"
-_SMALLEST_COPIED = 2**26
+_SMALLEST_COPIED, _LOWEST_PRIORITY = 2**26, 19
 _FACTS = ("chat_template", "all_special_ids", "bos_token_id", "eos_token_id", "added_tokens_encoder")
 _PROBES = ("a", " So, the naïve  cat's 2 toys .\n\n\tIt is 猫 🙂")
 
@@ -35,8 +37,14 @@ def weights(folder: Path, dtype: str, read: Callable[[], LanguageModel]) -> Lang
     if sum(array.nbytes for array in arrays) >= _SMALLEST_COPIED:
         # As bytes, since pickle would copy an array of bfloat16.
         leaves = [(np.asarray(array).reshape(-1).view(np.uint8), array.dtype, array.shape) for array in arrays]
-        threading.Thread(target=_WEIGHTS.put, args=(key, (structure, leaves), stamp), name=WRITER).start()
+        threading.Thread(target=_store_in_spare_time, args=(key, (structure, leaves), stamp), name=WRITER).start()
     return model
+
+
+def _store_in_spare_time(key: str, value: Any, stamp: str) -> None:
+    if sys.platform == "linux":  # Elsewhere the whole process has one priority.
+        os.nice(_LOWEST_PRIORITY)
+    _WEIGHTS.put(key, value, stamp)
 
 
 def tokenizer(folder: Path) -> Any:
