@@ -65,13 +65,14 @@ def test_the_pytorch_generator_is_ours():
 def test_a_ratio_is_the_median_over_rounds_and_is_held_to_its_target():
     seconds = {
         "topic/torch-authors/1": [1, 2, 1],
-        "topic/jaxctrl/10": [0.5, 2, 0.8],
-        "topic/jaxctrl/10/500": [0.6, 9, 1.2],
+        "topic/jaxctrl/32": [1.6, 6.4, 2.56],
+        "plain/jaxctrl/1": [0.5, 9, 0.9],
+        "plain/ctranslate2/1": [1, 2, 1],
     }
     results = {name: [{"step_seconds": each, "compile_seconds": 1} for each in own] for name, own in seconds.items()}
-    _, faster, longer = ratios.table(results, has_bfloat16=False)
-    assert faster.endswith("| 12.5 | 10 to 20 | At least 15 | No |")
-    assert longer.endswith("| 1.5 | 1.2 to 4.5 | At most 1.6 | Yes |")
+    _, faster, plain = ratios.table(results, has_bfloat16=False)
+    assert faster.endswith("| 12.5 | 10 to 20 | At least 28 | No |")
+    assert plain.endswith("| 0.9 | 0.5 to 4.5 | At most 0.95 | Yes |")
 
 
 @pytest.mark.slow

@@ -95,7 +95,7 @@ def test_bag_words_are_highlighted_and_text_stays_text():
     ],
 )
 def test_bad_input_is_refused_before_compiling(generate, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.delattr(compiling.Traced, "compiled")
+    monkeypatch.delattr(compiling.Traced, "compile")
     monkeypatch.setattr(memory, "host_bytes", lambda: 2**33)
     monkeypatch.setattr(memory, "accelerator_bytes", lambda: None)
     monkeypatch.chdir(tmp_path)

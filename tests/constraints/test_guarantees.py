@@ -89,6 +89,19 @@ def texts(is_sentencepiece, prompt="The", **options):
     return [sample.continuation for sample in samples]
 
 
+def least_length(is_sentencepiece, prompt, rules):
+    least, compiler = 1, Compiler(model_with(is_sentencepiece))
+    while True:
+        try:
+            request = helpers.request(prompt, model=compiler.pretrained, length=least, **rules)
+            compiler.compile_within(least, request.config.rules, prompt, True, request.prompt.healed)
+            return least
+        except jaxctrl.JaxctrlError as error:
+            takes = re.search(r"takes (\d+) new tokens", str(error))
+            hypothesis.assume(takes)
+            least = int(takes[1])
+
+
 @either_tokenizer
 @seeded
 @hypothesis.given(
@@ -98,22 +111,11 @@ def texts(is_sentencepiece, prompt="The", **options):
     whole_sentences=st.booleans(),
     prompt=st.sampled_from(["The", "The ", "a,"]),
     slack=st.sampled_from([0, 1, 12]),
-    in_order=st.booleans(),
 )
 @pytest.mark.quick_cases("bytes")
-def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, in_order, **rules):
+def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, prompt, slack, **rules):
     rules["ban"] = [*rules["ban"], "zebra"]  # So that every example has both automata, and the same compiled code.
-    rules["in_order"] = in_order and bool(rules["require"])
-    least, compiler = 1, Compiler(model_with(is_sentencepiece))
-    while True:
-        try:
-            request = helpers.request(prompt, model=compiler.pretrained, length=least, **rules)
-            compiler.compile_within(least, request.config.rules, prompt, True, request.prompt.healed)
-            break
-        except jaxctrl.JaxctrlError as error:
-            takes = re.search(r"takes (\d+) new tokens", str(error))
-            hypothesis.assume(takes)
-            least = int(takes[1])
+    least = least_length(is_sentencepiece, prompt, rules)
     for text in texts(is_sentencepiece, prompt, length=least + slack, **rules):
         assert faults(text, prompt=prompt, **rules) == [], text
         assert faults(prompt[-1] + text, require=rules["require"]) == []
@@ -192,3 +194,11 @@ def test_a_blank_takes_its_choices_or_its_pattern(is_sentencepiece, blanks, open
         assert filled.text == opening + between.join(filled.fills) + ending
         for blank, fill in zip(blanks, filled.fills, strict=True):
             assert re.fullmatch(BLANKS[blank], fill) and faults(fill, ban=ban) == [], filled.fills
+
+
+@pytest.mark.parametrize("slack", [0, 8])
+@pytest.mark.parametrize("require", [["star", "la", "12"], ["a star", "star"], [".", "la"], ["la|é", "é|a"]], ids=str)
+def test_entries_come_in_order_even_at_the_least_length(require, slack):
+    rules = {"require": require, "ban": ["zebra"], "in_order": True}
+    for text in texts(False, length=least_length(False, "The", rules) + slack, **rules):
+        assert faults(text, **rules) == [], text
