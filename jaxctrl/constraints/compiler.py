@@ -148,8 +148,6 @@ class Compiler:
         return OrderedReader(words) if rules.in_order else words
 
     def _lifts(self, rules: Rules, facts: Sequence[Facts]) -> dict[str, Any]:
-        if __import__("os").environ.get("NOLIFT"):
-            return {}
         if rules.template:
             return lifts.of_template(self.pretrained, facts, *self.gaps(rules.template))
         if rules.in_order:

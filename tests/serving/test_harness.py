@@ -13,7 +13,7 @@ def test_lm_evaluation_harness_gets_the_log_likelihoods_of_transformers():
 
     pairs = [
         ("The capital of France is", " Paris"),
-        ("Salt and", " pepper"),
+        ("The President of the United", " States"),
         ("", "Naïve 猫."),
         ("The end.", "\n\nOr not"),
     ]
@@ -22,7 +22,6 @@ def test_lm_evaluation_harness_gets_the_log_likelihoods_of_transformers():
         served = LocalCompletionsAPI(f"{address}/v1/completions", model="gpt2", max_length=1024, batch_size=2)
         ours = served.loglikelihood(asked)
     theirs = HFLM("gpt2", device="cpu").loglikelihood(asked)
-    print(ours, theirs)
     assert [value for value, _ in ours] == pytest.approx([value for value, _ in theirs], abs=1e-3)
     assert [is_greedy for _, is_greedy in ours] == [is_greedy for _, is_greedy in theirs]
     assert {is_greedy for _, is_greedy in ours} == {False, True}

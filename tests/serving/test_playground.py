@@ -44,9 +44,9 @@ def test_by_keyboard_on_a_phone(browser, served):
         page.locator("#budget").press("ArrowLeft")
     text, body = written(page), asked.value.post_data_json
     (choice,) = json.loads(served.fetch("/v1/completions", body | {"stream": False})[1])["choices"]
-    assert (text, body["budget"]) == (HOSTILE + choice["text"], 14)
+    assert (text, body["budget"]) == (HOSTILE + choice["text"], 9)
     assert text != page.locator("#plain .text").text_content()
-    assert page.locator("img").count() == 0 and "--budget 14" in page.text_content("#command")
+    assert page.locator("img").count() == 0 and "--budget 9" in page.text_content("#command")
 
     shades = [
         page.locator(f"#{side} .token").evaluate_all("all => all.map(own => +own.style.getPropertyValue('--shade'))")

@@ -1,5 +1,6 @@
 const ALTERNATIVES = 5;
 const DARKEST_NATS = 2;
+const NATS_OF_USUAL_STRENGTH = 10;
 const ROUTES = { continue: "v1/completions", chat: "v1/chat/completions", fill: "v1/fills" };
 const PROMPT_LABELS = { continue: "Prompt", chat: "Your message", fill: "A text with ___ or ___{2,6} for blanks" };
 const FIELD_OF_PARAM = { messages: "prompt", template: "prompt" };
@@ -59,9 +60,11 @@ function plainBody(task) {
 
 function steering(task) {
   const targets = typed("topics", "guides", "words");
-  const isAimed = Object.keys(targets).length > 0 || byId("model").selectedIndex > 0;
+  const [hasTargets, budget] = [Object.keys(targets).length > 0, Number(byId("budget").value)];
   const options = { ...targets, ...typed("require", "ban") };
-  Object.assign(options, isAimed ? { budget: Number(byId("budget").value) } : { method: "plain" });
+  Object.assign(options, hasTargets || byId("model").selectedIndex > 0 ? { budget } : { method: "plain" });
+  // A budget is only a ceiling, so a larger one takes more strength to reach.
+  if (hasTargets && budget > NATS_OF_USUAL_STRENGTH) options.strength = budget / NATS_OF_USUAL_STRENGTH;
   if (task === "fill") return options;
   Object.assign(options, typed("regex", "schema"), byId("whole_sentences").checked && { whole_sentences: true });
   try {
