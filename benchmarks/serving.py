@@ -135,7 +135,7 @@ def soak(model: str, requests: int) -> None:
 
     def outcome(index: int) -> Any:
         draw = random.Random(index)
-        body = draw.choice(rows_of(_MIXED, 2)) | {"seed": index, "stream": draw.random() < 0.5}
+        body: Any = draw.choice(rows_of(_MIXED, 2)) | {"seed": index, "stream": draw.random() < 0.5}
         if index % 3 == 0:
             body = bad if isinstance(bad := draw.choice(_BAD), bytes) else body | bad
         with contextlib.closing(served.send(body | {"length": 60} if index % 3 == 1 else body)) as connection:
