@@ -20,7 +20,9 @@ OPTIONS = ("topics", "heads", "guides", "avoid", "vectors", *_ON_THE_HUB)
 
 
 def name_of(source: str) -> str:
-    return Path(source).resolve().stem if exists(source) else source
+    if not exists(source):
+        return source
+    return Path(source).stem if Path(source).is_file() else Path(source).resolve().name
 
 
 class Catalogue:

@@ -31,7 +31,8 @@ class _NotOursError(Exception):
 
 def name_of(function: Callable[..., Any], *parts: Any) -> str | None:
     """All that a program depends on beside our source. None if a user's code is in it, or several devices are."""
-    if jax.device_count() > 1 or not function.__module__.startswith("jaxctrl.") or not _SHELF.folder():
+    is_ours = function.__module__.startswith("jaxctrl.") and "<" not in function.__qualname__  # Not a closure.
+    if jax.device_count() > 1 or not is_ours or not _SHELF.folder():
         return None
     try:
         return " ".join([function.__module__, function.__qualname__, _described(parts), _settings(), _machine()])

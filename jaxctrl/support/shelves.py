@@ -10,6 +10,7 @@ import os
 import pickle
 import stat
 import struct
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ _ALIGNMENT = 64
 _HEADER = struct.Struct("<32sQQ8x8x")
 """The stamp's hash, the sum of all that follows, and the size of the index."""
 
-_LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "tokenizers", "transformers")
+_LIBRARIES = ("jax", "jaxlib", "flax", "numpy", "optax", "tokenizers", "transformers")
 _ABANDONED_AFTER_SECONDS = 3600
 
 is_open = False
@@ -113,8 +114,20 @@ class Shelf(NamedTuple):
 def _is_shared(folder: Path) -> bool:
     """Whether another user could put something else in the place of what it holds."""
     about = folder.stat()
-    is_writable = about.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not about.st_mode & stat.S_ISVTX
+    others = stat.S_IWOTH | stat.S_IWGRP * (not _is_own_group(about.st_gid))
+    is_writable = about.st_mode & others and not about.st_mode & stat.S_ISVTX
     return about.st_uid not in (0, os.geteuid()) or bool(is_writable)
+
+
+def _is_own_group(number: int) -> bool:
+    """Many systems give each user a group of one, and let it write to all that the user makes."""
+    import grp  # Windows has neither.
+    import pwd
+
+    with contextlib.suppress(KeyError):
+        user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(number)
+        return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}
+    return False
 
 
 @functools.cache
@@ -128,7 +141,7 @@ def _edition() -> str:
     source = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(path.read_bytes())
-    return " ".join([source.hexdigest(), *map(importlib.metadata.version, _LIBRARIES)])
+    return " ".join([source.hexdigest(), sys.version, *map(importlib.metadata.version, _LIBRARIES)])
 
 
 def _hash(text: str) -> bytes:
