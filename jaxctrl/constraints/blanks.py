@@ -14,7 +14,8 @@ from jaxctrl.constraints.shapes.expressions import Expression
 from jaxctrl.constraints.shapes.reader import ShapeReader
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, NO_TOKEN
 from jaxctrl.errors import require
-from jaxctrl.support.templates import Blank, Gap
+from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.support.templates import Blank, Gap, Template
 
 _JOINERS = "'-\u2019"
 _WORD = r"[^\W_]+(?:['\u2019-][^\W_]+)*"
@@ -115,6 +116,13 @@ class BlankReader:
         state = state._replace(written=state.written + 1)
         is_next_due = state.written == len(self.fixed[state.gap]) and state.gap + 1 < len(self.gaps)
         return self._entered(state.gap + 1, state.met, state.banned) if is_next_due else state
+
+
+def gaps_of(template: Template, pretrained: Pretrained) -> list[Gap]:
+    """Some tokenizers put a space before a text's first word too."""
+    first, *others = template.gaps
+    has_space = not template.pieces[0] and pretrained.decode(pretrained.tokenize("a")) == " a"
+    return [first._replace(space=" ") if has_space else first, *others]
 
 
 def fills_in(gap: Gap, written: str) -> list[str]:

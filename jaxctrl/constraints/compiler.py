@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxctrl.constraints import lifts, planning
 from jaxctrl.constraints.ban_tables import BanTables, ban_tables
-from jaxctrl.constraints.blanks import BlankReader
+from jaxctrl.constraints.blanks import BlankReader, gaps_of
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
 from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
 from jaxctrl.constraints.rules import LONGEST_ENTRY, Rules, patterns_of
@@ -115,10 +115,8 @@ class Compiler:
 
     def gaps(self, template: Template) -> tuple[list[Gap], list[list[int]]]:
         """A template's gaps, and the tokens of the text after each."""
-        gaps, pretrained = template.gaps, self.pretrained
-        if not template.pieces[0] and pretrained.decode(pretrained.tokenize("a")) == " a":
-            gaps[0] = gaps[0]._replace(space=" ")
-        return gaps, [pretrained.continuation_tokens(gap.text_after) for gap in gaps]
+        gaps = gaps_of(template, self.pretrained)
+        return gaps, [self.pretrained.continuation_tokens(gap.text_after) for gap in gaps]
 
     def _new_bans(self, entries: tuple[str, ...]) -> tuple[BanTables, Any]:
         tables = ban_tables(patterns_of(entries), self.vocabulary)

@@ -3,12 +3,12 @@
 import dataclasses
 import itertools
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxctrl.constraints.blanks import fills_in
+from jaxctrl.constraints.blanks import fills_in, gaps_of
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.step import FAILED, RUNNING, STOPPED, Step
@@ -21,6 +21,7 @@ from jaxctrl.generation.selection import Chosen, chosen
 from jaxctrl.metrics.diversity import mean_dist
 from jaxctrl.models import spelling
 from jaxctrl.support import devices, sharing
+from jaxctrl.support.templates import Template
 
 _FINISH_REASONS: dict[int, Any] = {STOPPED: "end_of_text", FAILED: "failed"}
 _KL_DIGITS = 4
@@ -198,7 +199,7 @@ class Row:
         return {"kl": round(max(0.0, kl), _KL_DIGITS), "guarantee_kl": round(max(0.0, guarantee), _KL_DIGITS)}
 
     def _fills(self, tokens: list[int], is_fixed: np.ndarray) -> list[str]:
-        template: Any = self._rules.template
+        gaps = gaps_of(cast(Template, self._rules.template), self._pretrained)
         runs = itertools.groupby(zip(is_fixed, tokens, strict=True), operator.itemgetter(0))
         written = [self._pretrained.decode([token for _, token in run]) for fixed, run in runs if not fixed]
-        return [fill for gap, text in zip(template.gaps, written, strict=True) for fill in fills_in(gap, text)]
+        return [fill for gap, text in zip(gaps, written, strict=True) for fill in fills_in(gap, text)]

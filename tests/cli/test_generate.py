@@ -169,5 +169,4 @@ def test_a_second_run_reuses_the_compiled_code(model_folder, topic, tmp_path, mo
         helpers.python("-m", "jaxctrl", "generate", prompt, "--model", model_folder, "--topic", topic, check=True)
         for prompt in ("one", "two")
     )
-    hit = "Persistent compilation cache hit for 'jit_step'"
-    assert (hit in first.stderr, hit in second.stderr) == (False, True)
+    assert ["Finished tracing step" in run.stderr for run in (first, second)] == [True, False]

@@ -98,7 +98,8 @@ def least_length(is_sentencepiece, prompt, rules):
             return least
         except jaxctrl.JaxctrlError as error:
             takes = re.search(r"takes (\d+) new tokens", str(error))
-            hypothesis.assume(takes)
+            if not takes:
+                hypothesis.reject()
             least = int(takes[1])
 
 

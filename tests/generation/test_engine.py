@@ -158,7 +158,7 @@ def test_a_cancelled_request_frees_its_slot_and_changes_no_other(pretrained):
 @pytest.mark.quick_cases("plain")
 def test_a_head_scores_without_reading_the_text_again(pretrained, head_file, method, monkeypatch):
     def samples():
-        options = {"heads": f"{head_file}:early", "logit_bias": {helpers.END: 2.5}, "length": 6, "samples": 8}
+        options = {"heads": f"{head_file}:early", "logit_bias": {helpers.END: 1.2}, "length": 6, "samples": 8}
         return jaxctrl.generate("x y", model=pretrained, method=method, **options)
 
     with monkeypatch.context() as patch:
