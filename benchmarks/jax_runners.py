@@ -1,6 +1,8 @@
 """jaxctrl, as its commands run it. Each runner calls `tick` after every step, which raises once it has enough."""
 
 import itertools
+import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,9 +22,18 @@ from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.models.loading import load_model
+from jaxctrl.models.prepared import WRITER
 from jaxctrl.support import devices
 from jaxctrl.support.labelled import Labelled
 from jaxctrl.targets.heads.file import Head
+
+
+def _let_the_disk_settle() -> None:
+    """A model's first load writes a copy of its weights."""
+    for thread in threading.enumerate():
+        if thread.name == WRITER:
+            thread.join()
+    os.sync()
 
 
 def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
@@ -49,6 +60,7 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     run = generation.Run(Planner(settings | {"model": pretrained}, wants_scores=False), " a" * (begun - 1))
     if run.request(0).config.method.takes_gradients and case.rows > 1:
         jax.block_until_ready(pretrained.for_gradients)
+    _let_the_disk_settle()
     tick()
     list(run.samples(lambda progress: tick()))
 
@@ -73,6 +85,7 @@ def finetune(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         load_model(folder), settings.model_dump() | {"only": "any", "learn_end": False}, Path(), table
     )
     state = recipe.start()
+    _let_the_disk_settle()
     tick()
     for step in itertools.count():
         state, _ = jax.block_until_ready(recipe.advance(state, step))
