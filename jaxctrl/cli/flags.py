@@ -15,7 +15,7 @@ from jaxctrl.finetuning.settings import CheckedSettings
 from jaxctrl.pplm_script.flags import CheckedFlags
 from jaxctrl.serving.limits import Limits
 from jaxctrl.settings.options import SECTIONS, CheckedOptions
-from jaxctrl.support.settings import Flag
+from jaxctrl.support.settings import Checked, Flag
 
 Command = Callable[..., None]
 
@@ -60,13 +60,12 @@ def _option(name: str, section: str) -> Declaration:
     )
 
 
+def _flags_of(settings: type[Checked]) -> dict[str, Declaration]:
+    return {name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in settings.model_fields.items()}
+
+
 OPTIONS = {name: _option(name, title) for title, section in SECTIONS.items() for name in section.__annotations__}
-FINETUNE_FLAGS = {
-    name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in CheckedSettings.model_fields.items()
-}
-LIMIT_FLAGS = {
-    name: Declaration.of(field, f"--{name.replace('_', '-')}") for name, field in Limits.model_fields.items()
-}
+FINETUNE_FLAGS, LIMIT_FLAGS = _flags_of(CheckedSettings), _flags_of(Limits)
 SCRIPT_FLAGS = {name: Declaration.of(field, f"--{name}") for name, field in CheckedFlags.model_fields.items()}
 
 

@@ -187,7 +187,7 @@ def could_obstruct(rules: Rules) -> tuple[str, ...]:
     The shortest way to an acceptable text might complete them, or they might lie partly in a template's own text.
     A shape decides where they count, and a pattern may leave no way round them.
     """
-    if rules.shape or (rules.template and any(blank.pattern for blank in rules.template.blanks)):
+    if rules.shape or (rules.template and rules.template.has_patterns):
         return rules.banned
     if not (rules.required or rules.stops or rules.whole_sentences or rules.template):
         return ()

@@ -28,7 +28,9 @@ ModelLike = str | Path | Pretrained
 
 def as_pretrained(model: ModelLike, **options: Any) -> Pretrained:
     """For a model that only our own code sees, whose tokenizer may be a stand-in."""
-    return model if isinstance(model, Pretrained) else _loaded(model, prepared.tokenizer, **options)
+    if isinstance(model, Pretrained):
+        return model
+    return _loaded(model, prepared.tokenizer, **(load_model.__kwdefaults__ or {}) | options)
 
 
 def load_model(
@@ -57,11 +59,11 @@ def load_model(
 def _loaded(
     name: str | Path,
     read_tokenizer: Callable[[Path], Any],
-    backend: str = "jaxctrl",
-    dtype: str = "float32",
-    backward: bool = True,
-    shards: int = 1,
-    adapter: str | Path | None = None,
+    backend: str,
+    dtype: str,
+    backward: bool,
+    shards: int,
+    adapter: str | Path | None,
 ) -> Pretrained:
     require(backend in ("jaxctrl", "transformers"), f"Unknown backend {backend!r}. Use jaxctrl or transformers.")
     require(dtype in ("float32", "bfloat16"), f"Unknown dtype {dtype!r}. Use float32 or bfloat16.")

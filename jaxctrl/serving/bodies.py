@@ -127,9 +127,10 @@ class _Body(_Part):
         for name, value in own.items():
             allow(name in _OUR_KEYS, f"This server cannot honour {name!r:.80}. Leave it out.", name[:80])
             try:
-                _CHECKS[name].validate_python(value, strict=True) if name in _CHECKS else CheckedOptions.of(
-                    {name: value}
-                )
+                if name in _CHECKS:
+                    _CHECKS[name].validate_python(value, strict=True)
+                else:
+                    CheckedOptions.of({name: value})
             except pydantic.ValidationError as error:
                 raise RefusalError(f"{name}: {error.errors()[0]['msg']}.", name) from None
             except ValueError as error:

@@ -46,7 +46,8 @@ class Choice:
             self.written = max(self.written, len(sample.token_ids))
             is_cut_off = sample.finish_reason == "length" and not sample.shape
             return self._taken(len(self._text), len(self._tokens), "length" if is_cut_off else "stop", sample)
-        count = sum(end <= self._before_any_stop() for end in starts[1:])
+        safe = self._before_any_stop()
+        count = sum(end <= safe for end in starts[1:])
         return self._taken(starts[count], count, None, None)
 
     def _before_any_stop(self) -> int:

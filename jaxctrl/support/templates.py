@@ -82,6 +82,10 @@ class Template(NamedTuple):
         return cls(tuple(pieces), tuple(Blank.parse(braces or "{1}", shown) for braces in parts[1::2]))
 
     @property
+    def has_patterns(self) -> bool:
+        return any(gap.has_patterns for gap in self.gaps)
+
+    @property
     def opening(self) -> str:
         """The text before the first gap."""
         return self.pieces[0].removesuffix(" ")

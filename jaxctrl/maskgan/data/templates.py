@@ -24,7 +24,7 @@ class Order(NamedTuple):
 def counted(template: Template) -> Template:
     """Refuses a blank that is not a count of words."""
     require(
-        not any(blank.pattern for blank in template.blanks),
+        not template.has_patterns,
         "MaskGAN's blanks take a number of words. For choices or a pattern, use `jaxctrl fill`.",
     )
     return template
