@@ -21,6 +21,9 @@ from jaxctrl.support.shelves import Shelf
 SUFFIX = "_stored"
 """Ends a stored program's name, so that JAX's cache never supplies it. Saved again, it would lack its kernels."""
 
+_LAPACK = b"lapack_"
+"""JAX loads that library only as it lowers a call to it, so a stored program that makes one would crash."""
+
 _SHELF = Shelf("programs", 2**30)
 _PLAIN = (str, bytes, int, float, type(None), np.dtype, Mesh)
 
@@ -55,7 +58,8 @@ def compiled(name: str | None, code: jax.stages.Lowered, options: Any) -> Any:
         result = code.compile(options)
     with contextlib.suppress(ValueError, NotImplementedError):  # Not every backend or program can be serialised.
         serialised, _, results = serialize_executable.serialize(result)
-        _SHELF.put(name, (serialised, results))
+        if _LAPACK not in serialised:
+            _SHELF.put(name, (serialised, results))
     return result
 
 

@@ -3,6 +3,8 @@
 import logging
 import os
 import shutil
+import subprocess
+import sys
 import threading
 
 import jax
@@ -87,6 +89,18 @@ def test_a_later_process_neither_traces_nor_converts(cache, tmp_path, model_fold
     assert callable(jaxctrl.load_model(folder).tokenizer)
     helpers.save_model(folder, helpers.random_state_dict(seed=1))
     assert texts(folder)["token_ids"] != first["token_ids"]
+
+
+def test_a_program_that_calls_lapack_runs_in_a_later_process(cache):
+    script = """
+import jaxctrl, numpy as np
+from jaxctrl.core.attributes.guide_fitting import fit_guide
+from jaxctrl.support.compiling import Program
+jaxctrl.configure_process()
+print(Program(fit_guide)(np.eye(2, dtype="f"), np.eye(2, dtype="f"), np.ones(2, bool)))
+"""
+    first, later = (subprocess.check_output([sys.executable, "-c", script]) for _ in range(2))
+    assert first == later
 
 
 def test_a_program_with_a_user_s_code_is_not_stored():
