@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("ways", nargs="+")
     parser.add_argument("--texts", type=int, default=100)
+    parser.add_argument("--skip", type=int, default=0, help="Leave out this many texts first.")
     parser.add_argument("--judge", default="gpt2-medium")
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--show", type=int, default=0, help="Print this many fills of each way.")
@@ -52,7 +53,7 @@ def main() -> None:
     jaxctrl.configure_process()
     held_out = read_texts(arguments.corpus).texts[HELD_OUT_ONE_IN - 1 :: HELD_OUT_ONE_IN]
     half = held_out[: len(held_out) // 2] if arguments.tuning else held_out[len(held_out) // 2 :]
-    real, templates = map(list, zip(*list(blanked(half))[: arguments.texts], strict=True))
+    real, templates = map(list, zip(*list(blanked(half))[arguments.skip :][: arguments.texts], strict=True))
     judge, base = jaxctrl.load_model(arguments.judge), jaxctrl.load_model(Run(arguments.run).settings.model)
 
     def log_perplexities(texts: list[str]) -> np.ndarray:

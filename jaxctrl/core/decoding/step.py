@@ -92,7 +92,10 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
         if constraint is not None and state.particles is not None:
             state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
     has_drawn = (state.status == RUNNING) & (action < model.vocab_size)
-    state = _with_action(decoder, state, action)
+    earlier, state = state.written, _with_action(decoder, state, action)
+    if (own := state.particles) is not None and proposal.log_weights is not None:
+        gains = jnp.where(state.written > earlier, proposal.log_weights[parents, state.token], 0.0)
+        state = state._replace(particles=own._replace(log_weights=own.log_weights + gains))
     drawn = jnp.where(has_drawn, action, state.token)
 
     lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)

@@ -16,13 +16,15 @@ class Proposal(NamedTuple):
     """The distribution to draw the next token from, and the loss before each update that shaped it.
 
     A method that has the model's own distribution at hand passes it on as `unsteered`. One that `gives_hidden` also
-    passes on the `hidden` state that this came from.
+    passes on the `hidden` state that this came from. Among several particles, a row's log-weight gains the
+    `log_weights` of the token that it writes.
     """
 
     log_probs: Float[Array, "rows vocab"]
     losses: Float[Array, "rows updates"]
     unsteered: Float[Array, "rows vocab"] | None = None
     hidden: Float[Array, "rows width"] | None = None
+    log_weights: Float[Array, "rows vocab"] | None = None
 
 
 def no_losses(rows: int) -> Float[Array, "rows 0"]:

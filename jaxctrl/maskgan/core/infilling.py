@@ -14,7 +14,7 @@ from jaxctrl.maskgan.core.adapted import Joiner
 
 BLANK_SLOT = -1
 
-_WEIGHT_OF_KEPT_TEXT = 2.5
+_WEIGHT_OF_KEPT_TEXT = 2.0
 """At 1, a stock phrase that does not join the text after it beats a rarer one that does."""
 
 
@@ -26,9 +26,12 @@ class _State(NamedTuple):
 class Infilling(Method):
     """Goes through a template from its first blank on. A slot is a token of its text, or a blank's whole word.
 
+    The generator proposes. Particles are weighed back to its likelihood with nothing ahead in view: told what follows,
+    it would force that on any beginning, and never pay for a beginning that does not fit.
+
     Attributes:
         slots: Each one's token, or `BLANK_SLOT`.
-        ahead: What the generator reads at each.
+        ahead: What the generator reads at each. At the last, that is the label alone.
         begins_word: Whether a token has a space before it.
     """
 
@@ -49,12 +52,14 @@ class Infilling(Method):
         goes_on_with_word = (state.slot > 0) & (last == BLANK_SLOT) & ~self.begins_word[token] & (token != due)
         slot = state.slot + ((index > 0) & ~goes_on_with_word).astype(jnp.int32)
         hidden, entry = model.step(model.embed(token), state.cache)
-        logits = model.logits(self.joiner(hidden, jnp.take(self.ahead, slot, axis=0, mode="clip")))
-        # Not the token that closes a blank, or every particle would put that off with a run-on word.
-        kept = jnp.where(self._at(slot - 1) == BLANK_SLOT, BLANK_SLOT, self._at(slot))
-        log_probs, is_kept = jax.nn.log_softmax(logits), arange(model.vocab_size)[None] == kept[:, None]
-        log_probs = jax.nn.log_softmax(jnp.where(is_kept, _WEIGHT_OF_KEPT_TEXT * log_probs, log_probs))
-        return _State(state.cache.append(entry), slot), Proposal(log_probs, no_losses(len(token)))
+        informed, blind = (
+            jax.nn.log_softmax(model.logits(self.joiner(hidden, jnp.take(self.ahead, at, axis=0, mode="clip"))))
+            for at in (slot, jnp.full_like(slot, len(self.slots) - 1))
+        )
+        is_kept = arange(model.vocab_size)[None] == self._at(slot)[:, None]
+        log_weights = jnp.where(is_kept, _WEIGHT_OF_KEPT_TEXT, 1.0) * blind - informed
+        proposal = Proposal(informed, no_losses(len(token)), log_weights=log_weights)
+        return _State(state.cache.append(entry), slot), proposal
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self
