@@ -137,7 +137,7 @@ class Server:
             return f"data: {json.dumps(fields)}\n\n"
 
         try:
-            more = exchange.explanation()
+            more = exchange.remarks()
             async for deltas in exchange.deltas():
                 for delta in deltas:
                     yield event(exchange.replies.of([delta], **more))
@@ -180,7 +180,7 @@ async def _whole(exchange: Exchange) -> dict[str, Any]:
         for delta in deltas:
             by_choice[delta.choice].append(delta)
     choices = [Delta.joined(by_choice[index]) for index in sorted(by_choice)]
-    return exchange.replies.of(choices, usage=exchange.usage(), **exchange.explanation())
+    return exchange.replies.of(choices, usage=exchange.usage(), **exchange.remarks())
 
 
 async def _unless_left(work: Awaitable[Any], receive: Callable[[], Awaitable[Any]]) -> Any:

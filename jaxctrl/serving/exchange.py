@@ -17,6 +17,7 @@ from jaxctrl.serving.metrics import Metrics
 from jaxctrl.serving.planning import Models
 from jaxctrl.serving.recipes import recipes
 from jaxctrl.serving.service import Job, Service
+from jaxctrl.targets.words.target import Topic
 
 
 class Exchange:
@@ -52,9 +53,13 @@ class Exchange:
         read = sum(len(request.prompt.token_ids) for request in self._requests)
         return replies.usage(read, sum(choice.written for choice in self._choices))
 
-    def explanation(self) -> dict[str, Any]:
-        if not self.ask.explains:
-            return {}
+    def remarks(self) -> dict[str, Any]:
+        """Our own fields of the answer, or of a stream's first chunk."""
+        targets = self._requests[0].config.objective.targets
+        unused = [word for target in targets if isinstance(target, Topic) for word in target.unused]
+        return ({"unused_words": unused} if unused else {}) | (self._explanation() if self.ask.explains else {})
+
+    def _explanation(self) -> dict[str, Any]:
         models, name = self._models, self._models.name(self.ask)
         source = {"model": name} if models.planners[name] is models.base else {"control": f"{name}.json"}
         length = {} if self.ask.kind == "fill" else {"length": self._requests[0].length}

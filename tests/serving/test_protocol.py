@@ -37,6 +37,14 @@ def test_completions_are_those_of_generate(served, chatty):
     assert [model.id for model in served.client.models.list()] == ["tiny", "lettered"]
 
 
+def test_an_answer_names_the_words_that_could_not_steer(served):
+    body = STEERED | {"words": f"q, {'z' * 40}"}
+    assert complete(served, extra_body=body).unused_words == ["z" * 40]
+    first, *_ = complete(served, extra_body=body, stream=True)
+    assert first.unused_words == ["z" * 40]
+    assert "unused_words" not in complete(served, extra_body=STEERED).model_extra
+
+
 def test_a_stream_has_the_same_text_and_tokens_and_cost(served, chatty):
     fields = {"logprobs": 3, "extra_body": STEERED}
     *chunks, last = complete(served, stream=True, stream_options={"include_usage": True}, **fields)

@@ -139,6 +139,9 @@ async function write(side, task, body, signal) {
       else tokensOf(choice).forEach((token) => addToken(text, token));
       written += choice.delta?.content ?? "";
       status.textContent = !choice.finish_reason ? "writing" : "kl" in choice ? `${choice.kl.toFixed(1)} nats` : "done";
+      if (chunk.unused_words) {
+        side.querySelector(".error").textContent = `Too long to steer, and left out: ${chunk.unused_words.join(", ")}`;
+      }
       if (!chunk.jaxctrl) continue;
       byId("recipes").hidden = false;
       for (const name of ["command", "python"]) byId(name).textContent = chunk.jaxctrl[name];

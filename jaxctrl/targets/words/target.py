@@ -28,12 +28,13 @@ _EVIDENCE_SCALE, _BIAS, _GAIN = 0.1, 0.0, 20.0
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Topic(Target):
-    """Once it is fitted, it has the tokens of the `entries` that can steer."""
+    """Once it is fitted, it has the tokens of the `entries` that can steer, and the `unused` words, which cannot."""
 
     score_meaning = "the log of the share of the list's words that a text uses"
 
     words: list[str]
     entries: Sequence[list[int]] = ()
+    unused: Sequence[str] = ()
 
     @classmethod
     def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
@@ -63,16 +64,17 @@ class Topic(Target):
         vocab_size, longest = pretrained.model.vocab_size, _LONGEST_PHRASE if has_phrases else 1
         spelt = {word: pretrained.word_tokens(word) for word in self.words}
         usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
-        unusable = ", ".join(word[:80] for word in spelt if word not in usable)
+        unused = [word for word in spelt if word not in usable]
+        unusable = ", ".join(word[:80] for word in unused)
         fit = f"within {longest} tokens" if has_phrases else "a single token"
         require(usable, f"No entry of {self.source} is {fit}, so none can steer: {unusable}. Add common words.")
         if unusable:
-            counts = (len(spelt) - len(usable), len(spelt))
+            counts = (len(unused), len(spelt))
             logger.warning(
                 "%d of the %d entries of %s are not %s, and are left out: %s", *counts, self.source, fit, unusable
             )
         counted = self.words if reader.bags["count_repeated_words"] else list(spelt)
-        return dataclasses.replace(self, entries=[usable[word] for word in counted if word in usable])
+        return dataclasses.replace(self, entries=[usable[word] for word in counted if word in usable], unused=unused)
 
     def attribute(self, reader: Reader) -> Attribute:
         vocab_size = reader.pretrained.model.vocab_size
