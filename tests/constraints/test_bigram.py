@@ -3,7 +3,9 @@ import pytest
 
 import jaxctrl
 from jaxctrl.constraints import bigram, lifts
+from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.vocabulary import vocabulary_of
+from jaxctrl.generation.planner import Planner
 from jaxctrl.models.reading import token_log_probs
 from tests.helpers import request
 
@@ -40,3 +42,13 @@ def test_a_small_beam_finds_what_the_text_after_a_blank_explains(pretrained, mon
 def test_inflections_are_alternatives(pretrained, entry, ban, expected):
     (forms,) = request("x", model=pretrained, require=entry, ban=ban, inflect=True).config.rules.required
     assert forms[0] == entry and expected <= set(forms) and "big ferried" not in forms
+
+
+def test_a_run_s_inflections_pass_over_a_prompt_with_no_required_words(pretrained, caplog):
+    planner = Planner({"model": pretrained, "inflect": True, "in_order": True})
+    assert "ran" in planner.request({"prompt": "x", "require": "run"}, 0).config.rules.required[0]
+    assert "do nothing" not in caplog.text
+    assert planner.request("x", 1).config.rules == Rules()
+    assert "do nothing" in caplog.text
+    with pytest.raises(jaxctrl.JaxctrlError, match="about required words"):
+        planner.request({"prompt": "x", "inflect": True}, 2)
