@@ -54,10 +54,8 @@ class Declaration(NamedTuple):
 
 
 def _option(name: str, section: str) -> Declaration:
-    field, words = CheckedOptions.model_fields[name], name.replace("_", "-")
-    return Declaration.of(
-        field, f"--{words}/--no-{words}" if field.annotation in (bool, bool | None) else f"--{words}", section
-    )
+    field = CheckedOptions.model_fields[name]
+    return Declaration.of(field, Flag.of_option(name, field).spellings[0], section)
 
 
 def _flags_of(settings: type[Checked]) -> dict[str, Declaration]:

@@ -29,10 +29,7 @@ def recipes(ask: Ask, options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _flags(option: str, value: Any) -> list[str]:
-    words = option.replace("_", "-")
-    on, _, off = next(
-        iter(Flag.of(CheckedOptions.model_fields[option]).spellings), f"--{words}/--no-{words}"
-    ).partition("/")
+    on, _, off = Flag.of_option(option, CheckedOptions.model_fields[option]).spellings[0].partition("/")
     if isinstance(value, bool):
         return [on if value else off]
     if isinstance(value, Mapping) or (option == "choices" and isinstance(value, list)):

@@ -40,6 +40,13 @@ class Flag(NamedTuple):
     def of(cls, field: FieldInfo) -> Self:
         return next((each for each in field.metadata if isinstance(each, cls)), cls())
 
+    @classmethod
+    def of_option(cls, name: str, field: FieldInfo) -> Self:
+        """Unless it has other spellings, it goes by its name, and a switch has an opposite."""
+        flag, words = cls.of(field), name.replace("_", "-")
+        usual = f"--{words}/--no-{words}" if field.annotation in (bool, bool | None) else f"--{words}"
+        return flag._replace(spellings=flag.spellings or (usual,))
+
 
 class Checked(pydantic.BaseModel):
     """Settings that refuse an unknown name, a wrong type and a value out of range."""
