@@ -13,7 +13,7 @@ import jaxctrl
 from jaxctrl.core.decoding import particles
 from tests import helpers
 from tests.constraints.checker import faults
-from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens
+from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens, unsteered
 
 pytestmark = pytest.mark.xdist_group("search")
 
@@ -63,6 +63,23 @@ def distance(chances, rows):
 
 
 RULES = {"require": ["ab|ba"], "ban": ["bb"]}
+
+
+class Uniform(jaxctrl.Plain):
+    """Proposes every token alike, and weighs back to the model."""
+
+    def step(self, *arguments):
+        state, own = super().step(*arguments)
+        flat = jax.nn.log_softmax(jnp.zeros_like(own.log_probs))
+        return state, jaxctrl.Proposal(flat, own.losses, log_weights=own.log_probs - flat)
+
+
+@pytest.mark.thorough
+def test_a_proposal_s_weights_make_up_for_it(tiny):
+    chances = {text: np.exp(log_prob) for text, log_prob in unsteered(tiny).items()}
+    arguments = tiny.model, Uniform(), jaxctrl.Prompts.pad([[0]], 1), helpers.keys(SAMPLES), None
+    tokens = decode(*arguments, length=2, sampler=jaxctrl.Sampler(top_k=0), particles=32).tokens
+    assert distance(chances, list(map(tuple, tokens.tolist()))) < 0.1 < 0.2 < distance(chances, list(chances))
 
 
 @pytest.mark.parametrize("head", [None, helpers.head()], ids=["no attribute", "a head"])

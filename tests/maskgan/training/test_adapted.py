@@ -6,11 +6,14 @@ import re
 import shutil
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxctrl
 from jaxctrl import maskgan
+from jaxctrl.maskgan.core.adapted import Joiner
+from jaxctrl.maskgan.core.infilling import BLANK_SLOT, Infilling
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.targets.guides.file import write_guide
 from tests import helpers
@@ -52,6 +55,25 @@ def trained(run):
 def test_the_generator_alone_fills_by_what_follows(trained):
     filled = trained.fill([f"I ___ {second}." for second in PAIRS.values()], particles=1, temperature=0.2)
     assert [each.text for each in filled] == [f"I {first} {second}." for first, second in PAIRS.items()]
+
+
+def test_particles_are_weighed_as_if_nothing_ahead_were_known_and_kept_text_counts_twice(model):
+    normal, kept = np.random.default_rng(0).standard_normal, 5
+    joiner = Joiner(normal((model.width, 4), np.float32), 10 * normal((4, model.width), np.float32))
+    ahead = jnp.zeros((3, 4)).at[0].set(3.0)
+    method = Infilling(joiner, jnp.array([BLANK_SLOT, kept, BLANK_SLOT]), ahead, jnp.ones(model.vocab_size, bool))
+    prompts = jaxctrl.Prompts.pad([[1, 2]])
+
+    @jax.jit
+    def proposals(method):
+        cache = model.read(prompts.tokens, prompts.lengths)[1].grown(prompts.tokens.shape[1] + 2)
+        state, in_blank = method.step(model, method.init(model, prompts, cache), jnp.array([3]), jnp.array([0]))
+        return in_blank, method.step(model, state, jnp.array([4]), jnp.array([1]))[1]
+
+    (informed, after), (blind, _) = proposals(method), proposals(method.replace(ahead=0 * ahead))
+    assert np.abs(informed.log_probs - blind.log_probs).max() > 1
+    np.testing.assert_allclose(informed.log_probs + informed.log_weights, blind.log_probs, atol=1e-4)
+    np.testing.assert_allclose(after.log_weights[0, kept], after.log_probs[0, kept], atol=1e-4)
 
 
 def test_its_steps_give_the_probabilities_of_its_whole_pass(trained):
