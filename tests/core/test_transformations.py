@@ -1,4 +1,4 @@
-"""`vmap`, `grad` and `jacfwd` over decoding."""
+"""`vmap`, `grad` and `jacfwd` over decoding and MaskGAN's steps."""
 
 import jax
 import jax.extend
@@ -39,6 +39,18 @@ def test_a_sweep_gives_the_rows_of_one_batch(model):
 
     swept = jax.jit(jax.vmap(tokens))(STRENGTHS[:, None], helpers.keys(3)[:, None])
     np.testing.assert_array_equal(swept[:, 0], jax.jit(tokens)(STRENGTHS, helpers.keys(3)))
+
+
+@pytest.mark.parametrize(
+    "name", ["maskgan", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ratio", "seqgan"))]
+)
+@pytest.mark.thorough
+def test_a_sweep_over_seeds_trains_each_as_it_would_alone(name):
+    run, (text, _) = programs.PROGRAMS[name](None)
+    keys = helpers.keys(2)
+    (_, *swept), (_, *alone) = jax.jit(jax.vmap(run, (None, 0)))(text, keys), jax.jit(run)(text, keys[1])
+    assert swept[0]["loss"][0] != swept[0]["loss"][1]
+    jax.tree.map(lambda both, one: np.testing.assert_allclose(both[1], one, rtol=1e-3, atol=1e-5), swept, alone)
 
 
 @pytest.mark.thorough
