@@ -22,6 +22,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 patterns_of = functools.lru_cache(maxsize=16)(Patterns)
 """Many prompts share one long list of bans."""
 
+NOTHING_REQUIRED = "inflect and in_order are about required words. Give some."
+
 
 class Rules(NamedTuple):
     """Each of the `required` is a choice among entries."""
@@ -60,7 +62,7 @@ class Rules(NamedTuple):
 
     def as_wanted(self, inflect: bool, in_order: bool) -> Self:
         """Takes the options of these names."""
-        require(self.required or not (inflect or in_order), "inflect and in_order are about required words. Give some.")
+        require(self.required or not (inflect or in_order), NOTHING_REQUIRED)
         forms = (tuple(dict.fromkeys(form for entry in own for form in _inflections(entry))) for own in self.required)
         required = (
             tuple(_possible(own, [self.banned], Stops(self.stops)) for own in forms) if inflect else self.required

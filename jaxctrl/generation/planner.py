@@ -112,8 +112,6 @@ class Planner:
         rules = self._rules.plus(*more)._replace(whole_sentences=given.get("whole_sentences", False))
         wanted = given if rules.required else own  # The run's options may be meant for its other prompts.
         rules = rules.as_wanted(wanted.get("inflect", False), wanted.get("in_order", False))
-        if not rules.required and (given.get("inflect") or given.get("in_order")):
-            self._say("inflect and in_order do nothing for a prompt that has no required words.")
         rules = rules.with_shape(shape_of(own, reads_files=False) or self._shape)
         if rules.shape:
             resolving.check_shape(typed, rules.shape)

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.rules import NOTHING_REQUIRED, Rules
 from jaxctrl.errors import require
 from jaxctrl.generation import sizes
 from jaxctrl.generation.choosing import Choosing
@@ -51,11 +51,12 @@ class Run:
 
     def check(self, first: int = 0) -> "Run":
         """Tables are built now only for the requests, from `first` on, whose length might be too short."""
-        kinds, self.sizes = set(), []
+        kinds, self.sizes, has_required = set(), [], False
         for place in range(self.count):
             request = self.request(place)
             config, prompt = request.config, request.prompt
             self.sizes.append(request.samples)
+            has_required |= bool(config.rules.required)
             kinds.add((tuple(config.given), sizes.capacity_bucket(prompt.positions + request.length)))
             if place < first or config.rules == Rules():
                 continue
@@ -66,6 +67,7 @@ class Run:
                     self.planner.compiler.compile_within(
                         request.length, config.rules, prompt.text, prompt.is_open, prompt.healed
                     )
+        require(has_required or not any(map(self.planner.given.get, ("inflect", "in_order"))), NOTHING_REQUIRED)
         self._is_uniform = len(kinds) == 1
         return self
 

@@ -44,11 +44,9 @@ def test_inflections_are_alternatives(pretrained, entry, ban, expected):
     assert forms[0] == entry and expected <= set(forms) and "big ferried" not in forms
 
 
-def test_a_run_s_inflections_pass_over_a_prompt_with_no_required_words(pretrained, caplog):
+def test_a_run_s_inflections_pass_over_a_prompt_with_no_required_words(pretrained):
     planner = Planner({"model": pretrained, "inflect": True, "in_order": True})
     assert "ran" in planner.request({"prompt": "x", "require": "run"}, 0).config.rules.required[0]
-    assert "do nothing" not in caplog.text
     assert planner.request("x", 1).config.rules == Rules()
-    assert "do nothing" in caplog.text
     with pytest.raises(jaxctrl.JaxctrlError, match="about required words"):
         planner.request({"prompt": "x", "inflect": True}, 2)
