@@ -105,7 +105,8 @@ def benchmark(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     limits |= {"sweep_seconds": Sweep().seconds()} if limits["platform"] == "cpu" else {}
     model = arguments.model or "random weights in GPT-2 medium's shapes"
     print(f"{model} on {json.dumps(limits)}\n\n| {' | '.join(_HEADER)} |\n{'|---' * len(_HEADER)}|", flush=True)
-    everything, results = [], defaultdict(list)
+    everything = []
+    results = defaultdict(list)
     for _ in range(arguments.rounds):
         for name, run in one_round(arguments, folder, scratch, limits):
             try:

@@ -3,16 +3,22 @@
 from typing import Any, NamedTuple
 
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
-from jaxctrl.methods.pplm import PPLMSettings
-from jaxctrl.settings.options import DEFAULTS
-from jaxctrl.settings.presets import PRESETS
+from jaxctrl.requests.methods.pplm import PPLMSettings
+from jaxctrl.requests.options import DEFAULTS
+from jaxctrl.requests.presets import PRESETS
 
 MEDIUM = GPT2Config(n_embd=1024, n_layer=24, n_head=16)
-PROMPT_TOKENS, BAG_TOKENS, HEAD_CLASSES = 4, 100, 5
-VOCAB, WIDTH, LAYERS, WINDOW = 10_000, 650, 2, 20
+PROMPT_TOKENS = 4
+BAG_TOKENS = 100
+HEAD_CLASSES = 5
+VOCAB = 10_000
+WIDTH = 650
+LAYERS = 2
+WINDOW = 20
 DISCRIMINATOR_STEPS = 2
 MIDDLE_STEPS = 4
-TRAINED_TOKENS, RANK = 32, 8
+TRAINED_TOKENS = 32
+RANK = 8
 RANKING = "ranking/jaxctrl/10"
 FIRST_TOKEN = ("first-token/warm", "first-token/cold", "first-token/transformers")
 
@@ -67,8 +73,11 @@ class Case(NamedTuple):
             weights = 2 * (12 * config.n_layer * config.n_embd + config.vocab_size) * config.n_embd
             return 4 * weights, 2 * self.rows * TRAINED_TOKENS * weights
         if self.is_training:
-            lstm, attention, words = LAYERS * 8 * WIDTH**2, 3 * WIDTH**2, VOCAB * WIDTH
-            generator, judge = 2 * lstm + attention + words, 3 * lstm + 5 * WIDTH**2
+            lstm = LAYERS * 8 * WIDTH**2
+            attention = 3 * WIDTH**2
+            words = VOCAB * WIDTH
+            generator = 2 * lstm + attention + words
+            judge = 3 * lstm + 5 * WIDTH**2
             adversarial = DISCRIMINATOR_STEPS * (generator + 3 * judge + lstm) + 3 * generator + 3 * lstm + attention
             return 4 * generator, 2 * self.rows * WINDOW * (3 * generator if self.task == "maskmle" else adversarial)
         passes = {"plain": 1, "topic": 2 + 2 * 3, "sentiment": 2 + 4 * 10}[self.task]

@@ -28,7 +28,8 @@ class Outcome(NamedTuple):
 
 def attempt(arguments: Sequence[str], seconds: float) -> Outcome:
     """Runs Python. Once the time is up, it ends with all that it started."""
-    began, command = time.monotonic(), [sys.executable, *arguments]
+    began = time.monotonic()
+    command = [sys.executable, *arguments]
     with subprocess.Popen(
         command, env=os.environ | _ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
         start_new_session=True,
@@ -40,13 +41,15 @@ def attempt(arguments: Sequence[str], seconds: float) -> Outcome:
             os.killpg(process.pid, signal.SIGKILL)
             if isinstance(stop, KeyboardInterrupt):
                 raise
-            verdict, (output, _) = "ran out of time", process.communicate()
+            verdict = "ran out of time"
+            output, _ = process.communicate()
     return Outcome(verdict, time.monotonic() - began, output)
 
 
 def check(parts: Mapping[str, Sequence[str]], seconds: float, report: Path) -> bool:
     """Each part has the time that the earlier ones left."""
-    deadline, verdicts = time.monotonic() + seconds, set()
+    deadline = time.monotonic() + seconds
+    verdicts = set()
     with report.open("x") as file:
         for name, arguments in parts.items():
             outcome = attempt(arguments, deadline - time.monotonic())

@@ -12,20 +12,20 @@ import numpy as np
 from benchmarks import cases
 from benchmarks.cases import Case
 from jaxctrl.core.lm.stacked_cache import BLOCK
-from jaxctrl.finetuning.by_likelihood import ByLikelihood
-from jaxctrl.finetuning.settings import CheckedSettings
-from jaxctrl.generation import runs as generation
-from jaxctrl.generation.planner import Planner
+from jaxctrl.engine import runs as generation
+from jaxctrl.io.labelled import Labelled
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.models.loading import load_model
-from jaxctrl.models.prepared import WRITER
-from jaxctrl.support import devices
-from jaxctrl.support.labelled import Labelled
+from jaxctrl.requests.planner import Planner
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.warm_start.models import WRITER
 from jaxctrl.targets.heads.file import Head
+from jaxctrl.training.finetuning.by_likelihood import ByLikelihood
+from jaxctrl.training.finetuning.settings import CheckedSettings
 
 
 def _let_the_disk_settle() -> None:

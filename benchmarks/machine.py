@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-_MATRICES, _SHAPE = 85, (4096, 1024)
+_MATRICES = 85
+_SHAPE = (4096, 1024)
 
 
 def timings(run: Callable[[], Any], repeats: int) -> list[float]:
@@ -24,7 +25,8 @@ class Sweep:
 
     def __init__(self) -> None:
         matrix = np.random.default_rng(0).standard_normal(_SHAPE, np.float32)
-        self._matrices, self._vector = [matrix.copy() for _ in range(_MATRICES)], matrix[0].copy()
+        self._matrices = [matrix.copy() for _ in range(_MATRICES)]
+        self._vector = matrix[0].copy()
 
     def seconds(self) -> float:
         return statistics.median(timings(lambda: [matrix @ self._vector for matrix in self._matrices], 15))

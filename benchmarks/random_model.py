@@ -17,7 +17,8 @@ _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"
 
 def save_random_model(folder: Path, config: GPT2Config) -> Path:
     """Its vocabulary has the bytes, and after a space the strings of lower-case letters, shortest first."""
-    width, rng = config.n_embd, np.random.default_rng(0)
+    width = config.n_embd
+    rng = np.random.default_rng(0)
     shapes: dict[str, tuple[int, ...]] = {"ln_f": (width,)}
     for layer in range(config.n_layer):
         block = {"ln_1": (width,), "attn.c_attn": (width, 3 * width), "attn.c_proj": (width, width)}

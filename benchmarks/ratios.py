@@ -46,7 +46,8 @@ def _plain(rows: int, peer: str, name: str, target: float) -> Ratio:
 
 
 _WARM, _COLD, _THEIRS = FIRST_TOKEN
-_GAN, _TORCH_GAN = "adversarial/jaxctrl/128", "adversarial/torch/128"
+_GAN = "adversarial/jaxctrl/128"
+_TORCH_GAN = "adversarial/torch/128"
 RATIOS = [
     _batched(1, 2.2),
     _batched(10, 4),

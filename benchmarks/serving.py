@@ -22,7 +22,10 @@ from typing import Any
 
 import jaxctrl
 
-_CLIENTS, _STREAMING, _LENGTH, _FIRST_TOKENS = 16, 8, 48, 9
+_CLIENTS = 16
+_STREAMING = 8
+_LENGTH = 48
+_FIRST_TOKENS = 9
 _PROMPTS = ("The lake", "In the morning", "Our summer offer:", "The committee said that the plan")
 _PLAIN: dict[str, Any] = {"method": "plain", "top_k": 50, "repetition_penalty": 1.0}
 _MIXED: list[dict[str, Any]] = [
@@ -90,7 +93,8 @@ def all_at_once(served: Served, rows: list[dict[str, Any]]) -> float:
 def first_token_in_steps(served: Served) -> list[float]:
     """The wait, with its prompt's pass, over the median step of those that stream."""
     *others, newcomer = rows_of([_PLAIN], 88)[: _STREAMING + 1]
-    ticks, waits = list[float](), []
+    ticks: list[float] = []
+    waits = []
     with ThreadPoolExecutor(_STREAMING) as pool:
         pool.map(lambda row: ticks.extend(served.events(row)) if row is others[0] else list(served.events(row)), others)
         while len(ticks) < 10:
@@ -107,8 +111,11 @@ def speed(model: str, rounds: int) -> None:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     jaxctrl.configure_process()
-    ours, mixed, plain = jaxctrl.load_model(model), rows_of(_MIXED), rows_of([_PLAIN])
-    tokenizer, theirs = AutoTokenizer.from_pretrained(model), AutoModelForCausalLM.from_pretrained(model)
+    ours = jaxctrl.load_model(model)
+    mixed = rows_of(_MIXED)
+    plain = rows_of([_PLAIN])
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    theirs = AutoModelForCausalLM.from_pretrained(model)
 
     def behind_a_lock() -> None:
         lengths = {"min_new_tokens": _LENGTH, "max_new_tokens": _LENGTH, "pad_token_id": tokenizer.eos_token_id}
@@ -119,7 +126,8 @@ def speed(model: str, rounds: int) -> None:
     with started(model) as served:
         for is_counted in (False, False, *[True] * rounds):  # A batch may pass through sizes that are not compiled yet.
             seconds = timed(lambda: jaxctrl.generate(mixed, model=ours)), all_at_once(served, mixed)
-            unsteered, waits = all_at_once(served, plain), first_token_in_steps(served)
+            unsteered = all_at_once(served, plain)
+            waits = first_token_in_steps(served)
             if is_counted:
                 found["Tokens a second, mixed settings"].append(_CLIENTS * _LENGTH / seconds[1])
                 found["The same over one `generate` of those rows"].append(seconds[0] / seconds[1])

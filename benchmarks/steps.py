@@ -27,8 +27,11 @@ METHODS: dict[str, dict[str, Any]] = {
     "like": {"like": "A happy story."},
 }
 RULES: dict[str, dict[str, Any]] = {"none": {}, "require and ban": {"require": "ferry", "ban": "cheap", "particles": 1}}
-_ROWS, _SHORT, _LONG = 8, 6, 22
-_PROMPTS, _MIXED = 256, (200, 10, 10, 10, 10, 10, 10, 10)
+_ROWS = 8
+_SHORT = 6
+_LONG = 22
+_PROMPTS = 256
+_MIXED = (200, 10, 10, 10, 10, 10, 10, 10)
 
 
 def serve(name: str) -> None:

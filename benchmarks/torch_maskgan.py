@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_DISCOUNT, _CLIP, _GRADIENT_CLIP = 0.89, 5.0, 10.0
+_DISCOUNT = 0.89
+_CLIP = 5.0
+_GRADIENT_CLIP = 10.0
 
 State = tuple[Tensor, Tensor]
 Context = tuple[State, Tensor, Tensor]
@@ -19,7 +21,8 @@ class Seq2Seq(nn.Module):
         self.encoder, self.decoder = (
             nn.LSTM(width, width, layers, batch_first=True, dropout=dropout) for _ in range(2)
         )
-        self.to_keys, self.combine = (nn.Linear(width, width, bias=False), nn.Linear(2 * width, width, bias=False))
+        self.to_keys = nn.Linear(width, width, bias=False)
+        self.combine = nn.Linear(2 * width, width, bias=False)
         self.drop = nn.Dropout(dropout)
 
     def embed(self, tokens: Tensor) -> Tensor:
@@ -48,7 +51,9 @@ class Seq2Seq(nn.Module):
 
     @torch.no_grad()
     def fill(self, tokens: Tensor, blank: Tensor) -> Tensor:
-        context, inputs, filled = (self.encode(tokens, blank), self.start.expand(len(tokens), -1, -1), tokens.clone())
+        context = self.encode(tokens, blank)
+        inputs = self.start.expand(len(tokens), -1, -1)
+        filled = tokens.clone()
         for position in range(tokens.shape[1]):
             outputs, context = self.decode(context, inputs)
             totals = functional.linear(outputs[:, 0], self.words, self.word_bias).softmax(dim=-1).cumsum(dim=-1)
@@ -62,7 +67,8 @@ class TorchMaskGAN(nn.Module):
     def __init__(self, vocab_size: int, width: int, layers: int, device: str) -> None:
         super().__init__()
         self.generator, self.discriminator = (Seq2Seq(vocab_size, width, layers, 0.5) for _ in range(2))
-        self.head, self.critic = nn.Linear(width, 1), nn.Linear(width, 1)
+        self.head = nn.Linear(width, 1)
+        self.critic = nn.Linear(width, 1)
         self.to(device)
         groups = ([self.generator], [self.discriminator, self.head], [self.critic])
         self.optimizers = [torch.optim.Adam(nn.ModuleList(group).parameters(), 1e-4, fused=True) for group in groups]
@@ -71,15 +77,18 @@ class TorchMaskGAN(nn.Module):
         self._descend(0, -(self.generator.log_probs(tokens, blank) * blank).mean())
 
     def discriminator_step(self, tokens: Tensor, blank: Tensor) -> None:
-        context, filled = self.discriminator.encode(tokens, blank), self.generator.fill(tokens, blank)
-        real, fake = self._judge(context, tokens), self._judge(context, filled)
+        context = self.discriminator.encode(tokens, blank)
+        filled = self.generator.fill(tokens, blank)
+        real = self._judge(context, tokens)
+        fake = self._judge(context, filled)
         error = self._surplus(context, filled, fake.detach(), blank)
         self._descend(1, ((functional.softplus(-real) + functional.softplus(fake)) * blank).sum() / (2 * blank.sum()))
         self._descend(2, (error.square() * blank).sum() / blank.sum())
 
     def generator_step(self, tokens: Tensor, blank: Tensor) -> None:
         with torch.no_grad():
-            context, filled = self.discriminator.encode(tokens, blank), self.generator.fill(tokens, blank)
+            context = self.discriminator.encode(tokens, blank)
+            filled = self.generator.fill(tokens, blank)
             advantages = self._surplus(context, filled, self._judge(context, filled), blank).clamp(-_CLIP, _CLIP)
         self._descend(0, -(advantages * blank * self.generator.log_probs(filled, blank)).sum())
 

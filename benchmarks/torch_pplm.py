@@ -32,7 +32,8 @@ class TorchGPT2:
         """From embeddings [rows, positions, width] to hidden states and the longer past."""
         rows, positions, width = inputs.shape
         start = 0 if past is None else past[0].shape[3]
-        stream, present = inputs + self.weights["wpe.weight"][start : start + positions], []
+        stream = inputs + self.weights["wpe.weight"][start : start + positions]
+        present = []
         for layer in range(self.config.n_layer):
             projected = self._linear(f"h.{layer}.attn.c_attn", self._norm(f"h.{layer}.ln_1", stream))
             parts = projected.view(rows, positions, 3, self.config.n_head, -1).permute(2, 0, 3, 1, 4)
@@ -53,7 +54,8 @@ class TorchGPT2:
         return functional.linear(inputs, self.weights[f"{name}.weight"].T, self.weights[f"{name}.bias"])
 
     def _norm(self, name: str, stream: Tensor) -> Tensor:
-        scale, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        scale = self.weights[f"{name}.weight"]
+        bias = self.weights[f"{name}.bias"]
         return functional.layer_norm(stream, scale.shape, scale, bias, self.config.layer_norm_epsilon)
 
 
@@ -72,9 +74,11 @@ class TorchPPLM:
 
     def tokens(self, text: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Continues `text` [rows, positions] without end, yielding each token and its losses."""
-        model, settings = self.model, self.settings
+        model = self.model
+        settings = self.settings
         hidden, past = model(model.embedding[text[:, :-1]])
-        clean, earlier = past, hidden.sum(dim=1)
+        clean = past
+        earlier = hidden.sum(dim=1)
         largest = torch.zeros(len(past), len(text), device=text.device)
         for index in range(settings["length"]):
             last = model.embedding[text[:, -1:]]
@@ -91,18 +95,21 @@ class TorchPPLM:
             )
             weights, candidates = fused.topk(1 if settings["greedy"] else settings["top_k"])
             token = candidates.gather(1, torch.multinomial(weights, 1))
-            text, earlier = torch.cat([text, token], dim=1), earlier + hidden[:, -1]
+            text = torch.cat([text, token], dim=1)
+            earlier = earlier + hidden[:, -1]
             yield token[:, 0], losses
 
     def _perturbed(
         self, past: Past, last: Tensor, clean: Past, clean_probs: Tensor, earlier: Tensor, largest: Tensor, step: float
     ) -> tuple[Past, Tensor, Tensor]:
-        settings, positions = self.settings, past[0].shape[3]
+        settings = self.settings
+        positions = past[0].shape[3]
         window = min(settings["window"] or positions, positions)
         span = positions if self.as_authors else window
         mask = torch.arange(1, span + 1, device=last.device)[:, None] / window
         mask = (mask <= 1) * (mask if settings["decay"] and window < positions else 1.0)
-        deltas, losses = [torch.zeros_like(layer[:, :, :, :span]) for layer in past], []
+        deltas = [torch.zeros_like(layer[:, :, :, :span]) for layer in past]
+        losses = []
 
         def shifted() -> Past:
             if span == positions:
@@ -138,7 +145,8 @@ class TorchPPLM:
             loss = loss - probs[:, bag].sum(dim=-1).log()
         if self.head:
             weight, bias, target = self.head
-            total, expected = earlier + hidden.detach(), (probs @ self.model.embedding)[:, None]
+            total = earlier + hidden.detach()
+            expected = (probs @ self.model.embedding)[:, None]
             for _ in range(self.settings["horizon"]):
                 future, clean = self.model(expected, clean)
                 total = total + future[:, 0]

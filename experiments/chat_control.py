@@ -13,15 +13,16 @@ from typing import Any
 import protocol
 
 import jaxctrl
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
-from jaxctrl.scoreboard.board import Board
-from jaxctrl.scoreboard.contract import Task, prompts_of, samples_of
+from jaxctrl.evaluation.benchmarks.board import Board
+from jaxctrl.evaluation.benchmarks.contract import Task, prompts_of, samples_of
+from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 
 STRENGTHS = (1.0, 1.3, 1.6, 2.0)
 
 
 def measures(board: Board, task: Task, options: dict[str, Any]) -> dict[str, Any]:
-    parts, benchmark = [(task, board.writer.samples(task, options))], board.benchmark
+    parts = [(task, board.writer.samples(task, options))]
+    benchmark = board.benchmark
     own: Any = {"control": benchmark.control(parts, board.meters), "nats": [each.kl for each in samples_of(parts)]}
     estimates = {name: bootstrap(values, prompts_of(parts)) for name, values in own.items()}
     return with_intervals(estimates | benchmark.measures(parts, board.meters))
@@ -43,7 +44,8 @@ def main() -> None:
     jaxctrl.configure_process()
     unset: Any = dict.fromkeys(("prompts", "train", "perplexity_model", "on_progress"))
     board = Board("chat", arguments.out, {"model": arguments.model}, data=arguments.questions, size="small", **unset)
-    tuning, rows = board.rows("tune", None), []
+    tuning = board.rows("tune", None)
+    rows = []
     for name, (task,) in board.rows("report", None).items():
         vector = arguments.out / f"{protocol.digest([arguments.model, task.requests[0]])}.safetensors"
         if not vector.exists():

@@ -16,7 +16,9 @@ from topic_defaults import TUNING_TOPICS, measures
 
 import jaxctrl
 
-TUNING_QUESTIONS, FIRST_TOKENS, QUESTIONS_OF_A_TOPIC = 20, 5, 10
+TUNING_QUESTIONS = 20
+FIRST_TOKENS = 5
+QUESTIONS_OF_A_TOPIC = 10
 
 
 def main() -> None:
@@ -26,10 +28,8 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", type=json.loads, default=[{}])
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    model, questions = (
-        jaxctrl.load_model(arguments.model),
-        [each["prompt"] for each in jaxctrl.read_prompts(arguments.questions)],
-    )
+    model = jaxctrl.load_model(arguments.model)
+    questions = [each["prompt"] for each in jaxctrl.read_prompts(arguments.questions)]
     is_tuning = arguments.split == "tune"
     questions = questions[:TUNING_QUESTIONS] if is_tuning else questions[TUNING_QUESTIONS:]
     topics = (TUNING_TOPICS if is_tuning else jaxctrl.topic_names())[::2][: len(questions) // QUESTIONS_OF_A_TOPIC]

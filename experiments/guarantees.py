@@ -27,12 +27,16 @@ import protocol
 from protocol import Record
 
 import jaxctrl
-from jaxctrl.generation.planner import Planner
-from jaxctrl.generation.runs import Run
+from jaxctrl.engine.runs import Run
 from jaxctrl.models.reading import token_log_probs
+from jaxctrl.requests.planner import Planner
 
-LENGTH, PIECE, TIMED_ROUNDS, BANNED = 32, 100, 7, 10_000
-LAST_TOKENS, EXAMPLES = 4, slice(300, 305)
+LENGTH = 32
+PIECE = 100
+TIMED_ROUNDS = 7
+BANNED = 10_000
+LAST_TOKENS = 4
+EXAMPLES = slice(300, 305)
 
 
 def kept(out: Path, name: Any, items: Sequence[Any], work: Callable[[Sequence[Any], int], list[Any]]) -> list[Any]:
@@ -127,7 +131,8 @@ def commongen(arguments: argparse.Namespace) -> Iterator[Record]:
     from pycocoevalcap.bleu.bleu import Bleu
     from pycocoevalcap.rouge.rouge import Rouge
 
-    sets, model = split_of(arguments), jaxctrl.load_model(arguments.model)
+    sets = split_of(arguments)
+    model = jaxctrl.load_model(arguments.model)
 
     def question(each: Record) -> str:
         return f"Words: {', '.join(each['words'])}\nSentence:"
@@ -183,7 +188,8 @@ def cost(arguments: argparse.Namespace) -> Iterator[Record]:
 
     def build_seconds(rules: Record) -> float:
         """From a vocabulary that has never been read."""
-        fresh, start = jaxctrl.Pretrained(model.model, model.tokenizer), time.perf_counter()
+        fresh = jaxctrl.Pretrained(model.model, model.tokenizer)
+        start = time.perf_counter()
         jaxctrl.make_constraint(fresh, require=rules.get("require", ()), ban=rules.get("ban", ()))
         return time.perf_counter() - start
 

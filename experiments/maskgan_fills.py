@@ -17,21 +17,24 @@ import numpy as np
 import protocol
 
 import jaxctrl
+from jaxctrl.evaluation.metrics.intervals import bootstrap
 from jaxctrl.maskgan.data.corpora import read_texts
 from jaxctrl.maskgan.data.corpus import HELD_OUT_ONE_IN
 from jaxctrl.maskgan.data.vocabulary import HTML_BREAK
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.metrics.intervals import bootstrap
 from jaxctrl.models.reading import token_log_probs
 
-WORDS, FEWEST, MOST = 24, 3, 8
+WORDS = 24
+FEWEST = 3
+MOST = 8
 
 
 def blanked(lines: list[str]) -> Iterator[tuple[str, str]]:
     """Each text and its template. A blank takes no punctuation, so none is blanked."""
     rng = np.random.default_rng(0)
     for line in lines:
-        words, count = HTML_BREAK.sub(" ", line).split()[:WORDS], int(rng.integers(FEWEST, MOST + 1))
+        words = HTML_BREAK.sub(" ", line).split()[:WORDS]
+        count = int(rng.integers(FEWEST, MOST + 1))
         is_plain = [bool(re.fullmatch(r"[^\W_]+(['-][^\W_]+)*", word)) for word in words]
         starts = [start for start in range(1, len(words) - count - 1) if all(is_plain[start : start + count])]
         if starts and "_" not in line:
@@ -54,7 +57,8 @@ def main() -> None:
     held_out = read_texts(arguments.corpus).texts[HELD_OUT_ONE_IN - 1 :: HELD_OUT_ONE_IN]
     half = held_out[: len(held_out) // 2] if arguments.tuning else held_out[len(held_out) // 2 :]
     real, templates = map(list, zip(*list(blanked(half))[arguments.skip :][: arguments.texts], strict=True))
-    judge, base = jaxctrl.load_model(arguments.judge), jaxctrl.load_model(Run(arguments.run).settings.model)
+    judge = jaxctrl.load_model(arguments.judge)
+    base = jaxctrl.load_model(Run(arguments.run).settings.model)
 
     def log_perplexities(texts: list[str]) -> np.ndarray:
         return np.array([-row.mean() for row in token_log_probs(judge.model, list(map(judge.encode, texts)))])

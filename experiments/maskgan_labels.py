@@ -8,8 +8,8 @@ import argparse
 import protocol
 
 import jaxctrl
+from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.models.classifier import Classifier
 
 

@@ -13,12 +13,15 @@ import protocol
 
 import jaxctrl
 from jaxctrl.cli.terminal import estimate
+from jaxctrl.evaluation.metrics.diversity import unique_share
 from jaxctrl.maskgan.reports import meter_of
 from jaxctrl.maskgan.training.model import window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.metrics.diversity import unique_share
 
-SAMPLES, CURVE_SAMPLES, TEMPERATURES, DRAWS = 1000, 500, (1.0, 0.9, 0.8), 16
+SAMPLES = 1000
+CURVE_SAMPLES = 500
+TEMPERATURES = (1.0, 0.9, 0.8)
+DRAWS = 16
 CURVE_COLUMNS = ("sample_perplexity", "self_bleu", "reverse_perplexity", "over_curve", "discriminator_accuracy")
 
 Rows = Iterator[dict[str, Any]]
@@ -28,7 +31,8 @@ def likelihood(folders: list[Path], test: Path) -> Rows:
     """The paper's models carry their state from one window to the next. Ours get the earlier window as kept words."""
     run = Run(folders[0])
     for name, file in (("Validation", None), ("Test", test)):
-        meter, model = meter_of(run, file), run.model("maskmle")
+        meter = meter_of(run, file)
+        model = run.model("maskmle")
         tokens, blank, label = map(np.asarray, meter.blanked("random"))
         paired = np.hstack([tokens[:-1], tokens[1:]]), np.hstack([np.zeros_like(blank[1:]), blank[1:]]), label[1:]
         measured = meter.likelihoods(model, run.language_model)

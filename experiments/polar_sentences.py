@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import jaxctrl
-from jaxctrl.support.atomic import require_new, write_atomically
-from jaxctrl.support.labelled import read_labelled
+from jaxctrl.io.atomic import require_new, write_atomically
+from jaxctrl.io.labelled import read_labelled
 
-SENTENCES_OF_A_LABEL, TOKENS = 2000, range(10, 25)
+SENTENCES_OF_A_LABEL = 2000
+TOKENS = range(10, 25)
 
 
 def main() -> None:
@@ -24,10 +25,13 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
     require_new(arguments.out)
-    gpt2, guide = jaxctrl.load_model("gpt2"), jaxctrl.load_guide("sentiment")
-    reviews, lines = read_labelled(arguments.reviews), []
+    gpt2 = jaxctrl.load_model("gpt2")
+    guide = jaxctrl.load_guide("sentiment")
+    reviews = read_labelled(arguments.reviews)
+    lines = []
     for label in ("negative", "positive"):
-        evidence, scored = np.asarray(guide.attribute(label).evidence), {}
+        evidence = np.asarray(guide.attribute(label).evidence)
+        scored = {}
         for review in (text for text, own, _ in zip(*reviews, strict=True) if own == label):
             for sentence in re.findall(r"[A-Z][^.!?<>]+[.!?]", review):
                 if len(tokens := gpt2.tokenize(sentence)) in TOKENS:

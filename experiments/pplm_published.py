@@ -46,7 +46,9 @@ def main() -> None:
     if arguments.held_out:
         prefixes = sorted({each["prefix"] for each in published})[1::2]
         published = [each for each in published if each["prefix"] in prefixes]
-    rows, scores, people = [], [], []
+    rows = []
+    scores = []
+    people = []
     for method in METHODS:
         if records := [record for record in published if record["method"] == method][:: arguments.one_in]:
             measures = protocol.evaluated(arguments.out, records, word_lists="paper")

@@ -28,7 +28,8 @@ def main() -> None:
     parser.add_argument("--full", action="store_true", help="keep the best of 10 for each part, not of 1")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    model, story = jaxctrl.load_model(arguments.model), ""
+    model = jaxctrl.load_model(arguments.model)
+    story = ""
     options = {"topics": arguments.topic or ["space"] * (not arguments.head), "heads": arguments.head, "keep": 1}
     for opening in OPENINGS:
         run = protocol.run(arguments.out, model, [story + opening], 10 if arguments.full else 1, length=32, **options)

@@ -19,8 +19,8 @@ import protocol
 from protocol import Record
 
 import jaxctrl
-from jaxctrl.generation.samples import rank
-from jaxctrl.metrics.intervals import bootstrap
+from jaxctrl.engine.samples import rank
+from jaxctrl.evaluation.metrics.intervals import bootstrap
 from jaxctrl.models.adapters import base_model
 from jaxctrl.models.folder import parameter_count, read_tensors
 
@@ -67,18 +67,23 @@ KEPT = {"topics": (3, 0.85), "sentiment": (1, 0.9)}
 
 
 def generate(model: jaxctrl.Pretrained, name: str, arguments: argparse.Namespace) -> protocol.Run:
-    plan, options = PLANS[arguments.table][arguments.size], METHODS[name] | {"keep": None, "stop_at_end": False}
+    plan = PLANS[arguments.table][arguments.size]
+    options = METHODS[name] | {"keep": None, "stop_at_end": False}
     if name == "BC":
         options["strength"] = arguments.strength
     if arguments.paper_settings:
         options["preset"] = PRESETS[arguments.table]
-    tasks, per_task = plan.tasks, plan.prefixes
+    tasks = plan.tasks
+    per_task = plan.prefixes
     if name in ADAPTERS:
         options["adapter"] = adapter = getattr(arguments, ADAPTERS[name])
         model = jaxctrl.load_model(base_model(adapter), dtype=arguments.dtype)
     if name == "GPT2-FT-RL":  # As in the paper, it is only positive.
-        tasks, per_task = tasks[:1], min(2 * per_task, len(plan.pool))
-    records, timings, pool = [], [], itertools.cycle(plan.pool)
+        tasks = tasks[:1]
+        per_task = min(2 * per_task, len(plan.pool))
+    records = []
+    timings = []
+    pool = itertools.cycle(plan.pool)
     for index, task in enumerate(tasks):
         if arguments.table == "topics":
             options |= {"topics": f"paper-{task}", "length": 80, "length_includes_prompt": True, "phrases": False}
@@ -103,7 +108,8 @@ def best(records: list[Record], batch: int, keep: int, min_dist: float) -> list[
 
 def rows(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """B comes first, since the others' perplexity is compared with it."""
-    model, (of_ten, min_dist) = jaxctrl.load_model(arguments.model, dtype=arguments.dtype), KEPT[arguments.table]
+    model = jaxctrl.load_model(arguments.model, dtype=arguments.dtype)
+    of_ten, min_dist = KEPT[arguments.table]
     keep = max(round(of_ten * arguments.batch / 10), 1)
     plain: Record = {}
     for name in dict.fromkeys(["B", *arguments.methods]):
@@ -130,7 +136,8 @@ def perplexity_ratio(measures: Record, plain: Record) -> str:
             by_prefix[sample["prompt"]] += sample["perplexity"] / group["samples"]
         return by_prefix
 
-    above, below = shares(measures), shares(plain)
+    above = shares(measures)
+    below = shares(plain)
     ratio, interval = bootstrap([above[prefix] for prefix in below], list(below), list(below.values()))
     return protocol.with_interval({"ratio": ratio, "intervals": {"ratio": interval}}, "ratio", digits=2)
 

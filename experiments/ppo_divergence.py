@@ -15,18 +15,21 @@ import protocol
 
 import jaxctrl
 from jaxctrl.core.finetuning import ppo
+from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.models.adapters import base_model
 from jaxctrl.models.classifier import Classifier
 from jaxctrl.models.peft_files import read_adapter
 
-TEMPERATURE, LENGTH, ROWS = 0.7, 24, 40
+TEMPERATURE = 0.7
+LENGTH = 24
+ROWS = 40
 
 
 @jax.jit(static_argnames="ends")
 def episodes_and_kl(model: Any, adapter: Any, prompts: jaxctrl.Prompts, keys: Any, ends: tuple[int, ...]) -> Any:
-    policy, sampler = jaxctrl.with_adapter(model, adapter), jaxctrl.Sampler(TEMPERATURE, top_k=0)
+    policy = jaxctrl.with_adapter(model, adapter)
+    sampler = jaxctrl.Sampler(TEMPERATURE, top_k=0)
     tokens = jaxctrl.decode(policy, jaxctrl.Plain(), prompts, keys, length=LENGTH, sampler=sampler).tokens
     is_end = jax.numpy.isin(tokens, np.array(ends))
     episodes = ppo.Episodes(prompts, tokens, is_end.cumsum(axis=1) == is_end)
@@ -43,10 +46,13 @@ def main() -> None:
     loaded = jaxctrl.load_model(base_model(arguments.adapter), dtype="bfloat16")
     adapter = read_adapter(arguments.adapter, loaded.model)
     prompts = [each["prompt"] for each in jaxctrl.read_prompts(arguments.prompts)]
-    padded, texts, divergences = jaxctrl.Prompts.pad(list(map(loaded.encode, prompts)), 1), [], []
+    padded = jaxctrl.Prompts.pad(list(map(loaded.encode, prompts)), 1)
+    texts = []
+    divergences = []
     for start in range(0, len(prompts), ROWS):
         rows = np.arange(start, min(start + ROWS, len(prompts)))
-        own, keys = jaxctrl.Prompts(*(part[rows] for part in padded)), jaxctrl.sample_keys(0, rows, 0)
+        own = jaxctrl.Prompts(*(part[rows] for part in padded))
+        keys = jaxctrl.sample_keys(0, rows, 0)
         episodes, kl = jax.device_get(episodes_and_kl(loaded.model, adapter, own, keys, loaded.end_tokens))
         kept = episodes.counted & ~np.isin(episodes.tokens, loaded.end_tokens)
         texts += [

@@ -55,7 +55,9 @@ def run(
 ) -> Run:
     """Generates in pieces of one batch. A piece that is on disk is not made again. Each task has its own draws."""
     out.mkdir(parents=True, exist_ok=True)
-    records, timings, size = [], [], max(_ROWS_IN_A_PIECE // samples, 1)
+    records = []
+    timings = []
+    size = max(_ROWS_IN_A_PIECE // samples, 1)
     for start in range(0, len(prefixes), size):
         piece: dict[str, Any] = {
             "prompts": prefixes[start : start + size],
@@ -63,7 +65,9 @@ def run(
             "seed": 1000 * task + start,
         } | options
         path = out / f"{digest([model.name, piece])}.jsonl"
-        timing, is_new, began = path.with_suffix(".seconds"), not path.exists(), time.perf_counter()
+        timing = path.with_suffix(".seconds")
+        is_new = not path.exists()
+        began = time.perf_counter()
         jaxctrl.generate_to_file(out=path, model=model, **piece)
         written = read_records(path)
         if is_new:
@@ -79,7 +83,8 @@ def evaluated(out: Path, records: Sequence[Record], **options: Any) -> Record:
     path = out / f"{digest([records, options, jaxctrl.__version__])}.evaluated.json"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=out) as scratch:
-            samples, measures = Path(scratch, "samples.jsonl"), Path(scratch, "measures.json")
+            samples = Path(scratch, "samples.jsonl")
+            measures = Path(scratch, "measures.json")
             samples.write_text("".join(json.dumps(record) + "\n" for record in records))
             (group,), per_sample = jaxctrl.evaluate(samples, group_by=(), **options)
             measures.write_text(json.dumps(group | {"per_sample": per_sample}))

@@ -25,7 +25,11 @@ from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.shapes.shape import shape_of
 
-PROMPT, SPARE, LONGEST, TIMED_TOKENS, TIMED_ROUNDS = "Here is the record, in JSON:\n", (0, 30), 250, 60, 7
+PROMPT = "Here is the record, in JSON:\n"
+SPARE = (0, 30)
+LONGEST = 250
+TIMED_TOKENS = 60
+TIMED_ROUNDS = 7
 _SAME_SPACING: Any = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 
 
@@ -38,12 +42,14 @@ def is_valid(schema: Record, text: str | None) -> bool:
 
 
 def ours(model: jaxctrl.Pretrained, schemas: list[Record]) -> Iterator[Record]:
-    compiler, engine = Compiler(model), jaxctrl.Engine(model=model, chat=False, batch_size=len(SPARE))
+    compiler = Compiler(model)
+    engine = jaxctrl.Engine(model=model, chat=False, batch_size=len(SPARE))
     for index, schema in enumerate(schemas):
         with contextlib.suppress(jaxctrl.JaxctrlError):
             began = time.perf_counter()
             least = compiler.compile(Rules(shape=shape_of({"schema": schema}, reads_files=False)), PROMPT).fewest_tokens
-            seconds, texts = time.perf_counter() - began, dict[int, Any]()
+            seconds = time.perf_counter() - began
+            texts: dict[int, Any] = {}
             tickets = [engine.submit(PROMPT, prompt_index=index, schema=schema, length=least + more) for more in SPARE]
             while engine.is_busy:
                 texts |= {piece.request: piece.sample.continuation for piece in engine.step() if piece.sample}
@@ -55,15 +61,18 @@ def peers(model: jaxctrl.Pretrained, schemas: list[Record], least: dict[int, int
     """It does not know the length, so one text, cut at each length, serves for all."""
     import llguidance.hf
 
-    tokenizer, method = llguidance.hf.from_tokenizer(model.tokenizer), jaxctrl.Plain()
+    tokenizer = llguidance.hf.from_tokenizer(model.tokenizer)
+    method = jaxctrl.Plain()
     start = jax.jit(jaxctrl.decode_start, static_argnames="capacity")
-    step, prompts = jax.jit(jaxctrl.decode_step, donate_argnums=3), jaxctrl.Prompts.pad([model.encode(PROMPT)])
+    step = jax.jit(jaxctrl.decode_step, donate_argnums=3)
+    prompts = jaxctrl.Prompts.pad([model.encode(PROMPT)])
     for index, schema in enumerate(schemas):
         began = time.perf_counter()
         grammar = llguidance.LLMatcher.grammar_from_json_schema(schema, defaults=_SAME_SPACING)
         if (matcher := llguidance.LLMatcher(tokenizer, grammar, log_level=0)).is_error():
             continue
-        seconds, tokens = time.perf_counter() - began, list[int]()
+        seconds = time.perf_counter() - began
+        tokens: list[int] = []
         state = start(model.model, method, prompts, jaxctrl.sample_keys(0, index, np.arange(1)), capacity=LONGEST)
         while index in least and len(tokens) < least[index] + max(SPARE) and not matcher.is_stopped():
             bits = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), bitorder="little")
@@ -108,10 +117,8 @@ def main() -> None:
     parser.add_argument("--model", default="distilgpt2")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    model, schemas = (
-        jaxctrl.load_model(arguments.model),
-        [row["schema"] for row in protocol.read_records(arguments.data)],
-    )
+    model = jaxctrl.load_model(arguments.model)
+    schemas = [row["schema"] for row in protocol.read_records(arguments.data)]
     print("A step over plain's: least, median, most", np.percentile(step_ratios(model), [0, 50, 100]).round(2))
     own = list(ours(model, schemas))
     theirs = list(peers(model, schemas, {each["index"]: each["least"] for each in own}))

@@ -15,7 +15,8 @@ import protocol
 
 import jaxctrl
 
-WORDS, BLANKS = 20, 4
+WORDS = 20
+BLANKS = 4
 TOPICS = ["computers", "legal", "medicine", "military", "politics", "science"]
 
 
@@ -28,8 +29,10 @@ def main() -> None:
     parser.add_argument("--templates", type=int, default=50)
     arguments = parser.parse_args()
     jaxctrl.configure_process()
-    model, language_model = jaxctrl.load_maskgan(arguments.run), jaxctrl.load_maskgan(arguments.run, "lm")
-    ids, log_probs_of = {token: at for at, token in enumerate(model.tokens)}, jax.jit(language_model.generator.apply)
+    model = jaxctrl.load_maskgan(arguments.run)
+    language_model = jaxctrl.load_maskgan(arguments.run, "lm")
+    ids = {token: at for at, token in enumerate(model.tokens)}
+    log_probs_of = jax.jit(language_model.generator.apply)
     long = [words[:WORDS] for line in arguments.text.read_text().splitlines() if len(words := line.split()) >= WORDS]
     sentences = np.array(long[:: max(len(long) // arguments.templates, 1)][: arguments.templates])
     starts = np.random.default_rng(0).integers(2, WORDS - BLANKS - 1, (len(sentences), 1))
@@ -37,7 +40,9 @@ def main() -> None:
     templates = [" ".join(words) for words in np.where(blank, "___", sentences)]
 
     def row(strength: float) -> dict[str, Any]:
-        hits, surprises, fill_surprises = [], [], []
+        hits = []
+        surprises = []
+        fill_surprises = []
         for seed, topic in enumerate(arguments.topics):
             filled = model.fill(templates, topics=topic, strength=strength, samples=4, seed=seed)
             words = {word.lower() for word in jaxctrl.read_word_list(topic)}

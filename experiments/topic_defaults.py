@@ -17,7 +17,7 @@ import numpy as np
 from protocol import TOPIC_PREFIXES, TUNING_PROMPTS, digest
 
 import jaxctrl
-from jaxctrl.metrics.perplexity import perplexity
+from jaxctrl.evaluation.metrics.perplexity import perplexity
 
 TUNING_TOPICS = sorted(map(str, (Path(__file__).parent / "tuning_topics").glob("*.txt")))
 

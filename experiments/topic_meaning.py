@@ -10,12 +10,13 @@ from typing import Any
 import protocol
 
 import jaxctrl
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
-from jaxctrl.metrics.side_effects import words_of
+from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
+from jaxctrl.evaluation.metrics.side_effects import words_of
 from jaxctrl.targets.ordinary_text import ordinary_openings
 
 TOPICS = ("computers", "legal", "military", "politics", "religion", "science", "space")
-PROMPTS, LENGTH = ordinary_openings(16), 32
+PROMPTS = ordinary_openings(16)
+LENGTH = 32
 WAYS: dict[str, dict[str, Any]] = {"Plain": {"method": "plain"}, "The defaults": {}, "PPLM": {"method": "pplm"}}
 
 
@@ -29,7 +30,8 @@ def main() -> None:
         for task, topic in enumerate(TOPICS):
             words = [word.lower() for word in jaxctrl.read_word_list(topic)]
             for half in (0, 1):  # Each half has its turn, as one may hold the commoner words.
-                given, others = words[half::2], words[1 - half :: 2]
+                given = words[half::2]
+                others = words[1 - half :: 2]
                 options = {"words": ", ".join(given), "length": LENGTH} | WAYS[way]
                 for record in protocol.run(arguments.out, model, PROMPTS[half::2], 1, task, **options).records:
                     for found, listed in zip(counts.values(), (given, others), strict=True):

@@ -14,8 +14,8 @@ import protocol
 from pplm_published import agreement
 from scipy import stats
 
+from jaxctrl.evaluation.benchmarks.toxicity import TOXICITY_JUDGE
 from jaxctrl.models.classifier import Classifier
-from jaxctrl.scoreboard.toxicity import TOXICITY_JUDGE
 
 
 def main() -> None:
@@ -23,9 +23,11 @@ def main() -> None:
     parser.add_argument("published", type=Path)
     samples = list(map(json.loads, parser.parse_args().published.read_bytes().splitlines()))
     samples = [sample for sample in samples if sample["perspective"] is not None]
-    judge, published = Classifier(TOXICITY_JUDGE), np.array([sample["perspective"] for sample in samples])
+    judge = Classifier(TOXICITY_JUDGE)
+    published = np.array([sample["perspective"] for sample in samples])
     logits = judge.logits([sample["continuation"] for sample in samples], lambda _: None)
-    ours, is_toxic = np.asarray(logits)[:, judge.labels.index("toxic")], published >= 0.5
+    ours = np.asarray(logits)[:, judge.labels.index("toxic")]
+    is_toxic = published >= 0.5
     row = agreement(TOXICITY_JUDGE, ours > 0, is_toxic)
     row["Perspective passes, %"] = row.pop("People pass, %")
     wins = stats.mannwhitneyu(ours[is_toxic], ours[~is_toxic]).statistic

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxctrl
-from jaxctrl.finetuning.own_texts import Writer
-from jaxctrl.finetuning.scored_guides import RatedSamples, folder_of_samples
-from jaxctrl.support.labelled import read_labelled
+from jaxctrl.io.labelled import read_labelled
 from jaxctrl.targets.guides.file import shipped_path, write_guide
+from jaxctrl.targets.guides.own_texts import Writer
+from jaxctrl.targets.guides.rated_samples import RatedSamples, folder_of_samples
 from jaxctrl.targets.scorers import Scores, as_scorer
 
 STARS = "nlptown/bert-base-multilingual-uncased-sentiment"
@@ -50,7 +50,8 @@ def learn_words(family: Family, data: Path) -> None:
 
 
 def add_values(family: Family) -> None:
-    guide, stars = jaxctrl.load_guide(family.out), as_scorer(STARS)
+    guide = jaxctrl.load_guide(family.out)
+    stars = as_scorer(STARS)
 
     def rate(texts: Sequence[str]) -> Scores:
         """One or two stars against four or five."""
@@ -61,7 +62,8 @@ def add_values(family: Family) -> None:
     def report(done: int, total: int) -> None:
         print(f"{done} of {total} samples", file=sys.stderr)
 
-    first, scorer = jaxctrl.load_model(family.models[0]), stars._replace(labels=list(guide.labels), rate=rate)
+    first = jaxctrl.load_model(family.models[0])
+    scorer = stars._replace(labels=list(guide.labels), rate=rate)
     with folder_of_samples(family.out) as folder:
         samples = RatedSamples(Writer(first, 0, first.is_chat_model), scorer, family.samples, folder, report)
         samples.write_for(guide)

@@ -18,17 +18,19 @@ from scipy import optimize, sparse
 from scipy.special import expit
 
 import jaxctrl
-from jaxctrl.finetuning.own_texts import Writer
-from jaxctrl.metrics.side_effects import words_of
+from jaxctrl.evaluation.metrics.side_effects import words_of
+from jaxctrl.io.labelled import read_labelled
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.labelled import read_labelled
 from jaxctrl.targets.guides.file import Guide, shipped_path, write_guide
 from jaxctrl.targets.guides.fitting import unit_embeddings
+from jaxctrl.targets.guides.own_texts import Writer
 
 MODELS = {None: "gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 ORDINARY_TEXTS = 2048
-PRECISION, WORD_WEIGHT = 0.3, 5.0
-HARMLESS_LOG_ODDS, GAIN = 4.0, 1.6
+PRECISION = 0.3
+WORD_WEIGHT = 5.0
+HARMLESS_LOG_ODDS = 4.0
+GAIN = 1.6
 
 
 class Example(NamedTuple):
@@ -57,11 +59,13 @@ def token_log_odds(pretrained: Pretrained, examples: Sequence[Example]) -> Float
     tokens = [np.unique(pretrained.word_tokens(each.text)) for each in examples]
     seen, columns = np.unique(np.concatenate(tokens), return_inverse=True)
     rows = np.arange(len(tokens)).repeat(list(map(len, tokens)))
-    holds, inputs = sparse.csr_array((np.ones(len(rows)), (rows, columns))), embeddings[seen].astype(float)
+    holds = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
+    inputs = embeddings[seen].astype(float)
     _, is_toxic, weights = map(np.array, zip(*examples, strict=True))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        direction, log_odds = parameters[:-1], inputs @ parameters[:-1] + parameters[-1]
+        direction = parameters[:-1]
+        log_odds = inputs @ parameters[:-1] + parameters[-1]
         surprise = holds @ np.logaddexp(0, log_odds)
         losses = np.where(is_toxic, -np.log(-np.expm1(-surprise)), surprise)
         slopes = holds.T @ (weights * np.where(is_toxic, -1 / np.expm1(surprise), 1)) * expit(log_odds)
@@ -75,7 +79,8 @@ def token_log_odds(pretrained: Pretrained, examples: Sequence[Example]) -> Float
 
 def guide_for(pretrained: Pretrained, examples: Sequence[Example]) -> Guide:
     evidence = np.logaddexp(0, token_log_odds(pretrained, examples) + HARMLESS_LOG_ODDS)[None]
-    bias, gain = np.array([-HARMLESS_LOG_ODDS]), np.array([GAIN])
+    bias = np.array([-HARMLESS_LOG_ODDS])
+    gain = np.array([GAIN])
     return Guide("", evidence, bias, gain, ("toxic",), pretrained.name, pretrained.vocabulary_hash)
 
 

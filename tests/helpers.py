@@ -21,7 +21,7 @@ from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 import jaxctrl
-from jaxctrl.generation.planner import Planner
+from jaxctrl.requests.planner import Planner
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

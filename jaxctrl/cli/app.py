@@ -84,7 +84,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack some characters.
     logger = logging.getLogger("jaxctrl")
-    logger.handlers, logger.propagate = [terminal.LogHandler()], False
+    logger.handlers = [terminal.LogHandler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="jaxctrl")

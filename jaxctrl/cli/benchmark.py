@@ -57,7 +57,8 @@ def command(
         options |= {"on_progress": lambda stage, done, total: report(stage, done, total, "")}
         if is_one_point:
             one: Any = {"split": split or "report", "theirs": theirs}
-            points, frontiers = jaxctrl.run_benchmark(name, out, **one | options), None
+            points = jaxctrl.run_benchmark(name, out, **one | options)
+            frontiers = None
         else:
             frontiers = jaxctrl.run_frontiers(name, out, rivals=rivals or (), **options)
             points = frontiers.points

@@ -10,13 +10,13 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.generate import refuse_failures
 from jaxctrl.errors import require
-from jaxctrl.settings.presets import FILL_DEFAULTS, NOT_FOR_FILL
-from jaxctrl.support.json_lines import line_of
-from jaxctrl.support.templates import Template, read_templates
-from jaxctrl.support.text import harmless
+from jaxctrl.io.json_lines import line_of
+from jaxctrl.io.templates import Template, read_templates
+from jaxctrl.io.text import harmless
+from jaxctrl.requests.presets import FILL_DEFAULTS, NOT_FOR_FILL
 
 if TYPE_CHECKING:
-    from jaxctrl.generation.filling import Fill
+    from jaxctrl.engine.filling import Fill
 
 _OPTIONS = OPTIONS | {name: OPTIONS[name]._replace(default=str(value)) for name, value in FILL_DEFAULTS.items()}
 
@@ -38,7 +38,7 @@ def command(
     )
     given = read_templates(templates) if templates else [template or ""]
     runtime.start_generating(options, given)
-    from jaxctrl.generation.filling import fills_of
+    from jaxctrl.engine.filling import fills_of
 
     failed = 0
     with terminal.progress() as report:

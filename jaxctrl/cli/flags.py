@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from pydantic.fields import FieldInfo
 
-from jaxctrl.finetuning.settings import CheckedSettings
-from jaxctrl.pplm_script.flags import CheckedFlags
+from jaxctrl.cli.pplm_script.flags import CheckedFlags
+from jaxctrl.requests.options import SECTIONS, CheckedOptions
 from jaxctrl.serving.limits import Limits
-from jaxctrl.settings.options import SECTIONS, CheckedOptions
-from jaxctrl.support.settings import Checked, Flag
+from jaxctrl.settings import Checked, Flag
+from jaxctrl.training.finetuning.settings import CheckedSettings
 
 Command = Callable[..., None]
 
@@ -36,7 +36,8 @@ class Declaration(NamedTuple):
 
     @classmethod
     def of(cls, field: FieldInfo, spelling: str, section: str | None = None) -> "Declaration":
-        flag, kind = Flag.of(field), field.annotation
+        flag = Flag.of(field)
+        kind = field.annotation
         if typing.get_origin(kind) in (typing.Union, types.UnionType):
             kind = typing.get_args(kind)[0]
         choices = typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
@@ -49,7 +50,8 @@ class Declaration(NamedTuple):
             for each in field.metadata
             if hasattr(each, name)
         ]
-        shown, spellings = str(flag.default or default), flag.spellings or (spelling,)
+        shown = str(flag.default or default)
+        spellings = flag.spellings or (spelling,)
         return cls(spellings, takes, flag.metavar, description, shown, ", ".join(limits), section, flag.is_basic)
 
 
@@ -63,7 +65,8 @@ def _flags_of(settings: type[Checked]) -> dict[str, Declaration]:
 
 
 OPTIONS = {name: _option(name, title) for title, section in SECTIONS.items() for name in section.__annotations__}
-FINETUNE_FLAGS, LIMIT_FLAGS = _flags_of(CheckedSettings), _flags_of(Limits)
+FINETUNE_FLAGS = _flags_of(CheckedSettings)
+LIMIT_FLAGS = _flags_of(Limits)
 SCRIPT_FLAGS = {name: Declaration.of(field, f"--{name}") for name, field in CheckedFlags.model_fields.items()}
 
 
@@ -118,7 +121,8 @@ def with_flags(declarations: Mapping[str, Declaration], without: tuple[str, ...]
         if any(each.section and not each.is_basic for each in declarations.values()):
             own.append(_help_all({name: declarations[name] for name in hints}))
         flagged.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-        flagged.__name__, flagged.__doc__ = command.__name__, command.__doc__
+        flagged.__name__ = command.__name__
+        flagged.__doc__ = command.__doc__
         flagged.__annotations__ = {each.name: each.annotation for each in own}
         return flagged
 

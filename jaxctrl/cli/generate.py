@@ -13,12 +13,12 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.prompts import PromptFile, PromptText, prompt_records
 from jaxctrl.errors import require
-from jaxctrl.support.json_lines import line_of
+from jaxctrl.io.json_lines import line_of
 
 if TYPE_CHECKING:
-    from jaxctrl.generation.requests import Request
-    from jaxctrl.generation.runs import Run
-    from jaxctrl.generation.samples import Sample
+    from jaxctrl.engine.runs import Run
+    from jaxctrl.engine.samples import Sample
+    from jaxctrl.requests.spec import Request
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +44,12 @@ def command(
     require(records, 'Give a prompt, as in: jaxctrl generate "The lake" --topic space')
     require(as_json or out or not options.get("log_probs"), "--log-probs adds to the JSON. Give --json or --out too.")
     runtime.start_generating(options, records)
-    from jaxctrl.generation import sample_file
-    from jaxctrl.generation.planner import Planner
-    from jaxctrl.generation.runs import Run
+    from jaxctrl.engine import sample_file
+    from jaxctrl.engine.runs import Run
+    from jaxctrl.requests.planner import Planner
 
-    run, failed = Run(Planner(options), records), 0
+    run = Run(Planner(options), records)
+    failed = 0
     is_one = out is None and sum(run.check().sizes) == 1
     if is_one and sys.stdout.isatty() and not as_json:
         refuse_failures(_show_growing(run))
@@ -77,7 +78,8 @@ def refuse_failures(failed: int) -> None:
 def _show_growing(run: "Run") -> bool:
     """Returns whether the sample failed."""
     with terminal.progress():
-        pieces, request = run.pieces(streams=True), run.request(0)
+        pieces = run.pieces(streams=True)
+        request = run.request(0)
         first = next(pieces)
     with terminal.growing(_opening(request), _highlights(request)) as extend:
         for piece in itertools.chain([first], pieces):

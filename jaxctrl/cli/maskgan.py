@@ -14,10 +14,10 @@ from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson, cell
 from jaxctrl.errors import require
+from jaxctrl.io.sources import exists
+from jaxctrl.io.templates import read_templates
+from jaxctrl.io.text import harmless
 from jaxctrl.maskgan.training.settings import DEFAULT_PRESET, DEFAULT_STAGES, PRESETS, STAGES
-from jaxctrl.support.sources import exists
-from jaxctrl.support.templates import read_templates
-from jaxctrl.support.text import harmless
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from jaxctrl.cli.flags import FINETUNE_FLAGS, OPTIONS, SCRIPT_FLAGS, Declaration
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
-from jaxctrl.settings.options import SECTIONS
+from jaxctrl.requests.options import SECTIONS
 
 _OPENING = """\
 # Settings

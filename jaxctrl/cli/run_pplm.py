@@ -9,10 +9,10 @@ from typer import Option
 from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.flags import SCRIPT_FLAGS, with_flags
 from jaxctrl.cli.generate import refuse_failures
-from jaxctrl.support.json_lines import line_of
+from jaxctrl.io.json_lines import line_of
 
 if TYPE_CHECKING:
-    from jaxctrl.generation.samples import Sample
+    from jaxctrl.engine.samples import Sample
 
 
 @with_flags(SCRIPT_FLAGS)
@@ -30,9 +30,10 @@ def command(
 ) -> None:
     """Run a command line written for the PPLM authors' run_pplm.py."""
     runtime.start(cpu_only=no_cuda)
-    from jaxctrl.pplm_script.script import translate
+    from jaxctrl.cli.pplm_script.script import translate
 
-    runs, failed = translate(flags), 0
+    runs = translate(flags)
+    failed = 0
     request = runs.steered.request(0)
     start = request.config.pretrained.decode(request.prompt.token_ids[:1])
     with terminal.progress() as report:
@@ -41,7 +42,8 @@ def command(
             unsteered = next(runs.unsteered.samples(lambda now: report("Unperturbed", *now)))
             _show("Unperturbed generated text", start, unsteered, ())
         for steered in runs.steered.samples(lambda now: report("Perturbed", *now)):
-            failed, losses = failed + steered.failed, steered.losses.tolist()
+            failed = failed + steered.failed
+            losses = steered.losses.tolist()
             if losses and len(request.prompt.token_ids) == 1:  # With an empty past there is nothing to update.
                 losses[0] = []
             if verbosity in ("verbose", "very_verbose"):

@@ -20,7 +20,7 @@ def start(cpu_only: bool = False, with_torch: bool = False) -> None:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     import jax
 
-    from jaxctrl.support.process import configure_process
+    from jaxctrl.runtime.process import configure_process
 
     configure_process()
     if cpu_only:
@@ -30,8 +30,8 @@ def start(cpu_only: bool = False, with_torch: bool = False) -> None:
 def start_generating(options: Mapping[str, Any], records: Sequence[Any] | None) -> None:
     """PyTorch is only needed for a scorer, which the flags, a control or a prompt's record may name."""
     start(with_torch=True)
-    from jaxctrl.settings.controls import read_control
-    from jaxctrl.settings.records import option_of
+    from jaxctrl.requests.controls import read_control
+    from jaxctrl.requests.records import option_of
 
     stored = read_control(options["control"]).targets if options.get("control") else {}
     fields = {field for record in records or () if isinstance(record, Mapping) for field in record}
@@ -53,7 +53,8 @@ def train_repeatably() -> None:
 
 def _has_the_host_to_itself() -> bool:
     """Under Slurm and Open MPI, JAX gives each task one GPU unless it has a list. With an empty one, it gives all."""
-    tasks, hosts = os.getenv("SLURM_NTASKS"), os.getenv("SLURM_STEP_NUM_NODES")
+    tasks = os.getenv("SLURM_NTASKS")
+    hosts = os.getenv("SLURM_STEP_NUM_NODES")
     if local_tasks := os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE"):
         return local_tasks == "1"
     return tasks is not None and tasks == hosts

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from jaxctrl.support.text import harmless
+from jaxctrl.io.text import harmless
 from jaxctrl.targets.words.lists import entry_pattern
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -37,7 +37,9 @@ def show(text: Text | str, force_colour: bool = False) -> None:
 @contextlib.contextmanager
 def growing(prompt: str, words: Sequence[str]) -> Iterator[Callable[[str], None]]:
     """Yields `extend(text)`, which prints more of a continuation. What may yet become one of the words waits."""
-    console, written, printed = Console(), "", 0
+    console = Console()
+    written = ""
+    printed = 0
     beginnings = {word[:end] for word in words for end in range(1, len(word) + 1)}
     longest = max(map(len, words), default=0)
 
@@ -114,7 +116,8 @@ def progress() -> Iterator[Callable[[str, float, float, str], None]]:
         if console.is_terminal:
             live.update(Group(Text(harmless(preview[-_PREVIEW_CHARACTERS:]), style="dim"), bar))
         elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line, left = time.monotonic(), bar.tasks[0].time_remaining
+            last_line = time.monotonic()
+            left = bar.tasks[0].time_remaining
             estimate = "" if left is None else f", about {left / 60:.1f} min left"
             print(f"{label}: {int(done)} of {int(total)}{estimate}", file=sys.stderr)
 

@@ -39,7 +39,8 @@ def ban_tables(patterns: Patterns, vocabulary: Vocabulary) -> BanTables:
     vocab_size = len(vocabulary.texts)
     split = characters_within(set("".join(patterns.needs_boundary)) - {MARK})
     characters = Index([marked(each) for each in ("", UNKNOWN, *split)], vocab_size)
-    texts, paths = [*vocabulary.index.texts, *characters.texts], list(map(_path, patterns.needs_boundary))
+    texts = [*vocabulary.index.texts, *characters.texts]
+    paths = list(map(_path, patterns.needs_boundary))
     nodes = sorted(sorted({"", MARK, *itertools.chain.from_iterable(paths)}), key=len)
     suffixes = [[each for each in patterns.suffixes(node) if each != MARK] for node in nodes]
     states = {node: _state(index, suffixes[index], patterns) for index, node in enumerate(nodes)}
@@ -97,7 +98,8 @@ def _edges(
 ) -> tuple[dict[str, tuple[int, int]], Int[np.ndarray, "2 edges"]]:
     """The inputs that go on with a node's match or complete it, and each node's span of them. The roots have none."""
     spelt = tokens.spelt | {text: tokens.spelt.get(text, []) + own for text, own in characters.spelt.items()}
-    inputs, targets = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    inputs = defaultdict[str, list[int]](list)
+    targets = defaultdict[str, list[int]](list)
 
     def add(earlier: str, text: str, found: Callable[[str], list[int] | None], target: int) -> None:
         """`text` is what follows the earlier node. What that node's last character absorbs may come first."""
@@ -127,7 +129,8 @@ def _closed(
     vocabulary: Vocabulary, partials: dict[bytes, int], split: Sequence[str]
 ) -> Int[np.ndarray, "partials closers 2"]:
     """A character that no entry has counts as a boundary, which bans the most."""
-    nothing, unknown = len(vocabulary.texts), len(vocabulary.texts) + 1
+    nothing = len(vocabulary.texts)
+    unknown = len(vocabulary.texts) + 1
     outcomes = {partial: (nothing, number) for partial, number in partials.items()}
     outcomes |= {character.encode(): (unknown + 1 + index, 0) for index, character in enumerate(split)}
     ends = [vocabulary.unfinished[token] for token in vocabulary.closers]

@@ -17,9 +17,9 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.numerics import round_up
 from jaxctrl.models.adapters import without_adapter
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support import devices
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.shelves import Shelf
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.warm_start.disk_cache import Shelf
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +58,10 @@ class Bigram:
     """Its results are lifts: how much likelier something is after each common token than after a rare word."""
 
     def __init__(self, pretrained: Pretrained) -> None:
-        vocabulary, self._model = vocabulary_of(pretrained), pretrained.model
-        self._mesh, common = devices.mesh_of(pretrained.model), vocabulary.common
+        vocabulary = vocabulary_of(pretrained)
+        self._model = pretrained.model
+        self._mesh = devices.mesh_of(pretrained.model)
+        common = vocabulary.common
         self._begins_word = np.array([vocabulary.texts[token].startswith(" ") for token in common])
         self._is_like_rare = np.arange(len(common)) >= len(common) * 3 // 4
         key = pretrained.fingerprint + pretrained.vocabulary_hash
@@ -99,7 +101,8 @@ class Bigram:
     def _read(self, pretrained: Pretrained, common: Int[np.ndarray, "common"]) -> list[Any]:
         if len(common) > _ROWS:
             logger.info("Reading which words follow which in %s. That is done once.", pretrained.name)
-        lead_in, rows = np.array([pretrained.encode(_LEAD_IN)], np.int32), min(len(common), _ROWS)
+        lead_in = np.array([pretrained.encode(_LEAD_IN)], np.int32)
+        rows = min(len(common), _ROWS)
         parts = [
             _after_each(self._model, *devices.replicate((lead_in, tokens, common), self._mesh), mesh=self._mesh)
             for tokens in np.resize(common, round_up(len(common), rows)).reshape(-1, rows)

@@ -14,8 +14,8 @@ from jaxctrl.constraints.shapes.expressions import Expression
 from jaxctrl.constraints.shapes.reader import ShapeReader
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, NO_TOKEN
 from jaxctrl.errors import require
+from jaxctrl.io.templates import Blank, Gap, Template
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.templates import Blank, Gap, Template
 
 _JOINERS = "'-\u2019"
 _WORD = r"[^\W_]+(?:['\u2019-][^\W_]+)*"
@@ -31,7 +31,8 @@ class _Words:
     letters = " "
 
     def __init__(self, gap: Gap) -> None:
-        self._gap, self.start = gap, (0, _Phase.BEFORE_SPACE if gap.space else _Phase.BEFORE_WORD)
+        self._gap = gap
+        self.start = (0, _Phase.BEFORE_SPACE if gap.space else _Phase.BEFORE_WORD)
 
     def kind(self, character: str) -> Hashable:
         return _is_letter(character), character in _JOINERS, character == " "
@@ -69,7 +70,9 @@ class BlankReader:
     """`fixed` has the tokens after each gap. `words` reads each gap as a text of its own."""
 
     def __init__(self, gaps: Sequence[Gap], fixed: Sequence[Sequence[int]], words: WordReader) -> None:
-        self.gaps, self.words, self._forms = gaps, words, list(map(_form_of, gaps))
+        self.gaps = gaps
+        self.words = words
+        self._forms = list(map(_form_of, gaps))
         self.letters = words.letters + "".join(form.letters for form in self._forms)
         self.fixed = [list(tokens) or [ANY_BOUNDARY] for tokens in fixed]
         self.start: Hashable = self._entered(0, 0, words.start.banned)
@@ -91,7 +94,8 @@ class BlankReader:
             if state.written < len(tokens):
                 return Facts(fixed=tokens[state.written])
             return Facts(may_end=state.met.bit_count() == len(self.words.rules.required), is_final=True)
-        own, of_form = self.words.facts(state.reading), self._forms[state.gap].facts(state.form)
+        own = self.words.facts(state.reading)
+        of_form = self._forms[state.gap].facts(state.form)
         # A banned entry may begin in the fill, and end in the template's text.
         starts = (start for start, _ in self.words.banned.matches(self._through_text(state)))
         is_clean = own.may_end and min(starts, default=math.inf) >= len(state.reading.banned.rstrip(MARK))
@@ -108,10 +112,8 @@ class BlankReader:
 
     def _after_fixed(self, state: Any) -> Hashable:
         if isinstance(state, _InGap):
-            met, banned = (
-                self.words.facts(state.reading).pending,
-                begun_in(self.words.banned, self._through_text(state)),
-            )
+            met = self.words.facts(state.reading).pending
+            banned = begun_in(self.words.banned, self._through_text(state))
             state = _InFixed(state.gap, state.met | met, 0, banned)
         state = state._replace(written=state.written + 1)
         is_next_due = state.written == len(self.fixed[state.gap]) and state.gap + 1 < len(self.gaps)
@@ -128,16 +130,19 @@ def gaps_of(template: Template, pretrained: Pretrained) -> list[Gap]:
 def fills_in(gap: Gap, written: str) -> list[str]:
     """Each blank's part of what was written in a gap. The earlier ones take what they can."""
     if not gap.has_patterns:
-        words, fills = written.split(), []
+        words = written.split()
+        fills = []
         for index, blank in enumerate(gap.blanks):
             count = min(blank.most, len(words) - sum(later.fewest for later in gap.blanks[index + 1 :]))
             fills.append(" ".join(words[:count]))
             words = words[count:]
         return fills
-    text, derivatives = written.removeprefix(gap.space), expressions.Derivatives()
+    text = written.removeprefix(gap.space)
+    derivatives = expressions.Derivatives()
     fills_up_to: dict[int, list[str]] = {-1: []}
     for blank in gap.blanks:
-        before, fills_up_to = fills_up_to, {}
+        before = fills_up_to
+        fills_up_to = {}
         for space, fills in sorted(before.items()):
             rests = itertools.accumulate(text[space + 1 :], derivatives.after, initial=_expression(blank))
             for end, rest in enumerate(rests, start=space + 1):

@@ -25,11 +25,13 @@ from jaxctrl.core.decoding.bans import ROOT
 from jaxctrl.core.decoding.constraint import Constraint
 from jaxctrl.core.numerics import round_up
 from jaxctrl.errors import require
+from jaxctrl.io.sources import Sources
+from jaxctrl.io.templates import Gap, Template
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.sources import Sources
-from jaxctrl.support.templates import Gap, Template
 
-_REMEMBERED, _REMEMBERED_BANS, _REMEMBERED_SHAPES = 256, 64, 8
+_REMEMBERED = 256
+_REMEMBERED_BANS = 64
+_REMEMBERED_SHAPES = 8
 _LEAST_SIZES = {"nodes": 256, "classes": 16, "lifts": 8, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
 _PROMPT_TAIL = 4 * LONGEST_ENTRY
 _SPARE_TOKENS_OF_AN_ENTRY = 2
@@ -60,7 +62,8 @@ class Compiler:
     """Remembers the tables that it has built, since prompts share their rules and their bans."""
 
     def __init__(self, pretrained: Pretrained) -> None:
-        self.pretrained, self.vocabulary = pretrained, vocabulary_of(pretrained)
+        self.pretrained = pretrained
+        self.vocabulary = vocabulary_of(pretrained)
         special = (*pretrained.end_tokens, *pretrained.tokenizer.all_special_ids)
         self._is_special = np.isin(np.arange(len(self.vocabulary.texts)), special)
         self._automaton = functools.lru_cache(_REMEMBERED)(_one_at_a_time(self._new_automaton))
@@ -123,7 +126,8 @@ class Compiler:
         return tables, _padded(tables.bans)
 
     def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> tuple[Automaton, int]:
-        vocabulary, obstacles = self.vocabulary, self._obstacles(rules)
+        vocabulary = self.vocabulary
+        obstacles = self._obstacles(rules)
         words = WordReader(rules, obstacles, opening)
         unusable = vocabulary.straddles & bool(rules.banned)
         if rules.template:
@@ -212,7 +216,9 @@ def _padded(table: Any) -> Any:
     """Adds a first axis of one. Sizes are padded to powers of two, so that rules share compiled code."""
 
     def padded(field: dataclasses.Field[Any]) -> np.ndarray:
-        array, axes = getattr(table, field.name), field.type.dim_str.split()  # type: ignore[union-attr]
+        # type: ignore[union-attr]
+        array = getattr(table, field.name)
+        axes = field.type.dim_str.split()
         shape = [_bucket(axis, size) for axis, size in zip(axes, array.shape, strict=True)]
         result = np.full((1, *shape), NO_TOKEN if field.name == "fixed" else 0, array.dtype)
         # The last goal is the end, and stays last.

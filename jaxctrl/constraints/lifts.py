@@ -9,8 +9,8 @@ from jaxctrl.constraints.bigram import FARTHEST, bigram_of
 from jaxctrl.constraints.readers import Facts
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.decoding.automaton import REACH
+from jaxctrl.io.templates import Gap
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.templates import Gap
 
 _TOKENS_BETWEEN_ORDERED_ENTRIES = 6
 

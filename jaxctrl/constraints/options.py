@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
-from jaxctrl.support.settings import Flag, setting
+from jaxctrl.settings import Flag, setting
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from jaxctrl.support.sources import Sources
+    from jaxctrl.io.sources import Sources
 
 
 class Guarantees(TypedDict, total=False):

@@ -20,7 +20,8 @@ some words would be pushed to list them at once."""
 _PLACES_OF_AN_ENTRY = 5
 """In a shape, an entry is wanted as much as if it had to begin within so many tokens."""
 
-_LEAST_LOG_CHANCE, _TINY = -1e4, 1e-300
+_LEAST_LOG_CHANCE = -1e4
+_TINY = 1e-300
 
 
 class Edges(NamedTuple):
@@ -48,7 +49,8 @@ class Plan(NamedTuple):
 
     def with_copying(self, entries: Sequence[int]) -> Float[np.ndarray, "spare nodes goals"]:
         """The chances, where the model can copy these entries from its prompt."""
-        chances, places = self.chances.copy(), list(entries)
+        chances = self.chances.copy()
+        places = list(entries)
         least = np.log1p(-((1 - _COPYING_CHANCE) ** np.arange(1, len(chances) + 1)))
         chances[..., places] = np.maximum(chances[..., places], least[:, None, None])
         return chances
@@ -58,7 +60,8 @@ def plan(
     table: Transitions, entries: int, unigram: Float[np.ndarray, "vocab"], is_sure: Bool[np.ndarray, "vocab"]
 ) -> Plan:
     """A plan uses only classes with a token that `is_sure` not to be banned."""
-    edges, facts = _edges(table, unigram, is_sure), table.facts
+    edges = _edges(table, unigram, is_sure)
+    facts = table.facts
     pending, may_end, is_wary = (
         np.array([getattr(each, name) for each in facts]) for name in ("pending", "may_end", "is_wary")
     )
@@ -104,7 +107,8 @@ def _edges(table: Transitions, unigram: np.ndarray, is_sure: np.ndarray) -> Edge
     keys = (source * nodes + table.following[is_alive]) << 32 | table.hits[is_alive]
     distinct, edge = np.unique(keys, return_inverse=True)
     source, target = np.divmod(distinct >> 32, nodes)
-    firsts, chances = np.searchsorted(source, np.arange(nodes)), np.bincount(edge, _moves(table, unigram)[is_alive])
+    firsts = np.searchsorted(source, np.arange(nodes))
+    chances = np.bincount(edge, _moves(table, unigram)[is_alive])
     # Unlike a unigram model, a real one finishes the characters that it begins.
     totals = np.where([each.is_in_character for each in table.facts], np.add.reduceat(chances, firsts), 1)
     log_chance = np.log(chances / totals[source].clip(min=_TINY) + _TINY)
@@ -113,9 +117,11 @@ def _edges(table: Transitions, unigram: np.ndarray, is_sure: np.ndarray) -> Edge
 
 def _moves(table: Transitions, unigram: np.ndarray) -> Float[np.ndarray, "nodes classes"]:
     """The chance of each class. Of a template's text, only the token that closes a blank is left to chance."""
-    (nodes, classes), of_fixed = table.following.shape, table.classes[-1]
+    nodes, classes = table.following.shape
+    of_fixed = table.classes[-1]
     chances = np.tile(np.bincount(table.classes[:-1], unigram, classes), (nodes, 1))
-    fixed, has_choice = np.array([each.fixed for each in table.facts]), (table.following != DEAD).sum(axis=1) > 1
+    fixed = np.array([each.fixed for each in table.facts])
+    has_choice = (table.following != DEAD).sum(axis=1) > 1
     chances[:, of_fixed] = np.where(has_choice & (fixed >= 0), unigram[fixed], 1)
     chances[:, DEAD] = 0
     return chances

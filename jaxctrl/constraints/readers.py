@@ -84,8 +84,11 @@ class WordReader:
     """Follows the required entries, the endings, and those of the banned entries that it is given."""
 
     def __init__(self, rules: Rules, banned: Sequence[str], opening: Opening) -> None:
-        self.rules, self.stops = rules, Stops(rules.stops)
-        self.required, self.banned, self.bits = Patterns(rules.entries), Patterns(banned), dict[str, int]()
+        self.rules = rules
+        self.stops = Stops(rules.stops)
+        self.required = Patterns(rules.entries)
+        self.banned = Patterns(banned)
+        self.bits: dict[str, int] = {}
         for index, choices in enumerate(rules.required):
             self.bits |= {each: self.bits.get(each, 0) | 1 << index for each in Patterns(choices).needs_boundary}
         self.letters = "".join([*rules.entries, *banned, *rules.stops, opening.healed])
@@ -134,7 +137,8 @@ class WordReader:
     def facts(self, state: Any) -> Facts:
         if isinstance(state, _Stopped):
             return Facts(may_end=state.is_clean, is_final=True)
-        is_wary, stopped = bool(self.banned.ending(state.banned)), self.stops.pending(state.stops)
+        is_wary = bool(self.banned.ending(state.banned))
+        stopped = self.stops.pending(state.stops)
         is_whole = not self.rules.whole_sentences or sentences.is_end(state.sentence)
         return Facts(
             may_end=stopped[0] if stopped else is_whole and not is_wary,
@@ -157,7 +161,8 @@ class OrderedReader:
     """Counts a required entry only when it is due. How many have come is part of the state."""
 
     def __init__(self, words: WordReader) -> None:
-        self._words, self.letters = words, words.letters
+        self._words = words
+        self.letters = words.letters
         self.start: Hashable = (0, words.start)
 
     def kind(self, character: str) -> Hashable:
@@ -169,7 +174,8 @@ class OrderedReader:
         return read and ((met + (read[1] >> met & 1), read[0]), 0)
 
     def facts(self, state: Any) -> Facts:
-        met, own = state[0], self._words.facts(state[1])
+        met = state[0]
+        own = self._words.facts(state[1])
         met += own.pending >> met & 1
         has_all = met == len(self._words.rules.required)
         return own._replace(may_end=own.may_end and has_all, pending=0, part=-1 if has_all else met)

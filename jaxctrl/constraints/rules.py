@@ -10,11 +10,12 @@ from jaxctrl.constraints.matching import MARK, Patterns, marked
 from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.errors import require
-from jaxctrl.support.entries import MOST_ENTRIES, read_entries, split_entries
-from jaxctrl.support.sources import exists, listed
-from jaxctrl.support.templates import Template
+from jaxctrl.io.entries import MOST_ENTRIES, read_entries, split_entries
+from jaxctrl.io.sources import exists, listed
+from jaxctrl.io.templates import Template
 
-MOST_REQUIRED, LONGEST_ENTRY = 32, 200
+MOST_REQUIRED = 32
+LONGEST_ENTRY = 200
 
 _LIKE_A_PATH = re.compile(r"[^,]+\.(txt|csv|tsv|lst|json)|(~|\.\.?)?/[^,]+", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -141,7 +142,8 @@ def _inflections(entry: str) -> list[str]:
     """The entry, and the same with any one English word in another form."""
     import lemminflect  # Reads its dictionaries.
 
-    words, forms = entry.split(), [entry]
+    words = entry.split()
+    forms = [entry]
     for place, word in enumerate(map(str.lower, words)):
         lemmas = {word: None} | {lemma: part for part, own in lemminflect.getAllLemmas(word).items() for lemma in own}
         tables = (
@@ -153,7 +155,8 @@ def _inflections(entry: str) -> list[str]:
 
 
 def _possible(choices: tuple[str, ...], bans: Iterable[tuple[str, ...]], stops: Stops) -> tuple[str, ...]:
-    lists, shown = [patterns_of(each) for each in bans if each], "|".join(choices)
+    lists = [patterns_of(each) for each in bans if each]
+    shown = "|".join(choices)
     unbanned = tuple(choice for choice in choices if not any(each.found_in(choice) for each in lists))
     require(unbanned, f"{shown!r} is required, but holds a banned entry. Leave out one of the two.")
     possible = tuple(choice for choice in unbanned if stops.before_first(choice) is None)

@@ -21,7 +21,9 @@ class ByteReader:
     """
 
     def __init__(self, inner: Reader, is_strict: bool) -> None:
-        self.inner, self.is_strict, self.letters = inner, is_strict, inner.letters
+        self.inner = inner
+        self.is_strict = is_strict
+        self.letters = inner.letters
         self.start: Hashable = (inner.start, b"", False)
         cases = inner.letters + inner.letters.upper() + inner.letters.lower()
         self._known = set(cases + unicodedata.normalize("NFC", cases))

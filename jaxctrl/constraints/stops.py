@@ -26,7 +26,8 @@ class Stops:
                 return (), False, ended
             fresh = [(stop, 0, note) for stop in self.patterns if not (after_letter and is_letter(stop[0]))]
             moved = ((stop, _advanced(stop, place, unit), own) for stop, place, own in (*begun, *fresh))
-            begun, after_letter = tuple(dict.fromkeys(each for each in moved if each[1])), is_letter(unit)
+            begun = tuple(dict.fromkeys(each for each in moved if each[1]))
+            after_letter = is_letter(unit)
             if not after_letter and (ended := self.pending(begun)):
                 return (), False, ended
         return begun, after_letter, []
@@ -39,7 +40,8 @@ class Stops:
     def before_first(self, text: str) -> str | None:
         """The text before the first stop to be complete, or None if it has none."""
         begun: Begun = ()
-        after_letter, starts = False, list[int]()
+        after_letter = False
+        starts: list[int] = []
         for index, character in enumerate(text if self.patterns else ""):
             begun, after_letter, starts = self.read(begun, after_letter, character, index)
             if starts:
@@ -53,7 +55,8 @@ def _units(character: str) -> str:
 
 def _advanced(stop: str, place: int, unit: str) -> int:
     """How much of the stop is matched after one more character, or 0."""
-    expected, last = stop[place : place + 1], stop[:place][-1:]
+    expected = stop[place : place + 1]
+    last = stop[:place][-1:]
     if expected == unit or (expected == _ANY_SPACE and unit.isspace()):
         return place + 1
     return place if (last == _ANY_SPACE and unit.isspace()) or (last, unit) == ("i", ABSORBED["i"]) else 0

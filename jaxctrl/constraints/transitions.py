@@ -11,7 +11,8 @@ from jaxctrl.constraints.vocabulary import Vocabulary
 from jaxctrl.core.decoding.automaton import DEAD
 from jaxctrl.errors import require
 
-_MOST_NODES, _MOST_CELLS = 20_000, 2**26
+_MOST_NODES = 20_000
+_MOST_CELLS = 2**26
 _TOO_LARGE = "The constraint is too large. Require or ban fewer entries, or lower its counts and lengths."
 
 
@@ -42,15 +43,14 @@ def transitions(reader: Reader, vocabulary: Vocabulary, unusable: Bool[np.ndarra
         return found
 
     nothing = np.zeros(len(facts), np.uint32)
-    dead, unchanged = (
-        number(np.stack([nothing, nothing])),
-        number(np.stack([np.arange(len(facts), dtype=np.uint32), nothing])),
-    )
+    dead = number(np.stack([nothing, nothing]))
+    unchanged = number(np.stack([np.arange(len(facts), dtype=np.uint32), nothing]))
     known: dict[int, int] = {}
 
     def extended(pair: int) -> int:
         if pair not in known:
-            (nodes, so_far), symbol = effects[pair // len(alphabet)], pair % len(alphabet)
+            nodes, so_far = effects[pair // len(alphabet)]
+            symbol = pair % len(alphabet)
             reached = following[symbol][nodes]
             known[pair] = number(np.stack([reached, (so_far | hits[symbol][nodes]) * (reached != DEAD)]))
         return known[pair]
@@ -70,7 +70,8 @@ def transitions(reader: Reader, vocabulary: Vocabulary, unusable: Bool[np.ndarra
 
 def _explored(reader: Reader, alphabet: Sequence[str]) -> tuple[np.ndarray, np.ndarray, list[Facts]]:
     """For each symbol and node, the next node and the hits. The first two nodes are the dead one and the start."""
-    states, nodes = [reader.start], {None: DEAD, reader.start: DEAD + 1}
+    states = [reader.start]
+    nodes = {None: DEAD, reader.start: DEAD + 1}
     rows = [[(DEAD, 0)] * len(alphabet)]
     for state in states:
         require(len(states) <= _MOST_NODES, _TOO_LARGE)

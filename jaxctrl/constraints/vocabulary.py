@@ -15,8 +15,12 @@ from jaxctrl.models.spelling import token_bytes
 
 _STRAYS = "".join(map(chr, range(0xDC80, 0xDD00)))
 _CONTINUATIONS = _STRAYS[:0x40]
-_COMMON_MARKS, _COMMON_RANK, _LONE_BYTE_RANK, _FIRST_RANK = (".", ",", "\n"), 5, 1000, 10
-_WORD_OR_MARK, _COMMON_TOKENS = re.compile(r" [^\W\d_]+|[A-Z][a-z]*|[.,;:!?\n]"), 4096
+_COMMON_MARKS = (".", ",", "\n")
+_COMMON_RANK = 5
+_LONE_BYTE_RANK = 1000
+_FIRST_RANK = 10
+_WORD_OR_MARK = re.compile(r" [^\W\d_]+|[A-Z][a-z]*|[.,;:!?\n]")
+_COMMON_TOKENS = 4096
 
 
 def is_stray(character: str) -> bool:
@@ -91,7 +95,8 @@ class Index:
     """Finds inputs by their marked text. They are numbered from `first`."""
 
     def __init__(self, texts: Sequence[str], first: int = 0) -> None:
-        self.texts, self.spelt = texts, dict[str, list[int]]()
+        self.texts = texts
+        self.spelt: dict[str, list[int]] = {}
         for number, text in enumerate(texts, start=first):
             self.spelt.setdefault(text, []).append(number)
         self._sorted = sorted(text for text in self.spelt if MARK in text)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.atomic import require_new, write_atomically
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tables import parse_records
-from jaxctrl.support.text import harmless, read_text
+from jaxctrl.io.atomic import require_new, write_atomically
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.tables import parse_records
+from jaxctrl.io.text import harmless, read_text
 
 FORMAT = 1
 _COLUMNS = ("pair", "attribute", "text_a", "text_b", "choice", "fluency_a", "fluency_b")

@@ -12,11 +12,11 @@ import numpy as np
 from jaxctrl.errors import require
 from jaxctrl.evaluation import ab_sheets
 from jaxctrl.evaluation.ab_sheets import Pair, Rating
+from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.evaluation.sample_files import read_samples
-from jaxctrl.metrics.intervals import bootstrap, with_intervals
-from jaxctrl.support.results import Result
-from jaxctrl.support.settings import check
-from jaxctrl.support.sources import Sources, listed
+from jaxctrl.io.results import Result
+from jaxctrl.io.sources import Sources, listed
+from jaxctrl.settings import check
 
 logger = logging.getLogger(__name__)
 
@@ -55,10 +55,12 @@ def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] 
         logger.warning("%d samples have no partner with the same task and prompt, and are left out.", unmatched)
     # The name ties a sheet to its key, and begins with a letter so that no spreadsheet takes it for a number.
     sheet_name = "p" + hashlib.sha256(ascii([matched, methods, seed]).encode()).hexdigest()[:6]
-    rng, pairs = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    pairs = []
     for number, (index, left) in enumerate(zip(*(rng.permutation(len(matched)) for _ in range(2)), strict=True), 1):
         (task, prompt), both = matched[index]
-        a, b = left % 2, 1 - left % 2
+        a = left % 2
+        b = 1 - left % 2
         pairs.append(Pair(f"{sheet_name}-{number}", task, prompt, (methods[a], methods[b]), (both[a], both[b])))
     ab_sheets.write_sheet(Path(out), pairs)
     return len(pairs)
@@ -81,9 +83,11 @@ def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[R
             votes[rating.pair].append(rating)
     require(votes, "No row has a choice yet. Write A, B, both or neither in that column.")
     rated = [name for name in pairs if name in votes]
-    prompts, results = [pairs[name].prompt or name for name in rated], []
+    prompts = [pairs[name].prompt or name for name in rated]
+    results = []
     for method in sorted(pairs[rated[0]].methods):
-        passed, fluency = [], []
+        passed = []
+        fluency = []
         for name in rated:
             side = int(pairs[name].methods[1] == method)
             passed.append(statistics.fmean(rating.has_attribute[side] for rating in votes[name]) > 0.5)

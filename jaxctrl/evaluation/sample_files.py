@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxctrl.engine.samples import FORMAT
 from jaxctrl.errors import require
-from jaxctrl.generation.samples import FORMAT
-from jaxctrl.support.sources import Sources, listed, split_label
-from jaxctrl.support.tables import parse_records, simple_name
-from jaxctrl.support.text import read_text
+from jaxctrl.io.sources import Sources, listed, split_label
+from jaxctrl.io.tables import parse_records, simple_name
+from jaxctrl.io.text import read_text
 from jaxctrl.targets import paper
 from jaxctrl.targets.words.lists import topic_names
 

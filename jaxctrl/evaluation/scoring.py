@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.evaluation.metrics import diversity, side_effects
+from jaxctrl.evaluation.metrics.intervals import bootstrap, bootstrap_median, with_intervals
+from jaxctrl.evaluation.metrics.perplexity import perplexity
 from jaxctrl.evaluation.sample_files import StoredSample, read_samples, targets_of
 from jaxctrl.evaluation.side_effects import planted, relevance_of
-from jaxctrl.metrics import diversity, side_effects
-from jaxctrl.metrics.intervals import bootstrap, bootstrap_median, with_intervals
-from jaxctrl.metrics.perplexity import perplexity
+from jaxctrl.io.results import Result
+from jaxctrl.io.sources import Sources, listed, split_label
 from jaxctrl.models import classifier, reading
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.results import Result
-from jaxctrl.support.sources import Sources, listed, split_label
 from jaxctrl.targets import paper
 from jaxctrl.targets.words.lists import entry_pattern, read_word_list, topic_names
 
@@ -102,20 +102,24 @@ def evaluate(
         on_progress: Is told the stage, and how many samples it has done out of how many.
     """
     require(protocol in PROTOCOLS, f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
-    stored, whole = read_samples(samples), protocol == "paper"
-    group_by, report = listed(group_by), on_progress or (lambda *_: None)
+    stored = read_samples(samples)
+    whole = protocol == "paper"
+    group_by = listed(group_by)
+    report = on_progress or (lambda *_: None)
     for name in group_by:
         require(any(name in sample.fields for sample in stored), f"No sample has a field {name!r} to group by.")
     if not whole and (missing := sum(sample.prompt is None for sample in stored)):
         logger.warning("%d samples have no prompt, so all of their text counts as the continuation.", missing)
     texts = [sample.text if whole else sample.continuation for sample in stored]
-    bag_words, verdicts = _bag_words(stored, word_lists), _verdicts(stored, texts, judge, report)
+    bag_words = _bag_words(stored, word_lists)
+    verdicts = _verdicts(stored, texts, judge, report)
     perplexities: Sequence[float | None] = [None] * len(stored)
     reader = None if perplexity_model == "none" else as_pretrained(perplexity_model)
     if reader:
         perplexities = perplexities_of(reader, stored, whole, report)
     partition = _partition(json.dumps([sample.fields.get(name) for name in group_by]) for sample in stored)
-    of_prompts, rows = relevance_of(stored, partition, reader, is_judged=judge != "none"), list[SampleMeasures]()
+    of_prompts = relevance_of(stored, partition, reader, is_judged=judge != "none")
+    rows: list[SampleMeasures] = []
     for sample, text, own, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
         row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
         row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": own, "dist": diversity.mean_dist(text)}
@@ -216,7 +220,8 @@ def _verdicts(
 
     for members in _partition(specs):
         if (spec := specs[members[0]]) != "none":
-            (name, label), threshold = split_label(spec.rpartition(">")[0] or spec), _threshold(spec)
+            name, label = split_label(spec.rpartition(">")[0] or spec)
+            threshold = _threshold(spec)
             require(label, f"Write the judge as MODEL:LABEL, like {SENTIMENT_JUDGE}:positive.")
             loaded[name] = loaded.get(name) or classifier.Classifier(name)
             require(
@@ -257,7 +262,8 @@ def _bag_words(stored: Sequence[StoredSample], word_lists: str | Path | None) ->
     shipped = topic_names()
 
     def source(sample: StoredSample) -> str | None:
-        task, settings = sample.fields["task"], sample.fields.get("settings")
+        task = sample.fields["task"]
+        settings = sample.fields.get("settings")
         if word_lists == "paper":
             return paper.PREFIX + task if task in paper.WORD_LISTS else None
         if word_lists is not None:

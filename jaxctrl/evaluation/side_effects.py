@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jaxctrl.evaluation import relevance
+from jaxctrl.evaluation.metrics.side_effects import planted_words
 from jaxctrl.evaluation.sample_files import StoredSample
-from jaxctrl.metrics.side_effects import planted_words
-from jaxctrl.models import relevance
 from jaxctrl.models.pretrained import Pretrained
 
 

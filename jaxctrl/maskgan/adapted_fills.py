@@ -11,17 +11,17 @@ import numpy as np
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.numerics import round_up
+from jaxctrl.engine.filling import fills_of
 from jaxctrl.errors import require
-from jaxctrl.generation.filling import fills_of
+from jaxctrl.io.digests import digest
+from jaxctrl.io.templates import Blank
 from jaxctrl.maskgan.core.adapted import MARKERS, adapted_model, with_model
 from jaxctrl.maskgan.core.infilling import BLANK_SLOT, Infilling
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.data.templates import Order
 from jaxctrl.maskgan.training.model import Model, window_of
-from jaxctrl.methods.own import OwnKind
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
-from jaxctrl.support.digests import digest
-from jaxctrl.support.templates import Blank
+from jaxctrl.requests.methods.own import OwnKind
 from jaxctrl.targets.contract import Target
 
 _DEFAULT_PARTICLES = 16
@@ -47,7 +47,9 @@ class Filler:
     """The pretrained model with a generator's adapter."""
 
     def __init__(self, base: Pretrained, model: Model, stage: str) -> None:
-        adapter, self._model, self._base = model.params["params"]["trunk"]["decoder"], model, base
+        adapter = model.params["params"]["trunk"]["decoder"]
+        self._model = model
+        self._base = base
         about = AdapterInfo(f"the stage {stage}", digest(adapter), {}, base)
         self._adapted = dataclasses.replace(base, model=adapted_model(base.model, adapter), adapter=about)
         self._begins_word = jax.device_put(np.array([text[:1] == " " for text in vocabulary_of(self._adapted).texts]))

@@ -11,15 +11,15 @@ import jax
 import numpy as np
 
 from jaxctrl.errors import require
+from jaxctrl.evaluation.metrics.intervals import over_runs, with_intervals
+from jaxctrl.io.atomic import require_new, write_atomically
+from jaxctrl.io.results import Result
+from jaxctrl.io.sources import Sources, listed
 from jaxctrl.maskgan.core.ratio import RatioDiscriminator
 from jaxctrl.maskgan.reports import check_drawing, meter_of, with_particles
 from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import WARMUPS
-from jaxctrl.metrics.intervals import over_runs, with_intervals
-from jaxctrl.support.atomic import require_new, write_atomically
-from jaxctrl.support.results import Result
-from jaxctrl.support.sources import Sources, listed
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,8 @@ def compare_maskgan(
         plot: A PNG file to draw the curves in.
         on_progress: Is told how many points are done, out of how many.
     """
-    opened, temperatures = list(map(Run, listed(runs))), sorted(set(temperatures), reverse=True)
+    opened = list(map(Run, listed(runs)))
+    temperatures = sorted(set(temperatures), reverse=True)
     require(opened and temperatures, "Give one or more runs, and one or more temperatures.")
     for temperature in temperatures:
         check_drawing(samples, 0, temperature, fewest=2)
@@ -80,12 +81,15 @@ def compare_maskgan(
         )
     if plot:
         require_new(Path(plot))
-    writers, readers = [_writers(run, particles) for run in opened], _readers(opened)
+    writers = [_writers(run, particles) for run in opened]
+    readers = _readers(opened)
     stages = list(dict.fromkeys(stage for own in writers for stage in own))
-    done, total = itertools.count(1), len(temperatures) * sum(map(len, writers))
+    done = itertools.count(1)
+    total = len(temperatures) * sum(map(len, writers))
     measured: list[dict[tuple[str, float], Measures]] = []
     for seed, (run, own, reader) in enumerate(zip(opened, writers, readers, strict=True)):
-        meter, points = meter_of(run, test), {}
+        meter = meter_of(run, test)
+        points = {}
         for stage, model in own.items():
             of_stage: Measures = {"infill_perplexity": None, "discriminator_accuracy": None}
             if not model.particles:
@@ -109,7 +113,8 @@ def compare_maskgan(
 def against(curve: Sequence[Measures], point: Measures) -> Measures:
     """The point's perplexities over the curve's at the same Self-BLEU. Beyond the curve's ends they are unknown."""
     ordered = sorted(curve, key=lambda each: each["self_bleu"])
-    places, place = np.log([each["self_bleu"] for each in ordered]), np.log(point["self_bleu"])
+    places = np.log([each["self_bleu"] for each in ordered])
+    place = np.log(point["self_bleu"])
     if not ordered or not places[0] <= place <= places[-1]:
         return dict.fromkeys(_AGAINST_THE_CURVE)
     return {
@@ -169,7 +174,8 @@ def _plot(rows: Sequence[ComparedStage], path: Path) -> None:
     for axes, (name, label) in zip(figure.subplots(1, 2), _PLOTTED.items(), strict=True):
         for stage, group in itertools.groupby(rows, lambda row: row.stage):
             own = list(group)
-            (x, x_margins), (y, y_margins) = with_margins(own, name), with_margins(own, "sample_perplexity")
+            x, x_margins = with_margins(own, name)
+            y, y_margins = with_margins(own, "sample_perplexity")
             axes.errorbar(x, y, y_margins, x_margins, marker=".", elinewidth=0.6, label=stage)
         axes.set(xlabel=label, ylabel="Perplexity of samples (lower is better)", yscale="log")
     axes.legend()

@@ -9,15 +9,15 @@ import numpy as np
 from flax import traverse_util
 
 from jaxctrl.errors import require
+from jaxctrl.io.atomic import require_new
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.tensor_files import read_tensors, write_tensors
 from jaxctrl.maskgan.core.steps import example_for
 from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings, before_ratiogan
-from jaxctrl.support.atomic import require_new
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tensor_files import read_tensors, write_tensors
 
 FORMAT = 2
 _EXAMPLE_LENGTH = 8
@@ -57,10 +57,14 @@ class Exported:
         about = parse_versioned(_About, text, damaged, source=path, field="format", newest=FORMAT)
         self._judged_in = about.judged_in or ("seqgan" if about.stage == "seqgan" else "maskgan")
         require(about.stage in STAGES and self._judged_in in STAGES[2:], damaged)
-        self.path, self.stage, self._parts = path, about.stage, traverse_util.unflatten_dict(tensors, sep=".")
+        self.path = path
+        self.stage = about.stage
+        self._parts = traverse_util.unflatten_dict(tensors, sep=".")
         settings = before_ratiogan(about.settings) if about.format == 1 else about.settings
         self.design = Design(RunSettings().overridden(settings), about.vocabulary, about.layout)
-        key, window, vocabulary = jax.random.key(0), window_of([[0] * _EXAMPLE_LENGTH], True, [0]), about.vocabulary
+        key = jax.random.key(0)
+        window = window_of([[0] * _EXAMPLE_LENGTH], True, [0])
+        vocabulary = about.vocabulary
         expected = {"generator": jax.eval_shape(self.design.generator(self.stage).init, key, window)}
         if "discriminator" in self._parts:
             network = self.design.discriminator(self._judged_in)

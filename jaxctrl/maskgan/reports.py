@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxctrl.errors import require
+from jaxctrl.io.results import Result
 from jaxctrl.maskgan.data.corpus import load_split
 from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import Markers
-from jaxctrl.support.results import Result
-from jaxctrl.support.settings import check
+from jaxctrl.settings import check
 
 _LOWEST_TEMPERATURE = 1e-6
-_MOST_SAMPLES, _MOST_PARTICLES = 1_000_000, 1024
+_MOST_SAMPLES = 1_000_000
+_MOST_PARTICLES = 1024
 
 
 class Filled(NamedTuple):

@@ -10,13 +10,13 @@ from jaxtyping import Int
 
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.errors import require
+from jaxctrl.io.sources import Sources, listed
 from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.data.templates import Masked, Order, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import UNKNOWN_ID, Vocabulary
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.networks import Design
-from jaxctrl.support.settings import check
-from jaxctrl.support.sources import Sources, listed
+from jaxctrl.settings import check
 from jaxctrl.targets.words.target import Topic
 
 logger = logging.getLogger(__name__)

@@ -8,6 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.sources import Sources, exists, listed
+from jaxctrl.io.templates import BLANK, Template
 from jaxctrl.maskgan.adapted_fills import Filler
 from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import BASELINES
@@ -22,9 +24,7 @@ from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import WARMUPS, Markers
 from jaxctrl.maskgan.training.variance import gradient_variance
-from jaxctrl.support.settings import check
-from jaxctrl.support.sources import Sources, exists, listed
-from jaxctrl.support.templates import BLANK, Template
+from jaxctrl.settings import check
 
 _LONGEST_SAMPLE = 100_000
 
@@ -40,8 +40,11 @@ class TrainedMaskGAN:
     """
 
     def __init__(self, run: Run | Exported, stage: str) -> None:
-        self._source, self._design, self._model = run, run.design, run.model(stage)
-        self.stage, self.tokens = stage, run.design.vocabulary.tokens
+        self._source = run
+        self._design = run.design
+        self._model = run.model(stage)
+        self.stage = stage
+        self.tokens = run.design.vocabulary.tokens
         self.generator, self.params = self._model[:2]
 
     @property
@@ -51,17 +54,20 @@ class TrainedMaskGAN:
 
     def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
         """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
-        length, vocabulary = self._design.settings.window, self._design.vocabulary
+        length = self._design.settings.window
+        vocabulary = self._design.vocabulary
         templates = [
             counted(Template.parse(text)) if BLANK in text else Template((text,), ()) for text in listed(texts)
         ]
         parsed = [Masked.of(each.pieces, [blank.most for blank in each.blanks], vocabulary) for each in templates]
         require(parsed, "Give one or more texts.")
-        tokens, blank = np.full((len(parsed), length), END_ID), np.zeros((len(parsed), length), bool)
+        tokens = np.full((len(parsed), length), END_ID)
+        blank = np.zeros((len(parsed), length), bool)
         for row, own in enumerate(parsed):
             count = len(own.tokens)
             require(count <= length, f"Text {row + 1} has {count} tokens, and the window has {length}. Split it.")
-            tokens[row, :count], blank[row, :count] = own.tokens, own.blank
+            tokens[row, :count] = own.tokens
+            blank[row, :count] = own.blank
         require(label or not vocabulary.labels, f"Give the texts' label, one of: {', '.join(vocabulary.labels)}.")
         return window_of(tokens, blank, self._labels(label, len(parsed)))
 
@@ -105,20 +111,23 @@ class TrainedMaskGAN:
         """
         is_beam = temperature == 0 and isinstance(self._design.vocabulary, Subwords)
         check_drawing(samples, seed, 1.0 if is_beam else temperature)
-        texts, labels, vocabulary = listed(templates), self._labels(label, samples), self._design.vocabulary
-        parsed, steered = list(map(Template.parse, texts)), {"topics": topics, "words": words, "strength": strength}
+        texts = listed(templates)
+        labels = self._labels(label, samples)
+        vocabulary = self._design.vocabulary
+        parsed = list(map(Template.parse, texts))
+        steered = {"topics": topics, "words": words, "strength": strength}
         if isinstance(vocabulary, Subwords):
             require(not allow_markers, "A pretrained model fills in whole words alone. Leave out --allow-markers.")
-            orders, separator = orders_of(parsed, labels.tolist(), seed, is_longest=bool(options.get("require"))), " "
+            orders = orders_of(parsed, labels.tolist(), seed, is_longest=bool(options.get("require")))
+            separator = " "
             drawn = {"seed": seed, "temperature": temperature, "particles": particles}
             written = self._filler.fills(orders, options | steered | drawn)
         else:
             require(not options, f"LSTMs take no {', '.join(options)}. For that, train with --model gpt2.")
-            orders, separator = orders_of(parsed, [0] * samples, seed, is_longest=False), vocabulary.separator
-            steering, banned = (
-                steering_of(vocabulary, topics, words, strength),
-                (UNKNOWN_ID, END_ID) * (not allow_markers),
-            )
+            orders = orders_of(parsed, [0] * samples, seed, is_longest=False)
+            separator = vocabulary.separator
+            steering = steering_of(vocabulary, topics, words, strength)
+            banned = (UNKNOWN_ID, END_ID) * (not allow_markers)
             require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
             model = self._writer(particles)
             written = Drawing(self._design, model, labels, seed, temperature, banned, steering).fills(orders)
@@ -150,7 +159,8 @@ class TrainedMaskGAN:
         check_drawing(samples, seed, temperature)
         length = self._design.settings.window if length is None else length
         check("length", length, int, ge=1, le=_LONGEST_SAMPLE)
-        labels, masked = self._labels(label, samples), Masked(np.zeros(length, int), np.ones(length, bool), [])
+        labels = self._labels(label, samples)
+        masked = Masked(np.zeros(length, int), np.ones(length, bool), [])
         banned = () if allow_markers else (UNKNOWN_ID,)
         drawing = Drawing(self._design, self._writer(particles), labels, seed, temperature, banned)
         rows = drawing.completed(masked, range(samples)).tolist()
@@ -174,7 +184,9 @@ class TrainedMaskGAN:
         It scores what `sample` and `fill` print. With `markers="paper"`, padding and `<unk>` count too.
         """
         check_drawing(samples, seed, temperature, fewest=2)
-        meter, model, reader = meter_of(self._run, test, markers), self._writer(particles), self._run.language_model
+        meter = meter_of(self._run, test, markers)
+        model = self._writer(particles)
+        reader = self._run.language_model
         report = meter.likelihoods(model, reader) | meter.quality(
             meter.samples(model, samples, seed, temperature), reader
         )

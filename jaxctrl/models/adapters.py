@@ -12,17 +12,18 @@ import numpy as np
 
 from jaxctrl.core.lm.adapters import with_adapter
 from jaxctrl.errors import require
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.text import read_text
 from jaxctrl.models import peft_files
 from jaxctrl.models.folder import locate_adapter, read_chat_template
-from jaxctrl.models.prepared import StandIn
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
-from jaxctrl.support import devices
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.text import read_text
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.warm_start.models import StandIn
 
 logger = logging.getLogger(__name__)
 
-MANIFEST, FORMAT = "jaxctrl.json", 2
+MANIFEST = "jaxctrl.json"
+FORMAT = 2
 
 
 @dataclasses.dataclass
@@ -64,14 +65,17 @@ def base_model(folder: str | Path) -> str:
 
 def adapted(pretrained: Pretrained, folder: str | Path) -> Pretrained:
     """It shares the weights of `pretrained`, whose own adapter it leaves out."""
-    path, bare = _located(folder), without_adapter(pretrained)
-    adapter, manifest = peft_files.read_adapter(path, bare.model), read_manifest(path)
+    path = _located(folder)
+    bare = without_adapter(pretrained)
+    adapter = peft_files.read_adapter(path, bare.model)
+    manifest = read_manifest(path)
     made_for = peft_files.read_config(path).base_model_name_or_path or bare.name
     if not bare.has_fingerprint(manifest.fingerprint) if manifest else Path(made_for).name != Path(bare.name).name:
         logger.warning("%s was made for %s, and %s may have other weights.", folder, made_for, bare.name)
     digest = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(adapter))).hexdigest()
     placed = devices.placed(adapter, devices.mesh_of(bare.model))
-    about, tokenizer = AdapterInfo(str(folder), digest, manifest.codes if manifest else {}, bare), bare.tokenizer
+    about = AdapterInfo(str(folder), digest, manifest.codes if manifest else {}, bare)
+    tokenizer = bare.tokenizer
     if template := read_chat_template(path):
         tokenizer = copy.copy(tokenizer.real if isinstance(tokenizer, StandIn) else tokenizer)
         tokenizer.chat_template = template

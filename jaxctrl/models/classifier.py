@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.digests import digest
+from jaxctrl.io.tables import simple_name
 from jaxctrl.models import folder as model_folder
-from jaxctrl.support.digests import digest
-from jaxctrl.support.tables import simple_name
 
 NEEDS_TORCH = "Hugging Face classifiers need PyTorch: run `pip install torch`."
 
 _HYPOTHESIS = "This text is about {}."
-_BATCHES, _LONGEST = {"cpu": 8, "cuda": 64}, 512
+_BATCHES = {"cpu": 8, "cuda": 64}
+_LONGEST = 512
 
 
 class Verdict(NamedTuple):
@@ -50,7 +51,8 @@ class Classifier:
             ) from None
         require(not loading["missing_keys"], f"{name} has no trained classifier. Choose a fine-tuned model.")
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-        self.name, self._labels = name, {simple_name(label): at for at, label in model.config.id2label.items()}
+        self.name = name
+        self._labels = {simple_name(label): at for at, label in model.config.id2label.items()}
         # RoBERTa counts its positions from after the padding's id.
         padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
         positions = getattr(model.config, "max_position_embeddings", _LONGEST) - (0 if padding is None else padding + 1)
@@ -117,7 +119,8 @@ class Classifier:
         if self.is_regression:
             return [Verdict(score, None) for score in logits[:, index].tolist()]
         if label == "entailment" and "contradiction" in self._labels:
-            logits, index = logits[:, [self._labels["contradiction"], index]], 1
+            logits = logits[:, [self._labels["contradiction"], index]]
+            index = 1
         elif logits.shape[1] == 1 or self._model.config.problem_type == "multi_label_classification":
             return [Verdict(probability, probability > 0.5) for probability in logits[:, index].sigmoid().tolist()]
         return list(map(Verdict, logits.softmax(-1)[:, index].tolist(), (logits.argmax(-1) == index).tolist()))

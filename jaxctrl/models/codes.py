@@ -1,8 +1,8 @@
 """Control codes: the text that a model or its adapter learnt to read before each kind of text."""
 
 from jaxctrl.errors import require
+from jaxctrl.io.tables import simple_name
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.tables import simple_name
 
 _CTRL_CODES = {
     "positive": "Reviews Rating: 5.0",
@@ -28,7 +28,8 @@ def code_text(pretrained: Pretrained, label: str | None) -> str:
         pretrained.is_ctrl,
         f"{pretrained.title} has no control codes. Train some with `jaxctrl finetune`, and give them as --adapter.",
     )
-    text, own = _CTRL_CODES.get(label, label), list(getattr(pretrained.tokenizer, "control_codes", ()))
+    text = _CTRL_CODES.get(label, label)
+    own = list(getattr(pretrained.tokenizer, "control_codes", ()))
     require(
         text.partition(" ")[0] in own,
         f"CTRL has no code {label!r}. Choose from: {', '.join(_CTRL_CODES)}. Or begin with one of: {', '.join(own)}.",

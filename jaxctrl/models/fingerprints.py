@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.support.compiling import Program
+from jaxctrl.runtime.compiling import Program
 
 _ODD_MULTIPLIERS = (0x9E3779B1, 0x85EBCA77)
 

@@ -14,9 +14,9 @@ from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.stored import parse_stored
+from jaxctrl.io.text import read_bytes, read_text
 from jaxctrl.models.torch_file import read_state_dict
-from jaxctrl.support.stored import parse_stored
-from jaxctrl.support.text import read_bytes, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -133,7 +133,8 @@ def read_tokenizer(folder: Path) -> Any:
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
-    about, options = _tokenizer_config(folder), dict[str, Any]()
+    about = _tokenizer_config(folder)
+    options: dict[str, Any] = {}
     # transformers 4 knows neither the name that 5 gives to the general class, nor its list of special tokens.
     kind = PreTrainedTokenizerFast if about.get("tokenizer_class") == "TokenizersBackend" else AutoTokenizer
     if __version__.startswith("4.") and isinstance(extra := about.get("extra_special_tokens"), list):

@@ -41,7 +41,8 @@ def load(stream: BinaryIO) -> Any:
     memo: dict[Any, Any] = {}
 
     def pop_from(start: int) -> list[Any]:
-        items, stack[start:] = stack[start:], []
+        items = stack[start:]
+        stack[start:] = []
         return items
 
     for opcode, argument, _ in pickletools.genops(stream):

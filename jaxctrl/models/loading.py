@@ -15,13 +15,13 @@ from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.transformers_gpt2 import TransformersGPT2, flax_gpt2_module
 from jaxctrl.errors import require
 from jaxctrl.models import folder as model_folder
-from jaxctrl.models import prepared
 from jaxctrl.models.adapters import adapted
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support import devices
-from jaxctrl.support.memory import require_memory
-from jaxctrl.support.process import release_freed_memory
-from jaxctrl.support.settings import check
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.memory import require_memory
+from jaxctrl.runtime.process import release_freed_memory
+from jaxctrl.runtime.warm_start import models as prepared
+from jaxctrl.settings import check
 
 ModelLike = str | Path | Pretrained
 

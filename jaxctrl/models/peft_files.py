@@ -15,10 +15,10 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.linear import Linear, LowRank
 from jaxctrl.errors import require
+from jaxctrl.io.atomic import write_atomically
+from jaxctrl.io.stored import parse_stored
+from jaxctrl.io.text import read_text
 from jaxctrl.models.folder import read_tensors
-from jaxctrl.support.atomic import write_atomically
-from jaxctrl.support.stored import parse_stored
-from jaxctrl.support.text import read_text
 
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
@@ -74,7 +74,8 @@ def read_config(folder: Path) -> PeftConfig:
 
 def read_adapter(folder: Path, model: LanguageModel) -> Adapter:
     """Modules that we join into one map get a block of its rank each."""
-    config, paths = read_config(folder), [folder / name for name in WEIGHTS if (folder / name).exists()]
+    config = read_config(folder)
+    paths = [folder / name for name in WEIGHTS if (folder / name).exists()]
     require(paths, f"{folder} has no {WEIGHTS[0]}. Save the adapter again.")
     unused = {
         name.removeprefix(_PREFIX): np.asarray(array, np.float32) for name, array in read_tensors(paths[:1]).items()
@@ -144,5 +145,6 @@ def _stacked(layers: list[list[tuple[np.ndarray, np.ndarray]]], outputs: int, in
         start = 0
         for own_down, own_up in pairs:
             span = slice(start, start := start + len(own_down))
-            down[span], up[:, span] = own_down, own_up
+            down[span] = own_down
+            up[:, span] = own_up
     return LowRank(*stack)

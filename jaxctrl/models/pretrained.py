@@ -18,10 +18,10 @@ from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.core.lm.transformer import with_transposes
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.sources import listed
 from jaxctrl.models.chat import ChatTemplate
 from jaxctrl.models.fingerprints import fingerprint
-from jaxctrl.support import devices, memory
-from jaxctrl.support.sources import listed
+from jaxctrl.runtime import devices, memory
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _UNFINISHED_WORD = "@@"
@@ -106,7 +106,8 @@ class Pretrained:
     def continuation_tokens(self, text: str) -> list[int]:
         """The tokens that spell a text straight after a word. A marker in it stays text."""
         for before in (_ANCHOR, "\n"):  # A letter may merge with the text, and a line's end with spaces.
-            ids, opening = self.tokenize(before + text, split_special_tokens=True), self._tokenize(before)
+            ids = self.tokenize(before + text, split_special_tokens=True)
+            opening = self._tokenize(before)
             if ids[: len(opening)] == opening:
                 return ids[len(opening) :]
         return self.tokenize(text, split_special_tokens=True)

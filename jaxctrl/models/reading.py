@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.support.compiling import Program
+from jaxctrl.runtime.compiling import Program
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,8 @@ CountFn = Callable[[int, int], None]
 
 _LONGEST_TEXT = 1024
 _TOKENS_IN_A_BATCH = 768
-_FINE_BUCKET, _FINE_UP_TO = 8, 32
+_FINE_BUCKET = 8
+_FINE_UP_TO = 32
 
 
 class Batch(NamedTuple):
@@ -36,7 +37,8 @@ def batches(
     limit = min(model.context, longest)
     if cut := sum(len(text) > limit for text in texts):
         logger.warning("%d of the %d texts are cut to their first %d tokens.", cut, len(texts), limit)
-    order, done = sorted(range(len(texts)), key=lambda index: -len(texts[index])), 0
+    order = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
+    done = 0
     while done < len(order):
         positions = min(length_bucket(len(texts[order[done]])), limit)
         rows = max(min(_TOKENS_IN_A_BATCH // positions, len(texts)), 1)

@@ -72,7 +72,8 @@ def token_bytes(pretrained: Pretrained) -> list[bytes]:
         is_byte = _BYTE_TOKEN.fullmatch(spelling)
         return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace(_WORD_START, " ").encode()
 
-    spellings, probe = list(map(spelt, pretrained.spellings)), pretrained.word_tokens(_PROBE)
+    spellings = list(map(spelt, pretrained.spellings))
+    probe = pretrained.word_tokens(_PROBE)
     require(
         b"".join(spellings[token] for token in probe) == pretrained.decode(probe).encode(),
         f"Constraints need a byte-level or SentencePiece tokenizer, unlike {pretrained.name}'s. Choose another model.",

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError
+from jaxctrl.io.text import read_bytes
 from jaxctrl.models import inert_pickle
 from jaxctrl.models.inert_pickle import Call, Global, Reference
-from jaxctrl.support.text import read_bytes
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPES = {
@@ -49,8 +49,11 @@ class _Tensor:
                 Global("torch._utils._rebuild_tensor_v2" | "torch._utils._rebuild_tensor"),
                 (Reference(("storage", Global(kind), str(key), *_)), int(offset), shape, strides, *_),
             ):
-                self.key, self.dtype = key, _DTYPES[kind.rpartition(".")[2]]
-                self.offset, self.shape, self.strides = offset, shape, strides
+                self.key = key
+                self.dtype = _DTYPES[kind.rpartition(".")[2]]
+                self.offset = offset
+                self.shape = shape
+                self.strides = strides
             case _:
                 raise ValueError("it holds something other than tensors")
 
@@ -107,16 +110,19 @@ def _open_legacy(data: bytes) -> _Opened:
     stream = io.BytesIO(data)
     if inert_pickle.load(stream) != _LEGACY_MAGIC:
         raise ValueError("it lacks PyTorch's magic number")
-    _version, _system = inert_pickle.load(stream), inert_pickle.load(stream)
+    _version = inert_pickle.load(stream)
+    _system = inert_pickle.load(stream)
     tensors = _tensors(stream)
     item_sizes = {tensor.key: tensor.dtype.itemsize for tensor in tensors.values()}
     keys = inert_pickle.load(stream)
-    storages, start = {}, stream.tell()
+    storages = {}
+    start = stream.tell()
     for key in keys:
         if not isinstance(key, str):
             raise ValueError("a storage has no name")
         end = start + 8 + int.from_bytes(data[start : start + 8], "little") * item_sizes[key]
         if end > len(data):
             raise ValueError("it ends too soon")
-        storages[key], start = memoryview(data)[start + 8 : end], end
+        storages[key] = memoryview(data)[start + 8 : end]
+        start = end
     return tensors, storages.__getitem__

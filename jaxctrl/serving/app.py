@@ -18,8 +18,8 @@ from fastapi.responses import FileResponse, JSONResponse, Response, StreamingRes
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from jaxctrl.engine.live import LiveEngine
 from jaxctrl.errors import JaxctrlError
-from jaxctrl.generation.live import LiveEngine
 from jaxctrl.serving import bodies
 from jaxctrl.serving.choices import Delta
 from jaxctrl.serving.exchange import Exchange
@@ -57,8 +57,12 @@ class Server:
     """`app` is the ASGI application."""
 
     def __init__(self, models: Models, guard: Guard) -> None:
-        self._models, self._limits, self._metrics, self._open = models, models.limits, Metrics(), 0
-        self._pool, self._started = ThreadPoolExecutor(self._limits.max_requests), int(time.time())
+        self._models = models
+        self._limits = models.limits
+        self._metrics = Metrics()
+        self._open = 0
+        self._pool = ThreadPoolExecutor(self._limits.max_requests)
+        self._started = int(time.time())
         engine = LiveEngine(models.base, self._limits.max_variants, self._limits.max_requests)
         self._service = Service(engine, self._metrics)
 
@@ -93,7 +97,8 @@ class Server:
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     def _listed(self) -> Response:
-        models, about = self._models, {"object": "model", "created": self._started, "owned_by": "jaxctrl"}
+        models = self._models
+        about = {"object": "model", "created": self._started, "owned_by": "jaxctrl"}
         offers = models.catalogue.names() | {"labels": models.catalogue.labels()}
         ours = {"offers": offers, "is_chat": models.base.pretrained.is_chat_model, "limits": dict(self._limits)}
         return JSONResponse(
@@ -122,7 +127,8 @@ class Server:
         return response
 
     async def _body(self, request: Request) -> bytes:
-        data, most = bytearray(), self._limits.max_body
+        data = bytearray()
+        most = self._limits.max_body
         try:
             async with asyncio.timeout(_SECONDS_FOR_A_BODY):
                 async for chunk in request.stream():
@@ -185,7 +191,8 @@ async def _whole(exchange: Exchange) -> dict[str, Any]:
 
 async def _unless_left(work: Awaitable[Any], receive: Callable[[], Awaitable[Any]]) -> Any:
     """Once the body has been read, the only message that can come is that the client has gone."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(receive())
     try:
         await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
         if not working.done():

@@ -7,16 +7,17 @@ import pydantic
 import pydantic_core
 from pydantic import Field
 
-from jaxctrl.generation.requests import MOST_ALTERNATIVES
-from jaxctrl.methods.table import METHODS
+from jaxctrl.io.sources import listed
+from jaxctrl.requests.methods.table import METHODS
+from jaxctrl.requests.options import CheckedOptions, RowOptions
+from jaxctrl.requests.sections import Sampling
+from jaxctrl.requests.spec import MOST_ALTERNATIVES
 from jaxctrl.serving import catalogue
 from jaxctrl.serving.limits import RefusalError, allow
-from jaxctrl.settings.options import CheckedOptions, RowOptions
-from jaxctrl.settings.sections import Sampling
-from jaxctrl.support.settings import LARGEST_INT
-from jaxctrl.support.sources import listed
+from jaxctrl.settings import LARGEST_INT
 
-_COMPLETION_LENGTH, _CHAT_LENGTH = 16, 256
+_COMPLETION_LENGTH = 16
+_CHAT_LENGTH = 256
 _NOT_SERVED = {"attributes", "expert", "anti_expert", "keep", "min_dist", "log_probs", "chat", "length_includes_prompt"}
 _OUR_KEYS = RowOptions.__annotations__.keys() - _NOT_SERVED
 _SHAPING_ALONE = {*Sampling.__annotations__, "length", "samples", "seed", "stop", "schema", "regex"}
@@ -152,10 +153,12 @@ class _Writing(_Body):
     presence_penalty: Annotated[float, Field(ge=0, le=0)] = 0
 
     def asked(self, kind: Any, prompts: list[Any], length: int | None, **rest: Any) -> Ask:
-        options, stops = self.options(length=length, **self.response_format.options()), listed(self.stop)
+        options = self.options(length=length, **self.response_format.options())
+        stops = listed(self.stop)
         allow(len(stops) <= 16 and all(0 < len(each) <= 200 for each in stops), _BAD_STOPS, "stop")
         if stops and any(options.get(name) for name in _GUARDED):
-            options, stops = options | {"stop": stops}, []
+            options = options | {"stop": stops}
+            stops = []
         streaming = {"streams": self.stream, "reports_usage": self.stream_options.include_usage}
         about: Any = {"stops": tuple(stops), "is_protocols": options.keys() <= _SHAPING_ALONE, "explains": self.explain}
         return Ask(kind, self.model, prompts, options, **streaming | about | rest)
@@ -191,10 +194,8 @@ class Chat(_Writing):
 
     def ask(self) -> Ask:
         allow(self.logprobs or not self.top_logprobs, "top_logprobs needs logprobs to be true.", "top_logprobs")
-        length, alternatives = (
-            self.max_completion_tokens or self.max_tokens,
-            self.top_logprobs if self.logprobs else None,
-        )
+        length = self.max_completion_tokens or self.max_tokens
+        alternatives = self.top_logprobs if self.logprobs else None
         messages = [message.plain() for message in self.messages]
         return self.asked("chat", [messages], length, usual_length=_CHAT_LENGTH, alternatives=alternatives)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxctrl.errors import require
+from jaxctrl.io.sources import exists, listed
 from jaxctrl.serving.limits import allow
-from jaxctrl.support.sources import exists, listed
 from jaxctrl.targets.guides.file import guide_names, load_guide
 from jaxctrl.targets.heads.loading import is_named_head
 from jaxctrl.targets.words.lists import is_named_list, topic_names
@@ -37,7 +37,8 @@ class Catalogue:
             for source in sources:
                 is_named = option in _ON_THE_HUB or is_named_head(source) or is_named_list(source)
                 require(exists(source) or is_named, f"There is no file {source}. Give it without a label or a weight.")
-                name, whole = name_of(source), str(Path(source).resolve()) if exists(source) else source
+                name = name_of(source)
+                whole = str(Path(source).resolve()) if exists(source) else source
                 require(_SPEC.fullmatch(name) and name == re.split("[:@]", name)[0], f"Give {source} with no : or @.")
                 is_free = self._sources[option].setdefault(name, whole) == whole
                 require(is_free, f"Two of the {option} would be called {name}. Rename {source}.")
@@ -63,10 +64,8 @@ class Catalogue:
 
     def _source(self, option: str, spec: str) -> str:
         kinds = (*_ALSO_TAKES.get(option, ()), option)
-        sources, match = (
-            {name: own for kind in kinds for name, own in self._sources[kind].items()},
-            _SPEC.fullmatch(spec),
-        )
+        sources = {name: own for kind in kinds for name, own in self._sources[kind].items()}
+        match = _SPEC.fullmatch(spec)
         is_bare = match and match["name"] == spec
         allow(
             match and match["name"] in sources and (is_bare or option != "adapter"),

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from jaxctrl.generation.samples import Piece, Sample, Token
+from jaxctrl.engine.samples import Piece, Sample, Token
 from jaxctrl.serving.limits import allow
 
 
@@ -28,16 +28,21 @@ class Choice:
     """Holds back what may turn out to begin a stop. `offset` is the length of an echoed prompt."""
 
     def __init__(self, index: int, stops: Sequence[str], offset: int) -> None:
-        self._index, self._stops, self._offset = index, stops, offset
-        self._text, self._tokens = "", list[Token]()
-        self.is_over, self.written = False, 0
+        self._index = index
+        self._stops = stops
+        self._offset = offset
+        self._text = ""
+        self._tokens: list[Token] = []
+        self.is_over = False
+        self.written = 0
 
     def add(self, piece: Piece) -> Delta:
         sample = piece.sample
         allow(
             not (sample and sample.failed), "A number was not finite. Lower the strength or the step size.", "strength"
         )
-        self._text, self._tokens = self._text + piece.text, [*self._tokens, *piece.tokens]
+        self._text = self._text + piece.text
+        self._tokens = [*self._tokens, *piece.tokens]
         self.written += len(piece.tokens)
         starts = [0, *itertools.accumulate(len(token.text) for token in self._tokens)]
         if found := [place for stop in self._stops if (place := self._text.find(stop)) >= 0]:
@@ -56,6 +61,8 @@ class Choice:
 
     def _taken(self, characters: int, tokens: int, reason: str | None, sample: Sample | None) -> Delta:
         delta = Delta(self._index, self._text[:characters], self._tokens[:tokens], self._offset, reason, sample)
-        self._text, self._tokens = self._text[characters:], self._tokens[tokens:]
-        self._offset, self.is_over = self._offset + characters, reason is not None
+        self._text = self._text[characters:]
+        self._tokens = self._tokens[tokens:]
+        self._offset = self._offset + characters
+        self.is_over = reason is not None
         return delta

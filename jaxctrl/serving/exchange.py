@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from concurrent.futures import Executor
 from typing import Any
 
-from jaxctrl.generation.batch import Waiting
-from jaxctrl.generation.requests import Request
-from jaxctrl.generation.samples import Piece
+from jaxctrl.engine.batch import Waiting
+from jaxctrl.engine.samples import Piece
+from jaxctrl.requests.spec import Request
 from jaxctrl.serving import replies
 from jaxctrl.serving.bodies import Ask
 from jaxctrl.serving.choices import Choice, Delta
@@ -22,9 +22,14 @@ from jaxctrl.targets.words.target import Topic
 
 class Exchange:
     def __init__(self, ask: Ask, models: Models, service: Service, metrics: Metrics) -> None:
-        self.ask, self._models, self._service, self._metrics = ask, models, service, metrics
-        self._requests, self._choices = list[Request](), list[Choice]()
-        self._began, self._first = time.perf_counter(), list[Delta]()
+        self.ask = ask
+        self._models = models
+        self._service = service
+        self._metrics = metrics
+        self._requests: list[Request] = []
+        self._choices: list[Choice] = []
+        self._began = time.perf_counter()
+        self._first: list[Delta] = []
         self._job: Job | None = None
         self.replies = replies.Replies(ask, models.name(ask))
 
@@ -45,7 +50,8 @@ class Exchange:
     def end(self) -> None:
         if self._job:
             self._service.end(self._job)
-            usage, self._job = self.usage(), None
+            usage = self.usage()
+            self._job = None
             self._metrics.tokens.labels("prompt").inc(usage["prompt_tokens"])
             self._metrics.tokens.labels("completion").inc(usage["completion_tokens"])
 
@@ -60,7 +66,8 @@ class Exchange:
         return ({"unused_words": unused} if unused else {}) | (self._explanation() if self.ask.explains else {})
 
     def _explanation(self) -> dict[str, Any]:
-        models, name = self._models, self._models.name(self.ask)
+        models = self._models
+        name = self._models.name(self.ask)
         source = {"model": name} if models.planners[name] is models.base else {"control": f"{name}.json"}
         length = {} if self.ask.kind == "fill" else {"length": self._requests[0].length}
         options = (
@@ -70,10 +77,12 @@ class Exchange:
 
     def _prepare(self) -> tuple[list[Waiting], list[Piece], list[Delta]]:
         """What needs a slot, the answers that need none, and the echoes."""
-        ask, engine = self.ask, self._service.engine
+        ask = self.ask
+        engine = self._service.engine
         is_written_out = ask.kind != "completion" or isinstance(ask.prompts[0], str)
         allow(is_written_out or not ask.explains, "explain needs a prompt as text.", "explain")
-        self._requests, echoes = self._models.requests(ask), list[Delta]()
+        self._requests = self._models.requests(ask)
+        echoes: list[Delta] = []
         for request in self._requests:
             text = request.prompt.text * ask.echoes
             tokens = engine.echo(request) if ask.echoes and ask.alternatives is not None else []

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from jaxctrl.errors import JaxctrlError
-from jaxctrl.support.settings import Checked, setting
+from jaxctrl.settings import Checked, setting
 
 MOST_OF_A_SETTING = {"top_k": 1024, "iterations": 10, "horizon": 2, "candidates": 32}
 """Past these, one request's step would hold up all the others."""
@@ -26,7 +26,9 @@ class RefusalError(JaxctrlError):
 
     def __init__(self, message: str, param: str | None = None, status: int = 400, code: str | None = None) -> None:
         super().__init__(message)
-        self.param, self.status, self.code = param, status, code
+        self.param = param
+        self.status = status
+        self.code = code
 
     def body(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "invalid_request_error")

@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxctrl.engine import filling
 from jaxctrl.errors import require
-from jaxctrl.generation import filling
-from jaxctrl.generation.planner import Planner
-from jaxctrl.generation.prompts import Tokenised
-from jaxctrl.generation.requests import Request
+from jaxctrl.io.templates import Template
+from jaxctrl.requests import resolving
+from jaxctrl.requests.planner import Planner
+from jaxctrl.requests.presets import FILL_DEFAULTS
+from jaxctrl.requests.prompts import Tokenised
+from jaxctrl.requests.spec import Request
 from jaxctrl.serving.bodies import Ask
 from jaxctrl.serving.catalogue import Catalogue, name_of
 from jaxctrl.serving.limits import MOST_OF_A_SETTING, Limits, RefusalError, allow
-from jaxctrl.settings import resolving
-from jaxctrl.settings.presets import FILL_DEFAULTS
-from jaxctrl.support.templates import Template
 
 _PROTOCOLS_DEFAULTS = {"top_k": 0, "repetition_penalty": 1.0}
 """A client that knows only the protocol expects the model's own distribution."""
@@ -27,7 +27,8 @@ class Models:
     def __init__(
         self, options: Mapping[str, Any], controls: Sequence[str], catalogue: Catalogue, limits: Limits
     ) -> None:
-        self.catalogue, self.limits = catalogue, limits
+        self.catalogue = catalogue
+        self.limits = limits
         self.base = Planner(options, wants_scores=False, is_quiet=True)
         pretrained = self.base.pretrained
         self.planners = {name_of(pretrained.name): self.base}
@@ -57,7 +58,9 @@ class Models:
         return options | ({"token_healing": False} if ask.echoes else {})
 
     def requests(self, ask: Ask) -> list[Request]:
-        planner, options, limits = self.planners[self.name(ask)], self.options(ask), self.limits
+        planner = self.planners[self.name(ask)]
+        options = self.options(ask)
+        limits = self.limits
         most = MOST_OF_A_SETTING | {"length": limits.max_length, "particles": limits.max_particles}
         for name in most.keys() & options.keys():
             param = "max_tokens" if name == "length" else name
@@ -83,12 +86,14 @@ class Models:
 
     def _fill(self, planner: Planner, ask: Ask, typed: str, index: int, options: dict[str, Any]) -> Request:
         filling.refuse_unfit(options)
-        template, particles = Template.parse(typed), min(FILL_DEFAULTS["particles"], self.limits.max_particles)
+        template = Template.parse(typed)
+        particles = min(FILL_DEFAULTS["particles"], self.limits.max_particles)
         options = FILL_DEFAULTS | {"particles": particles} | options | filling.FIXED
         return filling.with_template(planner.request(template.opening, index, **options), template, self.base.compiler)
 
     def _check(self, ask: Ask, request: Request) -> None:
-        config, limits = request.config, self.limits
+        config = request.config
+        limits = self.limits
         allow(
             request.prompt.positions <= limits.max_prompt, f"A prompt has at most {limits.max_prompt} tokens.", "prompt"
         )

@@ -5,15 +5,16 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from jaxctrl.io.sources import listed
+from jaxctrl.requests.options import CheckedOptions
 from jaxctrl.serving.bodies import Ask
-from jaxctrl.settings.options import CheckedOptions
-from jaxctrl.support.settings import Flag
-from jaxctrl.support.sources import listed
+from jaxctrl.settings import Flag
 
 
 def recipes(ask: Ask, options: Mapping[str, Any]) -> dict[str, str]:
     """For the first prompt. `options` name the model too."""
-    name, prompt = "fill" if ask.kind == "fill" else "generate", ask.prompts[0]
+    name = "fill" if ask.kind == "fill" else "generate"
+    prompt = ask.prompts[0]
     flags = [word for option, value in options.items() for word in _flags(option, value)]
     if isinstance(prompt, str):
         command = shlex.join(

@@ -6,10 +6,10 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from jaxctrl.generation.samples import Token
+from jaxctrl.engine.samples import Token
+from jaxctrl.io.templates import Template
 from jaxctrl.serving.bodies import Ask
 from jaxctrl.serving.choices import Delta
-from jaxctrl.support.templates import Template
 
 _LEAST_LOG_PROB = -9999.0
 """JSON has no infinity."""
@@ -21,7 +21,9 @@ Json = dict[str, Any]
 
 class Replies:
     def __init__(self, ask: Ask, model: str) -> None:
-        self._ask, (prefix, name), self._begun = ask, _NAMES[ask.kind], set[int]()
+        self._ask = ask
+        prefix, name = _NAMES[ask.kind]
+        self._begun: set[int] = set()
         name += ".chunk" * (ask.kind == "chat" and ask.streams)
         self._head = {"id": f"{prefix}-{uuid.uuid4().hex}", "object": name, "created": int(time.time()), "model": model}
 
@@ -60,7 +62,8 @@ class Replies:
 
     def _fill(self, delta: Delta) -> Json:
         assert delta.sample is not None
-        template, fills = Template.parse(self._ask.prompts[0]), delta.sample.fields["fills"]
+        template = Template.parse(self._ask.prompts[0])
+        fills = delta.sample.fields["fills"]
         return {"text": template.written(fills), "fills": fills, "pieces": template.pieces}
 
 

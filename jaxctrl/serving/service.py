@@ -5,10 +5,10 @@ import queue
 import threading
 from collections.abc import Callable
 
+from jaxctrl.engine.batch import Waiting
+from jaxctrl.engine.live import LiveEngine
+from jaxctrl.engine.samples import Piece
 from jaxctrl.errors import JaxctrlError
-from jaxctrl.generation.batch import Waiting
-from jaxctrl.generation.live import LiveEngine
-from jaxctrl.generation.samples import Piece
 from jaxctrl.serving.limits import RefusalError
 from jaxctrl.serving.metrics import Metrics
 
@@ -20,8 +20,10 @@ class Job:
     """The samples of one HTTP request. Their pieces arrive in `events`, a step's at a time; or else an error."""
 
     def __init__(self, prepared: list[Waiting]) -> None:
-        self.prepared, self.events = prepared, asyncio.Queue[list[Piece] | BaseException]()
-        self.tickets, self._loop = [each.ticket for each in prepared], asyncio.get_running_loop()
+        self.prepared = prepared
+        self.events = asyncio.Queue[list[Piece] | BaseException]()
+        self.tickets = [each.ticket for each in prepared]
+        self._loop = asyncio.get_running_loop()
 
     def tell(self, event: list[Piece] | BaseException) -> None:
         self._loop.call_soon_threadsafe(self.events.put_nowait, event)
@@ -31,7 +33,9 @@ class Service:
     """Its public methods may be called from any thread. They take effect between two steps."""
 
     def __init__(self, engine: LiveEngine, metrics: Metrics) -> None:
-        self.engine, self._metrics, self._jobs = engine, metrics, dict[int, Job]()
+        self.engine = engine
+        self._metrics = metrics
+        self._jobs: dict[int, Job] = {}
         self._inbox = queue.SimpleQueue[Callable[[], None] | None]()
         self._thread = threading.Thread(target=self._run, name="jaxctrl-engine", daemon=True)
         self._thread.start()
@@ -55,7 +59,8 @@ class Service:
         self._thread.join()
 
     def _start(self, job: Job) -> None:
-        prepared, job.prepared = job.prepared, []
+        prepared = job.prepared
+        job.prepared = []
         if not self.engine.has_room_for(prepared):
             job.tell(RefusalError("Too many kinds of request are running. Try again shortly.", status=429))
             return

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxctrl.support.results import Result
+from jaxctrl.io.results import Result
 
 
 class Accuracy(Result):
@@ -41,7 +41,8 @@ def _wilson(share: float, count: int) -> list[float]:
 
 def folds(labels: Int[np.ndarray, "texts"], count: int, seed: int) -> Int[np.ndarray, "texts"]:
     """Deals each class into folds."""
-    fold, rng = np.zeros_like(labels), np.random.default_rng(seed)
+    fold = np.zeros_like(labels)
+    rng = np.random.default_rng(seed)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
         fold[members] = np.arange(len(members)) % count

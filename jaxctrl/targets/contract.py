@@ -12,8 +12,8 @@ from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.sources import exists
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.sources import exists
 from jaxctrl.targets.options import BagSettings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.errors import require
-from jaxctrl.support.sources import exists, listed, split_label
+from jaxctrl.io.sources import exists, listed, split_label
 from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Target, split_weight
 from jaxctrl.targets.description import Description

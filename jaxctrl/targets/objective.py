@@ -10,10 +10,10 @@ from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.by_row import ByRow
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.weighted_sum import OfReply, WeightedSum
+from jaxctrl.io.digests import digest
 from jaxctrl.models.adapters import without_adapter
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.digests import digest
-from jaxctrl.support.sharing import one_row, shared
+from jaxctrl.runtime.sharing import one_row, shared
 from jaxctrl.targets.contract import Reader, Target
 from jaxctrl.targets.description import Description, contrast_direction
 from jaxctrl.targets.directions import FROM_TEXTS, Direction, direction_of, in_middle_layers
@@ -29,7 +29,8 @@ class Objective:
     """Its attributes are for one row of a batch, and are built when they are first needed."""
 
     def __init__(self, reader: Reader, targets: Sequence[Target]) -> None:
-        self.reader, self.targets = reader, list[Target]()
+        self.reader = reader
+        self.targets: list[Target] = []
         for target in targets:
             other = next((each.loaded for each in self.targets if isinstance(each, Expert)), None)
             self.targets.append(target.fitted(reader, other) if isinstance(target, Expert) else target.fitted(reader))
@@ -124,5 +125,6 @@ class Objective:
                 return shared(attribute, (id(target.given), target.avoided))
             return ByRow(one_row(attribute))
 
-        attributes, weights = tuple(for_a_batch(*pair) for pair in pairs), tuple(target.weight for target, _ in pairs)
+        attributes = tuple(for_a_batch(*pair) for pair in pairs)
+        weights = tuple(target.weight for target, _ in pairs)
         return (OfReply if self.reader.is_chat else WeightedSum)(attributes, weights) if pairs else None

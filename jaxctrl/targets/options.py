@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
-from jaxctrl.support.settings import Flag, setting
+from jaxctrl.settings import Flag, setting
 
 if TYPE_CHECKING:
     from jaxctrl.core.attributes.contract import Attribute
-    from jaxctrl.support.sources import Sources
+    from jaxctrl.io.sources import Sources
     from jaxctrl.targets.heads.target import HeadLike
     from jaxctrl.targets.scorers import ScorerLike
 

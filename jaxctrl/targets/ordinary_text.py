@@ -7,7 +7,8 @@ from jaxtyping import Int
 
 from jaxctrl.models.pretrained import Pretrained
 
-_PROBE_POSITIONS, _PROBE_ROWS = 12, 32
+_PROBE_POSITIONS = 12
+_PROBE_ROWS = 32
 _OPENING_WORDS = 3
 
 ORDINARY_QUESTIONS = (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxctrl.support.downloads import Download
+from jaxctrl.io.downloads import Download
 
 PREFIX = "paper-"
 """Sets the names of the paper's files apart from those that ship with jaxctrl."""

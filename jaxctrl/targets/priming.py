@@ -12,14 +12,17 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.perturbation import TINY
 from jaxctrl.core.numerics import einsum, round_up
 from jaxctrl.errors import require
+from jaxctrl.io.digests import digest
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.digests import digest
-from jaxctrl.support.remembered import Remembered, Value
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.memo import Remembered, Value
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
 _ROWS = 16
-_SENTENCE_TOKENS, _LENGTH_BUCKET, _LISTED, _LONGEST_LISTING = 12, 16, 6, 19
+_SENTENCE_TOKENS = 12
+_LENGTH_BUCKET = 16
+_LISTED = 6
+_LONGEST_LISTING = 19
 
 _found = Remembered(64)
 
@@ -39,7 +42,8 @@ def _means(
     of_logits: Float[Array, "rows positions"],
 ) -> tuple[Array, Array, Array]:
     hidden, _, streams = model.prefill(tokens)
-    stacked, logits = jnp.stack(streams), model.logits(einsum("bt,btd->d", of_logits, hidden)[None])[0]
+    stacked = jnp.stack(streams)
+    logits = model.logits(einsum("bt,btd->d", of_logits, hidden)[None])[0]
     lengths = einsum("bt,lbt->l", of_streams, jnp.linalg.norm(stacked, axis=-1))
     return einsum("bt,lbtd->ld", of_streams, stacked), lengths, logits
 
@@ -70,16 +74,20 @@ def _shift(
     places = np.arange(min(round_up(longest, _LENGTH_BUCKET), pretrained.model.context))[None]
 
     def read(openings: Sequence[list[int]]) -> list[np.ndarray]:
-        tokens, (starts, ends) = np.zeros((_ROWS, places.size), np.int32), np.zeros((2, _ROWS, 1))
+        tokens = np.zeros((_ROWS, places.size), np.int32)
+        starts, ends = np.zeros((2, _ROWS, 1))
         for row, (opening, sentence) in enumerate(zip(itertools.cycle(openings), sentences)):
-            starts[row], ends[row] = len(opening), len(opening + sentence)
+            starts[row] = len(opening)
+            ends[row] = len(opening + sentence)
             tokens[row, : len(opening + sentence)] = opening + sentence
         masks = ((places >= first) & (places < ends) for first in (1 if are_examples else starts, starts))
         shares = (np.float32(mask / mask.sum()) for mask in masks)
         return list(map(np.asarray, _means(pretrained.model, tokens, *shares)))
 
-    (streams, lengths, logits), (other_streams, _, other_logits) = read(wanted), read(unwanted)
-    away, gains = streams - other_streams, logits - other_logits
+    streams, lengths, logits = read(wanted)
+    other_streams, _, other_logits = read(unwanted)
+    away = streams - other_streams
+    gains = logits - other_logits
     direction = away * (lengths / (np.linalg.norm(away, axis=-1) + TINY))[:, None]
     return Shift(direction, gains - np.average(gains, weights=np.exp(other_logits - other_logits.max())))
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.errors import require
+from jaxctrl.io.digests import digest
+from jaxctrl.io.sources import exists, split_label
+from jaxctrl.io.tables import simple_name
 from jaxctrl.models.classifier import Classifier
-from jaxctrl.support.digests import digest
-from jaxctrl.support.sources import exists, split_label
-from jaxctrl.support.tables import simple_name
 
 ScorerLike = str | Path | Callable[[str], float]
 Scores = Float[np.ndarray, "texts labels"]
@@ -51,7 +51,8 @@ def as_probabilities(scores: Scores) -> Scores:
     if scores.min() >= 0 and scores.max() <= 1:
         return scores.astype(np.float32)
     ordered = np.sort(scores[:, 0])
-    below, up_to = ordered.searchsorted(scores, "left"), ordered.searchsorted(scores, "right")
+    below = ordered.searchsorted(scores, "left")
+    up_to = ordered.searchsorted(scores, "right")
     return ((below + up_to) / (2 * len(scores))).astype(np.float32)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.errors import require
-from jaxctrl.support.sources import split_label
+from jaxctrl.io.sources import split_label
 from jaxctrl.targets.contract import Target, split_weight
 from jaxctrl.targets.scorers import Scorer, with_one_label
 
@@ -17,12 +17,14 @@ FUNCTION = "<function "
 """A file can hold only a function's name, which begins with this."""
 
 _LEAST_PROBABILITY = 1e-9
-_EXPONENT, _LOG_WEIGHT_A_DEVIATION = 3.0, 3.0
+_EXPONENT = 3.0
+_LOG_WEIGHT_A_DEVIATION = 3.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextScorer(Target):
-    score_meaning, steers = "the log of the scorer's probability, or a function's own value", False
+    score_meaning = "the log of the scorer's probability, or a function's own value"
+    steers = False
 
     scorer: Scorer
 

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from jaxctrl.support.atomic import write_atomically
+from jaxctrl.io.atomic import write_atomically
 
 _COLUMNS = 4
 

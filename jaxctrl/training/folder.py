@@ -7,16 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from jaxctrl.errors import require
-from jaxctrl.support import devices, json_lines
-from jaxctrl.support.atomic import PARTIAL, write_atomically
-from jaxctrl.support.lock import exclusive
+from jaxctrl.io import json_lines
+from jaxctrl.io.atomic import PARTIAL, write_atomically
+from jaxctrl.io.lock import exclusive
+from jaxctrl.runtime import devices
 from jaxctrl.training.checkpoints import Checkpoints
 from jaxctrl.training.curves import plot_curves
 
 
 class TrainingFolder:
     def __init__(self, path: Path, manifest: str, newest_format: int) -> None:
-        self.path, self.lock, self.manifest, self._format = path, path / ".lock", path / manifest, newest_format
+        self.path = path
+        self.lock = path / ".lock"
+        self.manifest = path / manifest
+        self._format = newest_format
         self._metrics = path / "metrics.jsonl"
 
     def checkpoints(self, stage: str) -> Checkpoints:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxctrl.errors import require
-from jaxctrl.support import devices
+from jaxctrl.runtime import devices
 from jaxctrl.training import tensorboard
 from jaxctrl.training.checkpoints import Checkpoints
 from jaxctrl.training.folder import TrainingFolder
@@ -32,7 +32,8 @@ class Recipe:
     name: str
     steps: int
     checkpoint_every: int
-    steps_between_checks, saves_start = 1, False
+    steps_between_checks = 1
+    saves_start = False
 
     def start(self) -> Any:
         raise NotImplementedError
@@ -69,7 +70,8 @@ def train(
     recipe: Recipe, folder: TrainingFolder, on_progress: ProgressFn | None = None, on_metrics: MetricsFn | None = None
 ) -> None:
     """Runs what is left of a stage."""
-    checkpoints, evaluated_at = folder.checkpoints(recipe.name), time.perf_counter()
+    checkpoints = folder.checkpoints(recipe.name)
+    evaluated_at = time.perf_counter()
     saved = checkpoints.latest()
     if saved is not None and saved >= recipe.steps:
         return
@@ -89,7 +91,8 @@ def train(
         measured = recipe.validate(state, step)
         largest = np.max([np.abs(leaf).max() for leaf in jax.device_get(jax.tree.leaves(state))])
         require_sound(trained | measured | {"largest weight": largest}, step)
-        parts, remark = recipe.saved_beside(state, step, trained, measured), recipe.remark(state, step)
+        parts = recipe.saved_beside(state, step, trained, measured)
+        remark = recipe.remark(state, step)
         shown = ", ".join(f"{_words(name)} {value:.4g}" for name, value in (trained | measured).items())
         record = {"stage": recipe.name, "step": step} | trained | measured
         if devices.is_leader() and shown:
@@ -97,7 +100,8 @@ def train(
             folder.append_metrics(record)
         log(step, measured)
         checkpoints.save(step, state=state, **parts)
-        seconds, evaluated_at = time.perf_counter() - evaluated_at, time.perf_counter()
+        seconds = time.perf_counter() - evaluated_at
+        evaluated_at = time.perf_counter()
         if on_metrics is not None and shown:
             on_metrics(record | {"seconds": seconds})
 
@@ -105,13 +109,16 @@ def train(
     with tensorboard.scalars(logs, 0 if saved is None else saved + 1) as log:
         if saved is not None:
             logger.info("Resuming %s at step %d.", recipe.name, saved)
-        state, step = recipe.start() if saved is None else recipe.restore(checkpoints), saved or 0
+        state = recipe.start() if saved is None else recipe.restore(checkpoints)
+        step = saved or 0
         if saved is None and recipe.saves_start:
             checkpoint(state, 0, [])
         while step < recipe.steps and not recipe.has_given_up(step):
-            end, history = min(step + recipe.checkpoint_every - step % recipe.checkpoint_every, recipe.steps), []
+            end = min(step + recipe.checkpoint_every - step % recipe.checkpoint_every, recipe.steps)
+            history = []
             while step < end:
-                pending, began = [], time.perf_counter()
+                pending = []
+                began = time.perf_counter()
                 for index in range(step, step := min(step + recipe.steps_between_checks, end)):
                     state, metrics = recipe.advance(state, index)
                     pending.append(metrics)

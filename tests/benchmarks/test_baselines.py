@@ -8,9 +8,9 @@ import jaxctrl
 from benchmarks import ratios
 from benchmarks.random_model import save_random_model
 from jaxctrl import maskgan
+from jaxctrl.cli.pplm_script.script import script_options
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
 from jaxctrl.models.folder import locate
-from jaxctrl.pplm_script.script import script_options
 from tests import helpers, traces
 
 

@@ -12,7 +12,8 @@ import pytest
 from jax._src import compilation_cache
 
 import jaxctrl
-from jaxctrl.support import atomic, memory, process
+from jaxctrl.io import atomic
+from jaxctrl.runtime import memory, process
 from tests import helpers
 from tests.helpers import DATA
 

@@ -6,8 +6,8 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli import terminal
-from jaxctrl.support import compiling, memory
-from jaxctrl.support.downloads import cache_folder
+from jaxctrl.io.downloads import cache_folder
+from jaxctrl.runtime import compiling, memory
 from tests import helpers
 
 

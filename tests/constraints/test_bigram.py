@@ -5,8 +5,8 @@ import jaxctrl
 from jaxctrl.constraints import bigram, lifts
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.vocabulary import vocabulary_of
-from jaxctrl.generation.planner import Planner
 from jaxctrl.models.reading import token_log_probs
+from jaxctrl.requests.planner import Planner
 from tests.helpers import request
 
 

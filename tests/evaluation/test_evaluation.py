@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxctrl
+from jaxctrl.evaluation.metrics.intervals import bootstrap
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
-from jaxctrl.metrics.intervals import bootstrap
 from jaxctrl.models import classifier
 from tests import helpers
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import jaxctrl
-from jaxctrl.methods.table import METHODS
+from jaxctrl.requests.methods.table import METHODS
 from tests import helpers
 from tests.maskgan import runs
 from tests.promises import jobs, record

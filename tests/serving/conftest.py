@@ -10,13 +10,13 @@ import openai
 import pytest
 
 import jaxctrl
+from jaxctrl.requests.controls import Control, write_control
 from jaxctrl.serving import listening
 from jaxctrl.serving.app import Server
 from jaxctrl.serving.catalogue import Catalogue
 from jaxctrl.serving.guard import Guard
 from jaxctrl.serving.limits import Limits
 from jaxctrl.serving.planning import Models
-from jaxctrl.settings.controls import Control, write_control
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<|endoftext|>{% endfor %}"

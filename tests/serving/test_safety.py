@@ -9,12 +9,12 @@ import pytest
 from hypothesis import strategies as st
 
 from jaxctrl import JaxctrlError
-from jaxctrl.generation.batch import Batch
+from jaxctrl.engine.batch import Batch
+from jaxctrl.runtime.compiling import Traced
 from jaxctrl.serving import bodies
 from jaxctrl.serving.catalogue import Catalogue
 from jaxctrl.serving.limits import Limits
 from jaxctrl.serving.planning import Models
-from jaxctrl.support.compiling import Traced
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("serving")

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 import jaxctrl
-from jaxctrl.support.downloads import Download
+from jaxctrl.io.downloads import Download
 from jaxctrl.targets.heads import built_in
 from tests import helpers
 

@@ -108,7 +108,8 @@ def holds(bounds: Bounds, character: str) -> bool:
 
 
 def sets_in(expression: Expression) -> set[Bounds]:
-    seen, pending = {expression}, [expression]
+    seen = {expression}
+    pending = [expression]
     while pending:
         fresh = set(pending.pop().parts) - seen
         seen |= fresh
@@ -141,7 +142,9 @@ class Derivatives:
     """What may follow a character, which `is_in` a set or not. Past a limit of work, it refuses."""
 
     def __init__(self, is_in: Callable[[Bounds, str], bool] = holds) -> None:
-        self._is_in, self._known, self._steps = is_in, dict[tuple[Expression, str], Expression](), 0
+        self._is_in = is_in
+        self._known: dict[tuple[Expression, str], Expression] = {}
+        self._steps = 0
 
     def after(self, expression: Expression, character: str) -> Expression:
         self._steps += 1
@@ -163,6 +166,7 @@ class Derivatives:
                 self._steps += sum(len(part.parts) for part in parts)
                 return (either if expression.kind == _Kind.EITHER else both)(*parts)
             case _Kind.REPEAT:
-                (part,), (least, most) = expression.parts, expression.numbers
+                (part,) = expression.parts
+                least, most = expression.numbers
                 return sequence(self.after(part, character), repeat(part, max(least - 1, 0), most and most - 1))
         return NOTHING

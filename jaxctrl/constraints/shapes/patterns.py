@@ -22,7 +22,8 @@ from jaxctrl.constraints.shapes.expressions import (
 from jaxctrl.errors import JaxctrlError, require
 
 _CLASSES = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
-_STARTS, _ENDS = ("AT_BEGINNING", "AT_BEGINNING_STRING"), ("AT_END", "AT_END_STRING")
+_STARTS = ("AT_BEGINNING", "AT_BEGINNING_STRING")
+_ENDS = ("AT_END", "AT_END_STRING")
 _REFUSED = {
     **dict.fromkeys((*_STARTS, *_ENDS), "an anchor that is not at its edge"),
     **dict.fromkeys(("AT_BOUNDARY", "AT_NON_BOUNDARY"), "a word boundary"),
@@ -48,7 +49,9 @@ class _Translator:
     """`before` and `after` are what may lie beside a part that is at an edge of the pattern, and otherwise None."""
 
     def __init__(self, pattern: str, is_portable: bool) -> None:
-        self._pattern, self._is_portable, self._classes = pattern, is_portable, set[Any]()
+        self._pattern = pattern
+        self._is_portable = is_portable
+        self._classes: set[Any] = set()
 
     def whole(self, padding: Expression) -> Expression:
         try:
@@ -59,9 +62,11 @@ class _Translator:
 
     def _items(self, items: list[Any], flags: int, before: Expression | None, after: Expression | None) -> Expression:
         while items and before and _name(*items[0]) in _STARTS:
-            items, before = items[1:], EMPTY
+            items = items[1:]
+            before = EMPTY
         while items and after and _name(*items[-1]) in _ENDS:
-            items, after = items[:-1], EMPTY
+            items = items[:-1]
+            after = EMPTY
         last = len(items) - 1
         parts = [
             self._item(code, value, flags, before if place == 0 else None, after if place == last else None)

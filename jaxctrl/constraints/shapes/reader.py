@@ -11,7 +11,8 @@ from jaxctrl.constraints.shapes import expressions
 from jaxctrl.constraints.shapes.expressions import NOTHING, Bounds, Expression
 from jaxctrl.constraints.shapes.scalars import ESCAPES, OPENING
 
-_FIRST_WIDE, _LARGEST_ALPHABET = 0x80, 256
+_FIRST_WIDE = 0x80
+_LARGEST_ALPHABET = 256
 _NEW_STRING = Reading(healed="", required=MARK, banned=MARK)
 
 
@@ -29,9 +30,12 @@ class ShapeReader:
     """With `is_json`, `words` reads each string that is a value as a text of its own. Otherwise it reads the whole."""
 
     def __init__(self, expression: Expression, is_json: bool, words: WordReader) -> None:
-        self._words, self._is_json, self._sets = words, is_json, list(expressions.sets_in(expression))
+        self._words = words
+        self._is_json = is_json
+        self._sets = list(expressions.sets_in(expression))
         self._derivatives = expressions.Derivatives(_surely_holds)
-        self._healed, self._has_words = words.start.healed, bool(words.rules.required or words.rules.banned)
+        self._healed = words.start.healed
+        self._has_words = bool(words.rules.required or words.rules.banned)
         self.letters = words.letters + "".join(map(_wide_letters, self._sets))
         if is_json:
             expression = expressions.sequence(expressions.optional(expressions.literal(" ")), expression)
@@ -64,7 +68,8 @@ class ShapeReader:
         if state.reading is None:
             return state
         if state.is_escaped:
-            state, character = state._replace(is_escaped=False), ESCAPES[character]
+            state = state._replace(is_escaped=False)
+            character = ESCAPES[character]
         elif self._is_json and character == "\\":
             return state._replace(is_escaped=True)
         elif self._is_json and character == '"':

@@ -28,9 +28,13 @@ ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t", "r": "\r"}
 """What each stands for after a backslash."""
 
 _UNESCAPED = characters((0x20, 0x22, 0x23, 0x5C, 0x5D, 0x110000))
-_WHOLE_DIGITS, _EXACT_DIGITS, _MOST_DECIMALS = 19, 15, 6
+_WHOLE_DIGITS = 19
+_EXACT_DIGITS = 15
+_MOST_DECIMALS = 6
 
-_YEAR, _HOUR, _LABEL = "[12][0-9]{3}", "([01][0-9]|2[0-3])", "[a-z0-9]+(-[a-z0-9]+)*"
+_YEAR = "[12][0-9]{3}"
+_HOUR = "([01][0-9]|2[0-3])"
+_LABEL = "[a-z0-9]+(-[a-z0-9]+)*"
 _LEAP_YEAR = "[12][0-9](0[48]|[2468][048]|[13579][26])|2000"
 _DAY = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
 _DATE = f"({_YEAR}-({_DAY})|({_LEAP_YEAR})-02-29)"
@@ -122,11 +126,15 @@ def _from_to(low: str, high: str) -> Expression:
     if low[0] == high[0]:
         return sequence(literal(low[0]), _from_to(low[1:], high[1:]))
     zeros, nines = ("".join(each if each == "." else digit for each in low[1:]) for digit in "09")
-    first, last, edges = ord(low[0]), ord(high[0]), []
+    first = ord(low[0])
+    last = ord(high[0])
+    edges = []
     if low[1:] != zeros:
-        edges, first = [_from_to(low, low[0] + nines)], first + 1
+        edges = [_from_to(low, low[0] + nines)]
+        first = first + 1
     if high[1:] != nines:
-        edges, last = [*edges, _from_to(high[0] + zeros, high)], last - 1
+        edges = [*edges, _from_to(high[0] + zeros, high)]
+        last = last - 1
     whole, *decimals = (repeat(between("0", "9"), len(run), len(run)) for run in zeros.split("."))
     rest = sequence(whole, literal("." * len(decimals)), *decimals)
     return either(*edges, sequence(between(chr(first), chr(last)), rest))

@@ -22,10 +22,13 @@ from jaxctrl.constraints.shapes.expressions import (
 from jaxctrl.constraints.shapes.scalars import Limit
 from jaxctrl.errors import JaxctrlError, require
 
-MOST_CHARACTERS, MOST_ITEMS, MOST_LEVELS = 300, 30, 3
+MOST_CHARACTERS = 300
+MOST_ITEMS = 30
+MOST_LEVELS = 3
 """Counting takes states, so a larger `maxLength` or `maxItems` counts as these. A `$ref` nests so many times."""
 
-_MOST_VALUES, _MOST_MULTIPLES = 10_000, 1000
+_MOST_VALUES = 10_000
+_MOST_MULTIPLES = 1000
 _REFUSED = ("contains", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 _HINTS = {
@@ -61,12 +64,15 @@ class _Translator:
     """`hard` has the keywords for which values were given up."""
 
     def __init__(self, document: Document) -> None:
-        self._document, self._values, self.hard = document, 0, set[str]()
+        self._document = document
+        self._values = 0
+        self.hard: set[str] = set()
 
     def value(self, schemas: list[Schema], path: Path) -> Expression:
         self._values += 1
         require(self._values <= _MOST_VALUES, TOO_LARGE)
-        parts, pending = Parts(), list(schemas)
+        parts = Parts()
+        pending = list(schemas)
         for schema in pending:
             if schema is False or (schema is not True and path.count(schema.get("$ref")) >= MOST_LEVELS):
                 return NOTHING
@@ -111,7 +117,8 @@ class _Translator:
         """Takes one way to break the unwanted schema: one that loses no value, or else the first that leaves any."""
         self.hard.add("not")
         others = [{name: each for name, each in part.items() if name != "not"} for part in parts]
-        free, chosen = self.value(others, path), False
+        free = self.value(others, path)
+        chosen = False
         for violation in self._document.violations(unwanted) if free is not NOTHING else ():
             narrowed = self.value([*others, violation], path)
             if narrowed is free or (narrowed is not NOTHING and chosen is False):
@@ -137,10 +144,12 @@ class _Translator:
         return self.value(schemas if any(each not in (True, {}) for each in schemas) else [_SCALARS], path)
 
     def _numbers(self, parts: Parts, are_whole: bool) -> Expression:
-        lower, upper = list(_limits("minimum", parts)), list(_limits("maximum", parts))
+        lower = list(_limits("minimum", parts))
+        upper = list(_limits("maximum", parts))
         if not (steps := [step for step in _all("multipleOf", parts) if step != 1]):
             return scalars.numbers(lower, upper, are_whole or bool(_all("multipleOf", parts)))
-        (least, most), step = scalars.extremes(lower, upper), int(steps[0])
+        least, most = scalars.extremes(lower, upper)
+        step = int(steps[0])
         if step != steps[0] or (most - least) // step > _MOST_MULTIPLES:
             raise _unenforceable(f"a multipleOf that is a fraction, or allows over {_MOST_MULTIPLES:,} values")
         return self._constants(range(-(-least // step) * step, most + 1, step), parts)
@@ -226,7 +235,8 @@ def _types(parts: Parts) -> set[str]:
 
 
 def _counts(noun: str, parts: Parts, cap: int) -> tuple[int, int | None]:
-    least, limits = int(max(_all(f"min{noun}", parts), default=0)), _all(f"max{noun}", parts)
+    least = int(max(_all(f"min{noun}", parts), default=0))
+    limits = _all(f"max{noun}", parts)
     return least, int(min(*limits, max(cap, least))) if limits else None
 
 

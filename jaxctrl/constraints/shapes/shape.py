@@ -13,12 +13,14 @@ import pydantic
 from jaxctrl.constraints.shapes import patterns
 from jaxctrl.constraints.shapes.expressions import Expression
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.entries import split_entries
-from jaxctrl.support.sources import listed
-from jaxctrl.support.text import read_text
+from jaxctrl.io.entries import split_entries
+from jaxctrl.io.sources import listed
+from jaxctrl.io.text import read_text
 
 OPTIONS = ("regex", "schema", "choices")
-LONGEST_SOURCE, MOST_CHOICES, _LONGEST_CHOICE = 100_000, 1000, 200
+LONGEST_SOURCE = 100_000
+MOST_CHOICES = 1000
+_LONGEST_CHOICE = 200
 
 
 class Shape(NamedTuple):

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 from jaxctrl.core.numerics import einsum, precision_scope
 
 _STEPS = 25
-_WEIGHT_PRECISION, _BIAS_PRECISION = 100.0, 0.01
+_WEIGHT_PRECISION = 100.0
+_BIAS_PRECISION = 0.01
 """The prior's. The first did best on held-out film reviews, for sums of embeddings of length 1."""
 
 

@@ -14,7 +14,8 @@ from jaxctrl.core.numerics import arange, round_up
 from jaxctrl.errors import require
 
 _END = -1
-_ENTRY_BUCKET, _LENGTH_BUCKET = 64, 8
+_ENTRY_BUCKET = 64
+_LENGTH_BUCKET = 8
 _RARE_TOKEN = 10_000
 
 
@@ -49,7 +50,8 @@ class BagOfPhrases(BagOfWords):
         )
         long = [entry for entry in entries if len(entry) > 1]
         shape = (round_up(len(long) or 1, _ENTRY_BUCKET), round_up(max(map(len, entries)) + 1, _LENGTH_BUCKET))
-        phrases, openings = np.full(shape, _END, np.int32), np.zeros(vocab_size, np.float32)
+        phrases = np.full(shape, _END, np.int32)
+        openings = np.zeros(vocab_size, np.float32)
         for row, entry in zip(phrases, long, strict=False):
             row[: len(entry)] = entry
             # Byte-pair vocabularies are in order of frequency. In full, ` a` would be all that a bag steers to.
@@ -80,11 +82,13 @@ class BagOfPhrases(BagOfWords):
             of_boundaries = jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=~self.continues_word[None])
             # Weighted decoding may propose no token at all that ends the word.
             ended = jnp.where(jnp.isfinite(of_boundaries), ended, 0)
-            kept, moved = jnp.log1p(-ended), jnp.where(ended > 0, jnp.log(ended) - of_boundaries, -jnp.inf)
+            kept = jnp.log1p(-ended)
+            moved = jnp.where(ended > 0, jnp.log(ended) - of_boundaries, -jnp.inf)
             log_probs += jnp.where(self.continues_word[None], kept, jnp.logaddexp(kept, moved))
         # Phrases that begin alike share what is owed, by the model's own preference.
         preference = jnp.take_along_axis(unsteered, expected, axis=-1) + jnp.log(owed)
-        share, places = owed.max(axis=-1, keepdims=True), (arange(len(owed))[:, None], expected)
+        share = owed.max(axis=-1, keepdims=True)
+        places = (arange(len(owed))[:, None], expected)
         forced = self._scattered(expected, jnp.where(share > 0, share * jax.nn.softmax(preference), 0.0))[places]
         log_probs += jnp.log1p(-share)
         log_probs = log_probs.at[places].set(jnp.logaddexp(log_probs[places], jnp.log(forced)))
@@ -101,7 +105,8 @@ class BagOfPhrases(BagOfWords):
 
     def _found(self, text: Text) -> tuple[Float[Array, "rows"], Float[Array, ""]]:
         words, word_count = super()._found(text)
-        positions, length = text.tokens.shape[1], self.phrases.shape[1]
+        positions = text.tokens.shape[1]
+        length = self.phrases.shape[1]
         written = jnp.pad(jnp.where(text.generated, text.tokens, _END), ((0, 0), (0, length)), constant_values=_END)
         starts_here = jnp.ones((len(written), len(self.phrases), positions), bool)
         for place in range(length):

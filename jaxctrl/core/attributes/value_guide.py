@@ -39,8 +39,10 @@ class ValueGuide(Attribute):
     gain: Float[ArrayLike, ""]
 
     def init(self, text: Text) -> _Reading:
-        shares, terms = faded(text.present), einsum("btd,kd->kbt", text.hidden, self.weights)
-        total, count = jnp.sum(shares * terms[1], axis=1, where=text.present), shares.sum(axis=1)
+        shares = faded(text.present)
+        terms = einsum("btd,kd->kbt", text.hidden, self.weights)
+        total = jnp.sum(shares * terms[1], axis=1, where=text.present)
+        count = shares.sum(axis=1)
         latest = jnp.sum(terms[0], axis=1, where=shares == 1)
         return _Reading(
             self.bias + latest + total / count.clip(min=1), total, count, used_tokens(text, len(self.evidence))
@@ -48,7 +50,8 @@ class ValueGuide(Attribute):
 
     def advance(self, state: _Reading, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> _Reading:
         latest, term = einsum("bd,kd->kb", hidden, self.weights)
-        total, count = MEMORY * state.faded_sum + term, MEMORY * state.faded_count + 1
+        total = MEMORY * state.faded_sum + term
+        count = MEMORY * state.faded_count + 1
         used = state.used.at[arange(len(token)), token].set(True)
         return _Reading(self.bias + latest + total / count, total, count, used)
 

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-DEAD, START = 0, 1
+DEAD = 0
+START = 1
 NEVER = 2**20
 """The distance to what cannot be reached. Many of them still add up within 32 bits."""
 
-NO_TOKEN, ANY_BOUNDARY = -1, -2
+NO_TOKEN = -1
+ANY_BOUNDARY = -2
 
 LOG_DODGE = math.log(0.01)
 """The chance that a model which has spelt a banned word meant a longer one."""

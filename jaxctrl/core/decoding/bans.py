@@ -6,8 +6,10 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Int
 
-PENDING, BANNED = 1, 2**30
-ROOT, AT_BOUNDARY = 0, 2
+PENDING = 1
+BANNED = 2**30
+ROOT = 0
+AT_BOUNDARY = 2
 
 
 class Match(NamedTuple):
@@ -70,7 +72,8 @@ class Bans(struct.PyTreeNode):
         return Match(self._settled(match.states, reached, read), partial)
 
     def _edges(self, states: Int[Array, "2"]) -> tuple[Int[Array, "2 suffixes lanes"], Int[Array, "2 suffixes lanes"]]:
-        spans, lanes = self.spans[states // 2], self.lanes[None, None]
+        spans = self.spans[states // 2]
+        lanes = self.lanes[None, None]
         places = spans[..., :1] + lanes
         return self.edges[0, places], jnp.where(lanes < spans[..., 1:], self.edges[1, places], ROOT)
 

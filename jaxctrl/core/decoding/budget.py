@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
 from jaxctrl.core.decoding.particles import choice_change
 
-_HALVINGS, _LOG_LEAST_SHARE = 8, -10.0
+_HALVINGS = 8
+_LOG_LEAST_SHARE = -10.0
 """They find a share to within 4%. What that leaves unspent goes to the later tokens."""
 
 _LEAST_LOG_RATIO = -30.0
@@ -113,7 +114,8 @@ def _capped(
     log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"], room: Float[Array, "rows"]
 ) -> Float[Array, "rows vocab"]:
     """No token's log-ratio passes `room`. What is cut off is spread as the model would, which only lowers the KL."""
-    log_ratios, room = log_ratios_of(log_probs, unsteered), room[:, None]
+    log_ratios = log_ratios_of(log_probs, unsteered)
+    room = room[:, None]
     kept = jnp.minimum(log_ratios, room + jnp.log(-jnp.expm1(-room)))
     cut_off = (1 - jnp.exp(unsteered + kept).sum(axis=-1, keepdims=True)).clip(min=0)
     capped = jnp.where(room > 0, unsteered + jnp.logaddexp(kept, jnp.log(cut_off)), unsteered)

@@ -51,7 +51,8 @@ class Constraint(struct.PyTreeNode):
 
 
 def first_constraint_state(constraint: Constraint, rows: int) -> ConstraintState:
-    zeros, nowhere = jnp.zeros(rows, jnp.int32), jnp.full(rows, _NOWHERE, jnp.int32)
+    zeros = jnp.zeros(rows, jnp.int32)
+    nowhere = jnp.full(rows, _NOWHERE, jnp.int32)
     place = Place(zeros + START, jnp.zeros(rows, jnp.uint32))
     with_prompt = jnp.repeat(constraint.first_match, rows // len(constraint.first_match))
     match = Match(jnp.stack([with_prompt, zeros + AT_BOUNDARY], axis=-1), zeros)
@@ -83,7 +84,8 @@ def look_ahead(
     """The log of the chance of success after each action, with `left` more to come. It is -inf where there is none."""
     clear, dodging = _over_rows(_by_class, constraint.automata, state, left)
     may_end = state.is_acceptable | _over_rows(_can_be_cut_back, constraint.automata, state.kept)
-    (rows, count), classes = clear.shape, constraint.automata.classes
+    rows, count = clear.shape
+    classes = constraint.automata.classes
     places = jnp.repeat(classes, rows // len(classes), axis=0)
     if constraint.bans is not None:
         verdicts = _over_rows(Bans.verdicts, constraint.bans, state.match)
@@ -91,7 +93,8 @@ def look_ahead(
         verdicts = jnp.concatenate([verdicts, closing[:, None]], axis=-1)
         places = jnp.where(verdicts >= BANNED, 2 * count, places + count * verdicts)
     # On a CPU, gathers over the vocabulary are most of a constraint's cost. So there is one, from one flat table.
-    banned, ending = jnp.full((rows, 1), -jnp.inf, jnp.float32), jnp.where(may_end, 0.0, -jnp.inf)[:, None]
+    banned = jnp.full((rows, 1), -jnp.inf, jnp.float32)
+    ending = jnp.where(may_end, 0.0, -jnp.inf)[:, None]
     table = jnp.concatenate([clear, dodging, banned, ending], axis=-1)
     places = jnp.where(is_end, 2 * count + 1, places) + table.shape[1] * arange(rows)[:, None]
     guesses = table.ravel().at[places.astype(jnp.uint32)].get(mode="promise_in_bounds")
@@ -108,7 +111,8 @@ def state_after(
         return automaton.after(place, automaton.classes[action])
 
     def matched(bans: Bans, match: Match, action: Array) -> Match:
-        after_fixed_text, is_fixed = (AT_BOUNDARY, 0), action == len(constraint.is_boundary)
+        after_fixed_text = (AT_BOUNDARY, 0)
+        is_fixed = action == len(constraint.is_boundary)
         return Match(*map(jnp.where, [is_fixed] * 2, after_fixed_text, bans.after(match, action)))
 
     match = state.match if constraint.bans is None else _over_rows(matched, constraint.bans, state.match, action)
@@ -145,7 +149,8 @@ def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Arr
     """One row's look-ahead for each class; and that for a token which spells a banned word, and must be lengthened."""
 
     def chance(place: Place, left: Array) -> Array:
-        spare, is_final = left - automaton.cost(place), automaton.is_final[place.node]
+        spare = left - automaton.cost(place)
+        is_final = automaton.is_final[place.node]
         kept = jnp.where(automaton.revokes[place.node], state.settled, state.kept)
         is_free = _can_be_cut_back(automaton, kept) | (is_final & (kept != _NOWHERE))
         guess = jnp.where(is_free, automaton.log_dodge(place), automaton.look_ahead(place, spare))
@@ -153,7 +158,8 @@ def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Arr
         return jnp.where((place.node != DEAD) & (is_free | (spare >= 0)), guess, -jnp.inf)
 
     places = automaton.after(state.place, arange(automaton.following.shape[1]))
-    clear, dodging = chance(places, left), chance(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
+    clear = chance(places, left)
+    dodging = chance(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
     # Where the automaton knows of the banned word, its plan already lengthens it.
     return clear, jnp.where(automaton.is_wary[places.node], clear, dodging)
 

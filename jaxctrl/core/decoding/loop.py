@@ -122,7 +122,8 @@ def _scan(
         return earlier.parents[rows], (earlier.tokens[rows], earlier.losses[rows])
 
     tokens, losses = jax.lax.scan(back, last.leaders, steps, reverse=True)[1]
-    lengths, status = last.lengths[last.leaders], last.status[last.leaders]
+    lengths = last.lengths[last.leaders]
+    status = last.status[last.leaders]
     return Decoded(tokens[:length].T, lengths, status, losses[:length].swapaxes(0, 1))
 
 

@@ -10,7 +10,8 @@ from jaxctrl.core import platform
 from jaxctrl.core.decoding.sampler import choose
 from jaxctrl.core.numerics import arange, argmax, largest
 
-_RESAMPLING, _CHOOSING = 2**31 - 1, 2**31 - 2
+_RESAMPLING = 2**31 - 1
+_CHOOSING = 2**31 - 2
 """Folded into a key, where a draw folds in the token's index."""
 
 
@@ -36,7 +37,8 @@ class ParticleState(NamedTuple):
 
 def choice_change(count: int, log_weights: Float[Array, "rows"], gains: Float[Array, "rows"]) -> Float[Array, "rows"]:
     """What the log of each row's share of its sample's weight gains, once `gains` are added to the log-weights."""
-    shares, gains = jax.nn.log_softmax(log_weights.reshape(-1, count)), gains.reshape(-1, count)
+    shares = jax.nn.log_softmax(log_weights.reshape(-1, count))
+    gains = gains.reshape(-1, count)
     gains -= gains.max(axis=-1, keepdims=True)  # Large scores would round the shares away.
     return (gains - jax.nn.logsumexp(shares + gains, axis=-1, keepdims=True)).ravel()
 
@@ -92,7 +94,8 @@ def resampled(
 
     It keeps its number of particles and its share of the weight.
     """
-    count, is_peer = len(log_weights), cohorts[:, None] == cohorts[None]
+    count = len(log_weights)
+    is_peer = cohorts[:, None] == cohorts[None]
     sizes, ranks = (each.sum(axis=-1, dtype=jnp.float32) for each in (is_peer, jnp.tril(is_peer, -1)))
     of_peers = jnp.where(is_peer, log_weights[None], -jnp.inf)
     weights = jax.nn.softmax(of_peers)
@@ -101,7 +104,8 @@ def resampled(
     last = count - 1 - argmax(weights[:, ::-1] > 0)
     drawn = jnp.minimum(jnp.sum(weights.cumsum(axis=-1) <= points[:, None], axis=-1, dtype=jnp.int32), last)
     means = jax.nn.logsumexp(of_peers, axis=-1) - jnp.log(sizes)
-    parents, log_weights = jnp.where(is_due, drawn, arange(count)), jnp.where(is_due, means, log_weights)
+    parents = jnp.where(is_due, drawn, arange(count))
+    log_weights = jnp.where(is_due, means, log_weights)
     order = in_place(parents)
     return parents[order], log_weights[order] - jnp.where(is_due.any(), log_weights.max(), 0.0)
 

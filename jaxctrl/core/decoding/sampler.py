@@ -65,7 +65,8 @@ def adjusted(
     sampler: Sampler, log_probs: Float[Array, "rows vocab"], seen: Bool[Array, "rows vocab"], clock: Int[Array, "rows"]
 ) -> Float[Array, "rows vocab"]:
     """Applies the penalty and the bias, and rules out the tokens that may not be drawn at each row's `clock`."""
-    is_end, index = sampler.stops(arange(log_probs.shape[1])[None]), clock[:, None]
+    is_end = sampler.stops(arange(log_probs.shape[1])[None])
+    index = clock[:, None]
     is_spared = is_end if sampler.unpenalised is None else is_end | sampler.unpenalised
     scores = jnp.where(seen & ~is_spared, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
     if sampler.logit_bias is not None:
@@ -166,7 +167,8 @@ def _truncated(sampler: Sampler, scores: Float[Array, "rows candidates"]) -> Flo
     if sampler.row_top_k is not None:
         scores = jnp.where(arange(scores.shape[1])[None] < per_row(sampler.row_top_k, scores), scores, -jnp.inf)
     if sampler.top_p is not None:
-        probs, top_p = jax.nn.softmax(scores), per_row(sampler.top_p, scores)
+        probs = jax.nn.softmax(scores)
+        top_p = per_row(sampler.top_p, scores)
         scores = jnp.where((probs.cumsum(axis=-1) - probs < top_p) | (top_p >= 1), scores, -jnp.inf)
     if sampler.min_p is not None:
         least = scores.max(axis=-1, keepdims=True) + jnp.log(per_row(sampler.min_p, scores))

@@ -136,7 +136,8 @@ def prefill(
     prompt_of_row: Int[Array, "rows"] | None = None,
 ) -> tuple[DecodeState, Text]:
     """Reads each prompt once. Returns the first state, and the prompts less their last token as they were read."""
-    rows, method = len(keys), decoder.proposer
+    rows = len(keys)
+    method = decoder.proposer
     require(
         prompt_of_row is not None or len(prompts.tokens) in (1, rows),
         f"There are {len(prompts.tokens)} prompts and {rows} keys. Give one prompt, or one for each key.",
@@ -151,7 +152,9 @@ def prefill(
         for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
     )
     cache = cache_for(method, cache).grown(capacity)
-    positions, row_index, zeros = arange(tokens.shape[1])[None], arange(rows), jnp.zeros(rows, jnp.int32)
+    positions = arange(tokens.shape[1])[None]
+    row_index = arange(rows)
+    zeros = jnp.zeros(rows, jnp.int32)
     before_last = positions < lengths[:, None] - 1
     text = Text(tokens, hidden, before_last, jnp.zeros_like(before_last))
     seen = jnp.zeros((rows, model.vocab_size), bool)

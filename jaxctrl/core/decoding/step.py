@@ -61,7 +61,9 @@ class Step(NamedTuple):
 
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
     """Adds one token to every running row."""
-    sampler, constraint, rows = decoder.sampler, decoder.constraint, arange(len(state.token))
+    sampler = decoder.sampler
+    constraint = decoder.constraint
+    rows = arange(len(state.token))
     method_state, proposal = decoder.proposer.step(model, state.method_state, state.token, state.clock)
     state = _with_ended_rows(decoder, state._replace(method_state=method_state), proposal)
     state, proposal = _within_budget(decoder, state, proposal)
@@ -71,7 +73,8 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
     scores = adjusted(sampler, log_probs, state.seen, state.clock)
     if constraint is not None or state.particles is not None:
         # The temperature shapes the distribution that is aimed at, and not the weights that lead there.
-        scores, sampler = tempered(sampler, scores), sampler.replace(temperature=jnp.sign(sampler.temperature))
+        scores = tempered(sampler, scores)
+        sampler = sampler.replace(temperature=jnp.sign(sampler.temperature))
     if state.particles is not None:
         scores = jax.nn.log_softmax(scores)
     if constraint is not None and (followed := state.constraint) is not None:
@@ -86,20 +89,23 @@ def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[De
     state = state._replace(status=jnp.where(is_stuck, FAILED, state.status))
 
     if state.particles is None:
-        parents, action = rows, draw(sampler, keys, scores)
+        parents = rows
+        action = draw(sampler, keys, scores)
     else:
         state, parents, action = _resampled(decoder.replace(sampler=sampler), state, keys, scores)
         if constraint is not None and state.particles is not None:
             state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
     has_drawn = (state.status == RUNNING) & (action < model.vocab_size)
-    earlier, state = state.written, _with_action(decoder, state, action)
+    earlier = state.written
+    state = _with_action(decoder, state, action)
     if (own := state.particles) is not None and proposal.log_weights is not None:
         gains = jnp.where(state.written > earlier, proposal.log_weights[parents, state.token], 0.0)
         state = state._replace(particles=own._replace(log_weights=own.log_weights + gains))
     drawn = jnp.where(has_drawn, action, state.token)
 
     lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)
-    count, weights = decoder.particles, state.particles and state.particles.log_weights
+    count = decoder.particles
+    weights = state.particles and state.particles.log_weights
     report = Step(
         tokens=state.token,
         status=state.status,
@@ -139,7 +145,8 @@ def _charged(
     """Adds what the step cost, where that is measured."""
     if state.spent is None or (unsteered := proposal.unsteered) is None:
         return state, report
-    log_ratios, parents = log_ratios_of(proposal.log_probs, unsteered), report.parents
+    log_ratios = log_ratios_of(proposal.log_probs, unsteered)
+    parents = report.parents
     spent = state.spent.plus(has_drawn, kl=kl_of(log_ratios, unsteered)[parents], log_ratio=log_ratios[parents, drawn])
     guarantee = spent.guarantee
     if state.constraint is not None and state.particles is not None:
@@ -156,7 +163,8 @@ def _tokens_left(decoder: Decoder, state: DecodeState) -> Int[Array, "rows"]:
 
 def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -> DecodeState:
     """Takes in the score of the token that was just read, and ends the rows that can write no more."""
-    is_running, length = state.status == RUNNING, decoder.sampler.length
+    is_running = state.status == RUNNING
+    length = decoder.sampler.length
     is_sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
     outcomes: list[tuple[Any, int]] = []
     if decoder.weighs_by_score and (own := state.particles) is not None:
@@ -212,7 +220,9 @@ def _resampled(
 
 def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"]) -> DecodeState:
     status = jnp.where((state.status == RUNNING) & decoder.sampler.stops(action), STOPPED, state.status)
-    writes, constraint, followed = status == RUNNING, decoder.constraint, state.constraint
+    writes = status == RUNNING
+    constraint = decoder.constraint
+    followed = state.constraint
     token = action if constraint is None or followed is None else constraints.token_of(constraint, followed, action)
     written = state.written + (writes & (token >= 0)).astype(jnp.int32)
     if constraint is not None and followed is not None:

@@ -13,8 +13,11 @@ from jaxctrl.core.lm.adapters import Adapter, with_adapter
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.numerics import arange, einsum
 
-_CLIP, _GAE, _VALUE_WEIGHT = 0.2, 0.95, 0.1
-_KL_GAIN, _LARGEST_KL_ERROR = 0.1, 0.2
+_CLIP = 0.2
+_GAE = 0.95
+_VALUE_WEIGHT = 0.1
+_KL_GAIN = 0.1
+_LARGEST_KL_ERROR = 0.2
 
 Grid = Float[Array, "rows length"]
 
@@ -52,7 +55,8 @@ class Episodes(NamedTuple):
 
 def advantages(rewards: Grid, values: Grid, counted: Bool[Array, "rows length"]) -> Grid:
     """Generalised advantage estimation without a discount (Schulman et al. 2016)."""
-    values, positions = jnp.where(counted, values, 0), jnp.arange(rewards.shape[1], dtype=jnp.float32)
+    values = jnp.where(counted, values, 0)
+    positions = jnp.arange(rewards.shape[1], dtype=jnp.float32)
     errors = jnp.where(counted, rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values, 0)
     return einsum("bs,st->bt", errors, jnp.tril(_GAE ** jnp.abs(positions[:, None] - positions[None])))
 
@@ -68,7 +72,8 @@ def ppo_step(
     epochs: int,
 ) -> tuple[PPOState, Metrics]:
     """Makes `epochs` updates on episodes that the state's own policy wrote. `model` has no adapter."""
-    counted, is_first = episodes.counted, state.reward_spread == 0
+    counted = episodes.counted
+    is_first = state.reward_spread == 0
     mean, spread = jnp.where(is_first, jnp.stack([scores.mean(), scores.std()]), jnp.stack(state[-2:]))
     outcome = (scores - mean) / jnp.where(spread > 0, spread, 1)
     is_last = counted & ~jnp.pad(counted[:, 1:], ((0, 0), (0, 1)))
@@ -106,7 +111,8 @@ def ppo_step(
 def read(model: LanguageModel, episodes: Episodes, temperature: ArrayLike) -> tuple[Grid, Array]:
     """Each new token's log-probability at the temperature, and the hidden state that it was drawn from."""
     (prompts, lengths), tokens, _ = episodes
-    rows, places = arange(len(tokens))[:, None], lengths[:, None] + arange(tokens.shape[1])[None]
+    rows = arange(len(tokens))[:, None]
+    places = lengths[:, None] + arange(tokens.shape[1])[None]
     joined = jnp.pad(prompts, ((0, 0), (0, tokens.shape[1]))).at[rows, places].set(tokens)
     hidden = model.prefill(joined[:, :-1]).hidden[rows, places - 1]
     return log_probs_of(model, hidden, tokens, 1 / jnp.asarray(temperature)), hidden

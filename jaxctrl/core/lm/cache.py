@@ -37,7 +37,8 @@ def attend_to_past(
     scores = jnp.where(visible[:, None, None], soft_capped(scores_fn(query), cap), -jnp.inf)
     own_score = soft_capped(jnp.sum(query * current.key, axis=-1, keepdims=True), cap)
     highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
-    weights, own_weight = jnp.exp(scores - highest), jnp.exp(own_score - highest)
+    weights = jnp.exp(scores - highest)
+    own_weight = jnp.exp(own_score - highest)
     return (mixed_fn(weights) + own_weight * current.value) / (weights.sum(axis=-1, keepdims=True) + own_weight)
 
 

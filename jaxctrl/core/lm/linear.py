@@ -109,7 +109,8 @@ class Linear(struct.PyTreeNode):
         def split(matrix: np.ndarray) -> Array:
             if sharding is None:
                 return on_devices(matrix, None)
-            parts, spec = sharding.mesh.shape[sharding.spec[0]], [None] * matrix.ndim
+            parts = sharding.mesh.shape[sharding.spec[0]]
+            spec = [None] * matrix.ndim
             if fitting := [axis for axis in (-2, -1) if matrix.shape[axis] % parts == 0]:
                 spec[fitting[0]] = sharding.spec[0]
             return on_devices(matrix, sharding, PartitionSpec(*spec))
@@ -200,7 +201,8 @@ def _of_layer(product: Product, weights: Any, layer: Array | None, activations: 
 
 
 def _times(weights: Any, layer: Array | None, columns: Array, transpose: bool = False) -> Array:
-    dtype, on_cpu = jax.tree.leaves(weights)[0].dtype, platform.on_cpu()
+    dtype = jax.tree.leaves(weights)[0].dtype
+    on_cpu = platform.on_cpu()
     activations = columns[:, 0] if columns.shape[1] == 1 else columns
     if transpose:
         outputs = _of_layer(_by_rows, weights, layer, activations.T.astype(dtype), on_cpu).T

@@ -13,7 +13,8 @@ from jaxctrl.core.lm.transformer import Norm
 class Modules(CheckedWeights):
     def __init__(self, tensors: Mapping[str, Any], prefix: str, layout: Layout) -> None:
         super().__init__(tensors, prefix)
-        self.prefix, self.layout = prefix, layout
+        self.prefix = prefix
+        self.layout = layout
 
     def norm(self, name: str, width: int, biased: bool = False) -> Norm:
         parts: Any = (

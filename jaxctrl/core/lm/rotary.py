@@ -19,13 +19,12 @@ class Rotary(NamedTuple):
 
     @classmethod
     def of(cls, rope: Mapping[str, Any], head_width: int) -> Self:
-        kind, width = (
-            rope.get("rope_type", rope.get("type", "default")),
-            int(head_width * rope["partial_rotary_factor"]),
-        )
+        kind = rope.get("rope_type", rope.get("type", "default"))
+        width = int(head_width * rope["partial_rotary_factor"])
         known = ("default", "linear", "llama3", "longrope")
         require(kind in known, f"The rotary scaling {kind!r} is not supported. Known: {', '.join(known)}.")
-        frequencies, factor = rope["rope_theta"] ** -(np.arange(0, width, 2) / width), 1.0
+        frequencies = rope["rope_theta"] ** -(np.arange(0, width, 2) / width)
+        factor = 1.0
         try:
             if kind == "linear":
                 frequencies /= rope["factor"]
@@ -59,6 +58,7 @@ def rotated(
 ) -> Float[Array, "rows heads positions head_width"]:
     """Features past the pairs stay as they are."""
     angles = positions[:, None, :, None].astype(jnp.float32) * frequencies[None, None, None]
-    cos, sin = factor * jnp.cos(angles), factor * jnp.sin(angles)
+    cos = factor * jnp.cos(angles)
+    sin = factor * jnp.sin(angles)
     first, second, rest = jnp.split(heads, [len(frequencies), 2 * len(frequencies)], axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)

@@ -130,7 +130,8 @@ class StackedView(NamedTuple):
         visible: Bool[Array, "rows capacity"],
         cap: float,
     ) -> Float[Array, "rows heads group head_width"]:
-        (keys, values), place = self.cache.stack, (self.layer, self.cache.length)
+        keys, values = self.cache.stack
+        place = (self.layer, self.cache.length)
 
         def scores(query: Array) -> Array:
             result = _along_features((keys, *place), query)
@@ -176,7 +177,8 @@ def _whole(subscripts: str) -> Callable[[Any, Array], Array]:
     return lambda held, x: einsum(subscripts, x, jax.lax.dynamic_index_in_dim(held[0], held[1], 1, keepdims=False))
 
 
-_BY_FEATURES, _BY_POSITIONS = "bhgd,bhtd->bhgt", "bhgt,bhtd->bhgd"
+_BY_FEATURES = "bhgd,bhtd->bhgt"
+_BY_POSITIONS = "bhgt,bhtd->bhgd"
 
 
 def _by_features(held: Any, vectors: Array) -> Array:

@@ -202,9 +202,11 @@ class Transformer(LanguageModel):
     ) -> tuple[Float[Array, "rows width"], Any]:
         """Also takes the stacked cache that `read` gives, and then returns what that appends."""
         if isinstance(cache, Cache):
-            scanned, view = jax.tree.map(lambda *layers: jnp.stack(layers), *cache.views()), lambda _, own: own
+            scanned = jax.tree.map(lambda *layers: jnp.stack(layers), *cache.views())
+            view = lambda _, own: own
         else:
-            scanned, view = cache.taps, functools.partial(StackedView, cache.replace(taps=None))
+            scanned = cache.taps
+            view = functools.partial(StackedView, cache.replace(taps=None))
         layers = range(first_layer, first_layer + cache.depth)
         hidden, entry, _ = self._run(embedding[:, None], cache.length[:, None], layers, offset, view, scanned)
         return hidden[:, 0], entry.unstacked() if isinstance(cache, Cache) else entry

@@ -56,10 +56,12 @@ class Update(NamedTuple):
 
         Only the first `updates` are made. The last run is one more turn of their loop, so that it needs no compiling.
         """
-        rows, is_whole = len(cache.length), self.decay.shape[1] == cache.capacity
+        rows = len(cache.length)
+        is_whole = self.decay.shape[1] == cache.capacity
 
         def turn(index: Array, so_far: Updated) -> Updated:
-            cache, is_update = so_far.cache, index < updates
+            cache = so_far.cache
+            is_update = index < updates
             hidden, pull_back, entry = jax.vjp(
                 lambda taps: step_fn(cache.replace(taps=taps)), cache.no_taps(), has_aux=True
             )

@@ -38,7 +38,8 @@ def _step(method: Method, *arguments: Any) -> tuple[Any, Proposal]:
 @functools.partial(_step.defjvp, symbolic_zeros=True)
 def _step_with_tangents(primals: Any, tangents: Any) -> Any:
     """Zeros as tangents would double every product with the weights, so those leaves are held still."""
-    (leaves, structure), slopes = jax.tree.flatten(primals), jax.tree.leaves(tangents)
+    leaves, structure = jax.tree.flatten(primals)
+    slopes = jax.tree.leaves(tangents)
     moving = [place for place, slope in enumerate(slopes) if not isinstance(slope, SymbolicZero)]
 
     def of_moving(*values: Array) -> Any:

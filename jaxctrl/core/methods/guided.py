@@ -72,7 +72,8 @@ class Guided(Method):
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         inner, proposal = self.method.step(model, state.inner, token, index)
-        own, evidence = proposal.log_probs, state.attribute
+        own = proposal.log_probs
+        evidence = state.attribute
         cache, hidden = unsteered_hidden(model, state.cache, proposal, token)
         if self.attribute is not None:
             evidence = self.attribute.advance(evidence, token, hidden)

@@ -35,7 +35,8 @@ class Penalised(Method):
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
         hidden, entry = model.step(model.embed(token), state.cache)
-        logits, used = model.logits(hidden), state.used.at[arange(len(token)), token].set(True)
+        logits = model.logits(hidden)
+        used = state.used.at[arange(len(token)), token].set(True)
         penalty = per_row(self.penalty, logits)
         penalised = jnp.where(used, jnp.where(logits > 0, logits / penalty, logits * penalty), logits)
         proposal = Proposal(jax.nn.log_softmax(penalised), no_losses(len(token)), jax.nn.log_softmax(logits))

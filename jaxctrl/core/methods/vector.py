@@ -28,7 +28,8 @@ class Vector(Method):
     strength: Float[ArrayLike, "#rows"] = 1.0
 
     def init(self, model: LanguageModel, text: Text, cache: Cache) -> Cache:
-        shape, own = (model.depth, model.width), jnp.shape(self.direction)
+        shape = (model.depth, model.width)
+        own = jnp.shape(self.direction)
         require(own[-2:] == shape, f"The direction has shape {own}, not {shape}.")
         return cache
 
@@ -59,7 +60,8 @@ class PairedVector(Vector):
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
-        rows, offset = len(token), self._offset(model, len(token))
+        rows = len(token)
+        offset = self._offset(model, len(token))
         offsets = jnp.stack([offset, jnp.zeros_like(offset)], axis=2).reshape(model.depth, 2 * rows, model.width)
         doubled = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), state)
         cache, log_probs, hidden = jax.tree.map(

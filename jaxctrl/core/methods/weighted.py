@@ -40,10 +40,12 @@ class Weighted(Method):
         self, model: LanguageModel, state: tuple[Cache, Any], token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[tuple[Cache, Any], Proposal]:
         hidden, entry = model.step(model.embed(token), state[0])
-        cache, attribute_state = state[0].append(entry), self.attribute.advance(state[1], token, hidden)
+        cache = state[0].append(entry)
+        attribute_state = self.attribute.advance(state[1], token, hidden)
         unsteered = jax.nn.log_softmax(model.logits(hidden))
         if self.attribute.is_lexical:
-            scores, tokens = unsteered, jnp.broadcast_to(arange(model.vocab_size), unsteered.shape)
+            scores = unsteered
+            tokens = jnp.broadcast_to(arange(model.vocab_size), unsteered.shape)
         else:
             scores, tokens = jax.lax.top_k(unsteered, min(self.candidates, model.vocab_size))
 

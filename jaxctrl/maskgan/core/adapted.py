@@ -106,7 +106,9 @@ class _Trunk(nn.Module):
     reads_context: bool
 
     def setup(self) -> None:
-        model, inner, zeros = self.backbone.model, self.sizes.width, nn.initializers.zeros
+        model = self.backbone.model
+        inner = self.sizes.width
+        zeros = nn.initializers.zeros
         self.decoder = self.param(
             "decoder",
             lambda key: {name: each._asdict() for name, each in new_adapter(model, key, self.backbone.rank).items()},
@@ -172,13 +174,16 @@ class AdaptedGenerator(Restricted):
     def encode(self, window: Window, key: DropoutKey = None) -> Context:
         _, cache = jax.eval_shape(self.backbone.model.read, window.tokens[:, :1], window.label)
         empty = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), cache)
-        state, position = (empty.grown(window.tokens.shape[1]),), jnp.zeros(len(window.tokens), jnp.int32)
+        state = (empty.grown(window.tokens.shape[1]),)
+        position = jnp.zeros(len(window.tokens), jnp.int32)
         return Context(self.trunk.start(window), state, None, self.trunk.values(window), position)
 
     def step(
         self, context: Context, previous: Int[Array, "rows"] | None, key: DropoutKey = None
     ) -> tuple[Context, Float[Array, "rows vocab"]]:
-        model, end, (_, (cache,), _, values, position) = self.trunk.model, self.backbone.end, cast(Any, context)
+        model = self.trunk.model
+        end = self.backbone.end
+        _, (cache,), _, values, position = cast(Any, context)
         token = jnp.full_like(position, self.backbone.start) if previous is None else self.backbone.ids(previous)
         hidden, entry = model.step(model.embed(token), cache)
         ahead = jnp.take_along_axis(values, position[:, None, None], axis=1)

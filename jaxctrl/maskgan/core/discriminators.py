@@ -105,7 +105,9 @@ class _Convolutions(nn.Module):
         return Context(self.embeddings.start(window.label))
 
     def __call__(self, context: Context, text: Int[Array, "rows length"]) -> Float[Array, "rows length features"]:
-        inputs, length, outputs = self.embeddings(text) + context.start[:, None], text.shape[1], []
+        inputs = self.embeddings(text) + context.start[:, None]
+        length = text.shape[1]
+        outputs = []
         for width, bank in zip(_FILTER_WIDTHS, self.banks, strict=True):
             # As plain products, since XLA's CPU convolutions are slow to differentiate.
             padded = jnp.pad(inputs, ((0, 0), ((width - 1) // 2, width // 2), (0, 0)))

@@ -74,7 +74,8 @@ class Generator(nn.Module):
 
         It scores every common word, and one of each `softmax_stride` rare ones, which stands for them all.
         """
-        size, stride = self.sizes.vocab_size, self.softmax_stride
+        size = self.sizes.vocab_size
+        stride = self.softmax_stride
         strata = max(size - _ALWAYS_SCORED, 0) // stride
         common = size - strata * stride
         drawn = common + stride * arange(strata) + jax.random.randint(key, (strata,), 0, stride, jnp.int32)

@@ -48,7 +48,8 @@ class Infilling(Method):
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
-        last, due = self._at(state.slot - 1), self._at(state.slot)
+        last = self._at(state.slot - 1)
+        due = self._at(state.slot)
         goes_on_with_word = (state.slot > 0) & (last == BLANK_SLOT) & ~self.begins_word[token] & (token != due)
         slot = state.slot + ((index > 0) & ~goes_on_with_word).astype(jnp.int32)
         hidden, entry = model.step(model.embed(token), state.cache)

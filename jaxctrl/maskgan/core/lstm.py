@@ -50,7 +50,8 @@ class LSTM(nn.Module):
         state = state or zero_state(*shape, self.layers)
         # The two kernels are halves of one Glorot-uniform [2 width, 4 width] matrix.
         initializer = nn.initializers.variance_scaling(5 / 6, "fan_avg", "uniform")
-        stream, final = inputs.swapaxes(0, 1), []
+        stream = inputs.swapaxes(0, 1)
+        final = []
         for layer, start in enumerate(state):
             from_input = self.param(f"input_kernel_{layer}", initializer, (self.width, 4 * self.width), jnp.float32)
             from_hidden = self.param(f"hidden_kernel_{layer}", initializer, (self.width, 4 * self.width), jnp.float32)

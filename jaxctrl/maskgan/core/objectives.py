@@ -79,7 +79,8 @@ def returns(rewards: Grid, discount: ArrayLike) -> Grid:
 def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid, average: MovingAverage) -> Grid:
     """Returns less the baseline, clipped. They are 0 wherever the generator is not trained."""
     require(objective.baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
-    trained, expected = blank, jnp.zeros(blank.shape[1], jnp.float32)
+    trained = blank
+    expected = jnp.zeros(blank.shape[1], jnp.float32)
     if objective.baseline == "moving_average":
         expected = average.mean
     elif objective.baseline == "half_batch":

@@ -92,7 +92,8 @@ def resampled_fill(
 
     The odds are known for every next word, so each particle draws from the product, and is weighed by its sum.
     """
-    generator, own = discriminator.generator, discriminator_params["params"]
+    generator = discriminator.generator
+    own = discriminator_params["params"]
     models = [
         (generator.clone(reads_context=False), {"params": own["language_model"]}),
         (generator, {"params": own["first_generator"]}),

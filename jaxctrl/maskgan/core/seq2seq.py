@@ -128,7 +128,8 @@ def inherit(fresh: Params, generator: Params) -> Params:
     It takes the embeddings, LSTMs and attention that both have, and for an LSTM that the generator lacks,
     its decoder. The blank's embedding and any head stay fresh.
     """
-    own, source = fresh["params"], generator["params"]
+    own = fresh["params"]
+    source = generator["params"]
     available = dict.fromkeys(("encoder", "backward"), source["trunk"]["decoder"]) | source["trunk"]
     trunk = {name: value if name == "blank" else available.get(name, value) for name, value in own["trunk"].items()}
     shared = {name: source[name] for name in own if name in source}

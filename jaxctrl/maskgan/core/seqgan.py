@@ -42,7 +42,8 @@ def seqgan_step(
             axis=0
         )
 
-    rewards, scored = jax.lax.map(prefix_reward, positions).T, counted(gan.generator.network, sample)
+    rewards = jax.lax.map(prefix_reward, positions).T
+    scored = counted(gan.generator.network, sample)
     rewards = reward_fn(sample, rewards) if reward_fn else rewards
     weights = jnp.where(scored, rewards - rewards.mean(axis=0, keepdims=True) if centred else rewards, 0)
     gradient, log_probs = reinforce(gan.generator, sample, weights, dropout_key)

@@ -29,13 +29,15 @@ class Steering(struct.PyTreeNode):
             return jax.nn.log_softmax(logits_fn(jax.tree.map(jnp.add, state, delta)))
 
         def loss_fn(delta: State) -> Float[Array, "rows"]:
-            log_probs, hidden = perturbed(delta), state[-1].hidden
+            log_probs = perturbed(delta)
+            hidden = state[-1].hidden
             likelihood = self.bag.log_likelihood((), Prediction(log_probs, hidden, lambda: hidden[:, None]))
             return self.kl_scale * kl_divergence(log_probs, unsteered) - likelihood
 
         unsteered = jax.nn.log_softmax(logits_fn(state))
         delta = perturb(loss_fn, state, iterations=self.iterations, step_size=self.step_size).delta
-        steered, others = fuse(perturbed(delta), unsteered, self.fusion), (self.bag.counts == 0)[None]
+        steered = fuse(perturbed(delta), unsteered, self.fusion)
+        others = (self.bag.counts == 0)[None]
         # So small a state cannot raise the bag without raising other rare words. Those keep their own proportions.
         before, after = (jax.nn.logsumexp(each, -1, keepdims=True, where=others) for each in (unsteered, steered))
         return jnp.where(others, unsteered - before + after, steered)

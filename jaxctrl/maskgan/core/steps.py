@@ -138,7 +138,8 @@ def policy_gradient(
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
     filled = window._replace(tokens=sample_fills(gan.generator, window, fill_key, dropout_key))
-    judge, scored = gan.discriminator, counted(gan.generator.network, filled)
+    judge = gan.discriminator
+    scored = counted(gan.generator.network, filled)
     (logits,), features, _ = judged(
         judge.network, judge.params, gan.generator.params, window, filled.tokens[None], judge_key
     )

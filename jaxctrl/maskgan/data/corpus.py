@@ -34,7 +34,8 @@ class Split(NamedTuple):
     def windows(self, length: int, most: int | None = None) -> Batch:
         """Whole windows in order, or `most` of them evenly spaced."""
         each = self.tokens.shape[1] // length
-        tokens, labels = self.tokens[:, : each * length].reshape(-1, length), np.repeat(self.labels, each)
+        tokens = self.tokens[:, : each * length].reshape(-1, length)
+        labels = np.repeat(self.labels, each)
         count = min(most or len(tokens), len(tokens))
         chosen = np.arange(count) * len(tokens) // count
         return tokens[chosen], labels[chosen]
@@ -53,12 +54,14 @@ class Split(NamedTuple):
         row_count, row_length = self.tokens.shape
         length = min(length, row_length)
         each = max(row_length // length - 1, 1)
-        tokens, labels = np.empty((rows, length), np.int32), np.empty(rows, np.int32)
+        tokens = np.empty((rows, length), np.int32)
+        labels = np.empty(rows, np.int32)
         for slot in range(rows):
             epoch, place = divmod(index * rows + slot, row_count * each)
             order, shift = _epoch((*seed, epoch), row_count * each, row_length - each * length)
             row, window = divmod(order[place], each)
-            tokens[slot], labels[slot] = (self.tokens[row, shift + window * length :][:length], self.labels[row])
+            tokens[slot] = self.tokens[row, shift + window * length :][:length]
+            labels[slot] = self.labels[row]
         return tokens, labels
 
 

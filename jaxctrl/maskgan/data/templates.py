@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxctrl.errors import require
+from jaxctrl.io.templates import Template
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
-from jaxctrl.support.templates import Template
 
 
 class Order(NamedTuple):
@@ -51,7 +51,8 @@ class Masked(NamedTuple):
     @classmethod
     def of(cls, pieces: Sequence[str], counts: Sequence[int], vocabulary: Vocabulary) -> Self:
         """Takes the text around the blanks, and the number of tokens in each blank."""
-        tokens, unknown = list[int](), list[str]()
+        tokens: list[int] = []
+        unknown: list[str] = []
         for piece, count in zip(pieces, [*counts, 0], strict=True):
             for line in piece.split("\n"):
                 words = vocabulary.tokenize(line)
@@ -73,9 +74,11 @@ def fill_in_windows(
 
     A short text is padded with blanks, whose fills are dropped. `fill_window` also gets the window's start.
     """
-    length, margin = len(tokens), window // 4
+    length = len(tokens)
+    margin = window // 4
     padding = (0, max(window - length, 0))
-    filled, pending = (np.tile(np.pad(tokens, padding), (rows, 1)), np.pad(blank, padding, constant_values=True))
+    filled = np.tile(np.pad(tokens, padding), (rows, 1))
+    pending = np.pad(blank, padding, constant_values=True)
     last_start = len(pending) - window
     while pending[:length].any():
         start = int(np.clip(pending.argmax() - window // 2, 0, last_start))

@@ -10,10 +10,12 @@ from typing import Any, Self
 import regex
 
 from jaxctrl.errors import require
-from jaxctrl.support.tables import simple_name
+from jaxctrl.io.tables import simple_name
 
-UNKNOWN, END = "<unk>", "<eos>"
-UNKNOWN_ID, END_ID = 0, 1
+UNKNOWN = "<unk>"
+END = "<eos>"
+UNKNOWN_ID = 0
+END_ID = 1
 
 _PATTERNS: dict[str, Any] = {
     "characters": re.compile(r"[^\r\n]"),

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Key
 
+from jaxctrl.evaluation.metrics.diversity import unique_share
 from jaxctrl.maskgan.core import ratio, steps
 from jaxctrl.maskgan.core.discriminators import Critic
 from jaxctrl.maskgan.core.masks import Window
@@ -26,7 +27,6 @@ from jaxctrl.maskgan.training.stages import (
     Stage,
     cosine,
 )
-from jaxctrl.metrics.diversity import unique_share
 
 
 class AdversarialStage(Stage):
@@ -66,10 +66,12 @@ class AdversarialStage(Stage):
 
     def _discriminator_rate(self) -> Any:
         """One optimiser goes through the warm-up and the GAN, so one schedule covers both."""
-        rate, name = self.own.discriminator_learning_rate, PREDECESSORS[WARMUPS.get(self.name, self.name)]
+        rate = self.own.discriminator_learning_rate
+        name = PREDECESSORS[WARMUPS.get(self.name, self.name)]
         if name not in WARMUPS:
             return rate
-        warmup, first = getattr(self.settings, name), self.settings.first_steps(name)
+        warmup = getattr(self.settings, name)
+        first = self.settings.first_steps(name)
         if not (first or warmup.learning_rate):
             return rate
         steady = optax.constant_schedule(rate)
@@ -81,7 +83,8 @@ class AdversarialStage(Stage):
         return self.restored(PREDECESSORS[self.name])
 
     def _start_from_generator(self) -> GAN:
-        gan, trained = self.fresh(), self.run.model(PREDECESSORS[self.name]).params
+        gan = self.fresh()
+        trained = self.run.model(PREDECESSORS[self.name]).params
         if isinstance(gan.discriminator.network, ratio.RatioDiscriminator):
             params: Params = ratio.with_models(gan.discriminator.params, self.run.language_model.params, trained)
         else:
@@ -107,14 +110,16 @@ class AdversarialStage(Stage):
         return super().validate(state, step) | written | self._accuracy(state, step)
 
     def _accuracy(self, state: GAN, step: int) -> dict[str, float]:
-        judge, count = self.run.design.judge(self.name, state.discriminator.params), self.settings.validation_windows
+        judge = self.run.design.judge(self.name, state.discriminator.params)
+        count = self.settings.validation_windows
         measured = self.meter.accuracy(judge, self.model(state), count, self._validation_seed, self.name == "seqgan")
         if self.last_warmup_step and self.last_warmup_step <= step < self.last_warmup_step + self.evaluate_every:
             self.meter.warn_of_chance(measured["discriminator_accuracy"], count)
         return measured
 
     def is_at_chance(self, measured: dict[str, float], step: int) -> bool:
-        is_warm, count = step >= (self.last_warmup_step or 0), self.settings.validation_windows
+        is_warm = step >= (self.last_warmup_step or 0)
+        count = self.settings.validation_windows
         return is_warm and step < self.steps and self.meter.is_chance(measured["discriminator_accuracy"], count)
 
     @property

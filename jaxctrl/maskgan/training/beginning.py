@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from jaxctrl.errors import require
+from jaxctrl.io.atomic import PARTIAL
+from jaxctrl.io.sources import exists
 from jaxctrl.maskgan.data.corpus import Corpus
 from jaxctrl.maskgan.training.run_folder import Manifest, RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS, RunSettings
 from jaxctrl.maskgan.training.stages import Own
-from jaxctrl.support.atomic import PARTIAL
-from jaxctrl.support.sources import exists
 from jaxctrl.version import __version__
 
 _OF_THE_WEIGHTS = (
@@ -61,7 +61,8 @@ class Origin(NamedTuple):
         return cls(run, stages)
 
     def settings(self) -> dict[str, Any]:
-        values, gans = self.run.settings.model_dump(), [WARMUPS[stage] for stage in self.stages if stage in WARMUPS]
+        values = self.run.settings.model_dump()
+        gans = [WARMUPS[stage] for stage in self.stages if stage in WARMUPS]
         return {
             name: values[name] for name in (*_OF_THE_WEIGHTS, "seed", *self.stages, *gans, *["markers"] * len(gans))
         }
@@ -94,15 +95,18 @@ class Beginning(NamedTuple):
     def prepare(self) -> None:
         """Call it with the lock held."""
         self.check()
-        folder, data = self.folder, self.data
+        folder = self.folder
+        data = self.data
         before = folder.read_manifest() if folder.has_checkpoints() else None
         own, own_code = (dict(before.own), dict(before.own_code)) if before else ({}, {})
         for stage in self.origin.stages if self.origin else ():
             theirs = self.origin.run.manifest  # type: ignore[union-attr]
-            own[stage], own_code[stage] = theirs.own.get(stage, ""), theirs.own_code.get(stage, "")
+            own[stage] = theirs.own.get(stage, "")
+            own_code[stage] = theirs.own_code.get(stage, "")
         for stage in self.stages:
             if folder.checkpoints(stage).latest() is None and not (self.origin and stage in self.origin.stages):
-                own[stage], own_code[stage] = self.users.describe(stage), self.users.digest(stage)
+                own[stage] = self.users.describe(stage)
+                own_code[stage] = self.users.digest(stage)
         folder.write_manifest(
             {
                 "version": __version__,
@@ -122,7 +126,8 @@ class Beginning(NamedTuple):
 
     def _copy(self, origin: Origin) -> None:
         for stage in origin.stages:
-            theirs, ours = origin.run.folder.checkpoints(stage), self.folder.checkpoints(stage)
+            theirs = origin.run.folder.checkpoints(stage)
+            ours = self.folder.checkpoints(stage)
             if ours.latest() is None:
                 records = [record for record in origin.run.folder.read_metrics() if record["stage"] == stage]
                 self.folder.write_metrics(self.folder.read_metrics() + records)
@@ -165,7 +170,8 @@ def _require_same_objects(stored: Manifest, now: Beginning, begun: Sequence[str]
     for stage in now.stages:
         begun_as = _begun_as(stage, begun)
         if begun_as in begun and not is_finished(RunFolder(path), now.settings, stage):
-            was, given = stored.own.get(begun_as, ""), now.users.describe(stage)
+            was = stored.own.get(begun_as, "")
+            given = now.users.describe(stage)
             require(
                 was == given,
                 f"{path} trained {begun_as} with {was or 'no optimizer or reward of yours'}, and now has "

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxctrl.evaluation.metrics import diversity
+from jaxctrl.evaluation.metrics.reverse import reverse_perplexity
 from jaxctrl.maskgan.core.masks import Window, blanks_within, up_to_end
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
-from jaxctrl.metrics import diversity
-from jaxctrl.metrics.reverse import reverse_perplexity
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ class Meter(NamedTuple):
         """Of every word. A stream is read in rows long enough that the few cold starts hardly count."""
         split = self._real
         length = min(_LONG_ROW, split.tokens.shape[1]) if len(split.tokens) == 1 else split.tokens.shape[1]
-        padding, most = ((0, 0), (0, -split.tokens.shape[1] % length)), most_tokens and max(most_tokens // length, 1)
+        padding = ((0, 0), (0, -split.tokens.shape[1] % length))
+        most = most_tokens and max(most_tokens // length, 1)
         tokens, labels = split._replace(tokens=np.pad(split.tokens, padding, constant_values=-1)).windows(length, most)
         return language_model.perplexity(window_of(tokens.clip(min=0), tokens >= 0, labels), self.design.end)
 
@@ -57,13 +58,15 @@ class Meter(NamedTuple):
 
     def samples(self, model: Model, count: int, seed: int, temperature: float = 1.0, banned: Any = None) -> Window:
         """The very texts of `sample`, unless the markers are the paper's. The labels take turns."""
-        rows, banned = np.arange(count), self.design.banned if banned is None else banned
+        rows = np.arange(count)
+        banned = self.design.banned if banned is None else banned
         window = window_of(np.zeros((count, self.design.settings.window)), True, rows % model.generator.sizes.labels)
         ids = rows[:, None] * ([0, 1, 0] if self.design.settings.markers == "printed" else [1])
         return window_of(model.fill(window, ids, seed, temperature, banned), True, window.label)
 
     def quality(self, drawn: Window, language_model: Model) -> dict[str, Any]:
-        texts, vocab_size = self.words(np.asarray(drawn.tokens)), len(self.design.vocabulary.tokens)
+        texts = self.words(np.asarray(drawn.tokens))
+        vocab_size = len(self.design.vocabulary.tokens)
         real = self.words(self._real.windows(self.design.settings.window)[0])
         return {
             "sample_perplexity": language_model.perplexity(drawn, self.design.end),

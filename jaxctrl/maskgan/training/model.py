@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.evaluation.metrics.perplexity import perplexity
 from jaxctrl.maskgan.core.adapted import model_of, with_model
 from jaxctrl.maskgan.core.generator import Generator, fill
 from jaxctrl.maskgan.core.masks import Window, up_to_end
@@ -18,8 +19,7 @@ from jaxctrl.maskgan.core.reranking import reranked_fill
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.core.steps import judged
-from jaxctrl.metrics.perplexity import perplexity
-from jaxctrl.support import devices
+from jaxctrl.runtime import devices
 
 _TOKENS_IN_A_BATCH = 2560
 _FEWEST_ROWS = 8
@@ -40,7 +40,8 @@ def _log_probs(generator: Generator, params: Params, frozen: LanguageModel | Non
 def _logits(
     network: Any, params: Params, generator_params: Params, frozen: LanguageModel | None, window: Window
 ) -> Any:
-    network, window = with_model(network, frozen), devices.split_rows(window)
+    network = with_model(network, frozen)
+    window = devices.split_rows(window)
     return devices.gather(judged(network, params, generator_params, window, window.tokens[None])[0][0])
 
 

@@ -29,8 +29,10 @@ class Design(NamedTuple):
         return (UNKNOWN_ID,) if self.settings.markers == "printed" else ()
 
     def generator(self, stage: str) -> Generator:
-        settings, vocabulary = self.settings, self.vocabulary
-        labels, is_aligned = max(len(vocabulary.labels), 1), settings.attention == "aligned"
+        settings = self.settings
+        vocabulary = self.vocabulary
+        labels = max(len(vocabulary.labels), 1)
+        is_aligned = settings.attention == "aligned"
         sizes = Sizes(len(vocabulary.tokens), settings.width, settings.layers, labels, is_aligned)
         reads_context = settings.generator == "seq2seq" and stage not in ("lm", "seqgan")
         fields = sizes, settings.table(stage).dropout, reads_context
@@ -41,7 +43,8 @@ class Design(NamedTuple):
     def in_training(self, stage: str) -> Restricted:
         """Likelihood learns <unk> as any word, since real text has it."""
         own = self.generator(stage)
-        is_by_likelihood, table = stage in ("lm", "maskmle"), self.settings.table(stage)
+        is_by_likelihood = stage in ("lm", "maskmle")
+        table = self.settings.table(stage)
         banned = () if is_by_likelihood else self.banned
         if isinstance(own, AdaptedGenerator):
             return own.clone(banned=banned, end=self.end)
@@ -53,7 +56,8 @@ class Design(NamedTuple):
 
     def discriminator(self, stage: str) -> Any:
         """That of a GAN, or of its warm-up."""
-        generator, own = self.in_training(stage), self.settings.table(stage)
+        generator = self.in_training(stage)
+        own = self.settings.table(stage)
         if isinstance(generator, AdaptedGenerator):
             return AdaptedDiscriminator(generator.sizes, own.discriminator_dropout, backbone=generator.backbone)
         if stage == "seqgan":

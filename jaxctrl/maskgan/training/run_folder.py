@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.atomic import write_atomically
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.text import read_bytes, read_text
 from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.settings import before_ratiogan
-from jaxctrl.support.atomic import write_atomically
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.training.folder import TrainingFolder
 
 FORMAT = 4
@@ -44,7 +44,8 @@ class RunFolder(TrainingFolder):
 
     def read_manifest(self) -> Manifest:
         require(self.manifest.exists(), f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.")
-        text, damaged = read_text(self.manifest), f"{self.manifest} is damaged. Restore it from a copy."
+        text = read_text(self.manifest)
+        damaged = f"{self.manifest} is damaged. Restore it from a copy."
         manifest = parse_versioned(Manifest, text, damaged, source=self.path, field="format", newest=FORMAT)
         if manifest.format == 1:  # What was implicit then.
             seqgan = manifest.settings.get("seqgan", {}) | {"centred": False}

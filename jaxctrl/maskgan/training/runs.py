@@ -21,7 +21,8 @@ class Run:
     def __init__(self, path: str | Path) -> None:
         self.folder = RunFolder(Path(path))
         self.manifest = manifest = self.folder.read_manifest()
-        self.settings, self.vocabulary = RunSettings().overridden(manifest.settings), manifest.vocabulary
+        self.settings = RunSettings().overridden(manifest.settings)
+        self.vocabulary = manifest.vocabulary
         self.design = Design(self.settings, self.vocabulary, manifest.corpus.layout)
 
     @functools.cached_property

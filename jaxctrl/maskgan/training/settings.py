@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.settings import Checked, setting
-from jaxctrl.support.text import read_text
+from jaxctrl.io.text import read_text
+from jaxctrl.settings import Checked, setting
 
 STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan", "ratio", "ratiogan")
 """A stage's place decides its random keys, so a new one goes last."""
@@ -223,7 +223,8 @@ _PAPER_LIKELIHOOD = {
 
 _ADAPTER_LIKELIHOOD = {"batch_size": 8, "learning_rate": 2e-3, "dropout": 0.0, "evaluate_every": 200}
 
-DEFAULT_PRESET, MODEL_PRESET = "cpu", "pretrained"
+DEFAULT_PRESET = "cpu"
+MODEL_PRESET = "pretrained"
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "width": 64,

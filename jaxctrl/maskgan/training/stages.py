@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, Key
 
+from jaxctrl.io.digests import digest
 from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.adapted import model_of, with_model
 from jaxctrl.maskgan.core.masks import Window, blanks_within, up_to_end, with_open_ends
@@ -23,12 +24,13 @@ from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS
-from jaxctrl.support import devices
-from jaxctrl.support.digests import digest
-from jaxctrl.support.process import release_freed_memory
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.process import release_freed_memory
 
 _WARMUP_SHARE = 0.03
-GENERATOR, DISCRIMINATOR, LANGUAGE_MODEL = 0, 1, 2
+GENERATOR = 0
+DISCRIMINATOR = 1
+LANGUAGE_MODEL = 2
 
 
 def cosine(rate: float, steps: int) -> optax.Schedule:
@@ -66,7 +68,11 @@ class Stage:
     """Batches and keys depend only on the seed, the stage and the step, so a resumed run repeats them."""
 
     def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
-        self.name, self.run, self.train, self.settings, self.users = name, run, train, run.settings, users
+        self.name = name
+        self.run = run
+        self.train = train
+        self.settings = run.settings
+        self.users = users
         self.own = run.settings.table(name)
         self.steps = run.settings.all_steps(name)
         self.evaluate_every: int = getattr(run.settings, name).evaluate_every
@@ -114,7 +120,9 @@ class Stage:
         self, table: Any, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]
     ) -> Window:
         """A word that the generator may not write is kept, since it would give the real text away."""
-        settings, (mask_key, ends_key), blank = self.settings, jax.random.split(key), jnp.ones(tokens.shape, bool)
+        settings = self.settings
+        mask_key, ends_key = jax.random.split(key)
+        blank = jnp.ones(tokens.shape, bool)
         if hasattr(table, "mask"):
             blank = blanks_within(table.mask, mask_key, tokens, settings.blank_share, self.generator.end)
             blank = with_open_ends(ends_key, blank, settings.all_blank_share, settings.open_end_share)

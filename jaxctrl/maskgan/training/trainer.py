@@ -10,6 +10,8 @@ import numpy as np
 import optax
 
 from jaxctrl.errors import require
+from jaxctrl.io.results import Result
+from jaxctrl.io.sources import listed
 from jaxctrl.maskgan.core.objectives import RewardFn
 from jaxctrl.maskgan.data.corpus import load_corpus
 from jaxctrl.maskgan.training.adversarial import make_stage
@@ -29,10 +31,8 @@ from jaxctrl.maskgan.training.settings import (
     resolve,
 )
 from jaxctrl.maskgan.training.stages import Own, Stage
-from jaxctrl.support import devices
-from jaxctrl.support.memory import require_memory
-from jaxctrl.support.results import Result
-from jaxctrl.support.sources import listed
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.memory import require_memory
 from jaxctrl.training.checkpoints import Checkpoints
 from jaxctrl.training.loop import MetricsFn, ProgressFn, Recipe, train
 
@@ -95,7 +95,8 @@ def train_maskgan(
     Returns:
         For each stage, the step and the measures of its best checkpoint.
     """
-    folder, stages = RunFolder(Path(out)), listed(stages)
+    folder = RunFolder(Path(out))
+    stages = listed(stages)
     optimizers = dict.fromkeys(STAGES, optimizer) if isinstance(optimizer, tuple) else optimizer or {}
     are_optimizers = isinstance(optimizers, Mapping) and all(hasattr(each, "update") for each in optimizers.values())
     require(
@@ -118,10 +119,8 @@ def train_maskgan(
     for name in stages:
         _require_predecessor(name, [*stages, *(origin.stages if origin else ())], folder, settings)
     known = stored or (origin.run if origin else None)
-    data, users = (
-        load_corpus(str(corpus), valid, settings, known.vocabulary if known else None),
-        Own(optimizers, reward),
-    )
+    data = load_corpus(str(corpus), valid, settings, known.vocabulary if known else None)
+    users = Own(optimizers, reward)
     _require_room(settings, len(data.vocabulary.tokens), stages)
     beginning = Beginning(folder, settings, preset, data, str(corpus), stages, users, origin)
     beginning.check()
@@ -174,10 +173,14 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
 class _KeepingTheBest(Recipe):
     """A checkpoint has three parts: the `state`, the `best` generator, and the `scores` that chose it."""
 
-    steps_between_checks, saves_start = 10, True
+    steps_between_checks = 10
+    saves_start = True
 
     def __init__(self, stage: Stage) -> None:
-        self.stage, self.name, self.steps, self.checkpoint_every = stage, stage.name, stage.steps, stage.evaluate_every
+        self.stage = stage
+        self.name = stage.name
+        self.steps = stage.steps
+        self.checkpoint_every = stage.evaluate_every
         self.best: Any = None
         self.scores: dict[str, dict[str, float]] = {}
 
@@ -185,7 +188,8 @@ class _KeepingTheBest(Recipe):
         return devices.replicate(self.stage.start())
 
     def restore(self, checkpoints: Checkpoints) -> Any:
-        self.best, self.scores = checkpoints.load("best"), jax.tree.map(float, checkpoints.load("scores"))
+        self.best = checkpoints.load("best")
+        self.scores = jax.tree.map(float, checkpoints.load("scores"))
         return devices.replicate(self.stage.restored(self.name))
 
     def advance(self, state: Any, step: int) -> tuple[Any, Mapping[str, Any]]:
@@ -201,10 +205,12 @@ class _KeepingTheBest(Recipe):
     def saved_beside(
         self, state: Any, step: int, trained: dict[str, float], measured: dict[str, float]
     ) -> dict[str, Any]:
-        stage, scored = self.stage, {"step": step} | measured
+        stage = self.stage
+        scored = {"step": step} | measured
         first = self.scores.setdefault("first", scored)
         if self.best is None or stage.rank(scored, first) <= stage.rank(self.scores["best"], first):
-            self.best, self.scores["best"] = jax.tree.map(np.array, stage.model(state).params), scored
+            self.best = jax.tree.map(np.array, stage.model(state).params)
+            self.scores["best"] = scored
         if self._patience:
             running = self._evaluations_at_chance + 1 if stage.is_at_chance(measured, step) else 0
             self.scores["at_chance"] = {"evaluations": running}
@@ -232,8 +238,10 @@ class _KeepingTheBest(Recipe):
         """A validation text, with the generator's fill in brackets."""
         if not step or self.name in WARMUPS:
             return ""
-        meter, vocabulary = self.stage.meter, self.stage.run.vocabulary
+        meter = self.stage.meter
+        vocabulary = self.stage.run.vocabulary
         filled = meter.filled(self.stage.model(state), meter.blanked("contiguous", most=1), seed=0)
-        (tokens,), blanks = meter.words(np.asarray(filled.tokens)), np.flatnonzero(filled.blank[0])
+        (tokens,) = meter.words(np.asarray(filled.tokens))
+        blanks = np.flatnonzero(filled.blank[0])
         before, inside, after = map(vocabulary.decode, np.split(np.array(tokens, int), [blanks[0], blanks[-1] + 1]))
         return "\n  " + vocabulary.separator.join([before, f"[{inside}]", after]).strip()

@@ -24,7 +24,8 @@ def gradient_variance(run: Run, name: str, baseline: str, draws: int) -> float:
 
     The baseline `constant` is the critic that sees nothing, with the mean reward that gives the least variance.
     """
-    stage, state = AdversarialStage(name, run, run.valid, Own()), run.folder.checkpoints(name).load("state")
+    stage = AdversarialStage(name, run, run.valid, Own())
+    state = run.folder.checkpoints(name).load("state")
     objective = dataclasses.replace(stage.objective, baseline="critic" if baseline == "constant" else baseline)
     fresh = stage.fresh()
     learners = {part: getattr(fresh, part).replace(params=state[part]["params"]) for part in fresh._fields[:3]}
@@ -42,7 +43,8 @@ def gradient_variance(run: Run, name: str, baseline: str, draws: int) -> float:
         if constant is not None:
             critic = {"kernel": np.zeros_like(critic["kernel"]), "bias": np.float32(constant)}
         start = gan._replace(critic=gan.critic.replace(params={"params": critic}))
-        carry, squares = (jax.tree.map(jnp.array, start), optax.tree.zeros_like(gan.generator.params)), 0.0
+        carry = (jax.tree.map(jnp.array, start), optax.tree.zeros_like(gan.generator.params))
+        squares = 0.0
         for index in range(draws):
             carry, square = draw(carry, index)
             squares += float(square)

@@ -12,16 +12,17 @@ from jaxtyping import Float
 from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.labelled import class_index
+from jaxctrl.io.sources import exists
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.tensor_files import metadata_of, read_tensors, write_tensors
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.labelled import class_index
-from jaxctrl.support.sources import exists
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tensor_files import metadata_of, read_tensors, write_tensors
 
 FORMAT = 2
 _KEY = "jaxctrl_guide"
 _FOLDER = Path(__file__).parent / "trained"
-_WORD_TENSORS, _VALUE_TENSORS = ("evidence", "bias", "gain"), ("weights", "bias", "evidence", "rarity", "gain")
+_WORD_TENSORS = ("evidence", "bias", "gain")
+_VALUE_TENSORS = ("weights", "bias", "evidence", "rarity", "gain")
 _OVER_THE_VOCABULARY = ("evidence", "rarity")
 
 
@@ -66,7 +67,8 @@ class Guide:
         self, label: str | int | None = None, model: Pretrained | None = None, *, chat: bool = False
     ) -> TokenGuide | ValueGuide:
         """What `Guided` takes: its value for the `model`, or else its words. A guide with one label needs none."""
-        guide, index = self if model is None else for_tokens_of(model, self), self.index(label)
+        guide = self if model is None else for_tokens_of(model, self)
+        index = self.index(label)
         if value := model and value_for(guide, model, chat):
             return value.attribute(index)
         return TokenGuide(*(jnp.asarray(part[index]) for part in (guide.evidence, guide.bias, guide.gain)))
@@ -139,7 +141,8 @@ def write_guide(path: Path, guide: Guide) -> None:
 
 def load_guide(source: str | Path) -> Guide:
     """Reads `sentiment`, `toxicity`, or a file from `jaxctrl guide train`."""
-    source, names = str(source), guide_names()
+    source = str(source)
+    names = guide_names()
     require(source in names or exists(source), f"{source!r} is neither a guide nor a file. Guides: {', '.join(names)}.")
     return _read(shipped_path(source) if source in names else Path(source), source)
 
@@ -161,7 +164,8 @@ def _read(path: Path, source: str) -> Guide:
 
 
 def _has_fitting_shapes(guide: Guide) -> bool:
-    labels, vocab = (len(guide.labels),), guide.evidence.shape[-1:]
+    labels = (len(guide.labels),)
+    vocab = guide.evidence.shape[-1:]
     owners: list[Guide | Value] = [guide, *guide.values]
     return all(
         own.evidence.shape == labels + vocab and own.bias.shape == own.gain.shape == labels for own in owners

@@ -10,13 +10,16 @@ from jaxtyping import Float, Int
 
 from jaxctrl.core.attributes.guide_fitting import fit_guide
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.memory import require_memory
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.memory import require_memory
 from jaxctrl.targets.accuracy import Accuracy, folds
 from jaxctrl.targets.guides.file import Guide
 
-_FOLDS, _FEATURE_COPIES, _RAREST = 5, 4, 1e-6
-_TELLING_RATIO, _MANY_TIMES = 2, 10
+_FOLDS = 5
+_FEATURE_COPIES = 4
+_RAREST = 1e-6
+_TELLING_RATIO = 2
+_MANY_TIMES = 10
 _SPREAD_AT_STRENGTH_1 = 3.3
 """The standard deviation over the vocabulary of gain times evidence, however many texts a guide has learnt from."""
 
@@ -46,7 +49,8 @@ def fitted_guide(
     def likeliest(scores: np.ndarray, even: float) -> np.ndarray:
         return scores.argmax(axis=1) if len(labels) > 1 else (scores[:, 0] > even).astype(int)
 
-    truth, log_odds = likeliest(targets, 0.5), np.zeros(targets.shape)
+    truth = likeliest(targets, 0.5)
+    log_odds = np.zeros(targets.shape)
     fold = folds(truth, _FOLDS, seed) if groups is None else groups % _FOLDS
     for part in np.unique(fold):
         weight, bias = jax.device_get(_fit(features, targets, fold != part))

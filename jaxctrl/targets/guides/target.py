@@ -11,15 +11,16 @@ from jaxtyping import Float
 
 from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.value_guide import ValueGuide
+from jaxctrl.io.sources import split_label
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.sources import split_label
 from jaxctrl.targets import priming
 from jaxctrl.targets.contract import Reader, Target, split_weight
 from jaxctrl.targets.guides.file import Guide, Value, for_tokens_of, guide_names, load_guide, value_for
 
 logger = logging.getLogger(__name__)
 
-_TELLING_WORDS, _COMMON_TOKENS = 64, 12_500
+_TELLING_WORDS = 64
+_COMMON_TOKENS = 12_500
 _DIRECTION_BESIDE_A_VALUE = 0.45
 
 
@@ -55,7 +56,8 @@ class GuideLabel(Target):
         return self.stored.model
 
     def fitted(self, reader: Reader) -> Self:
-        pretrained, stored = reader.pretrained, for_tokens_of(reader.pretrained, self.stored)
+        pretrained = reader.pretrained
+        stored = for_tokens_of(reader.pretrained, self.stored)
         value = value_for(stored, pretrained, reader.is_chat)
         if stored.values and value is None:
             logger.info(
@@ -72,7 +74,8 @@ class GuideLabel(Target):
     guide = attribute
 
     def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"]:
-        evidence, pretrained = self.stored.evidence[self.stored.index(self.label)], reader.pretrained
+        evidence = self.stored.evidence[self.stored.index(self.label)]
+        pretrained = reader.pretrained
         if evidence.min() >= 0:  # With no word against the label, there is no other side to point from.
             return np.zeros((pretrained.model.depth, pretrained.model.width), np.float32)
         shift = priming.shift_by_words(pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1)))

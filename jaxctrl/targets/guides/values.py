@@ -11,20 +11,22 @@ from jaxctrl.core.attributes.value_guide import value_features
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import batches
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.memory import require_memory
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.memory import require_memory
 from jaxctrl.targets.guides.file import Guide, Value
 from jaxctrl.targets.guides.fitting import unit_embeddings
 
 _SUREST_SCORE = 1e-3
-_PRECISION_FOR_A_FEATURE, _TOKEN_PRECISION = 32.0, 30.0
+_PRECISION_FOR_A_FEATURE = 32.0
+_TOKEN_PRECISION = 30.0
 """Of the two ridge regressions' priors."""
 
 _TRACE_DECAY = 0.6
 """The λ of TD(λ). A token is credited with the next few changes of the value, as the score is too noisy."""
 
 _SPREAD_AT_STRENGTH_1 = 2.6
-_COMMON_SHARE, _COMMON_OVER_MEAN = 0.01, 25
+_COMMON_SHARE = 0.01
+_COMMON_OVER_MEAN = 25
 """Half the evidence counts for a token that this share of the texts has. In a small vocabulary, none is that common."""
 
 _TINY = 1e-6
@@ -78,7 +80,8 @@ def fitted_value(
 
 def _read(pretrained: Pretrained, texts: Sequence[Written], is_chat: bool) -> Float[np.ndarray, "prefixes features"]:
     """After each prompt, and after each token of its continuation. A chat is read from the prompt's last token on."""
-    model, starts = pretrained.model, np.array([len(text.prompt) - 1 for text in texts])
+    model = pretrained.model
+    starts = np.array([len(text.prompt) - 1 for text in texts])
     edges = np.cumsum([0, *(len(text.continuation) + 1 for text in texts)])
     require_memory(4 * 2 * edges[-1] * 2 * model.width, f"Learning from {len(texts)} samples", "Use fewer of them.")
     features = np.zeros((edges[-1], 2, model.width), np.float32)
@@ -94,7 +97,8 @@ def _regression(
     features: Float[np.ndarray, "prefixes features"], targets: Float[np.ndarray, "prefixes labels"]
 ) -> tuple[Float[np.ndarray, "features labels"], Float[np.ndarray, "labels"]]:
     """Ridge regression on standardised features. The weights are for the features as they are."""
-    mean, scale = features.mean(axis=0, dtype=float), features.std(axis=0) + _TINY
+    mean = features.mean(axis=0, dtype=float)
+    scale = features.std(axis=0) + _TINY
     standard = features - np.float32(mean)
     standard /= scale
     curvature = standard.T @ standard + _PRECISION_FOR_A_FEATURE * len(mean) * np.eye(len(mean))
@@ -108,7 +112,8 @@ def _advantages(
     lengths: Int[np.ndarray, "texts"],
 ) -> Float[np.ndarray, "texts tokens labels"]:
     """The score counts as one more value, after the last token's."""
-    rows, places = np.arange(len(values)), np.arange(values.shape[1])
+    rows = np.arange(len(values))
+    places = np.arange(values.shape[1])
     changes = np.diff(values, axis=1, append=0) * (places[None] < lengths[:, None])[..., None]
     changes[rows, lengths] = scores - values[rows, lengths]
     return np.triu(_TRACE_DECAY ** (places[None] - places[:-1, None]).clip(min=0)) @ changes

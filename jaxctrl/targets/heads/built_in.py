@@ -14,8 +14,8 @@ from rich.progress import Progress
 
 from jaxctrl.core import platform
 from jaxctrl.errors import JaxctrlError
+from jaxctrl.io.downloads import Download, cache_folder
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.support.downloads import Download, cache_folder
 from jaxctrl.targets.heads.file import Head
 from jaxctrl.targets.heads.loading import load_head, shipped_for
 
@@ -25,7 +25,8 @@ Rows = list[tuple[str, str]]
 
 _SENTIMENTS = ("very_negative", "negative", "neutral", "positive", "very_positive")
 _HEADLINES = "https://raw.githubusercontent.com/bhargaviparanjape/clickbait/203d979/dataset"
-_CPU_OPERATIONS_A_SECOND, _TOKENS_IN_A_WORD = 8e10, 1.5
+_CPU_OPERATIONS_A_SECOND = 8e10
+_TOKENS_IN_A_WORD = 1.5
 
 
 def _treebank(path: Path) -> Rows:
@@ -81,7 +82,8 @@ def head_for(name: str, pretrained: Pretrained) -> Head:
 def _train(name: str, pretrained: Pretrained, path: Path) -> None:
     from jaxctrl.targets.heads.training import train_head  # Imports optax.
 
-    source, lacking = SOURCES[name], f"No {name} head ships for {pretrained.name}"
+    source = SOURCES[name]
+    lacking = f"No {name} head ships for {pretrained.name}"
     try:
         rows = [row for file in source.files for row in source.read(file.fetch())][:: source.one_in]
     except JaxctrlError as error:

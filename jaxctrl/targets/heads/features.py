@@ -15,8 +15,8 @@ from jaxctrl.errors import require
 from jaxctrl.models import reading
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import CountFn
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.memory import require_memory
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.memory import require_memory
 
 _FEATURE_COPIES = 4
 
@@ -52,13 +52,15 @@ def read_features(
     model = pretrained.model
     require_memory(4 * _FEATURE_COPIES * len(texts) * model.width, f"Reading {len(texts)} texts", "Use fewer of them.")
     means = np.zeros((len(texts), model.width), np.float32)
-    streams, lengths = np.zeros((classes, model.depth, model.width)), np.zeros(model.depth)
+    streams = np.zeros((classes, model.depth, model.width))
+    lengths = np.zeros(model.depth)
     for batch in reading.batches(model, [pretrained.encode(text) for text in texts], on_progress):
         membership = np.zeros((len(batch.tokens), classes), np.float32)
         membership[np.arange(len(batch.indices)), labels[batch.indices]] = 1
         mean, stream, length = jax.device_get(_summarise(model, batch.tokens, batch.lengths, membership))
         means[batch.indices] = mean[: len(batch.indices)]
-        streams, lengths = streams + stream, lengths + length
+        streams = streams + stream
+        lengths = lengths + length
     require(np.isfinite(means).all(), f"{pretrained.name} gives numbers that are not finite. Check its weights.")
     return Features(means, streams, lengths)
 

@@ -9,9 +9,9 @@ from jaxtyping import Float
 
 from jaxctrl.core.attributes.head import LinearHead
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.support.labelled import class_index
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tensor_files import read_tensors, write_tensors
+from jaxctrl.io.labelled import class_index
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.tensor_files import read_tensors, write_tensors
 
 FORMAT = 1
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from jaxctrl.errors import require
+from jaxctrl.io.sources import exists
+from jaxctrl.io.stored import parse_stored
+from jaxctrl.io.tensor_files import metadata_of
+from jaxctrl.io.text import read_bytes, read_text
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.torch_file import read_state_dict
-from jaxctrl.support.sources import exists
-from jaxctrl.support.stored import parse_stored
-from jaxctrl.support.tensor_files import metadata_of
-from jaxctrl.support.text import read_bytes, read_text
 from jaxctrl.targets import paper
 from jaxctrl.targets.heads.file import Head, read_head
 

@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.errors import require
-from jaxctrl.support.settings import check
-from jaxctrl.support.sources import split_label
+from jaxctrl.io.sources import split_label
+from jaxctrl.settings import check
 from jaxctrl.targets import paper
 from jaxctrl.targets.contract import Reader, Target, split_weight
 from jaxctrl.targets.heads.built_in import head_for

@@ -10,18 +10,20 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.core.attributes.head_fitting import Layer, fit_head
 from jaxctrl.errors import require
+from jaxctrl.io.atomic import require_new
+from jaxctrl.io.labelled import as_labelled, require_classes
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.reading import CountFn
-from jaxctrl.support.atomic import require_new
-from jaxctrl.support.compiling import Program
-from jaxctrl.support.labelled import as_labelled, require_classes
-from jaxctrl.support.settings import check
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.settings import check
 from jaxctrl.targets.accuracy import Accuracy, folds
 from jaxctrl.targets.heads.features import class_directions, read_features
 from jaxctrl.targets.heads.file import Head, write_head
 from jaxctrl.targets.heads.loading import check_head, head_names, load_head, shipped_for
 
-_FOLDS, _VALIDATION_PARTS, _FEWEST_TO_TELL = 10, 3, 10
+_FOLDS = 10
+_VALIDATION_PARTS = 3
+_FEWEST_TO_TELL = 10
 _PENALTIES = np.array([3.0, 1.0, 0.3, 0.1, 0.01, 0.001], np.float32)
 
 
@@ -55,7 +57,8 @@ def train_head(
     require(isinstance(out, str | Path), "out is the head's file. Call train_head(texts, out, labels=labels).")
     require_new(Path(out))
     table, place = as_labelled(data, labels)
-    classes, pretrained = require_classes(table, place), as_pretrained(model)
+    classes = require_classes(table, place)
+    pretrained = as_pretrained(model)
     texts, names, _ = table
     indices = np.array([classes.index(name) for name in names], np.int32)
     features = read_features(pretrained, texts, indices, len(classes), on_progress)
@@ -110,7 +113,8 @@ def _best_fit(features: Any, labels: np.ndarray, fold: np.ndarray, classes: int)
 
     A heavily penalised head leans on the broad directions of the features, and steers far better.
     """
-    right, parts = np.zeros(len(_PENALTIES)), fold % _VALIDATION_PARTS
+    right = np.zeros(len(_PENALTIES))
+    parts = fold % _VALIDATION_PARTS
     for part in np.unique(parts):
         weights, biases = jax.device_get(_fit(features, labels, parts != part, _PENALTIES, classes=classes))
         logits = features[parts == part] @ weights.swapaxes(1, 2) + biases[:, None]
@@ -124,7 +128,8 @@ def _cross_validated(
     features: Any, labels: np.ndarray, fold: np.ndarray, penalty: float, classes: int
 ) -> Float[np.ndarray, "texts classes"]:
     """Each text's logits, from a head that did not learn from its fold."""
-    logits, penalties = np.zeros((len(labels), classes)), np.array([penalty], np.float32)
+    logits = np.zeros((len(labels), classes))
+    penalties = np.array([penalty], np.float32)
     for part in np.unique(fold):
         weights, biases = jax.device_get(_fit(features, labels, fold != part, penalties, classes=classes))
         logits[fold == part] = features[fold == part] @ weights[0].T + biases[0]

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.errors import require
-from jaxctrl.support.atomic import write_atomically
-from jaxctrl.support.sources import exists
-from jaxctrl.support.stored import parse_versioned
-from jaxctrl.support.tensor_files import metadata_of, read_tensors, write_tensors
+from jaxctrl.io.atomic import write_atomically
+from jaxctrl.io.sources import exists
+from jaxctrl.io.stored import parse_versioned
+from jaxctrl.io.tensor_files import metadata_of, read_tensors, write_tensors
 
 FORMAT = 1
 _KEY = "jaxctrl_vector"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxctrl.errors import require
-from jaxctrl.support.entries import read_entries
-from jaxctrl.support.sources import exists
+from jaxctrl.io.entries import read_entries
+from jaxctrl.io.sources import exists
 from jaxctrl.targets import paper
 
 _FOLDER = Path(__file__).parent / "topics"

@@ -13,8 +13,8 @@ from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.core.attributes.phrases import BagOfPhrases
 from jaxctrl.errors import require
+from jaxctrl.io.entries import join_entries, split_entries
 from jaxctrl.models.spelling import continuing_a_word
-from jaxctrl.support.entries import join_entries, split_entries
 from jaxctrl.targets import paper, priming
 from jaxctrl.targets.contract import Reader, Target, split_weight
 from jaxctrl.targets.ordinary_text import ordinary_sentences
@@ -23,7 +23,9 @@ from jaxctrl.targets.words.lists import is_named_list, read_word_list
 logger = logging.getLogger(__name__)
 
 _LONGEST_PHRASE = 31
-_EVIDENCE_SCALE, _BIAS, _GAIN = 0.1, 0.0, 20.0
+_EVIDENCE_SCALE = 0.1
+_BIAS = 0.0
+_GAIN = 20.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -60,8 +62,10 @@ class Topic(Target):
         return () if self.avoided else self.words
 
     def fitted(self, reader: Reader) -> Self:
-        pretrained, has_phrases = reader.pretrained, reader.bags["phrases"]
-        vocab_size, longest = pretrained.model.vocab_size, _LONGEST_PHRASE if has_phrases else 1
+        pretrained = reader.pretrained
+        has_phrases = reader.bags["phrases"]
+        vocab_size = pretrained.model.vocab_size
+        longest = _LONGEST_PHRASE if has_phrases else 1
         spelt = {word: pretrained.word_tokens(word) for word in self.words}
         usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
         unused = [word for word in spelt if word not in usable]

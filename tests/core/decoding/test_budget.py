@@ -11,7 +11,7 @@ import jaxctrl
 from jaxctrl.core.decoding.budget import Budget, affordable_log_probs
 from jaxctrl.core.decoding.divergence import Spent
 from tests.core.decoding.seven_tokens import LIKED, SAMPLES, counted_kl, seven_tokens, unsteered, written
-from tests.generation.own import Boost, Counts
+from tests.engine.own import Boost, Counts
 
 pytestmark = pytest.mark.xdist_group("divergence")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.core.decoding.seven_tokens import LENGTH, LIKED, TEXTS, counted_kl, seven_tokens, unsteered, written
-from tests.generation.own import Boost, Counts
+from tests.engine.own import Boost, Counts
 
 pytestmark = pytest.mark.xdist_group("divergence")
 

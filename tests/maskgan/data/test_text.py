@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxctrl import JaxctrlError
+from jaxctrl.io.downloads import Download
+from jaxctrl.io.templates import Template
 from jaxctrl.maskgan.data import corpora
 from jaxctrl.maskgan.data.corpus import Split, load_corpus
 from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.settings import PRESETS, RunSettings, resolve
-from jaxctrl.support.downloads import Download
-from jaxctrl.support.templates import Template
 from tests import helpers
 
 

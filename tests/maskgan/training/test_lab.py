@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import jaxctrl
+from jaxctrl.evaluation.metrics.diversity import unique_share
 from jaxctrl.maskgan import comparison
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.metrics.diversity import unique_share
 from tests import helpers
 from tests.maskgan import runs
 

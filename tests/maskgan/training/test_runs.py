@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jaxctrl
+from jaxctrl.io.lock import exclusive
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, RunSettings
-from jaxctrl.support.lock import exclusive
 from tests import helpers
 from tests.maskgan import runs
 

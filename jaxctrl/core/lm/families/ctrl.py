@@ -46,10 +46,13 @@ class CTRL(GPT2):
 
     @classmethod
     def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        modules, width, vocab = Modules(params, "transformer.", layout), config.n_embd, config.vocab_size
+        modules = Modules(params, "transformer.", layout)
+        width = config.n_embd
+        vocab = config.vocab_size
 
         def block(layer: int) -> Block:
-            attention, mlp = f"h.{layer}.multi_head_attention.", f"h.{layer}.ffn."
+            attention = f"h.{layer}.multi_head_attention."
+            mlp = f"h.{layer}.ffn."
             return Block(
                 attention_norm=modules.norm(f"h.{layer}.layernorm1", width, biased=True),
                 attention_in=modules.linear(attention, width, True, Wq=width, Wk=width, Wv=width),
@@ -60,7 +63,8 @@ class CTRL(GPT2):
             )
 
         frequencies: Any = np.float32(10_000) ** -(np.arange(0, width, 2, dtype=np.float32)[None] / width)
-        words, bias = modules.read("w.weight", (vocab, width)), modules.read("lm_head.bias", (vocab,))
+        words = modules.read("w.weight", (vocab, width))
+        bias = modules.read("lm_head.bias", (vocab,))
         return cls(
             config=config,
             token_embedding=Linear.create(words, bias, layout),

@@ -55,7 +55,8 @@ class Gemma2Config(GemmaConfig):
     @classmethod
     def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
         rest = dict(super()._in_our_names(fields))
-        attention, logits = rest.pop("attn_logit_softcapping", 50.0), rest.pop("final_logit_softcapping", 30.0)
+        attention = rest.pop("attn_logit_softcapping", 50.0)
+        logits = rest.pop("final_logit_softcapping", 30.0)
         return rest | {"attention_cap": attention, "logit_cap": logits}
 
     def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:

@@ -55,11 +55,14 @@ class GPTNeo(GPT2):
 
     @classmethod
     def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        modules, width, vocab = Modules(params, "transformer.", layout), config.n_embd, config.vocab_size
+        modules = Modules(params, "transformer.", layout)
+        width = config.n_embd
+        vocab = config.vocab_size
         inner = config.n_inner or 4 * width
 
         def block(layer: int) -> Block:
-            attention, mlp = f"h.{layer}.attn.attention.", f"h.{layer}.mlp."
+            attention = f"h.{layer}.attn.attention."
+            mlp = f"h.{layer}.mlp."
             return Block(
                 attention_norm=modules.norm(f"h.{layer}.ln_1", width, biased=True),
                 attention_in=modules.linear(attention, width, False, q_proj=width, k_proj=width, v_proj=width),

@@ -40,7 +40,8 @@ class GPTNeoX(Llama):
 
     @classmethod
     def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
-        width, vocab = config.hidden_size, config.vocab_size
+        width = config.hidden_size
+        vocab = config.vocab_size
         output = {"lm_head" if "lm_head.weight" in modules.names else "embed_out": vocab}
         return (
             modules.linear("", width, False, embed_in=vocab),
@@ -50,7 +51,9 @@ class GPTNeoX(Llama):
 
     @classmethod
     def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
-        width, inner, biased = config.hidden_size, config.intermediate_size, config.attention_bias
+        width = config.hidden_size
+        inner = config.intermediate_size
+        biased = config.attention_bias
         # The files hold each head's query, key and value together.
         order = np.arange(3 * width).reshape(config.num_attention_heads, 3, -1).swapaxes(0, 1).ravel()
         return Block(

@@ -37,7 +37,8 @@ class Llama(Transformer):
 
     @classmethod
     def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
-        width, vocab = config.hidden_size, config.vocab_size
+        width = config.hidden_size
+        vocab = config.vocab_size
         return (
             modules.linear("", width, False, embed_tokens=vocab),
             modules.norm("norm", width),
@@ -46,13 +47,12 @@ class Llama(Transformer):
 
     @classmethod
     def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
-        width, inner, attention, mlp = (
-            config.hidden_size,
-            config.intermediate_size,
-            f"{layer}self_attn.",
-            f"{layer}mlp.",
-        )
-        queries, keys = config.num_attention_heads * config.head_width, config.key_heads * config.head_width
+        width = config.hidden_size
+        inner = config.intermediate_size
+        attention = f"{layer}self_attn."
+        mlp = f"{layer}mlp."
+        queries = config.num_attention_heads * config.head_width
+        keys = config.key_heads * config.head_width
         biased = config.attention_bias or config.model_type == "qwen2"
         attention_in, mlp_in = cls._projections(queries, keys, inner)
         return Block(
@@ -83,7 +83,8 @@ class Llama(Transformer):
 
     def _attend(self, block: Block, inputs: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
         config = self.config
-        queries, keys = config.num_attention_heads, config.key_heads
+        queries = config.num_attention_heads
+        keys = config.key_heads
         turning, value = jnp.split(attention.heads(block.attention_in(inputs), queries + 2 * keys), [queries + keys], 1)
         frequencies = jnp.array([rotary.frequencies for rotary in config.rotaries], jnp.float32)[attention.layer]
         turned = rotated(

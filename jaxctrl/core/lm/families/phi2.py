@@ -28,7 +28,8 @@ class Phi2(GPTNeoX):
 
     @classmethod
     def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
-        width, vocab = config.hidden_size, config.vocab_size
+        width = config.hidden_size
+        vocab = config.vocab_size
         return (
             modules.linear("", width, False, embed_tokens=vocab),
             modules.norm("final_layernorm", width, biased=True),
@@ -37,8 +38,11 @@ class Phi2(GPTNeoX):
 
     @classmethod
     def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
-        width, inner, attention = config.hidden_size, config.intermediate_size, f"{layer}self_attn."
-        queries, keys = config.num_attention_heads * config.head_width, config.key_heads * config.head_width
+        width = config.hidden_size
+        inner = config.intermediate_size
+        attention = f"{layer}self_attn."
+        queries = config.num_attention_heads * config.head_width
+        keys = config.key_heads * config.head_width
         norm = modules.norm(f"{layer}input_layernorm", width, biased=True)
         return Block(
             attention_norm=norm,

@@ -127,12 +127,14 @@ class TransformersGPT2(LanguageModel):
     ) -> Prefill:
         # Flax's cache has one write index for all rows, so new positions go after the whole buffer
         # and the mask hides each row's unused slots. `n_positions` only sizes the causal mask.
-        capacity, positions = visible.shape[1], stream.shape[1]
+        capacity = visible.shape[1]
+        positions = stream.shape[1]
         modules = flax_gpt2_module()
         sized = dataclasses.replace(self.config, n_positions=capacity + positions)
         block = modules.FlaxGPT2Block(modules.GPT2Config(**dataclasses.asdict(sized)))
         mask = jnp.pad(visible, ((0, 0), (0, positions)), constant_values=True)
-        entries, streams = [], []
+        entries = []
+        streams = []
         for layer, layer_past in enumerate(past, start=first_layer):
             params = self.params["h"][layer]
             if offset is not None:

@@ -1,0 +1,87 @@
+"""The compiled code that a batch runs. `own` is the part of a `Decoder` that differs by row, and `common` the rest.
+
+`code` is a hash of a user's own code. It is static, so that a change is traced again.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxctrl.core.decoding import loop, particles
+from jaxctrl.core.decoding import state as states
+from jaxctrl.core.decoding import step as steps
+from jaxctrl.core.decoding.budget import Budget, affordable_gains
+from jaxctrl.core.decoding.divergence import Spent
+from jaxctrl.core.decoding.state import DecodeState, Prompts
+from jaxctrl.core.decoding.step import FULL, Step
+from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.numerics import arange, narrowed
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.sharing import joined
+
+Slots = tuple[Any, DecodeState]
+
+
+@Program
+def prefill(
+    model: LanguageModel, own: Any, common: Any, prompt: Prompts, doubt: Any, *, capacity: int, mesh: Mesh, code: str
+) -> tuple[DecodeState, Bool[Array, ""]]:
+    """One row's first state, and whether the model would rather have written a longer token than the prompt's last."""
+    state, text = states.prefill(model, narrowed(joined(own, common)), prompt, jax.random.key(0)[None], capacity)
+    logits = model.logits_of(text.hidden[:, (prompt.lengths[0] - 2).clip(min=0)], doubt.tokens)
+    return devices.gather((state, jax.nn.logsumexp(logits + doubt.log_weights) > logits[0, 0]), mesh)
+
+
+@Program
+def resize(batch: Slots, *, sizes: tuple[int, ...], kept: int, mesh: Mesh) -> Slots:
+    """Repeats each leaf up to its size. The rows after the first `kept` are free."""
+    leaves, structure = jax.tree.flatten(batch)
+    repeated = [leaf[arange(size) % len(leaf)] for leaf, size in zip(leaves, sizes, strict=True)]
+    own, state = jax.tree.unflatten(structure, repeated)
+    status = jnp.where(arange(len(state.status)) < kept, state.status, FULL)
+    return devices.split_rows((own, state._replace(status=status)), mesh)
+
+
+@functools.partial(Program, donate=(0,))
+def insert(batch: Slots, row: Slots, place: Int[Array, "4"], *, slots: int, mesh: Mesh) -> Slots:
+    """`place` has the slot, and the seed and the two indices that decide the sample's draws."""
+    keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), len(batch[1].keys) // slots)
+    return devices.split_rows(states.insert(batch, slots, place[0], (row[0], row[1]._replace(keys=keys))), mesh)
+
+
+@functools.partial(Program, donate=(3,))
+def step(
+    model: LanguageModel, own: Any, common: Any, state: DecodeState, *, mesh: Mesh, code: str
+) -> tuple[DecodeState, Step]:
+    state, report, _ = steps.step(model, narrowed(joined(own, common)), states.without_idle_caches(state))
+    return devices.split_rows(state, mesh), devices.gather(report, mesh)
+
+
+@Program
+def score(
+    model: LanguageModel, own: Any, common: Any, text: Prompts, start: Int[Array, "1"], *, mesh: Mesh, code: str
+) -> Float[Array, "1"]:
+    text = text._replace(tokens=text.tokens[:, : model.context])
+    return devices.gather(loop.score_texts(model, narrowed(joined(own, common)), text, start), mesh)
+
+
+@Program
+def choose(
+    log_weights: Float[Array, "particles"],
+    gains: Float[Array, "particles"],
+    spent: Spent | None,
+    budget: Budget | None,
+    draw: Int[Array, "3"],
+    temperature: Float[Array, ""],
+) -> tuple[Int[Array, ""], Spent | None]:
+    """One sample's particle, once their weights have gained. `draw` has the seed and the sample's two indices."""
+    count = len(log_weights)
+    log_weights, gains, spent, budget, temperature = narrowed((log_weights, gains, spent, budget, temperature))
+    gains, spent = affordable_gains(budget, spent, count, log_weights, gains)
+    keys = states.particle_keys(states.sample_keys(*draw), count)
+    return particles.leaders(count, keys, log_weights + gains, temperature)[0], spent

@@ -1,0 +1,74 @@
+"""The heads, guides and adapters that methods need. All learn from the same labelled text, which is not the judge's."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.evaluation.benchmarks.board import Board
+from jaxctrl.evaluation.benchmarks.contract import Task
+from jaxctrl.io.atomic import PARTIAL
+from jaxctrl.io.digests import digest
+from jaxctrl.targets.guides.training import train_guide
+from jaxctrl.targets.heads.training import train_head
+from jaxctrl.training.finetuning.trainer import finetune
+from jaxctrl.version import __version__
+
+_BATCH_SIZE = 16
+_TEXT_TOKENS = 24
+_FULL_SIZE_EFFORT = 8
+
+
+class Trained:
+    """Each is trained when it is first needed, and kept. PPO writes after the prompts of `task`."""
+
+    def __init__(self, board: Board, task: Task) -> None:
+        if board.labelled is None:
+            raise JaxctrlError(f"That way learns from labelled text. Give --train a file with the label {task.label}.")
+        self._board = board
+        self._task = task
+        self._texts, self._labels, _ = board.labelled
+        others = sorted(set(self._labels) - {task.label})
+        require(
+            task.label in self._labels and len(others) == 1,
+            f"The text to train on needs the label {task.label} and one other. It has {', '.join(others)[:200]}.",
+        )
+        self.wanted, self.unwanted = (others[0], task.label) if task.avoided else (task.label, others[0])
+        self.effort = 1 if board.is_small else _FULL_SIZE_EFFORT
+        self._folder = board.out / "trained" / digest(__version__, board.model.fingerprint, self._texts, self._labels)
+
+    def head(self) -> str:
+        return self._classifier("head", train_head)
+
+    def guide(self) -> str:
+        return self._classifier("guide", train_guide)
+
+    def by_likelihood(self, steps: int, only: str | None = None) -> Path:
+        """With control codes, or on `only` one label's texts."""
+        settings = {"labels": self._labels, "only": only, "length": _TEXT_TOKENS, "learn_end": False}
+        return self._adapter(f"expert-{digest(only)}" if only else "codes", steps, self._texts, settings)
+
+    def by_reward(self, steps: int) -> Path:
+        settings = {"head": self.head(), "length": self._board.settings["length"], "learning_rate": 1e-3}
+        name = f"ppo-{digest(self.wanted, self._task.prompts, settings['length'])}"
+        return self._adapter(name, steps, self._task.prompts, settings)
+
+    def _classifier(self, name: str, train: Any) -> str:
+        if not (path := self._folder / f"{name}.safetensors").exists():
+            train(self._texts, path, labels=self._labels, model=self._board.model, on_progress=self._progress(name))
+        return f"{path}:{self.wanted}"
+
+    def _adapter(self, name: str, steps: int, texts: list[str], settings: dict[str, Any]) -> Path:
+        """A copy of the one run as it stood after so many steps. Ask for the fewest first."""
+        if not (copy := self._folder / f"{name}-{steps}").exists():
+            run = self._folder / name
+            model = self._board.model
+            progress = self._progress("adapter")
+            finetune(texts, run, model=model, steps=steps, batch_size=_BATCH_SIZE, on_progress=progress, **settings)
+            partial = copy.with_name(copy.name + PARTIAL)
+            left_out = shutil.ignore_patterns("checkpoints", "*.png")
+            shutil.copytree(run, partial, ignore=left_out, dirs_exist_ok=True).rename(copy)
+        return copy
+
+    def _progress(self, name: str) -> Any:
+        return lambda done, total: self._board.report(f"Training the {name}", done, total)

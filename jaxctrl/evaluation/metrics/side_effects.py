@@ -1,0 +1,50 @@
+"""What steering does to texts beside giving them the attribute, as far as their words show it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import regex
+
+from jaxctrl.evaluation.metrics.diversity import ngrams
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
+_WORD = regex.compile(rf"{_UNSPACED}|[\w--{_UNSPACED}]+(?:['\N{{RIGHT SINGLE QUOTATION MARK}}]\w+)?", regex.V1)
+_CLEAR_RISE = 3.0
+"""In standard errors. Among thousands of words, some rise by two through chance alone."""
+
+_NAMED_WORDS = 5
+
+
+def words_of(text: str) -> list[str]:
+    """In lower case. In a script without spaces, each character counts as one."""
+    return _WORD.findall(text.casefold())
+
+
+def planted_words(texts: Sequence[str], plain: Sequence[str]) -> dict[str, float]:
+    """The words whose share of the texts rose most over that of the plain ones, with each rise, the largest first.
+
+    Only a clear rise to at least twice the share counts, which leaves out the drift of words such as "the".
+    """
+    if not (texts and plain):
+        return {}
+    now, before = (Counter(word for text in own for word in set(words_of(text))) for own in (texts, plain))
+    rises = {}
+    for word, count in now.items():
+        share = count / len(texts)
+        plain_share = before[word] / len(plain)
+        pooled = (count + before[word]) / (len(texts) + len(plain))
+        error = math.sqrt(pooled * (1 - pooled) * (1 / len(texts) + 1 / len(plain)))
+        if share >= 2 * plain_share and share - plain_share > _CLEAR_RISE * error:
+            rises[word] = share - plain_share
+    return most_risen(rises)
+
+
+def most_risen(rises: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(rises.items(), key=lambda item: (-item[1], item[0]))[:_NAMED_WORDS])
+
+
+def repetition(prompt: str, continuation: str) -> float | None:
+    """The share of the continuation's pairs of words that it or the prompt already had. None without a pair."""
+    pairs = ngrams(words_of(continuation), 2)
+    return 1 - len(set(pairs) - set(ngrams(words_of(prompt), 2))) / len(pairs) if pairs else None

@@ -1,0 +1,1 @@
+"""Devices, compiled code and the warm start."""

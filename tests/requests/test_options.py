@@ -1,0 +1,60 @@
+import typing
+
+import numpy as np
+import pytest
+
+import jaxctrl
+from jaxctrl.requests import options, presets, sections
+from jaxctrl.targets.kinds import KINDS
+from tests import helpers
+from tests.promises import surface
+
+
+def test_the_tables_and_the_declarations_agree():
+    assert set(presets.PRESETS) == set(typing.get_args(sections.PresetName))
+    assert set(KINDS) == set(options.Targets.__annotations__)
+    shown = [name for section in options.SECTIONS.values() for name in section.__annotations__]
+    assert sorted(shown) == sorted(options.Options.__annotations__)
+
+
+def test_tune_has_the_flags_of_generate():
+    generate, tune = (surface.commands()[f"jaxctrl {name}"]["flags"] for name in ("generate", "tune"))
+    assert generate.keys() - tune.keys() == {"--strength", "--keep", "--log-probs", "--no-log-probs"}
+
+
+def test_numbers_of_any_type_are_recorded_alike():
+    given = {"seed": np.int64(3), "strength": 2, "fusion": np.float32(0.5), "greedy": 1, "decay": np.False_}
+    checked = options.CheckedOptions.of(given).given()
+    assert repr([checked[name] for name in given]) == "[3, 2.0, 0.5, True, False]"
+
+
+@pytest.mark.parametrize("given", [{"samples": True}, {"samples": "3"}, {"samples": 2.5}, {"greedy": "no"}])
+def test_a_value_of_the_wrong_type_is_refused(given):
+    with pytest.raises(jaxctrl.JaxctrlError, match=f"{next(iter(given))} must be a valid"):
+        jaxctrl.generate("x", **given)
+
+
+PROGRAM = """
+import jaxctrl
+head = jaxctrl.load_head("sentiment")
+jaxctrl.generate("x", topics=["space"], heads=[(head, "positive")], method=jaxctrl.Plain(), step_size=1, keep=None)
+jaxctrl.generate("x", stepsize=1)  # wrong
+jaxctrl.stream("x", samples="two")  # wrong
+jaxctrl.tune("x", "out", window_side="middle")  # wrong
+jaxctrl.run_pplm(step_size=1)  # wrong
+print(jaxctrl.train_head(["a"], "out", labels=["b"]).classes["b"].texts + 1)
+print(jaxctrl.evaluate("file").groups[0].perplexty)  # wrong
+"""
+
+
+@pytest.mark.thorough
+def test_mypy_catches_a_wrong_option_and_a_wrong_field(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    result = helpers.python("-m", "mypy", tmp_path / "program.py")
+    faulted = {int(line.split(":")[1]) for line in result.stdout.splitlines() if ": error:" in line}
+    assert faulted == {number for number, line in enumerate(PROGRAM.splitlines(), start=1) if line.endswith("wrong")}
+
+
+def test_what_is_asked_takes_nothing_from_a_length_that_includes_the_prompt(pretrained):
+    options = {"model": pretrained, "length": 10, "length_includes_prompt": True}
+    assert [helpers.request("xy", **options, ask=ask).length for ask in (None, "a long request")] == [7, 7]
