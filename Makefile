@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 NEWER := .venv/transformers5
-BASELINE := runs/4bf12f6
+BASELINE := runs/a23707c
 
 .PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark prepare-accelerator check-accelerator
 
@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-cache
 
 docs: $(INSTALLED)
-	$(BIN)/python -m jaxctrl.cli.reference > docs/settings.md
+	$(BIN)/python -m jaxctrl.cli.reference
 
 benchmark: $(INSTALLED) $(BASELINE)
 	$(BIN)/pip install --quiet -c constraints.txt ctranslate2

@@ -25,7 +25,7 @@ from jaxctrl.runtime import devices
 from jaxctrl.runtime.warm_start.models import WRITER
 from jaxctrl.targets.heads.file import Head
 from jaxctrl.training.finetuning.by_likelihood import ByLikelihood
-from jaxctrl.training.finetuning.settings import CheckedSettings
+from jaxctrl.training.finetuning.settings import FinetuneSettings
 
 
 def _let_the_disk_settle() -> None:
@@ -57,8 +57,8 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
         # The cost rises a block at a time, so the timed tokens lie on both sides of the edge nearest the middle.
         begun = BLOCK * round((begun + case.length / 2) / BLOCK) - cases.MIDDLE_STEPS // 2 + 1
         settings["length"] -= begun - cases.PROMPT_TOKENS
-    run = generation.Run(Planner(settings | {"model": pretrained}, wants_scores=False), " a" * (begun - 1))
-    if run.request(0).config.method.takes_gradients and case.rows > 1:
+    run = generation.Run(Planner(settings | {"model": pretrained}), " a" * (begun - 1), wants_scores=False)
+    if run.request(0).spec.kind.takes_gradients and case.rows > 1:
         jax.block_until_ready(pretrained.for_gradients)
     _let_the_disk_settle()
     tick()
@@ -79,11 +79,11 @@ def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
 
 
 def finetune(case: Case, folder: Path, tick: Callable[[], None]) -> None:
-    settings = CheckedSettings.of({"batch_size": case.rows, "length": cases.TRAINED_TOKENS, "rank": cases.RANK})
-    table = Labelled([" a" * cases.TRAINED_TOKENS], ["any"], [1])
-    recipe = ByLikelihood(
-        load_model(folder), settings.model_dump() | {"only": "any", "learn_end": False}, Path(), table
+    settings = FinetuneSettings(
+        batch_size=case.rows, length=cases.TRAINED_TOKENS, rank=cases.RANK, only="any", learn_end=False
     )
+    table = Labelled([" a" * cases.TRAINED_TOKENS], ["any"], [1])
+    recipe = ByLikelihood(load_model(folder), settings, Path(), table)
     state = recipe.start()
     _let_the_disk_settle()
     tick()

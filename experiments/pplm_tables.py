@@ -19,7 +19,7 @@ import protocol
 from protocol import Record
 
 import jaxctrl
-from jaxctrl.engine.samples import rank
+from jaxctrl.engine.ranking import rank
 from jaxctrl.evaluation.metrics.intervals import bootstrap
 from jaxctrl.models.adapters import base_model
 from jaxctrl.models.folder import parameter_count, read_tensors

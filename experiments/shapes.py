@@ -22,7 +22,8 @@ from protocol import Record
 
 import jaxctrl
 from jaxctrl.constraints.compiler import Compiler
-from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.options import Shapes
+from jaxctrl.constraints.rules import Context, Rules
 from jaxctrl.constraints.shapes.shape import shape_of
 
 PROMPT = "Here is the record, in JSON:\n"
@@ -47,7 +48,9 @@ def ours(model: jaxctrl.Pretrained, schemas: list[Record]) -> Iterator[Record]:
     for index, schema in enumerate(schemas):
         with contextlib.suppress(jaxctrl.JaxctrlError):
             began = time.perf_counter()
-            least = compiler.compile(Rules(shape=shape_of({"schema": schema}, reads_files=False)), PROMPT).fewest_tokens
+            least = compiler.compile(
+                Rules(shape=shape_of(Shapes.of({"schema": schema}), reads_files=False)), Context(PROMPT)
+            ).fewest_tokens
             seconds = time.perf_counter() - began
             texts: dict[int, Any] = {}
             tickets = [engine.submit(PROMPT, prompt_index=index, schema=schema, length=least + more) for more in SPARE]

@@ -19,7 +19,7 @@ import jaxctrl
 from jaxctrl.io.labelled import read_labelled
 from jaxctrl.targets.guides.file import shipped_path, write_guide
 from jaxctrl.targets.guides.own_texts import Writer
-from jaxctrl.targets.guides.rated_samples import RatedSamples, folder_of_samples
+from jaxctrl.targets.guides.rated_samples import RatedSamples, description_of, folder_of_samples
 from jaxctrl.targets.scorers import Scores, as_scorer
 
 STARS = "nlptown/bert-base-multilingual-uncased-sentiment"
@@ -64,8 +64,9 @@ def add_values(family: Family) -> None:
 
     first = jaxctrl.load_model(family.models[0])
     scorer = stars._replace(labels=list(guide.labels), rate=rate)
-    with folder_of_samples(family.out) as folder:
-        samples = RatedSamples(Writer(first, 0, first.is_chat_model), scorer, family.samples, folder, report)
+    writer = Writer(first, 0, first.is_chat_model)
+    with folder_of_samples(family.out, description_of(writer, scorer, family.samples)) as folder:
+        samples = RatedSamples(writer, scorer, family.samples, folder, report)
         samples.write_for(guide)
         for model in family.models:
             guide = samples.with_value(guide, jaxctrl.load_model(model))

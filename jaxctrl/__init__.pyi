@@ -61,12 +61,12 @@ from .errors import JaxctrlError as JaxctrlError
 from .evaluation.ab_testing import RatedMethod as RatedMethod
 from .evaluation.ab_testing import tally_ab_sheets as tally_ab_sheets
 from .evaluation.ab_testing import write_ab_sheet as write_ab_sheet
+from .evaluation.benchmarks.baselines import BenchmarkTask as BenchmarkTask
 from .evaluation.benchmarks.frontiers import Frontiers as Frontiers
 from .evaluation.benchmarks.frontiers import run_frontiers as run_frontiers
 from .evaluation.benchmarks.records import AtEqualCost as AtEqualCost
 from .evaluation.benchmarks.rows import BenchmarkRow as BenchmarkRow
 from .evaluation.benchmarks.single import run_benchmark as run_benchmark
-from .evaluation.benchmarks.ways import BenchmarkTask as BenchmarkTask
 from .evaluation.conformance.check import check_contract as check_contract
 from .evaluation.scoring import Evaluation as Evaluation
 from .evaluation.scoring import GroupMeasures as GroupMeasures
@@ -75,6 +75,7 @@ from .evaluation.scoring import evaluate as evaluate
 from .evaluation.tuning.trials import TriedStrength as TriedStrength
 from .evaluation.tuning.tune import Tuning as Tuning
 from .evaluation.tuning.tune import tune as tune
+from .keywords import Options as Options
 from .maskgan.comparison import ComparedStage as ComparedStage
 from .maskgan.comparison import compare_maskgan as compare_maskgan
 from .maskgan.reports import Drawn as Drawn
@@ -86,7 +87,6 @@ from .maskgan.training.trainer import BestCheckpoint as BestCheckpoint
 from .maskgan.training.trainer import train_maskgan as train_maskgan
 from .models.loading import load_model as load_model
 from .models.pretrained import Pretrained as Pretrained
-from .requests.options import Options as Options
 from .requests.prompt_files import read_prompts as read_prompts
 from .runtime.process import configure_process as configure_process
 from .targets.accuracy import Accuracy as Accuracy
@@ -107,3 +107,5 @@ from .targets.words.lists import topic_names as topic_names
 from .training.finetuning.trainer import FinetuneReport as FinetuneReport
 from .training.finetuning.trainer import finetune as finetune
 from .version import __version__ as __version__
+
+_IMPORTED_AT: int

@@ -1,5 +1,8 @@
 """The errors that jaxctrl raises on purpose."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class JaxctrlError(ValueError):
     """A fault that the user can mend. The message names the cause and the remedy."""
@@ -13,3 +16,14 @@ def require(condition: object, message: str) -> None:
     """Raises `JaxctrlError` with the message unless the condition holds."""
     if not condition:
         raise JaxctrlError(message)
+
+
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Puts the subject, such as a prompt's number, before the message of any `JaxctrlError`."""
+    try:
+        yield
+    except JaxctrlError as error:
+        if not subject:
+            raise
+        raise type(error)(f"{subject}: {error}") from None

@@ -21,7 +21,9 @@ from safetensors.numpy import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 import jaxctrl
+from jaxctrl.engine.decoders import decoder_of
 from jaxctrl.requests.planner import Planner
+from jaxctrl.runtime import sharing
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -66,6 +68,17 @@ class Result(NamedTuple):
 
 def request(prompt, **options):
     return Planner(options).request(prompt)
+
+
+def spec(**options):
+    return Planner(options).spec()
+
+
+def decoder(prompt, **options):
+    """The arrays of a request's row."""
+    planner = Planner(options)
+    request = planner.request(prompt)
+    return sharing.joined(*sharing.split(decoder_of(request, planner.objective(request.spec), None, None)))
 
 
 def keys(rows, seed=0):

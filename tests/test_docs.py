@@ -80,3 +80,7 @@ def test_the_api_page_has_every_public_name_and_signature():
 
 def test_the_page_of_settings_is_up_to_date():
     assert (DOCS / "settings.md").read_text() == "\n".join(reference.lines()), "Run make docs."
+
+
+def test_the_types_of_the_keywords_are_up_to_date():
+    assert (helpers.ROOT / "jaxctrl" / "keywords.py").read_text() == reference.keywords(), "Run make docs."

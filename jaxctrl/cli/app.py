@@ -80,6 +80,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Runs a command, and turns what it refuses into one message and an exit status of 1."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal's encoding may lack some characters.

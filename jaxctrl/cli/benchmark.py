@@ -14,6 +14,7 @@ from jaxctrl.cli.evaluate import show_measures
 from jaxctrl.cli.flags import OPTIONS, with_flags
 from jaxctrl.cli.terminal import AsJson
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.settings import Values
 
 _ONE_POINT = "--strength, --budget, --control, --theirs or --split"
 _TABLES = (
@@ -56,8 +57,8 @@ def command(
     with terminal.progress() as report:
         options |= {"on_progress": lambda stage, done, total: report(stage, done, total, "")}
         if is_one_point:
-            one: Any = {"split": split or "report", "theirs": theirs}
-            points = jaxctrl.run_benchmark(name, out, **one | options)
+            options |= {"split": split or "report", "theirs": theirs}
+            points = jaxctrl.run_benchmark(name, out, **options)
             frontiers = None
         else:
             frontiers = jaxctrl.run_frontiers(name, out, rivals=rivals or (), **options)
@@ -70,9 +71,11 @@ def command(
         print(f"The plot is {frontiers.plot}, and its data {frontiers.file}.", file=sys.stderr)
 
 
-def _from_file(path: str, name: str) -> Any:
+def _from_file(path: str, name: str) -> object:
     require(Path(path).is_file(), f"There is no file {path}. Write --method FILE.py:NAME.")
-    spec: Any = importlib.util.spec_from_file_location(f"own_{Path(path).stem}", path)
+    spec = importlib.util.spec_from_file_location(f"own_{Path(path).stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(Path(path).parent))
     try:
@@ -83,7 +86,7 @@ def _from_file(path: str, name: str) -> Any:
     return getattr(module, name)
 
 
-def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, Any]]) -> None:
+def _show(points: Sequence[Values], at_equal_cost: Sequence[Values]) -> None:
     for task in dict.fromkeys(row["task"] for row in points):
         own = [row for row in points if row["task"] == task]
         terminal.show(task.capitalize())
@@ -93,7 +96,7 @@ def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, An
             subject = "The table" if all(note in row["differs"] for row in own) else "; ".join(ways)
             terminal.show(f"{subject} differs from the protocol: {note}.")
         print()
-    by_way: dict[tuple[str, str], dict[str, Any]] = {}
+    by_way: dict[tuple[str, str], Values] = {}
     for row in at_equal_cost:
         cells = by_way.setdefault((row["task"], row["way"]), {"task": row["task"], "way": row["way"]})
         cells[f"control within {row['budget']:g} nats"] = terminal.estimate(row["control"], row["intervals"]["control"])
@@ -101,8 +104,8 @@ def _show(points: Sequence[dict[str, Any]], at_equal_cost: Sequence[dict[str, An
         terminal.show_table(list(by_way.values()))
 
 
-def _show_points(points: Sequence[dict[str, Any]]) -> None:
-    """In several narrow tables, whose rows have the same numbers. The benchmark's own measures come second."""
+def _show_points(points: Sequence[Values]) -> None:
+    """Prints several narrow tables, whose rows have the same numbers. The benchmark's own come second."""
     elsewhere = {"task", "way", "differs", "intervals", *(name for names in _TABLES for name in names)}
     own = [name for name in points[0] if name not in elsewhere]
     for names in (_TABLES[0], own, *_TABLES[1:]):

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -13,6 +13,7 @@ import jaxctrl
 from jaxctrl.cli import runtime, terminal
 from jaxctrl.cli.terminal import AsJson
 from jaxctrl.evaluation.ab_sheets import key_path
+from jaxctrl.settings import Values
 
 ab_app = typer.Typer(help="Compare two methods blind, with human raters.", no_args_is_help=True)
 
@@ -78,7 +79,8 @@ def tally(
     show_measures(jaxctrl.tally_ab_sheets(sheets, key=key), as_json)
 
 
-def show_measures(rows: Sequence[dict[str, Any]], as_json: bool) -> None:
+def show_measures(rows: Sequence[Values], as_json: bool) -> None:
+    """Prints rows as JSON Lines, or as a table with intervals."""
     if as_json:
         print(*map(json.dumps, rows), sep="\n")
         return

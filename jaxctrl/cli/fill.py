@@ -1,7 +1,7 @@
 """`jaxctrl fill`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -30,7 +30,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Templates: one a line, JSON Lines or a table.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each sample.")] = False,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Fill in blanks with a pretrained model, heeding the text on both sides."""
     require(

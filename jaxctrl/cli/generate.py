@@ -4,7 +4,7 @@ import itertools
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -18,7 +18,7 @@ from jaxctrl.io.json_lines import line_of
 if TYPE_CHECKING:
     from jaxctrl.engine.runs import Run
     from jaxctrl.engine.samples import Sample
-    from jaxctrl.requests.spec import Request
+    from jaxctrl.requests.request import Request
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write JSON Lines here. The same command resumes.")
     ] = None,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Continue prompts, with steering, with required and banned words, or in a given shape.
 
@@ -50,7 +50,7 @@ def command(
 
     run = Run(Planner(options), records)
     failed = 0
-    is_one = out is None and sum(run.check().sizes) == 1
+    is_one = out is None and run.total == 1
     if is_one and sys.stdout.isatty() and not as_json:
         refuse_failures(_show_growing(run))
         return
@@ -63,11 +63,12 @@ def command(
                 if as_json:
                     print(line_of(sample.record()), end="", flush=True)
                 elif not sample.failed:
-                    terminal.show(_formatted(sample, run.request(sample.prompt_index), is_one))
+                    terminal.show(_formatted(sample, run.requests[sample.prompt_index], is_one))
     refuse_failures(failed)
 
 
 def refuse_failures(failed: int) -> None:
+    """Ends the command with an error if any sample failed."""
     require(
         not failed,
         f"{failed} of the samples failed on a number that is not finite, and have no text. "
@@ -76,10 +77,10 @@ def refuse_failures(failed: int) -> None:
 
 
 def _show_growing(run: "Run") -> bool:
-    """Returns whether the sample failed."""
+    """Prints one sample as it is written. Returns whether it failed."""
     with terminal.progress():
         pieces = run.pieces(streams=True)
-        request = run.request(0)
+        request = run.requests[0]
         first = next(pieces)
     with terminal.growing(_opening(request), _highlights(request)) as extend:
         for piece in itertools.chain([first], pieces):
@@ -88,13 +89,15 @@ def _show_growing(run: "Run") -> bool:
 
 
 def _opening(request: "Request") -> str:
-    """A shaped text stands alone, so that another program can read it."""
-    return "" if request.config.rules.shape else request.prompt.text + "\n" * (not request.prompt.is_open)
+    """Returns what is printed before a sample. A shaped text stands alone, so that another program can read it."""
+    if request.spec.rules.shape:
+        return ""
+    return request.prompt.text if request.prompt.is_open else f"{request.prompt.text}\n"
 
 
 def _highlights(request: "Request") -> list[str]:
-    required = request.config.rules.entries
-    return [*request.config.objective.highlights, *required, *map(str.lower, required), *map(str.title, required)]
+    required = request.spec.rules.entries
+    return [*request.spec.wanted_words, *required, *map(str.lower, required), *map(str.title, required)]
 
 
 def _formatted(sample: "Sample", request: "Request", is_one: bool) -> Text:

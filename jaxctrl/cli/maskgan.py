@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from rich.text import Text
@@ -17,7 +17,7 @@ from jaxctrl.errors import require
 from jaxctrl.io.sources import exists
 from jaxctrl.io.templates import read_templates
 from jaxctrl.io.text import harmless
-from jaxctrl.maskgan.training.settings import DEFAULT_PRESET, DEFAULT_STAGES, PRESETS, STAGES
+from jaxctrl.maskgan.training.settings import DEFAULT_PRESET, DEFAULT_STAGES, PRESETS, STAGES, Markers
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 
@@ -62,8 +62,7 @@ def train(
 ) -> None:
     """Train the language model, MaskMLE, the warm-up and the GAN, in turn."""
     runtime.start()
-    run: Any = {"valid": valid, "preset": preset, "config": config, "unit": unit, "start_from": start_from}
-    run["model"] = model
+
     first = seed or 0
     folders = {number: out / f"seed-{number}" for number in range(first, first + seeds)} if seeds else {seed: out}
     for number, folder in folders.items():
@@ -74,7 +73,12 @@ def train(
                 seed=number,
                 stages=stages or DEFAULT_STAGES,
                 on_progress=lambda stage, done, total: report(stage, done, total, ""),
-                **run,
+                valid=valid,
+                model=model,
+                preset=preset,
+                config=config,
+                unit=unit,
+                start_from=start_from,
             )
         for stage, measures in best.items():
             shown = ", ".join(f"{name.replace('_', ' ')} {cell(value)}" for name, value in measures.items())
@@ -175,8 +179,10 @@ def evaluate(
 ) -> None:
     """Measure quality and diversity."""
     runtime.start()
-    how: Any = {"seed": seed, "temperature": temperature, "particles": particles, "markers": markers}
-    report = jaxctrl.load_maskgan(folder, stage).evaluate(test, samples=samples, **how)
+    model = jaxctrl.load_maskgan(folder, stage)
+    report = model.evaluate(
+        test, samples=samples, seed=seed, temperature=temperature, particles=particles, markers=cast(Markers, markers)
+    )
     print(json.dumps(report) if as_json else "\n".join(f"{name:29}{cell(value)}" for name, value in report.items()))
 
 
@@ -219,7 +225,8 @@ def export(
 
 
 def _method(stage: str, temperature: float, particles: int | None) -> str:
-    return stage + f" at {temperature:g}" * (temperature != 1) + ", resampled" * bool(particles)
+    name = stage if temperature == 1 else f"{stage} at {temperature:g}"
+    return f"{name}, resampled" if particles else name
 
 
 def _show(results: Sequence[Any], as_json: bool, method: str) -> None:

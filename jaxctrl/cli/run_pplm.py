@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -26,7 +26,7 @@ def command(
     as_json: Annotated[
         bool, Option("--json", help="Print a JSON line for each steered sample, with its losses.")
     ] = False,
-    **flags: Any,
+    **flags: object,
 ) -> None:
     """Run a command line written for the PPLM authors' run_pplm.py."""
     runtime.start(cpu_only=no_cuda)
@@ -34,8 +34,8 @@ def command(
 
     runs = translate(flags)
     failed = 0
-    request = runs.steered.request(0)
-    start = request.config.pretrained.decode(request.prompt.token_ids[:1])
+    request = runs.steered.requests[0]
+    start = request.spec.pretrained.decode(request.prompt.token_ids[:1])
     with terminal.progress() as report:
         if not as_json:
             terminal.show(f"= Prefix of sentence =\n{start}{request.prompt.text}\n\n{'=' * 80}")
@@ -52,7 +52,7 @@ def command(
             if as_json:
                 sys.stdout.write(line_of(steered.record() | {"losses": losses}))
             else:
-                words = request.config.objective.highlights if colorama else ()
+                words = request.spec.wanted_words if colorama else ()
                 _show(f"Perturbed generated text {steered.sample_index + 1}", start, steered, words)
     refuse_failures(failed)
 

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 """At Python's 700, importing and tracing spend a tenth of their time looking for garbage."""
@@ -15,6 +14,7 @@ _REPEATABLE = "xla_gpu_deterministic_ops"
 
 
 def start(cpu_only: bool = False, with_torch: bool = False) -> None:
+    """Imports JAX, with the caches and the memory settings that make a command quick."""
     if not with_torch:
         _hide_torch()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -27,25 +27,25 @@ def start(cpu_only: bool = False, with_torch: bool = False) -> None:
         jax.config.update("jax_platforms", "cpu")
 
 
-def start_generating(options: Mapping[str, Any], records: Sequence[Any] | None) -> None:
-    """PyTorch is only needed for a scorer, which the flags, a control or a prompt's record may name."""
+def start_generating(options: Mapping[str, object], records: Sequence[object] | None) -> None:
+    """Starts JAX, with PyTorch only for a scorer, which the flags, a control or a record may name."""
     start(with_torch=True)
     from jaxctrl.requests.controls import read_control
     from jaxctrl.requests.records import option_of
 
-    stored = read_control(options["control"]).targets if options.get("control") else {}
+    stored = read_control(Path(str(options["control"]))).targets if options.get("control") else {}
     fields = {field for record in records or () if isinstance(record, Mapping) for field in record}
     if not (options.get("scorer") or stored.get("scorer") or "scorer" in map(option_of, fields)):
         _hide_torch()
 
 
 def _hide_torch() -> None:
-    """Where PyTorch is installed, transformers 4 takes seconds to import it."""
+    """Keeps transformers 4 from importing PyTorch, which takes seconds."""
     os.environ.setdefault("USE_TORCH", "0")
 
 
 def train_repeatably() -> None:
-    """On a GPU, XLA's quickest sums come in any order, so a resumed run would end with other weights."""
+    """Asks a GPU for sums in a fixed order, or a resumed run would end with other weights."""
     flags = os.environ.get("XLA_FLAGS", "")
     if _REPEATABLE not in flags and importlib.metadata.entry_points(group="jax_plugins"):
         os.environ["XLA_FLAGS"] = f"{flags} --{_REPEATABLE}=true".lstrip()
@@ -61,7 +61,7 @@ def _has_the_host_to_itself() -> bool:
 
 
 def join_hosts(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Without a coordinator, JAX detects the cluster: Slurm, Open MPI, Kubernetes or a TPU pod."""
+    """Joins a cluster. Without a coordinator, JAX detects it: Slurm, Open MPI, Kubernetes or a TPU pod."""
     import jax
 
     from jaxctrl.errors import JaxctrlError, require

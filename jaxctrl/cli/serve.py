@@ -3,9 +3,10 @@
 import importlib.util
 import os
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
+from typer.models import OptionInfo
 
 from jaxctrl.cli import runtime
 from jaxctrl.cli.flags import LIMIT_FLAGS, OPTIONS, with_flags
@@ -17,7 +18,7 @@ _OF_THE_MODEL = {name: OPTIONS[name]._replace(section=None) for name in ("model"
 _OF_THE_MODEL["model"] = _OF_THE_MODEL["model"]._replace(default="gpt2")
 
 
-def _offer(flag: str, metavar: str, what: str) -> Any:
+def _offer(flag: str, metavar: str, what: str) -> OptionInfo:
     return Option(flag, metavar=metavar, help=f"{what} that requests may name. It may be repeated.")
 
 
@@ -33,7 +34,7 @@ def command(
     vectors: Annotated[list[str] | None, _offer("--vector", "FILE", "A vector")] = None,
     scorer: Annotated[list[str] | None, _offer("--scorer", "MODEL", "A classifier")] = None,
     adapter: Annotated[list[str] | None, _offer("--adapter", "NAME|DIR", "An adapter")] = None,
-    **options: Any,
+    **options: object,
 ) -> None:
     """Serve a model by OpenAI's protocol, with a playground."""
     require(

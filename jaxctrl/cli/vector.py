@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -47,7 +47,9 @@ def export(
     _run(jaxctrl.export_vector, vector, out, as_json, model=model, steps=steps, seed=seed)
 
 
-def _run(fit: Callable[..., "jaxctrl.VectorReport"], source: Any, out: Path, as_json: bool, **settings: Any) -> None:
+def _run(
+    fit: Callable[..., "jaxctrl.VectorReport"], source: str | Path, out: Path, as_json: bool, **settings: object
+) -> None:
     with terminal.progress() as show:
         report = fit(source, out, **settings, on_progress=lambda stage, done, total: show(stage, done, total, ""))
     if as_json:

@@ -4,13 +4,12 @@ import functools
 import logging
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.lm.contract import LanguageModel
@@ -19,7 +18,7 @@ from jaxctrl.models.adapters import without_adapter
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.compiling import Program
-from jaxctrl.runtime.warm_start.disk_cache import Shelf
+from jaxctrl.runtime.warm_start.disk_cache import DiskCache
 
 logger = logging.getLogger(__name__)
 
@@ -31,14 +30,14 @@ _LEAD_IN = "..."
 _DOUBT = 0.05
 """The share of the guess that is left to the unigram, since a bigram knows nothing of the context."""
 
-_SHELF = Shelf("bigrams", 2**30)
+_STORED = DiskCache("bigrams", 2**30)
 
 
 @Program
 def _after_each(
     model: LanguageModel, lead_in: Int[Array, "1 positions"], tokens: Int[Array, "rows"], common: Array, *, mesh: Mesh
 ) -> tuple[Float[Array, "rows width"], Float[Array, "rows"], Float[Array, "rows common"]]:
-    """The hidden state, the normaliser of its logits, and the log-probabilities of the common tokens."""
+    """Returns the hidden state after each token, its normaliser, and the common tokens' log-probabilities."""
     _, cache = model.read(lead_in, jnp.full(1, lead_in.shape[1], jnp.int32))
     cache = jax.tree.map(lambda leaf: leaf.repeat(len(tokens), axis=0), cache).grown(lead_in.shape[1] + 1)
     hidden, _ = model.step(model.embed(tokens), cache)
@@ -55,7 +54,7 @@ def _logits_of(
 
 
 class Bigram:
-    """Its results are lifts: how much likelier something is after each common token than after a rare word."""
+    """Finds lifts: how much likelier something is after each common token than after a rare word."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         vocabulary = vocabulary_of(pretrained)
@@ -66,26 +65,30 @@ class Bigram:
         self._is_like_rare = np.arange(len(common)) >= len(common) * 3 // 4
         key = pretrained.fingerprint + pretrained.vocabulary_hash
         # Hosts must all run the same programs, whatever their disks hold.
-        read: Any = _SHELF.get(key) if jax.process_count() == 1 else None
+        read = _STORED.get(key) if jax.process_count() == 1 else None
         if read is None:
-            _SHELF.put(key, read := self._read(pretrained, common))
-        self._hidden, self._normalisers, log_probs = read
-        self._next = np.exp(log_probs, dtype=np.float32)
+            read = self._read(pretrained, common)
+            _STORED.put(key, read)
+        self._hidden: np.ndarray = read[0]
+        self._normalisers: np.ndarray = read[1]
+        self._next = np.exp(read[2], dtype=np.float32)
         self._chance_of = functools.lru_cache(1024)(self._new_chance_of)
 
     def of_soon(self, tokens: Sequence[int]) -> Float[np.ndarray, "common"]:
-        """That one of these is the next token, or the one after."""
-        at_once: Any = sum(map(self._chance_of, set(tokens)))
+        """Returns the lifts of one of these being the next token, or the one after."""
+        at_once = np.sum([self._chance_of(token) for token in set(tokens)], axis=0)
         return self._lift(at_once + self._earlier(at_once, True))
 
     def of_joining(self, token: int, fewest: int, most: int) -> Float[np.ndarray, "common"]:
-        """That `fewest` to `most` words come, and then this token."""
+        """Returns the lifts of `fewest` to `most` words coming, and then this token."""
         chances = [self._chance_of(token)]
         while len(chances) <= most:
             chances.append(self._earlier(chances[-1], self._begins_word))
         return self._lift(np.sum(chances[fewest:], axis=0))
 
-    def _earlier(self, chances: Float[np.ndarray, "common"], may_come: Any) -> Float[np.ndarray, "common"]:
+    def _earlier(
+        self, chances: Float[np.ndarray, "common"], may_come: Bool[np.ndarray, "common"] | bool
+    ) -> Float[np.ndarray, "common"]:
         after_rare = chances[self._is_like_rare].mean()
         return after_rare + self._next @ (chances * may_come - after_rare)
 
@@ -98,7 +101,7 @@ class Bigram:
         arguments = devices.replicate((self._hidden, np.int32(token)), self._mesh)
         return np.exp(np.asarray(_logits_of(self._model, *arguments, mesh=self._mesh)) - self._normalisers)
 
-    def _read(self, pretrained: Pretrained, common: Int[np.ndarray, "common"]) -> list[Any]:
+    def _read(self, pretrained: Pretrained, common: Int[np.ndarray, "common"]) -> list[np.ndarray]:
         if len(common) > _ROWS:
             logger.info("Reading which words follow which in %s. That is done once.", pretrained.name)
         lead_in = np.array([pretrained.encode(_LEAD_IN)], np.int32)
@@ -115,7 +118,7 @@ _KNOWN = weakref.WeakKeyDictionary[Pretrained, Bigram]()
 
 
 def bigram_of(pretrained: Pretrained) -> Bigram:
-    """That of the model without its adapter."""
+    """Returns the bigram of the model without its adapter."""
     if (bare := without_adapter(pretrained)) not in _KNOWN:
         _KNOWN[bare] = Bigram(bare)
     return _KNOWN[bare]

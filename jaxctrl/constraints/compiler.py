@@ -13,8 +13,9 @@ from jaxctrl.constraints import lifts, planning
 from jaxctrl.constraints.ban_tables import BanTables, ban_tables
 from jaxctrl.constraints.blanks import BlankReader, gaps_of
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
+from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
-from jaxctrl.constraints.rules import LONGEST_ENTRY, Rules, patterns_of
+from jaxctrl.constraints.rules import LONGEST_ENTRY, Context, Rules, patterns_of
 from jaxctrl.constraints.shapes.reader import ShapeReader
 from jaxctrl.constraints.shapes.shape import shallow, shape_of
 from jaxctrl.constraints.split_characters import ByteReader
@@ -71,8 +72,9 @@ class Compiler:
         self._bans = functools.lru_cache(_REMEMBERED_BANS)(_one_at_a_time(self._new_bans))
         self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
 
-    def compile(self, rules: Rules, prompt: str, is_open: bool = True, healed: str = "") -> Compiled:
+    def compile(self, rules: Rules, context: Context) -> Compiled:
         """A text goes on from an open prompt. It first writes the prompt's `healed` end again."""
+        prompt, is_open, healed = context
         text = marked(prompt) if rules.required else ""
         mentioned = (at for at, choices in enumerate(rules.required) if any(marked(each) in text for each in choices))
         end = prompt[-_PROMPT_TAIL:] * is_open
@@ -91,11 +93,11 @@ class Compiler:
         sizes = (max(len(self.pretrained.word_tokens(entry)) for entry in choices) for choices in rules.required)
         return not rules.shape and sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
 
-    def compile_within(self, length: int, rules: Rules, *prompt: Any) -> Constraint:
+    def compile_within(self, length: int, rules: Rules, context: Context) -> Constraint:
         """Refuses rules, or any one alternative, that a text of this length is not sure to meet."""
 
         def fitting(rules: Rules, what: str) -> Constraint:
-            constraint, needed = self.compile(rules, *prompt)
+            constraint, needed = self.compile(rules, context)
             impossible = f"No text can hold {what}, with these bans and endings. Leave some out."
             if rules.shape:
                 impossible = f"No text fits the {rules.shape.option}, with what is required and banned. Loosen it."
@@ -207,9 +209,11 @@ def make_constraint(
     Given the `prompt`, it also rules out a banned entry that begins there. Otherwise it is for prompts that end in a
     word, so a required entry comes only after a boundary. A row fails if the length is too short for it.
     """
-    shape = shape_of({"regex": regex, "schema": schema}, reads_files=True)
+    shape = shape_of(Shapes.of({"regex": regex, "schema": schema}), reads_files=True)
     rules = Rules.of(require, ban, stop, whole_sentences).as_wanted(inflect, in_order).with_shape(shape)
-    return jax.device_put(Compiler(pretrained).compile(rules, _ANY_WORD if prompt is None else prompt).constraint)
+    return jax.device_put(
+        Compiler(pretrained).compile(rules, Context(_ANY_WORD if prompt is None else prompt)).constraint
+    )
 
 
 def _padded(table: Any) -> Any:
@@ -238,3 +242,7 @@ def _bucket(axis: str, size: int) -> int:
     if axis == "goals":
         return round_up(max(size - 1, 1), 8) + 1
     return max(_LEAST_SIZES[axis], 1 << (size - 1).bit_length()) if axis in _LEAST_SIZES else size
+
+
+def is_large(automaton: Automaton) -> bool:
+    return True

@@ -1,50 +1,44 @@
 """The options that say what must hold in every sample."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+import warnings
 
-from jaxctrl.settings import Flag, setting
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from jaxctrl.io.sources import Sources
+from jaxctrl.option_types import AnySchema, Locations, Texts
+from jaxctrl.settings import Checked, Flag, setting
 
 
-class Guarantees(TypedDict, total=False):
+class Guarantees(Checked):
     """What every sample holds, what none does, and how it ends. Each matches as whole words, in any case."""
 
-    require: Annotated[
-        "str | Sequence[str]",
-        setting((), "Words or phrases that every continuation holds. a|b is either."),
+    require: Texts = setting(
+        (),
+        "Words or phrases that every continuation holds. a|b is either.",
         Flag(takes=list[str], metavar="'A, B|C'", is_basic=True),
-    ]
-    inflect: Annotated[bool, setting(False, "A required English word may take any form: run, runs, ran or running.")]
-    in_order: Annotated[bool, setting(False, "The required entries come in the order given.")]
-    ban: Annotated[
-        "Sources",
-        setting((), "Words or phrases that no continuation holds, or a file of them."),
+    )
+    inflect: bool = setting(False, "A required English word may take any form: run, runs, ran or running.")
+    in_order: bool = setting(False, "The required entries come in the order given.")
+    ban: Locations = setting(
+        (),
+        "Words or phrases that no continuation holds, or a file of them.",
         Flag(takes=list[str], metavar="'A, B'|FILE", is_basic=True),
-    ]
-    stop: Annotated[
-        "str | Sequence[str]", setting((), "End a sample before this text."), Flag(takes=list[str], metavar="TEXT")
-    ]
-    whole_sentences: Annotated[bool, setting(False, "End each sample at a sentence's end, within the length.")]
+    )
+    stop: Texts = setting((), "End a sample before this text.", Flag(takes=list[str], metavar="TEXT"))
+    whole_sentences: bool = setting(False, "End each sample at a sentence's end, within the length.")
 
 
-class Shapes(TypedDict, total=False):
-    """The form of the whole continuation, which is complete within the length. Give at most one."""
+# pydantic has an old method named `schema`, and warns that the option hides it.
+with warnings.catch_warnings(action="ignore", category=UserWarning):
 
-    regex: Annotated[
-        str | None, setting(None, "Every continuation matches this Python pattern."), Flag(metavar="PATTERN")
-    ]
-    schema: Annotated[
-        "str | Path | Mapping[str, Any] | type | None",
-        setting(None, "Every continuation is JSON that meets this schema. In Python, also a pydantic model."),
-        Flag(takes=str, metavar="FILE|JSON", is_basic=True),
-    ]
-    choices: Annotated[
-        "str | Sequence[str] | None",
-        setting(None, "Answer with the likeliest of these, or with a temperature draw one."),
-        Flag(takes=str, metavar="'A, B'"),
-    ]
+    class Shapes(Checked):
+        """The form of the whole continuation, which is complete within the length. Give at most one."""
+
+        regex: str | None = setting(None, "Every continuation matches this Python pattern.", Flag(metavar="PATTERN"))
+        schema: AnySchema = setting(  # type: ignore[assignment]
+            None,
+            "Every continuation is JSON that meets this schema. In Python, also a pydantic model.",
+            Flag(takes=str, metavar="FILE|JSON", is_basic=True),
+        )
+        choices: Texts = setting(
+            None,
+            "Answer with the likeliest of these, or with a temperature draw one.",
+            Flag(takes=str, metavar="'A, B'|FILE"),
+        )

@@ -26,6 +26,20 @@ patterns_of = functools.lru_cache(maxsize=16)(Patterns)
 NOTHING_REQUIRED = "inflect and in_order are about required words. Give some."
 
 
+class Context(NamedTuple):
+    """The prompt that a text follows.
+
+    Attributes:
+        prompt: Its text.
+        is_open: The text goes on from it, and does not answer it.
+        healed: Its end, which the text's first token writes again.
+    """
+
+    prompt: str
+    is_open: bool = True
+    healed: str = ""
+
+
 class Rules(NamedTuple):
     """Each of the `required` is a choice among entries."""
 

@@ -1,1 +1,1 @@
-"""Requests, the engine that runs them, and their samples."""
+"""The engine: slots, batches and samples."""

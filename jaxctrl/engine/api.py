@@ -11,8 +11,8 @@ from jaxctrl.engine import sample_file
 from jaxctrl.engine.runs import Run
 from jaxctrl.engine.sample_file import Tally
 from jaxctrl.engine.samples import Piece, Sample
+from jaxctrl.keywords import Options
 from jaxctrl.requests.methods.vector import VectorKind
-from jaxctrl.requests.options import Options
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.prompts import PromptsLike
 
@@ -24,7 +24,8 @@ def generate(prompts: PromptsLike, **options: Unpack[Options]) -> list[Sample]:
         prompts: One or a list. Each is a string, a list of messages with a `role` and a `content`, or a dictionary
             with either as its `prompt` or `messages`. A dictionary may carry options of its own, such as `length`.
         **options: The flags of `jaxctrl generate`, with underscores; docs/settings.md lists them. `model` may be
-            what `load_model` returns, `method` a `Method`, and a head `(load_head(...), CLASS)`.
+            what `load_model` returns or a `FlaxGPT2LMHeadModel`, `method` a `Method`, and a head
+            `(load_head(...), CLASS)`.
 
     Returns:
         The samples in order of prompt: all of them, or with `keep` the best first, and any that failed.
@@ -36,22 +37,36 @@ def generate(prompts: PromptsLike, **options: Unpack[Options]) -> list[Sample]:
 
 
 def stream(prompts: PromptsLike, **options: Unpack[Options]) -> Iterator[Piece]:
-    """Like `generate`, but yields text as it is written. The samples of a batch take turns.
+    """Yields text as it is written. The samples of a batch take turns.
 
     With `keep`, the best are only known at the end, so each comes as one piece.
+
+    Args:
+        prompts: As for `generate`.
+        **options: As for `generate`.
     """
     return Run(Planner(options), prompts).pieces(streams=True)
 
 
 def generate_to_file(prompts: PromptsLike, out: str | Path, **options: Unpack[Options]) -> Tally:
-    """Like `generate`, but writes JSON Lines as it goes. After a kill, the same call finishes the file."""
+    """Writes samples as JSON Lines while they are made. After a kill, the same call finishes the file.
+
+    Args:
+        prompts: As for `generate`.
+        out: The file. One that was begun with other prompts, settings or weights is refused.
+        **options: As for `generate`.
+    """
     return sample_file.write(Run(Planner(options), prompts), Path(out))
 
 
 def steering_vector(**options: Unpack[Options]) -> Vector:
-    """The `Vector` that `generate(..., method="vector")` uses with the same model, targets and strength.
+    """Returns the `Vector` that `generate(..., method="vector")` uses.
 
     Its `direction` has the scale in it, and is zero in the layers that are left alone.
+
+    Args:
+        **options: The model, the targets and the strength, as for `generate`.
     """
-    config = Planner({**options, "method": VectorKind.name}).config({})
-    return Vector(jnp.asarray(config.objective.direction), abs(config.settings.steering["strength"]))
+    planner = Planner({**options, "method": VectorKind.name})
+    spec = planner.spec()
+    return Vector(jnp.asarray(planner.objective(spec).direction), spec.abs_strength)

@@ -1,9 +1,9 @@
-"""A choice among given texts. Each is scored whole, so nothing is decoded."""
+"""Chooses among given texts. Each is scored whole, so nothing is decoded."""
 
-import functools
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax.sharding import Mesh
@@ -12,116 +12,141 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxctrl.constraints.matching import is_in_word
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.decoding.state import Prompts
-from jaxctrl.core.lm.contract import LanguageModel
-from jaxctrl.core.numerics import arange, round_up
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.engine.decoders import padded
-from jaxctrl.engine.rows import Placed
+from jaxctrl.engine.finishing import dist_of
+from jaxctrl.engine.programs import ShardedModel
 from jaxctrl.engine.samples import Sample
 from jaxctrl.errors import require
-from jaxctrl.evaluation.metrics.diversity import mean_dist
-from jaxctrl.requests.spec import Request
+from jaxctrl.models.reading import length_bucket
+from jaxctrl.requests.request import Request
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.compiling import Program
 
-_ROWS = 8
-_WIDTH_BUCKET = 4
+_TOKENS_AT_ONCE = 256
+_FEW_TEXTS = 32
+"""Up to this many texts are padded to one width, since a program for another would take longer to compile."""
+
+_WIDTHS = (2, 3, 4, 6)
+_LEAST_ROWS = 8
+
+LogProbs = Float[np.ndarray, "_tokens"]
 
 
 @Program
-def _log_probs(
-    model: LanguageModel,
-    prompt: Prompts,
-    tokens: Int[Array, "chunks rows width"],
-    is_end: Bool[Array, "vocab"],
-    *,
-    mesh: Mesh,
-) -> tuple[Float[Array, "chunks rows width"], Float[Array, "chunks rows width"]]:
-    """Of each token, and of an end in its place. The prompt is read once."""
-    rows, width = tokens.shape[1:]
-    capacity = min(prompt.tokens.shape[1] + width, model.context)
-    _, cache = model.read(prompt.tokens[:, :capacity], prompt.lengths - 1)
-    start = jax.tree.map(lambda leaf: leaf.repeat(rows, axis=0), (cache, prompt.tokens[0, prompt.lengths - 1]))
+def _read_prompt(model: LanguageModel, prompt: Prompts, *, mesh: Mesh) -> tuple[Float[Array, "vocab"], AnyCache]:
+    """Returns the log-probabilities of the first new token, and the prompt's cache."""
+    hidden, cache = model.read(prompt.tokens[:, : model.context], prompt.lengths)
+    return devices.gather((jax.nn.log_softmax(model.logits(hidden[0, prompt.lengths - 1]))[0], cache), mesh)
 
-    def read(carry: Any, token: Int[Array, "rows"]) -> tuple[Any, Any]:
-        cache, previous = carry
-        hidden, entry = model.step(model.embed(previous), cache)
-        log_probs = jax.nn.log_softmax(model.logits(hidden))
-        ending = jax.nn.logsumexp(log_probs, axis=-1, where=is_end[None])
-        return (cache.append(entry), token), (log_probs[arange(rows), token], ending)
 
-    scored = jax.lax.map(lambda chunk: jax.lax.scan(read, (start[0].grown(capacity), start[1]), chunk.T)[1], tokens)
-    return devices.gather(jax.tree.map(lambda each: each.swapaxes(1, 2), scored), mesh)
+@Program
+def _read_texts(
+    model: LanguageModel, cache: AnyCache, tokens: Int[Array, "rows width"], is_end: Bool[Array, "vocab"], *, mesh: Mesh
+) -> tuple[Float[Array, "rows width"], Float[Array, "rows width"]]:
+    """After each token, returns the log-probability of the row's next one, and that of an end in its place."""
+    hidden, _ = model.read_chunk(tokens, cache.grown(cache.capacity + tokens.shape[1]))
+    log_probs = jax.nn.log_softmax(model.logits(hidden))
+    of_next = jnp.take_along_axis(log_probs, jnp.roll(tokens, -1, axis=1)[..., None], axis=-1)[..., 0]
+    return devices.gather((of_next, jax.nn.logsumexp(log_probs, axis=-1, where=is_end[None, None])), mesh)
 
 
 class Choosing:
-    """A choice's probability is that of its text and then a word's end: with a space or none, and with a capital."""
+    """Answers a request that has `choices`.
 
-    def __init__(self, request: Request) -> None:
+    A choice's probability is that of its text and then a word's end: with a space or none, and with a capital.
+    """
+
+    def __init__(self, request: Request, samples: Iterable[int] = ()) -> None:
         self.request = request
-        self._shape = request.config.rules.shape
+        self._samples = list(samples)
+        self._choices = request.spec.rules.choices
         prompt = request.prompt
-        self._choices: list[str] = self._shape.choices if self._shape else []
-        self._space = " " * (prompt.is_open and bool(prompt.text[-1:].strip()))
-        spaces = [""] if prompt.healed else [self._space, " " * (not self._space)]
-        taken = set(self._choices)
-        self._owners: dict[str, int] = {}
-        for place, choice in enumerate(self._choices):
-            capital = choice[0].upper() + choice[1:]
-            forms = [choice, *[capital] * (capital not in taken)]
-            self._owners |= {space + form: place for form in forms for space in spaces}
-        spelling = request.config.pretrained.continuation_tokens
-        self._tokens = {text: spelling(prompt.healed + text) for text in self._owners}
-        self._longest = max(map(len, self._tokens.values()))
+        self._space = " " if prompt.is_open and prompt.text[-1:].strip() else ""
+
+        self._choice_of = _spellings(self._choices, spaces=[""] if prompt.healed else ["", " "])
+        pretrained = request.spec.pretrained
+        self._tokens = {text: pretrained.continuation_tokens(prompt.healed + text) for text in self._choice_of}
+        longest = max(map(len, self._tokens.values()))
         require(
-            self._longest <= request.length,
-            f"A choice takes {self._longest} new tokens, and the length allows {request.length}. Raise the length.",
+            longest <= request.length,
+            f"A choice takes {longest} new tokens, and the length allows {request.length}. Raise the length.",
         )
 
-    def samples(self, placed: Placed, indices: range) -> list[Sample]:
-        scored = self._scored(placed)
-        log_weights = self._log_weights({text: row.sum() for text, row in scored.items()})
-        return list(map(functools.partial(self._sample, scored, log_weights), indices))
+    def drop(self, sample_index: int) -> None:
+        """Leaves a sample out."""
+        self._samples = [index for index in self._samples if index != sample_index]
 
-    def _scored(self, placed: Placed) -> dict[str, Float[np.ndarray, "_tokens"]]:
-        """For each text, the log-probabilities of its tokens and then of its end."""
-        pretrained = self.request.config.pretrained
-        width = round_up(self._longest + 1, _WIDTH_BUCKET)
-        tokens = np.zeros((round_up(len(self._tokens), _ROWS), width), np.int32)
-        for row, ids in zip(tokens, self._tokens.values(), strict=False):
-            row[: len(ids)] = ids
+    def samples(self, model: ShardedModel) -> list[Sample]:
+        """Scores every choice, and draws each sample."""
+        scored = self._scored(model)
+        log_weights = self._log_weights({text: log_probs.sum() for text, log_probs in scored.items()})
+        return [self._sample(scored, log_weights, index) for index in self._samples]
+
+    def _scored(self, sharded: ShardedModel) -> dict[str, LogProbs]:
+        """For each text, returns the log-probabilities of its tokens and then of its end. The prompt is read once."""
+        model, mesh = sharded
+        pretrained = self.request.spec.pretrained
         is_end = vocabulary_of(pretrained).is_boundary.copy()
         is_end[list(pretrained.end_tokens)] = True
-        arguments = padded(self.request.prompt.token_ids), tokens.reshape(-1, _ROWS, width), is_end
-        results = _log_probs(placed.model, *devices.replicate(arguments, placed.mesh), mesh=placed.mesh)
-        of_tokens, of_ends = (np.asarray(each, np.float64).reshape(-1, width) for each in results)
-        return {
-            text: np.append(of_tokens[row, : len(ids)], of_ends[row, len(ids)])
-            for row, (text, ids) in enumerate(self._tokens.items())
-        }
+        after_prompt, cache = _read_prompt(
+            model, devices.replicate(padded(self.request.prompt.token_ids), mesh), mesh=mesh
+        )
+        first = np.asarray(after_prompt, np.float64)
+
+        scored = {}
+        for texts, tokens in self._batches():
+            results = _read_texts(model, cache, *devices.replicate((tokens, is_end), mesh), mesh=mesh)
+            of_next, of_end = (np.asarray(result, np.float64) for result in results)
+            for row, text in enumerate(texts):
+                ids = self._tokens[text]
+                scored[text] = np.array([first[ids[0]], *of_next[row, : len(ids) - 1], of_end[row, len(ids) - 1]])
+        return scored
+
+    def _batches(self) -> Iterator[tuple[list[str], Int[np.ndarray, "rows width"]]]:
+        """Yields the texts, the longest first, in batches of a few shapes."""
+        left = sorted(self._tokens, key=lambda text: -len(self._tokens[text]))
+        is_few = len(left) <= _FEW_TEXTS
+        width = 0
+        while left:
+            longest = len(self._tokens[left[0]])
+            if not (is_few and width):
+                width = next((bucket for bucket in _WIDTHS if bucket >= longest), length_bucket(longest))
+            rows = _LEAST_ROWS if is_few else max(_TOKENS_AT_ONCE // width, 1)
+            tokens = np.zeros((rows, width), np.int32)
+            for row, text in enumerate(left[:rows]):
+                tokens[row, : len(self._tokens[text])] = self._tokens[text]
+            yield left[:rows], tokens
+            left = left[rows:]
 
     def _log_weights(self, totals: dict[str, float]) -> Float[np.ndarray, "choices"]:
-        """A choice such as New does not keep what belongs to New York."""
+        """Sums each choice's spellings. A choice such as New does not keep what belongs to New York."""
         terms: list[list[tuple[float, int]]] = [[] for _ in self._choices]
         for text, total in totals.items():
-            terms[self._owners[text]].append((total, 1))
-            if shorter := next(filter(functools.partial(self._begins, text), _beginnings(text)), None):
-                terms[self._owners[shorter]].append((total, -1))
-        summed = [
-            scipy.special.logsumexp(logs, b=signs, return_sign=True)
-            for logs, signs in (zip(*own, strict=True) for own in terms)
-        ]
-        return np.array([-np.inf if sign <= 0 else value for value, sign in summed])
+            terms[self._choice_of[text]].append((total, 1))
+            if shorter := self._longest_choice_within(text):
+                terms[self._choice_of[shorter]].append((total, -1))
 
-    def _begins(self, text: str, beginning: str) -> bool:
-        ids = self._tokens.get(beginning)
-        return ids is not None and self._tokens[text][: len(ids)] == ids
+        log_weights = []
+        for of_choice in terms:
+            logs, signs = zip(*of_choice, strict=True)
+            log_weight, sign = scipy.special.logsumexp(logs, b=signs, return_sign=True)
+            log_weights.append(-np.inf if sign <= 0 else log_weight)
+        return np.array(log_weights)
 
-    def _sample(self, scored: dict[str, np.ndarray], log_weights: np.ndarray, index: int) -> Sample:
+    def _longest_choice_within(self, text: str) -> str | None:
+        """Finds the longest other spelling whose tokens begin this one's, and end a word of it."""
+        for end in reversed(range(1, len(text))):
+            ids = self._tokens.get(text[:end])
+            if ids and not is_in_word(text[end]) and self._tokens[text][: len(ids)] == ids:
+                return text[:end]
+        return None
+
+    def _sample(self, scored: dict[str, LogProbs], log_weights: Float[np.ndarray, "choices"], index: int) -> Sample:
         request = self.request
-        settings = self.request.config.settings
-        temperature = 0.0 if settings.sampling["greedy"] else settings.sampling["temperature"]
-        noise = np.random.default_rng([settings.output["seed"], request.index, index]).gumbel(size=len(log_weights))
-        text = self._space + self._choices[np.argmax(log_weights + temperature * noise)]
+        spec = request.spec
+        noise = np.random.default_rng([spec.seed, request.index, index]).gumbel(size=len(log_weights))
+        text = self._space + self._choices[np.argmax(log_weights + spec.sampling_temperature * noise)]
         probs = scipy.special.softmax(log_weights)
         failed = not np.isfinite(probs).all()
         tokens = [] if failed else self._tokens[text]
@@ -130,19 +155,24 @@ class Choosing:
             continuation=None if failed else text,
             token_ids=tokens,
             score=None,
-            dist=None if failed else mean_dist(request.prompt.text * (not settings.prompting["chat"]) + text),
+            dist=None if failed else dist_of(request, text),
             prompt_index=request.index,
             sample_index=index,
             finish_reason="failed" if failed else "end_of_text",
             losses=np.zeros((len(tokens), 0), np.float32),
             log_probs=scored[text][: len(tokens)].astype(np.float32),
             fields=request.fields,
-            origin=request.config.origin,
-            shape=self._shape,
+            origin=spec.record,
+            shape=spec.rules.shape,
             choice_probs=None if failed else dict(zip(self._choices, probs.tolist(), strict=True)),
         )
 
 
-def _beginnings(text: str) -> list[str]:
-    """Those that a word's end follows, the longest first."""
-    return [text[:end] for end in reversed(range(1, len(text))) if not is_in_word(text[end])]
+def _spellings(choices: Sequence[str], spaces: Sequence[str]) -> dict[str, int]:
+    """Maps each way to write a choice to its place. A capital does not count where that is another choice."""
+    places: dict[str, int] = {}
+    for place, choice in enumerate(choices):
+        capitalised = choice[0].upper() + choice[1:]
+        forms = [choice] if capitalised in choices else [choice, capitalised]
+        places |= {space + form: place for form in forms for space in spaces}
+    return places

@@ -8,11 +8,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.engine.decoders import padded
-from jaxctrl.engine.rows import Placed
+from jaxctrl.engine.programs import ShardedModel
 from jaxctrl.engine.samples import Token
 from jaxctrl.models import spelling
 from jaxctrl.requests.prompts import Tokenised
-from jaxctrl.requests.spec import MOST_ALTERNATIVES, Request
+from jaxctrl.requests.request import MOST_ALTERNATIVES, Request
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.compiling import Program
 
@@ -24,9 +24,9 @@ _POSITIONS_AT_ONCE = 128
 def _log_probs(
     model: LanguageModel, tokens: Int[Array, "1 positions"], *, mesh: Mesh
 ) -> tuple[Float[Array, "after"], Float[Array, "after count"], Int[Array, "after count"]]:
-    """For each token after the first: its own, those of the likeliest in its place, and which those are."""
+    """For each token after the first, returns its log-probability, and the likeliest with theirs."""
     tokens = tokens[:, : model.context]
-    hidden = model.prefill(tokens).hidden[0, :-1]
+    hidden = model.read(tokens, jnp.full(1, tokens.shape[1], jnp.int32))[0][0, :-1]
     following = tokens[0, 1:, None]
     parts = []
     for start in range(0, len(hidden), _POSITIONS_AT_ONCE):
@@ -37,22 +37,20 @@ def _log_probs(
     return devices.gather(jax.tree.map(lambda *own: jnp.concatenate(own), *parts), mesh)
 
 
-def prompt_tokens(request: Request, placed: Placed) -> list[Token]:
-    """A start token that was added is left out. Without one, the first token has no log-probability."""
-    pretrained = request.config.pretrained
+def prompt_tokens(request: Request, model: ShardedModel) -> list[Token]:
+    """Returns a prompt's tokens, less a start token that was added. Without one, the first has no log-probability."""
+    pretrained = request.spec.pretrained
     prompt = request.prompt
-    count = request.alternatives or 0
-    results = _log_probs(
-        placed.model, devices.replicate(padded(prompt.token_ids).tokens, placed.mesh), mesh=placed.mesh
-    )
-    own, best, likeliest = (np.asarray(each).tolist() for each in results)
-    typed = prompt.token_ids if isinstance(prompt.content, Tokenised) else pretrained.tokenize(prompt.text)
+    tokens = devices.replicate(padded(prompt.token_ids).tokens, model.mesh)
+    results = _log_probs(model.model, tokens, mesh=model.mesh)
+    log_probs, best, likeliest = (np.asarray(result).tolist() for result in results)
 
     def token(before: int, text: str) -> Token:
         if before < 0:
             return Token(text, None)
-        others = zip(likeliest[before][:count], best[before], strict=False)
-        return Token(text, own[before], 0.0, [(pretrained.decode([each]), log_prob) for each, log_prob in others])
+        others = zip(likeliest[before][: request.alternatives or 0], best[before], strict=False)
+        return Token(text, log_probs[before], 0.0, [(pretrained.decode([other]), value) for other, value in others])
 
+    typed = prompt.token_ids if isinstance(prompt.content, Tokenised) else pretrained.tokenize(prompt.text)
     first = len(prompt.token_ids) - len(typed)
     return [token(place - 1, text) for place, text in enumerate(spelling.token_texts(pretrained, typed), start=first)]

@@ -1,4 +1,4 @@
-"""Generated samples, and the choice of the best among them."""
+"""Generated samples, and the pieces in which they are streamed."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -8,24 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxctrl.constraints.shapes.shape import Shape
+from jaxctrl.requests.records import SAMPLE_FIELDS
+from jaxctrl.settings import Values
 
-FORMAT = 2
+FORMAT = 3
 
-_OWN_FIELDS = (
-    "prompt",
-    "text",
-    "continuation",
-    "token_ids",
-    "score",
-    "dist",
-    "prompt_index",
-    "sample_index",
-    "finish_reason",
-)
-SHAPE_FIELDS = ("value", "choice_probs")
-COST_FIELDS = ("kl", "guarantee_kl")
-LOG_PROB_FIELDS = ("tokens", "log_probs", "plain_log_probs")
-RESERVED_FIELDS = {*_OWN_FIELDS, "format", "job", "contents", "settings", "model", "backend", "dtype", "version"}
+FinishReason = Literal["length", "end_of_text", "stop", "failed"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,11 +42,11 @@ class Sample:
     dist: float | None
     prompt_index: int
     sample_index: int
-    finish_reason: Literal["length", "end_of_text", "stop", "failed"]
+    finish_reason: FinishReason
     losses: Float[np.ndarray, "tokens updates"] = dataclasses.field(repr=False)
     log_probs: Float[np.ndarray, "tokens"] = dataclasses.field(repr=False)
-    fields: Mapping[str, Any] = dataclasses.field(repr=False)
-    origin: Mapping[str, Any] = dataclasses.field(repr=False)
+    fields: Mapping[str, object] = dataclasses.field(repr=False)
+    origin: Values = dataclasses.field(repr=False)
     tokens: list[str] | None = dataclasses.field(default=None, repr=False)
     plain_log_probs: Float[np.ndarray, "tokens"] | None = dataclasses.field(default=None, repr=False)
     kl: float | None = None
@@ -78,19 +66,23 @@ class Sample:
 
     @property
     def failed(self) -> bool:
+        """Whether it met a number that is not finite."""
         return self.finish_reason == "failed"
 
-    def record(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        own = {name: getattr(self, name) for name in _OWN_FIELDS}
+    def record(self) -> Values:
+        """Returns the object that `--json` prints."""
+        own = {name: getattr(self, name) for name in SAMPLE_FIELDS}
         if self.shape:
             own["value"] = None if self.continuation is None else self.shape.plain_value(self.continuation)
-            own |= {"choice_probs": self.choice_probs} if self.shape.choices else {}
+        if self.shape and self.shape.choices:
+            own["choice_probs"] = self.choice_probs
         if self.plain_log_probs is not None or self.origin["settings"]["budget"] is not None:
-            own |= {name: getattr(self, name) for name in COST_FIELDS}
+            own["kl"] = self.kl
+            own["guarantee_kl"] = self.guarantee_kl
         if self.plain_log_probs is not None:
-            values = self.tokens, self.log_probs.tolist(), self.plain_log_probs.tolist()
-            own |= zip(LOG_PROB_FIELDS, values, strict=True)
+            own["tokens"] = self.tokens
+            own["log_probs"] = self.log_probs.tolist()
+            own["plain_log_probs"] = self.plain_log_probs.tolist()
         return {"format": FORMAT, "job": self.origin["job"], **own, **self.fields, **self.origin}
 
 
@@ -122,17 +114,5 @@ class Piece:
 
     @classmethod
     def last(cls, sample: Sample, request: int, shown: int = 0) -> Self:
-        """What is left of a sample after its first `shown` characters."""
+        """Makes the piece with what is left of a sample after its first `shown` characters."""
         return cls(sample.prompt_index, sample.sample_index, (sample.continuation or "")[shown:], sample, request)
-
-
-def rank(dist: float | None, score: float | None, min_dist: float) -> tuple[float, float]:
-    """Higher is better: by score among texts that reach `min_dist`, and then the least repetitive of the rest."""
-    return min(dist or 0.0, min_dist), score or 0.0
-
-
-def best(samples: Sequence[Sample], keep: int, min_dist: float) -> list[Sample]:
-    """The `keep` best, and then every failure."""
-    finished = [sample for sample in samples if not sample.failed]
-    finished.sort(key=lambda sample: rank(sample.dist, sample.score, min_dist), reverse=True)
-    return finished[:keep] + [sample for sample in samples if sample.failed]

@@ -24,7 +24,7 @@ _FORMULA_START = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \"]*[=+\-@])")
 
 
 class Pair(NamedTuple):
-    """`methods` and `texts` are in the order of the sheet's columns."""
+    """Two texts to compare. `methods` and `texts` are in the order of the sheet's columns."""
 
     name: str
     attribute: str
@@ -47,10 +47,12 @@ class _Key:
 
 
 def key_path(sheet: Path) -> Path:
+    """Returns where a sheet's key lies."""
     return sheet.with_suffix(".key.json")
 
 
 def write_sheet(path: Path, pairs: Sequence[Pair]) -> None:
+    """Writes the sheet and its key, neither of which may exist yet."""
     for target in (path, key_path(path)):
         require_new(target)
     sheet = io.StringIO()
@@ -69,13 +71,14 @@ def write_sheet(path: Path, pairs: Sequence[Pair]) -> None:
 
 
 def read_key(path: Path) -> dict[str, Pair]:
+    """Returns a key's pairs by name."""
     damaged = f"{path} is damaged, or is not the key of a sheet. Give the key with --key."
     key = parse_versioned(_Key, read_text(path), damaged, source=path, field="jaxctrl_ab_key", newest=FORMAT)
     return {pair[0]: Pair(*pair) for pair in key.pairs}
 
 
 def read_ratings(path: Path, key: dict[str, Pair]) -> tuple[list[Rating], int]:
-    """One rater's answers, and the number of rows that have none."""
+    """Returns one rater's answers, and the number of rows that have none."""
     ratings: dict[str, Rating] = {}
     records = parse_records(path, read_text(path), ["choice"])
     for line, fields in records:

@@ -32,10 +32,13 @@ class RatedMethod(Result):
 
 
 def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] = (), seed: int = 0) -> int:
-    """Pairs two methods' samples of the same task and prompt, in random order and on random sides.
+    """Pairs two methods' samples of the same task and prompt, and returns the number of pairs.
 
-    Writes a CSV for the raters, and beside it a key to keep from them. Returns the number of pairs. `methods`
-    may be left out if the samples have just two.
+    Args:
+        samples: One or more files of samples.
+        out: A CSV for the raters, in random order and with random sides. Beside it goes a key to keep from them.
+        methods: The two to compare. They may be left out if the samples have just two.
+        seed: Decides the order and the sides.
     """
     check("seed", seed, int, ge=0)
     stored = read_samples(samples)
@@ -67,9 +70,11 @@ def write_ab_sheet(samples: Sources, out: str | Path, *, methods: Sequence[str] 
 
 
 def tally_ab_sheets(sheets: Sources, *, key: str | Path | None = None) -> list[RatedMethod]:
-    """For each method: the share of its texts that most raters found to have the attribute, and their fluency.
+    """Returns, for each method, the share of its texts that most raters passed, and their fluency.
 
-    Each rater fills a copy of the sheet. The key is by default the one beside the first.
+    Args:
+        sheets: The copy that each rater filled.
+        key: By default, the one beside the first sheet.
     """
     paths = list(map(Path, listed(sheets)))
     require(paths, "Give at least one filled sheet.")

@@ -23,7 +23,7 @@ _COMMON_SHARE = 3e-3
 
 
 def follows(pretrained: Pretrained, prompts: Sequence[str], continuations: Sequence[str]) -> list[float | None]:
-    """For each continuation, the share of the other prompts that are further from it in subject than its own.
+    """Returns, for each continuation, the share of the other prompts that are further from it than its own.
 
     It is 0.5 for a text that ignores its prompt, and None where there is no other prompt.
     """
@@ -41,7 +41,7 @@ def follows(pretrained: Pretrained, prompts: Sequence[str], continuations: Seque
 
 
 def answers(questions: Sequence[str], replies: Sequence[str]) -> list[bool | None]:
-    """Whether each reply answers its question. None, with a warning, where the judge cannot be loaded."""
+    """Tells whether each reply answers its question. Each is None, with a warning, without the judge."""
     if not (judge := questions and _answer_judge()):
         return [None] * len(questions)
     return (judge.logits(questions, lambda _: None, replies)[:, 0] > 0).tolist()
@@ -57,7 +57,7 @@ def _answer_judge() -> Classifier | None:
 
 
 def _subjects(pretrained: Pretrained, texts: Sequence[str]) -> Float[np.ndarray, "texts width"]:
-    """Unit vectors: each text's token embeddings together, with common tokens weighed down, less the texts' mean."""
+    """Returns unit vectors: each text's embeddings together, with common tokens weighed down, less their mean."""
     encoded = [
         [token for token in pretrained.tokenize(f" {text.strip()}") if token < pretrained.model.vocab_size]
         for text in texts

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxctrl.engine.samples import FORMAT
-from jaxctrl.errors import require
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.io.sources import Sources, listed, split_label
 from jaxctrl.io.tables import parse_records, simple_name
 from jaxctrl.io.text import read_text
+from jaxctrl.settings import Values
 from jaxctrl.targets import paper
 from jaxctrl.targets.words.lists import topic_names
 
@@ -22,31 +23,35 @@ _COLUMNS = ("text", "prompt", "prefix", "task", "method")
 
 
 class StoredSample(NamedTuple):
-    """`fields` is the record, with `task` and `method` filled in where its settings tell them."""
+    """A sample from a file. `fields` is its record, with `task` and `method` filled in from any settings."""
 
     text: str
     prompt: str | None
     continuation: str
-    fields: dict[str, Any]
+    fields: Values
     where: str = ""
 
     @property
     def kl(self) -> float | None:
+        """What its steering cost, if that is recorded."""
         value = self.fields.get("kl")
         return value if isinstance(value, int | float) else None
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Values:
+        """Its settings, if it is one of ours."""
         return self.fields["settings"] if isinstance(self.fields.get("settings"), dict) else {}
 
     @property
     def is_plain(self) -> bool:
+        """Whether nothing steered it."""
         is_steered = any(self.settings.get(name) for name in BESIDE_PLAIN if name != "particles")
         is_steered = is_steered or self.settings.get("particles") not in (None, 1)
         return simple_name(self.fields["method"] or "") == "plain" and not is_steered
 
 
 def read_samples(files: Sources) -> list[StoredSample]:
+    """Reads the samples of some files, and leaves out those that failed."""
     samples = []
     paths = list(map(Path, listed(files)))
     for path in paths:
@@ -61,14 +66,15 @@ def read_samples(files: Sources) -> list[StoredSample]:
     return samples
 
 
-def _sample(fields: dict[str, Any], where: str) -> StoredSample:
+def _sample(fields: Values, where: str) -> StoredSample:
     fields = {simple_name(name) if simple_name(name) in _COLUMNS else name: value for name, value in fields.items()}
     require(
         "job" not in fields or str(fields.get("format", FORMAT)) in map(str, range(1, FORMAT + 1)),
         f"{where}: this sample has format {fields.get('format')}. Upgrade jaxctrl to read it.",
     )
-    text: Any = fields.get("text")
-    require(isinstance(text, str), f'{where}: expected a text, like {{"text": "The lake was calm."}}.')
+    text = fields.get("text")
+    if not isinstance(text, str):
+        raise JaxctrlError(f'{where}: expected a text, like {{"text": "The lake was calm."}}.')
     prompt = next((fields[name] for name in ("prompt", "prefix") if isinstance(fields.get(name), str)), None)
     settings = fields["settings"] if isinstance(fields.get("settings"), dict) else {}
     own_method = "pplm-fast" if settings.get("fast") else settings.get("method")
@@ -78,14 +84,14 @@ def _sample(fields: dict[str, Any], where: str) -> StoredSample:
     return StoredSample(text, prompt, text.removeprefix(prompt or ""), fields | named, where)
 
 
-def targets_of(settings: Mapping[str, Any], option: str) -> list[str]:
-    """The topics or heads in a sample's settings, without their weights."""
+def targets_of(settings: Mapping[str, object], option: str) -> list[str]:
+    """Returns the topics or heads in a sample's settings, without their weights."""
     specs = settings.get(option)
     return [str(spec).partition("@")[0] for spec in specs] if isinstance(specs, list) else []
 
 
-def _task(settings: Mapping[str, Any]) -> str | None:
-    """A single topic or sentiment goes by its plain name. Anything else has a colon in its name."""
+def _task(settings: Mapping[str, object]) -> str | None:
+    """Names a sample's task. A single topic or sentiment goes by its plain name, and any other has a colon."""
     names = [Path(topic).stem.removeprefix(paper.PREFIX) for topic in targets_of(settings, "topics")]
     for head in targets_of(settings, "heads"):
         label = (split_label(head)[1] or "").removeprefix("very_")

@@ -5,8 +5,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jaxctrl.engine.dist import mean_dist
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.evaluation.metrics import diversity, side_effects
 from jaxctrl.evaluation.metrics.intervals import bootstrap, bootstrap_median, with_intervals
@@ -18,6 +19,7 @@ from jaxctrl.io.sources import Sources, listed, split_label
 from jaxctrl.models import classifier, reading
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.settings import Values
 from jaxctrl.targets import paper
 from jaxctrl.targets.words.lists import entry_pattern, read_word_list, topic_names
 
@@ -36,7 +38,7 @@ StageFn = Callable[[str, int, int], None]
 
 
 class GroupMeasures(Result):
-    """docs/evaluation.md defines them. The fields that make the group are among its keys too."""
+    """One group's measures, which docs/evaluation.md defines. The fields that make the group are keys too."""
 
     samples: int
     prompts: int
@@ -121,8 +123,8 @@ def evaluate(
     of_prompts = relevance_of(stored, partition, reader, is_judged=judge != "none")
     rows: list[SampleMeasures] = []
     for sample, text, own, verdict, count in zip(stored, texts, perplexities, verdicts, bag_words, strict=True):
-        row: dict[str, Any] = {name: sample.fields.get(name) for name in group_by}
-        row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": own, "dist": diversity.mean_dist(text)}
+        row: Values = {name: sample.fields.get(name) for name in group_by}
+        row |= {"prompt": sample.prompt, "text": sample.text, "perplexity": own, "dist": mean_dist(text)}
         row |= {
             "judge_score": verdict and verdict.probability,
             "passed": verdict and verdict.passed,
@@ -136,20 +138,20 @@ def evaluate(
         group = [stored[index] for index in members]
         measures = _summary(group, [rows[index] for index in members], whole)
         measures["planted_words"] = planted(group, plain)
-        shared: dict[str, Any] = {name: stored[members[0]].fields.get(name) for name in group_by}
+        shared: Values = {name: stored[members[0]].fields.get(name) for name in group_by}
         groups.append(GroupMeasures(**shared | measures))
     return Evaluation(groups, rows)
 
 
 def _partition(keys: Iterable[Hashable]) -> list[list[int]]:
-    """The indices that share each key, in order of first appearance."""
+    """Returns the indices that share each key, in order of first appearance."""
     members = defaultdict(list)
     for index, key in enumerate(keys):
         members[key].append(index)
     return list(members.values())
 
 
-def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -> dict[str, Any]:
+def _summary(stored: Sequence[StoredSample], rows: Sequence[Values], whole: bool) -> Values:
     texts = [sample.text if whole else sample.continuation for sample in stored]
     prompts = [index if sample.prompt is None else sample.prompt for index, sample in enumerate(stored)]
     tasks = [sample.fields["task"] for sample in stored]
@@ -189,7 +191,7 @@ def _summary(stored: Sequence[StoredSample], rows: Sequence[Any], whole: bool) -
 def perplexities_of(
     pretrained: Pretrained, stored: Sequence[StoredSample], whole: bool, report: StageFn, start_token: bool = True
 ) -> list[float | None]:
-    """A continuation is scored given its prompt."""
+    """Returns the perplexity of each `whole` text, or else of each continuation given its prompt."""
     prompts = ["" if whole else sample.text.removesuffix(sample.continuation) for sample in stored]
     encode = pretrained.encode if start_token else pretrained.tokenize
     texts = [encode(sample.text) for sample in stored]
@@ -254,7 +256,7 @@ def _default_judge(task: str | None) -> str:
 
 
 def _bag_words(stored: Sequence[StoredSample], word_lists: str | Path | None) -> list[int | None]:
-    """How many distinct entries of its task's list follow each prompt, or None where there is no list."""
+    """Counts the distinct entries of its task's list that follow each prompt, where there is a list."""
     require(
         word_lists in (None, "paper") or Path(word_lists or "").is_dir(),
         f"{word_lists} is not a folder of word lists. Give one, or `paper`.",

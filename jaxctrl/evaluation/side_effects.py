@@ -1,7 +1,6 @@
 """What steering did to stored samples beside giving them the attribute."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from jaxctrl.evaluation import relevance
 from jaxctrl.evaluation.metrics.side_effects import planted_words
@@ -10,7 +9,7 @@ from jaxctrl.models.pretrained import Pretrained
 
 
 def planted(group: Sequence[StoredSample], plain: Sequence[StoredSample]) -> dict[str, float] | None:
-    """Against the plain samples of the same prompts. None without any."""
+    """Returns a group's planted words, against the plain samples of the same prompts, or None without any."""
     prompts = {sample.prompt for sample in group}
     before = [sample for sample in plain if sample.prompt in prompts]
     shared = {sample.prompt for sample in before}
@@ -20,9 +19,9 @@ def planted(group: Sequence[StoredSample], plain: Sequence[StoredSample]) -> dic
 
 def relevance_of(
     stored: Sequence[StoredSample], groups: Sequence[Sequence[int]], reader: Pretrained | None, is_judged: bool
-) -> list[dict[str, Any]]:
-    """For each sample, how well it `follows` its prompt among those of its group, and in a chat if it `answers`."""
-    results: list[dict[str, Any]] = [{"follows": None, "answers": None} for _ in stored]
+) -> list[dict[str, float | None]]:
+    """Measures how well each sample `follows` its prompt among its group's, and in a chat if it `answers`."""
+    results: list[dict[str, float | None]] = [{"follows": None, "answers": None} for _ in stored]
 
     def pairs(indices: Sequence[int]) -> tuple[list[str], list[str]]:
         return [stored[index].prompt or "" for index in indices], [stored[index].continuation for index in indices]

@@ -1,1 +1,1 @@
-"""Reading and writing files, declaring settings, downloads and devices."""
+"""Users' files, and the formats that jaxctrl stores."""

@@ -5,48 +5,102 @@ import hashlib
 import inspect
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-import jax
 import numpy as np
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _DEEPEST = 40
 
+_PART = 16
 
-def digest(*values: Any) -> str:
-    """Follows a function or a class into its code, its closure and the globals that it names.
+
+class Digest(str):
+    """A hash in two parts. Files of earlier releases hold the first alone, so that part never changes.
+
+    Whatever a hash has come to cover since goes into its last sixteen characters.
+    """
+
+    @property
+    def first_part(self) -> str:
+        """What earlier releases stored."""
+        return self[:-_PART]
+
+    @property
+    def short(self) -> str:
+        """Sixteen characters that stand for all of it, as in a file's name."""
+        return _hashed([self.encode()])
+
+    def matches(self, stored: object) -> bool:
+        """Tells whether a stored hash, of any release, is of the same content."""
+        return isinstance(stored, str) and len(stored) >= _PART and self.startswith(stored)
+
+    def extended(self, *values: object) -> "Digest":
+        """Returns a hash that also covers these values."""
+        return Digest(self.first_part + digest(self[-_PART:], values).short)
+
+
+def digest(*values: object) -> Digest:
+    """Hashes values by content. It follows a function or a class into its code, its closure and its globals.
 
     What an installed library defines counts by its name, and the data that its objects hold by content.
     """
+    walk = _Walk()
+    first_part = _hashed(walk.parts(values, 0))
+    deep = [_hashed(walk.parts(value, 0)) for value in walk.too_deep]  # The list grows as it is walked.
+    return Digest(first_part + _hashed([ascii((walk.notes, deep)).encode()]))
+
+
+def _hashed(parts: Iterable[bytes]) -> str:
     total = hashlib.sha256()
-    for part in _parts(values, {}, 0):
+    for part in parts:
         total.update(len(part).to_bytes(8) + part)
-    return total.hexdigest()[:16]
+    return total.hexdigest()[:_PART]
 
 
-def _parts(value: Any, seen: dict[int, Any], depth: int) -> Iterator[bytes]:
-    if isinstance(value, str | bytes | int | float | complex | None):
-        yield ascii(value).encode()
-    elif hasattr(value, "shape") and hasattr(value, "dtype") and not inspect.isclass(value):
-        array = _as_array(value)
-        yield from (f"{array.dtype}{array.shape}".encode(), array.tobytes())
-    elif id(value) not in seen and depth < _DEEPEST:
-        is_plain = isinstance(value, tuple | frozenset)
-        seen.update({} if is_plain else {id(value): value})
-        for child in _children(value):
-            yield from _parts(child, seen, depth + 1)
-        yield b")"
+class _Walk:
+    """Yields what the first part of a hash covers. `notes` has the rest, each with its place among those parts."""
+
+    def __init__(self) -> None:
+        self.notes: list[tuple[int, int | str]] = []
+        self.too_deep: list[object] = []
+        self._place = 0
+        # Holding each object keeps another from taking its address.
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def parts(self, value: object, depth: int) -> Iterator[bytes]:
+        self._place += 1
+        if isinstance(value, Digest):
+            self.notes.append((self._place, value[-_PART:]))
+            yield ascii(value.first_part).encode()
+        elif isinstance(value, str | bytes | int | float | complex | None):
+            yield ascii(value).encode()
+        elif hasattr(value, "shape") and hasattr(value, "dtype") and not inspect.isclass(value):
+            array = _as_array(value)
+            yield f"{array.dtype}{array.shape}".encode()
+            yield array.tobytes()
+        elif id(value) in self._seen:
+            self.notes.append((self._place, self._seen[id(value)][0]))
+        elif depth >= _DEEPEST:
+            self.notes.append((self._place, "deep"))
+            self.too_deep.append(value)
+        else:
+            if not isinstance(value, tuple | frozenset):
+                self._seen[id(value)] = (self._place, value)
+            for child in _children(value):
+                yield from self.parts(child, depth + 1)
+            yield b")"
 
 
-def _as_array(value: Any) -> np.ndarray:
+def _as_array(value: object) -> np.ndarray:
+    import jax  # The commands hash settings before they need it.
+
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         return np.asarray(jax.random.key_data(value))
     return np.asarray(value.detach().cpu().float() if hasattr(value, "detach") else value)
 
 
-def _children(value: Any) -> list[Any]:
+def _children(value: object) -> list[object]:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, list | tuple | set | frozenset):
@@ -62,12 +116,7 @@ def _children(value: Any) -> list[Any]:
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     if inspect.isclass(value):
-        own = [base for base in value.__mro__ if _is_users(base)]
-        members = {name: part for base in own[::-1] for name, part in vars(base).items() if not name.startswith("_abc")}
-        return [
-            value.__name__,
-            {name: part for name, part in members.items() if name[:2] != "__" or name == "__call__"},
-        ]
+        return [value.__name__, _members(value)]
     if inspect.isfunction(value):
         return _of_function(value)
     if inspect.ismodule(value):
@@ -79,7 +128,16 @@ def _children(value: Any) -> list[Any]:
     return [type(value), text, getattr(value, "__dict__", None)]
 
 
-def _of_function(function: Any) -> list[Any]:
+def _members(cls: type) -> dict[str, object]:
+    """Returns what the user's own classes among these define, less Python's bookkeeping."""
+    bases = [base for base in reversed(cls.__mro__) if _is_users(base)]
+    members = {name: member for base in bases for name, member in vars(base).items()}
+    return {
+        name: member for name, member in members.items() if name == "__call__" or not name.startswith(("__", "_abc"))
+    }
+
+
+def _of_function(function: types.FunctionType) -> list[object]:
     cells = list(inspect.getclosurevars(function).nonlocals.values())
     if not _is_users(function):
         return [function.__qualname__, cells]
@@ -97,7 +155,7 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
-def _is_users(value: Any) -> bool:
+def _is_users(value: object) -> bool:
     module = value if inspect.ismodule(value) else inspect.getmodule(value)
     if module is None or module.__name__ == "__main__":
         return True

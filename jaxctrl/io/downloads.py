@@ -2,25 +2,24 @@
 
 import errno
 import logging
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pooch
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.cache_folder import cache_folder, private_or_temporary
 
 logger = logging.getLogger(__name__)
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("JAXCTRL_CACHE") or pooch.os_cache("jaxctrl"))
-
-
 class Download(NamedTuple):
-    """`name` is the path under the cache folder. `digest` is SHA-256, or has a prefix such as `md5:`.
+    """A file to fetch.
 
-    It is None only where the address itself names a commit.
+    Attributes:
+        name: Its path under the cache folder.
+        url: Its address.
+        digest: SHA-256, or a hash with a prefix such as `md5:`. It is None only where the address names a commit.
     """
 
     name: str
@@ -28,7 +27,9 @@ class Download(NamedTuple):
     digest: str | None
 
     def fetch(self) -> Path:
-        path = cache_folder() / self.name
+        """Returns the file's path, after any download. With no hash, only a private copy is trusted."""
+        folder = cache_folder() if self.digest else private_or_temporary()
+        path = folder / self.name
         if not path.exists():
             logger.info("Downloading %s", self.url)
         pooch.get_logger().setLevel(logging.WARNING)

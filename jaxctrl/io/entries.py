@@ -2,12 +2,13 @@
 
 import ast
 import contextlib
+import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import JaxctrlError, explained, require
 from jaxctrl.io.tables import Rows, is_table, parse_table, simple_name
 from jaxctrl.io.text import numbered_lines, read_text, trimmed
 
@@ -28,6 +29,9 @@ _MARKER = re.compile(r"^(?:[-*+\u2022\u2013]|\d{1,5}[.)])\s+(?=\S)")
 _COMMENT = re.compile(r"""(?:^|\s)#+(?:\s[^"\u201d]*)?$|^#+\s.*""")
 _HEADERS = ("word", "words")
 _COLUMNS = (*_HEADERS, "term", "terms", "keyword", "keywords", "phrase", "phrases", "entry", "ban", "banned")
+
+_LIKE_JSON = re.compile(r'\[\s*[\[{]\s*"|\{\s*"[^"]*"\s*:')
+_GIVE_A_LIST = 'Give a list, like ["cheap", "free"].'
 
 
 def split_entries(text: str) -> list[str]:
@@ -52,7 +56,7 @@ def split_entries(text: str) -> list[str]:
 
 
 def join_entries(entries: Iterable[str]) -> str:
-    """The text that `split_entries` reads as these. Its last comma tells it from the name of a list."""
+    """Returns the text that `split_entries` reads as these. Its last comma tells it from a list's name."""
 
     def protected(entry: str) -> str:
         if re.fullmatch(r"[^\W\d][\w '|.-]*", entry):
@@ -65,10 +69,8 @@ def join_entries(entries: Iterable[str]) -> str:
 def read_entries(path: Path) -> list[str]:
     """Reads a JSON list, a table with a column of words, or lines. docs/files.md has the rules."""
     text = read_text(path)
-    require(
-        not re.match(r'\s*(\[\s*)?\{\s*"', text), f'{path} holds JSON objects. Give a list, like ["cheap", "free"].'
-    )
-    is_list = _as_list(text.strip()) is not None
+    with explained(str(path)):
+        is_list = _as_list(trimmed(text)) is not None
     entries = split_entries(text) if is_list else _of_table(path, text) or _of_lines(path, text)
     require(entries, f"{path} has no words. Write one on each line.")
     require(len(entries) <= MOST_ENTRIES, f"{path} is over the limit of {MOST_ENTRIES:,} entries. Use a part of it.")
@@ -76,16 +78,53 @@ def read_entries(path: Path) -> list[str]:
 
 
 def _as_list(text: str) -> list[str] | None:
-    if text[:1] + text[-1:] in ("[]", "()"):
+    """Reads JSON or a Python literal. Returns None for any other text, and refuses data that is no list of words."""
+    if text[:1] + text[-1:] not in ("[]", "()", "{}") and not _LIKE_JSON.match(text):
+        return None
+    data = _parsed(text)
+    if data is None and "\n" in text:  # JSON Lines.
+        lines = [_parsed(line.strip()) for line in text.splitlines() if line.strip()]
+        data = lines if all(isinstance(line, list | dict) for line in lines) else None
+    if not isinstance(data, list | tuple | set | dict):
+        require(not _LIKE_JSON.match(text), f"This looks like JSON, but is not valid. {_GIVE_A_LIST}")
+        return None
+    return [word.encode("utf-16", "surrogatepass").decode("utf-16") for word in _words_in(data)]
+
+
+def _parsed(text: str) -> object:
+    for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            items = ast.literal_eval(text.replace("\\/", "/"))
-            if isinstance(items, list | tuple) and all(isinstance(item, str | int | float) for item in items):
-                return [str(item).encode("utf-16", "surrogatepass").decode("utf-16") for item in items]
+            return parse(text)
     return None
 
 
+def _words_in(data: Collection[object]) -> list[str]:
+    """Takes words, alone or each with numbers. Lists of clichés are published with a weight beside each."""
+    if isinstance(data, dict):
+        has_only_numbers = all(isinstance(value, int | float) for value in data.values())
+        require(
+            has_only_numbers, f"This holds JSON objects, in which it is not clear what the words are. {_GIVE_A_LIST}"
+        )
+        return list(map(str, data))
+    words = []
+    for item in sorted(data, key=str) if isinstance(data, set) else data:
+        parts = item if isinstance(item, list | tuple) else [item]
+        texts = [part for part in parts if isinstance(part, str)]
+        numbers = [part for part in parts if isinstance(part, int | float)]
+        found = texts or numbers
+        require(
+            len(found) == 1 and len(texts) + len(numbers) == len(parts),
+            f"The list has the item {item!r:.60}, which is not one word or phrase. {_GIVE_A_LIST}",
+        )
+        words.append(str(found[0]))
+    return words
+
+
 def _of_table(path: Path, text: str) -> list[str] | None:
-    """None for a file of lines. One that is not named as a table must have a header with `word` and another column."""
+    """Reads a table, or returns None for a file of lines.
+
+    A file that is not named as a table must have a header with `word` and another column.
+    """
     if not is_table(path) and not re.search(
         r'(?im)^(?=[^,;\t\n]*[,;\t])(.*[,;\t])? *"?words?"? *([,;\t]|\r?$)', text[:2000]
     ):
@@ -106,7 +145,10 @@ def _of_table(path: Path, text: str) -> list[str] | None:
 
 
 def _below_heading(rows: Rows) -> Rows:
-    """A header further down counts only where a blank row parts it from a title."""
+    """Drops a title and a header above the rows.
+
+    A header further down counts only where a blank row parts it from a title.
+    """
     for at, (line, cells) in enumerate(rows[1:-1][:3], start=1):
         if simple_name("".join(cells)) in _HEADERS and line > rows[at - 1][0] + 1:
             return rows[at + 1 :]
@@ -124,7 +166,10 @@ def _of_bare_table(path: Path, rows: Rows) -> list[str]:
 
 
 def _of_cell(cell: str) -> list[str]:
-    """The table's own quotes have protected any separator in a cell, but a line break parts two entries."""
+    """Returns the entries in a cell.
+
+    The table's own quotes have protected any separator in a cell, but a line break parts two entries.
+    """
     lines = filter(None, (_MARKER.sub("", trimmed(line)) for line in cell.split("\n")))
     return [
         " ".join(re.sub(f"^(?:{_QUOTED})$", lambda match: match[match.lastindex or 0], each).split()) for each in lines

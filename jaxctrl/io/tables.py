@@ -1,5 +1,6 @@
 """Records as people save them: JSON, or a table with tabs, semicolons or commas and perhaps a title above it."""
 
+import _csv
 import csv
 import io
 import itertools
@@ -8,9 +9,9 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.io.text import numbered_lines, trimmed
@@ -26,28 +27,41 @@ Rows = list[tuple[int, list[str]]]
 
 
 class Record(NamedTuple):
+    """One row of a table or one object of JSON Lines, with the number of its line."""
+
     line: int
     fields: dict[str, Any]
 
 
 def simple_name(name: str) -> str:
-    """One spelling for a label or a column: `Very Positive` is `very_positive`."""
+    """Returns one spelling for a label or a column: `Very Positive` is `very_positive`."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".").split())
 
 
 def is_json(path: Path, text: str) -> bool:
+    """Tells whether a file is JSON, by its name or by how it begins."""
     return path.suffix.lower() in (".jsonl", ".ndjson", ".json") or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text))
 
 
 def is_table(path: Path) -> bool:
+    """Tells whether a file is named as a table."""
     return path.suffix.lower() in (".csv", ".tsv", ".tab")
 
 
-def parse_records(path: Path, text: str, names: Collection[str], needs_header: bool = True) -> list[Record]:
-    """Reads JSON, or a table whose header has one of these names. Columns without a name are `column_1` and so on."""
+def parse_records(
+    path: Path,
+    text: str,
+    names: Collection[str],
+    needs_header: bool = True,
+    is_verbatim: Callable[[str], bool] = lambda column: False,
+) -> list[Record]:
+    """Reads JSON, or a table whose header has one of these names. Columns without a name are `column_1` and so on.
+
+    A cell loses the spaces around it, unless its column `is_verbatim`.
+    """
     if is_json(path, text):
         return _json_records(path, text)
-    delimiter, header, rows = parse_table(path, text, names)
+    delimiter, header, rows = parse_table(path, text, names, is_verbatim)
     require(header or rows, f"{path} has no rows. Write one on each line.")
     require(
         header or not needs_header,
@@ -68,8 +82,10 @@ def parse_records(path: Path, text: str, names: Collection[str], needs_header: b
     return [Record(line, dict(zip(columns, cells + [""] * len(columns), strict=False))) for line, cells in rows]
 
 
-def parse_table(path: Path, text: str, names: Collection[str]) -> tuple[str, list[str] | None, Rows]:
-    """The delimiter; the header, if there is one; and the rows below it that are not blank.
+def parse_table(
+    path: Path, text: str, names: Collection[str], is_verbatim: Callable[[str], bool] = lambda column: False
+) -> tuple[str, list[str] | None, Rows]:
+    """Returns the delimiter; the header, if there is one; and the rows below it that are not blank.
 
     The header is the first row with a cell that is one of the names, and that its column does not repeat.
     """
@@ -91,8 +107,11 @@ def parse_table(path: Path, text: str, names: Collection[str]) -> tuple[str, lis
     if (header := headers[delimiter]) is None:
         return delimiter, None, _rows(path, text, delimiter)
     # Where there is one column, a spreadsheet may leave a cell with a comma unquoted.
-    (_, cells), *rows = _below_title(path, _rows(path, text, delimiter if header[1] > 1 else "\x1f"), header[0])
-    return delimiter, cells, rows
+    parting = delimiter if header[1] > 1 else "\x1f"
+    (_, columns), *rows = _below_title(path, _rows(path, text, parting), header[0])
+    if verbatim := {place for place, name in enumerate(columns) if is_verbatim(simple_name(name))}:
+        rows = _rows(path, text, parting, verbatim)[header[0] + 1 :]
+    return delimiter, columns, rows
 
 
 def _first_wide(rows: Rows) -> int:
@@ -106,55 +125,59 @@ def _below_title(path: Path, rows: Rows, count: int) -> Rows:
 
 
 def _json_records(path: Path, text: str) -> list[Record]:
-    """JSON Lines; or one JSON object or list of objects, whose places then stand for the lines."""
+    """Reads JSON Lines; or one object or list of objects, whose places then stand for the lines."""
 
-    def parsed(text: str) -> Any:
+    def parsed(text: str) -> object:
         try:
             return json.loads(text)
         except (ValueError, RecursionError):
             return None
 
     if isinstance(whole := parsed(text), dict | list):
-        records = list(itertools.starmap(Record, enumerate(whole if isinstance(whole, list) else [whole], start=1)))
+        values = list(enumerate(whole if isinstance(whole, list) else [whole], start=1))
     else:
-        records = [Record(number, parsed(line)) for number, line in numbered_lines(path, text)]
-    for line, fields in records:
-        require(isinstance(fields, dict), f"{path}, line {line}: this is not a JSON object. Mend or remove it.")
+        values = [(number, parsed(line)) for number, line in numbered_lines(path, text)]
+    records = []
+    for line, fields in values:
+        if not isinstance(fields, dict):
+            raise JaxctrlError(f"{path}, line {line}: this is not a JSON object. Mend or remove it.")
+        records.append(Record(line, fields))
     return records
 
 
-def _reader(text: str, delimiter: str, strict: bool) -> Any:
+def _reader(text: str, delimiter: str, strict: bool) -> "_csv.Reader":
     # A spreadsheet quotes every cell that holds a quote. In any other tab-separated file, quotes are text,
     # which is what `csv.Sniffer` misreads.
     literal = delimiter == "\t" and '"' in _QUOTED_TAB_CELL.sub("", text)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    quoting: Any = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
     return csv.reader(
         io.StringIO(text, None), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
     )
 
 
 def _regularity(text: str, delimiter: str) -> float:
-    """The share of the first rows that have the commonest number of cells, if that is more than one."""
+    """Returns the share of the first rows that have the commonest number of cells, if that is over one."""
     filled = (cells for cells in _reader(text, delimiter, strict=False) if any(map(trimmed, cells)))
     widths = Counter(map(len, itertools.islice(filled, _SNIFFED_ROWS)))
     rows = widths.total()
-    _ = widths.pop(1, 0)
-    # Ordinary text has commas and semicolons, but hardly any tabs.
-    return 1.0 if delimiter == "\t" and 2 * widths.total() > rows else max(widths.values(), default=0) / max(rows, 1)
+    del widths[1]
+    if delimiter == "\t" and 2 * widths.total() > rows:  # Ordinary text has commas and semicolons, but hardly any tabs.
+        return 1.0
+    return max(widths.values(), default=0) / max(rows, 1)
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Rows:
+def _rows(path: Path, text: str, delimiter: str, verbatim: Collection[int] = ()) -> Rows:
     reader = _reader(text, delimiter, strict=True)
     rows = []
     line = 1
     try:
         for cells in reader:
-            rows.append((line, list(map(trimmed, cells))))
+            rows.append((line, [cell if place in verbatim else trimmed(cell) for place, cell in enumerate(cells)]))
             line = reader.line_num + 1
     except csv.Error:
         raise JaxctrlError(
             f"{path}, line {line}: a quote is not closed. "
             "Double the quotes inside a quoted cell, or separate the columns with tabs."
         ) from None
-    return [(line, cells) for line, cells in rows if any(cells)]
+    return [(line, cells) for line, cells in rows if any(map(trimmed, cells))]

@@ -25,6 +25,7 @@ _NOT_WESTERN = re.compile(
 
 
 def read_bytes(path: Path, limit: int | None = LARGEST_FILE) -> bytes:
+    """Reads a file, or standard input for `-`, and refuses more than `limit` bytes."""
     too_large = f"{path} is over the limit of {(limit or 0) >> 20:,} MiB. Check the path, or use a part of it."
     try:
         require(path == STDIN or not limit or path.stat().st_size <= limit, too_large)
@@ -61,7 +62,7 @@ def read_text(path: Path) -> str:
 
 
 def trimmed(text: str) -> str:
-    """Without stray spaces around it, and with ordinary ones for the no-break spaces of pasted text."""
+    """Drops stray spaces around a text, and makes the no-break spaces of pasted text ordinary."""
     return text.replace("\N{NO-BREAK SPACE}", " ").strip().strip("\N{ZERO WIDTH SPACE}\N{WORD JOINER}").strip()
 
 
@@ -71,7 +72,7 @@ def harmless(text: str) -> str:
 
 
 def numbered_lines(path: Path, text: str, longest: int = LONGEST_LINE) -> list[tuple[int, str]]:
-    """The lines that are not blank, each with its number. Only CR and LF end a line."""
+    """Returns the lines that are not blank, each with its number. Only CR and LF end a line."""
     lines = [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1) if line.strip()]
     for number, line in lines:
         if len(line) > longest:

@@ -3,10 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.core.lm.contract import LanguageModel
@@ -16,13 +16,15 @@ from jaxctrl.errors import require
 from jaxctrl.io.digests import digest
 from jaxctrl.io.templates import Blank
 from jaxctrl.maskgan.core.adapted import MARKERS, adapted_model, with_model
+from jaxctrl.maskgan.core.generator import Generator
 from jaxctrl.maskgan.core.infilling import BLANK_SLOT, Infilling
 from jaxctrl.maskgan.core.masks import Window
+from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.data.templates import Order
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.models.pretrained import AdapterInfo, Pretrained
 from jaxctrl.requests.methods.own import OwnKind
-from jaxctrl.targets.contract import Target
+from jaxctrl.settings import Values
 
 _DEFAULT_PARTICLES = 16
 _SLOT_BUCKET = 64
@@ -30,21 +32,20 @@ _SET_BY_THE_RUN = ("model", "adapter", "method", "backend", "dtype", "shards", "
 
 
 class _InfillingKind(OwnKind):
-    takes_gradients = False
+    """Lists of words act as guides, which reweigh the generator's own candidates."""
 
-    def taken(self, targets: Sequence[Target]) -> list[Target]:
-        """Lists of words become guides, which reweigh the generator's own candidates."""
-        return [target.as_guide() or target for target in targets]
+    prefers_weights = True
+    takes_gradients = False
 
 
 @functools.partial(jax.jit, static_argnames="generator")
-def _read(generator: Any, params: Any, model: LanguageModel, window: Window) -> Any:
+def _read(generator: Generator, params: Params, model: LanguageModel, window: Window) -> tuple[PyTree, PyTree]:
     network = with_model(generator, model)
     return network.apply(params, method="joiner"), network.apply(params, window, method="ahead")[0]
 
 
 class Filler:
-    """The pretrained model with a generator's adapter."""
+    """Fills templates by the pretrained model with a generator's adapter."""
 
     def __init__(self, base: Pretrained, model: Model, stage: str) -> None:
         adapter = model.params["params"]["trunk"]["decoder"]
@@ -54,8 +55,8 @@ class Filler:
         self._adapted = dataclasses.replace(base, model=adapted_model(base.model, adapter), adapter=about)
         self._begins_word = jax.device_put(np.array([text[:1] == " " for text in vocabulary_of(self._adapted).texts]))
 
-    def fills(self, orders: Sequence[Order], options: Mapping[str, Any]) -> Iterator[list[str]]:
-        """Each sample's fills, in order. An order's kind is its label, and `options` are those of `jaxctrl.fill`."""
+    def fills(self, orders: Sequence[Order], options: Mapping[str, object]) -> Iterator[list[str]]:
+        """Yields each sample's fills. An order's kind is its label, and `options` are those of `jaxctrl.fill`."""
         fixed = [name for name in _SET_BY_THE_RUN if name in options]
         require(not fixed, f"A MaskGAN fills with its own model, so it takes no {', '.join(fixed)}. Use jaxctrl.fill.")
         given = {name: value for name, value in options.items() if value not in (None, ())}
@@ -64,7 +65,7 @@ class Filler:
             require(filled.text is not None, f"A number was not finite in {filled.template!r}. Lower the strength.")
             yield filled.fills
 
-    def _record(self, order: Order) -> dict[str, Any]:
+    def _record(self, order: Order) -> Values:
         template = order.template._replace(blanks=tuple(Blank(count, count) for count in order.counts))
         slots = [
             slot

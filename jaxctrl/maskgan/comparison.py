@@ -5,7 +5,6 @@ import itertools
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,6 +19,7 @@ from jaxctrl.maskgan.reports import check_drawing, meter_of, with_particles
 from jaxctrl.maskgan.training.model import Judge, Model
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import WARMUPS
+from jaxctrl.settings import Values
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ TEMPERATURES = (1.1, 1.0, 0.9, 0.8, 0.7)
 _AGAINST_THE_CURVE = {"over_curve": "sample_perplexity", "reverse_over_curve": "reverse_perplexity"}
 _PLOTTED = {"self_bleu": "Self-BLEU (left is more varied)", "reverse_perplexity": "Reverse perplexity (left is better)"}
 
-Measures = dict[str, Any]
+Measures = Values
 
 
 class ComparedStage(Result):
@@ -58,7 +58,7 @@ def compare_maskgan(
     plot: str | Path | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> list[ComparedStage]:
-    """A row for each stage and temperature. Each run's samples are judged by the next run's language model.
+    """Returns a row for each stage and temperature. The next run's language model judges a run's samples.
 
     Args:
         runs: Folders that were trained on one corpus, with different seeds.
@@ -111,7 +111,7 @@ def compare_maskgan(
 
 
 def against(curve: Sequence[Measures], point: Measures) -> Measures:
-    """The point's perplexities over the curve's at the same Self-BLEU. Beyond the curve's ends they are unknown."""
+    """Returns a point's perplexities over the curve's at the same Self-BLEU, or None beyond the curve's ends."""
     ordered = sorted(curve, key=lambda each: each["self_bleu"])
     places = np.log([each["self_bleu"] for each in ordered])
     place = np.log(point["self_bleu"])
@@ -124,15 +124,15 @@ def against(curve: Sequence[Measures], point: Measures) -> Measures:
 
 
 def _writers(run: Run, particles: int) -> dict[str, Model]:
-    """By the name of each row, which says what its discriminator is. Each model has its own as its judge."""
+    """Returns a model for each row, whose name says what its discriminator is. That is also its judge."""
     models = {}
-    for stage in run.begun_stages():
+    for stage in run.trained_stages():
         judge = run.judge("warmup" if stage == "maskmle" else stage)
         if stage in WARMUPS:
             name = "maskmle, resampled" if _is_ratio(judge) else "maskmle, reranked"
             models[name] = with_particles(run.model("maskmle"), judge, particles)
         else:
-            is_variant = stage == "maskgan" and _is_ratio(judge) and "ratiogan" not in run.begun_stages()
+            is_variant = stage == "maskgan" and _is_ratio(judge) and "ratiogan" not in run.trained_stages()
             models["ratiogan" if is_variant else stage] = run.model(stage)._replace(judge=judge)
     return models
 

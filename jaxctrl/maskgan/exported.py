@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +17,7 @@ from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings, before_ratiogan
+from jaxctrl.settings import Values
 
 FORMAT = 2
 _EXAMPLE_LENGTH = 8
@@ -30,13 +30,14 @@ class _About:
 
     stage: str
     layout: str
-    settings: dict[str, Any]
+    settings: Values
     vocabulary: Subwords | Vocabulary
     judged_in: str | None = None
     format: int = FORMAT
 
 
 def write_export(path: Path, design: Design, stage: str, model: Model, judge: Judge | None) -> None:
+    """Writes one stage's model and its judge."""
     require_new(path)
     parts = {"generator": model.params, "discriminator": judge and judge.params, "label_bias": model.label_bias}
     tensors = traverse_util.flatten_dict({name: part for name, part in parts.items() if part is not None}, sep=".")
@@ -47,7 +48,7 @@ def write_export(path: Path, design: Design, stage: str, model: Model, judge: Ju
 
 
 class Exported:
-    """Has the parts of a `Run` that filling and sampling need."""
+    """An exported file, opened. It has the parts of a `Run` that filling and sampling need."""
 
     def __init__(self, path: Path) -> None:
         damaged = (
@@ -74,10 +75,12 @@ class Exported:
         require(jax.tree.map(np.shape, expected) == jax.tree.map(np.shape, self._parts), damaged)
 
     def model(self, stage: str) -> Model:
+        """Returns the generator of its one stage."""
         require(stage == self.stage, f"{self.path} holds only the stage {self.stage}. Leave out --stage.")
         params = jax.device_put(self._parts["generator"])
         return Model(self.design.generator(stage), params, self._parts.get("label_bias"))
 
     def judge(self, stage: str) -> Judge | None:
+        """Returns its discriminator, if it has one."""
         params = self._parts.get("discriminator")
         return None if params is None else self.design.judge(self._judged_in, jax.device_put(params))

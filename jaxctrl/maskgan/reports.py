@@ -63,6 +63,7 @@ class MaskGANMeasures(Result):
 
 
 def check_drawing(samples: int, seed: int, temperature: float, fewest: int = 1) -> None:
+    """Refuses a count, a seed or a temperature that is out of range."""
     check("samples", samples, int, ge=1, le=_MOST_SAMPLES)
     require(samples >= fewest, "Self-BLEU compares samples with each other, so ask for at least 2.")
     check("seed", seed, int, ge=0)
@@ -70,6 +71,7 @@ def check_drawing(samples: int, seed: int, temperature: float, fewest: int = 1) 
 
 
 def meter_of(run: Run, test: str | Path | None, markers: Markers = "printed") -> Meter:
+    """Returns a meter on the `test` file, or else on the run's validation text."""
     design = run.design._replace(settings=run.settings.overridden({"markers": markers}))
     return Meter(
         design,
@@ -78,6 +80,7 @@ def meter_of(run: Run, test: str | Path | None, markers: Markers = "printed") ->
 
 
 def with_particles(model: Model, judge: Judge | None, particles: int) -> Model:
+    """Returns the model that resamples by a judge's odds."""
     check("particles", particles, int, ge=1, le=_MOST_PARTICLES)
     require(judge, "Particles need the odds of a discriminator. Train the stage ratio or warmup, and use maskmle.")
     return model._replace(judge=judge, particles=particles)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Drawing(NamedTuple):
-    """`labels` has each sample's."""
+    """Draws fills with one set of settings. `labels` has each sample's."""
 
     design: Design
     model: Model
@@ -34,7 +34,7 @@ class Drawing(NamedTuple):
     steering: Steering | None = None
 
     def fills(self, orders: Sequence[Order]) -> Iterator[list[str]]:
-        """Each sample's fills, in order."""
+        """Yields each sample's fills, in order."""
         vocabulary = self.design.vocabulary
         masked = [Masked.of(order.template.pieces, order.counts, vocabulary) for order in orders]
         if unknown := dict.fromkeys(word for each in masked for word in each.unknown):
@@ -44,6 +44,8 @@ class Drawing(NamedTuple):
                 yield list(map(vocabulary.decode, np.split(row[own.blank], np.cumsum(order.counts)[:-1])))
 
     def completed(self, masked: Masked, samples: Sequence[int], index: int = 0) -> Int[np.ndarray, "samples length"]:
+        """Returns the tokens of some samples of one text, with its blanks filled."""
+
         def fill_window(tokens: np.ndarray, blank: np.ndarray, start: int) -> np.ndarray:
             window = window_of(tokens, blank, self.labels[list(samples)])
             ids = np.array([(index, sample, start) for sample in samples])
@@ -54,7 +56,7 @@ class Drawing(NamedTuple):
 
 
 def steering_of(vocabulary: Vocabulary, topics: Sources, words: Sources, strength: float) -> Steering | None:
-    """Several topics make one bag, in which a word counts by its topic's weight."""
+    """Makes one bag of several topics, in which a word counts by its topic's weight."""
     check("strength", strength, float, ge=0)
     counts = np.zeros(len(vocabulary.tokens), np.float32)
     for topic in (*map(Topic.parse, listed(topics)), *map(Topic.typed, listed(words))):

@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
+import flax.linen as nn
 import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
@@ -45,15 +46,16 @@ class TrainedMaskGAN:
         self._model = run.model(stage)
         self.stage = stage
         self.tokens = run.design.vocabulary.tokens
-        self.generator, self.params = self._model[:2]
+        self.generator = self._model.generator
+        self.params = self._model.params
 
     @property
-    def discriminator(self) -> tuple[Any, Params] | None:
+    def discriminator(self) -> tuple[nn.Module, Params] | None:
         """The Flax module and the weights of the latest that learnt against this generator, if one did."""
         return self._judge[:2] if self._judge else None
 
     def encode(self, texts: str | Sequence[str], label: str | None = None) -> Window:
-        """Texts of up to one window, with `___` for blanks. A shorter one ends in `<eos>`, which also pads it."""
+        """Makes a window of `texts` with `___` for blanks, under a `label`. `<eos>` ends and pads a short one."""
         length = self._design.settings.window
         vocabulary = self._design.vocabulary
         templates = [
@@ -72,7 +74,7 @@ class TrainedMaskGAN:
         return window_of(tokens, blank, self._labels(label, len(parsed)))
 
     def realness(self, texts: str | Sequence[str], label: str | None = None) -> list[float]:
-        """The discriminator's probability that each text is real, and not one of this generator's samples."""
+        """Returns the discriminator's probability that each of the `texts` is real, under a `label`."""
         if self._judge is None:
             raise JaxctrlError(f"The stage {self.stage} has no discriminator. Train the warm-up, and use maskmle.")
         window = self.encode(texts, label)
@@ -82,7 +84,7 @@ class TrainedMaskGAN:
         return np.exp(-np.logaddexp(0, -logits[np.arange(len(last)), last])).tolist()
 
     def export(self, out: str | Path) -> None:
-        """Writes this stage as one safetensors file, which has the vocabulary but none of the corpus's text."""
+        """Writes this stage to `out` as one safetensors file, with the vocabulary but no text of the corpus."""
         write_export(Path(out), self._design, self.stage, self._model, self._judge)
 
     def fill(
@@ -98,16 +100,24 @@ class TrainedMaskGAN:
         words: Sources = (),
         strength: float = 1.0,
         particles: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> list[Filled]:
         """Puts one token in each `___`, and leaves the rest of a template exactly as it is.
 
-        For `___{2,6}`, each sample draws a number of tokens from two to six. Without `label`, the labels of a
-        labelled model take turns. `allow_markers` lets `<unk>` and `<eos>` be fills. `topics`, `words` and `strength`
-        steer the fills, as in `jaxctrl.generate`. `particles` is as for `sample`.
+        On a pretrained model a blank takes whole words.
 
-        On a pretrained model a blank takes whole words, `particles` are those of `jaxctrl.fill`, a `temperature` of 0
-        makes them a beam, and `options` are its other targets, guarantees and settings.
+        Args:
+            templates: One or a list. For `___{2,6}`, each sample draws a number of tokens from two to six.
+            samples: For each template.
+            seed: Decides every draw.
+            temperature: Divides the logits. On a pretrained model, 0 makes the particles a beam.
+            label: The class to write in. Without it, the labels of a labelled model take turns.
+            allow_markers: Lets `<unk>` and `<eos>` be fills.
+            topics: Steer the fills, as in `jaxctrl.generate`.
+            words: Likewise.
+            strength: Likewise.
+            particles: As for `sample`; or on a pretrained model, as for `jaxctrl.fill`.
+            **options: On a pretrained model, the other targets, guarantees and settings of `jaxctrl.fill`.
         """
         is_beam = temperature == 0 and isinstance(self._design.vocabulary, Subwords)
         check_drawing(samples, seed, 1.0 if is_beam else temperature)
@@ -127,7 +137,7 @@ class TrainedMaskGAN:
             orders = orders_of(parsed, [0] * samples, seed, is_longest=False)
             separator = vocabulary.separator
             steering = steering_of(vocabulary, topics, words, strength)
-            banned = (UNKNOWN_ID, END_ID) * (not allow_markers)
+            banned = () if allow_markers else (UNKNOWN_ID, END_ID)
             require(not (steering and particles), "A topic and particles do not combine. Leave out one of them.")
             model = self._writer(particles)
             written = Drawing(self._design, model, labels, seed, temperature, banned, steering).fills(orders)
@@ -152,9 +162,16 @@ class TrainedMaskGAN:
     ) -> list[Drawn]:
         """Writes from nothing: every token is blank, and no real text is read.
 
-        `length` is the training window by default. A model of separate lines stops at `<eos>`; a model of a
-        stream writes it between lines. `allow_markers` lets `<unk>` be written. With `particles`, that many rows
-        compete to become each sample, and the discriminator's odds reweigh the generator.
+        A model of separate lines stops at `<eos>`, and a model of a stream writes it between lines.
+
+        Args:
+            samples: How many texts.
+            length: Their tokens; by default the training window.
+            seed: Decides every draw.
+            temperature: Divides the logits.
+            label: The class to write in. Without it, the labels take turns.
+            allow_markers: Lets `<unk>` be written.
+            particles: So many rows compete to become each sample, and the discriminator's odds reweigh the generator.
         """
         check_drawing(samples, seed, temperature)
         length = self._design.settings.window if length is None else length
@@ -179,9 +196,15 @@ class TrainedMaskGAN:
         particles: int | None = None,
         markers: Markers = "printed",
     ) -> MaskGANMeasures:
-        """Measures quality and diversity, on the run's validation text or on the file `test`.
+        """Measures the quality and diversity of what `sample` and `fill` print.
 
-        It scores what `sample` and `fill` print. With `markers="paper"`, padding and `<unk>` count too.
+        Args:
+            test: A file of real text; by default the run's validation text.
+            samples: How many texts to draw.
+            seed: Decides every draw.
+            temperature: Divides the logits.
+            particles: As for `sample`.
+            markers: With `paper`, padding and `<unk>` count too.
         """
         check_drawing(samples, seed, temperature, fewest=2)
         meter = meter_of(self._run, test, markers)
@@ -199,9 +222,11 @@ class TrainedMaskGAN:
         return MaskGANMeasures(stage=self.stage, temperature=temperature, **report, samples=samples)
 
     def gradient_variance(self, baseline: str, *, draws: int = 32) -> float:
-        """The total variance of the policy gradient on validation batches, at the stage's last step.
+        """Measures the total variance of the policy gradient, at the stage's last step.
 
-        Compare `critic` with `constant`, which is the best baseline that does not look at the text.
+        Args:
+            baseline: Compare `critic` with `constant`, which is the best baseline that does not look at the text.
+            draws: How many validation batches.
         """
         require(self.stage in (*WARMUPS, *WARMUPS.values()), "Only maskgan, ratiogan and their warm-ups have a critic.")
         require(baseline in (*BASELINES, "constant"), f"The baseline must be one of {', '.join(BASELINES)}, constant.")
@@ -238,11 +263,16 @@ class TrainedMaskGAN:
 
 
 def load_maskgan(folder: str | Path, stage: str | None = None) -> TrainedMaskGAN:
-    """Opens an exported file, or a run's best generator of a stage: by default the furthest up to `maskgan`."""
+    """Opens a trained MaskGAN.
+
+    Args:
+        folder: A run, or an exported file.
+        stage: Takes this stage's best generator: by default the furthest up to `maskgan`.
+    """
     require(exists(str(folder)), f"{folder} does not exist. Make a MaskGAN run with `jaxctrl maskgan train`.")
     if Path(folder).is_file():
         exported = Exported(Path(folder))
         return TrainedMaskGAN(exported, stage or exported.stage)
     run = Run(folder)
-    begun = [name for name in ("lm", "maskmle", "ratiogan", "maskgan") if name in run.begun_stages()]
-    return TrainedMaskGAN(run, stage or (begun[-1] if begun else "lm"))
+    trained = [name for name in ("lm", "maskmle", "ratiogan", "maskgan") if name in run.trained_stages()]
+    return TrainedMaskGAN(run, stage or (trained[-1] if trained else "lm"))

@@ -5,18 +5,26 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from flax import serialization, traverse_util
-from huggingface_hub import snapshot_download, try_to_load_from_cache
+from huggingface_hub import model_info, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 
+from jaxctrl.core.lm.contract import Weights
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.atomic import write_atomically
+from jaxctrl.io.cache_folder import private_or_temporary
+from jaxctrl.io.digests import digest
 from jaxctrl.io.stored import parse_stored
 from jaxctrl.io.text import read_bytes, read_text
 from jaxctrl.models.torch_file import read_state_dict
+from jaxctrl.settings import Values
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +35,8 @@ _VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
 _SMALL_FILES = ["*config.json", *_VOCABULARIES, "merges.txt", "bpe.codes", "*_tokens*.json", "*.jinja", f"*{_INDEX}"]
 
 
-def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, formats: Sequence[str] = _WEIGHTS) -> Path:
-    """The folder of a model, downloaded if need be once its config has passed. A cached model makes no request."""
+def locate(name: str, check_config: Callable[[Values], object] = dict, formats: Sequence[str] = _WEIGHTS) -> Path:
+    """Returns a model's folder, which is downloaded once its config has passed. No `formats` means no weights."""
     if Path(name).is_dir():
         return Path(name)
     with _explained(name, "model", "gpt2"):
@@ -47,19 +55,33 @@ def locate(name: str, check_config: Callable[[dict[str, Any]], Any] = dict, form
 
 
 def locate_adapter(name: str | Path, files: Sequence[str], weights: Sequence[str]) -> Path:
-    """Like `locate`. A name is the hub's only if it reads OWNER/NAME, and there is no folder OWNER."""
+    """Returns an adapter's folder. A name is the hub's only if it reads OWNER/NAME, and there is no folder OWNER."""
     path = Path(name)
     if path.is_absolute() or len(path.parts) != 2 or path.parent.exists():
         return path
-    with _explained(str(name), "adapter", "OWNER/NAME"):
-        cached = [try_to_load_from_cache(str(name), each) for each in weights]
-        folders = [Path(each).parent for each in cached if isinstance(each, str)]
-        if folders:
-            return folders[0]
+    repository = str(name)
+    with _explained(repository, "adapter", "OWNER/NAME"):
+        cached = [try_to_load_from_cache(repository, file) for file in weights]
+        folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
+        if folder and _fetched_mark(folder).exists():
+            return folder
+        # PEFT caches only its own two files. And when the network fails, a download returns what is there.
+        try:
+            model_info(repository, revision="main")
+        except Exception:
+            if folder is None:
+                raise
+            logger.warning("The hub cannot be reached, so %s has only the files that are cached.", name)
+            return folder
         logger.info("Downloading %s", name)
-        # The weights come last, so that a cache which has them has the rest.
-        snapshot_download(str(name), allow_patterns=list(files))
-        return Path(snapshot_download(str(name), allow_patterns=[*files, *weights]))
+        folder = Path(snapshot_download(repository, allow_patterns=[*files, *weights]))
+        write_atomically(_fetched_mark(folder), b"")
+        return folder
+
+
+def _fetched_mark(snapshot: Path) -> Path:
+    """Returns the file which says that we have fetched all of a snapshot that we read."""
+    return private_or_temporary("adapters") / digest(str(snapshot)).short
 
 
 @contextlib.contextmanager
@@ -86,7 +108,7 @@ def _is_complete(folder: Path, formats: Sequence[str]) -> bool:
 
 def _has_weights(folder: Path, formats: Sequence[str]) -> bool:
     try:
-        return all(path.exists() for path in _weight_files(folder, formats))
+        return not formats or all(path.exists() for path in _weight_files(folder, formats))
     except JaxctrlError:
         return False
 
@@ -103,38 +125,46 @@ def _weight_files(folder: Path, formats: Sequence[str] = _WEIGHTS) -> list[Path]
     return [folder / name for name in sorted(set(_read_object(found[0]).get("weight_map", {}).values()))]
 
 
-def _read_object(path: Path) -> dict[str, Any]:
-    return parse_stored(dict[str, Any], read_text(path), f"{path} is not a JSON object. Save or fetch the model again.")
+def _read_object(path: Path) -> Values:
+    return parse_stored(Values, read_text(path), f"{path} is not a JSON object. Save or fetch the model again.")
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> Values:
     return _read_object(folder / "config.json")
 
 
-def read_generation_config(folder: Path) -> dict[str, Any]:
-    """The settings of transformers' `generate`. Older models have them in their config."""
+def read_generation_config(folder: Path) -> Values:
+    """Reads the settings of transformers' `generate`. Older models have them in their config."""
     path = folder / "generation_config.json"
     return _read_object(path) if path.exists() else {"eos_token_id": read_config(folder).get("eos_token_id")}
 
 
-def read_chat_template(folder: Path) -> Any:
+def read_chat_template(folder: Path) -> str | dict[str, str] | None:
     if (path := folder / "chat_template.jinja").exists():
         return read_text(path)
     named = _tokenizer_config(folder).get("chat_template")
     return {each["name"]: each["template"] for each in named} if isinstance(named, list) else named
 
 
-def _tokenizer_config(folder: Path) -> dict[str, Any]:
+def read_special_tokens(folder: Path) -> dict[str, str]:
+    """Returns the start and the end token that a folder's tokenizer names."""
+    named = _read_object(path) if (path := folder / "special_tokens_map.json").exists() else {}
+    named |= _tokenizer_config(folder)
+    tokens = {role: named[role] for role in ("bos_token", "eos_token") if named.get(role)}
+    return {role: token["content"] if isinstance(token, dict) else token for role, token in tokens.items()}
+
+
+def _tokenizer_config(folder: Path) -> Values:
     return _read_object(path) if (path := folder / "tokenizer_config.json").exists() else {}
 
 
-def read_tokenizer(folder: Path) -> Any:
+def read_tokenizer(folder: Path) -> "PreTrainedTokenizerBase":
     from transformers import AutoTokenizer, PreTrainedTokenizerFast, __version__
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
     require(_has_vocabulary(folder), f"{folder} has no tokenizer. {remedy}")
     about = _tokenizer_config(folder)
-    options: dict[str, Any] = {}
+    options: Values = {}
     # transformers 4 knows neither the name that 5 gives to the general class, nor its list of special tokens.
     kind = PreTrainedTokenizerFast if about.get("tokenizer_class") == "TokenizersBackend" else AutoTokenizer
     if __version__.startswith("4.") and isinstance(extra := about.get("extra_special_tokens"), list):
@@ -147,8 +177,8 @@ def read_tokenizer(folder: Path) -> Any:
         raise JaxctrlError(f"Cannot read the tokenizer in {folder} ({type(error).__name__}). {remedy}") from None
 
 
-def parameter_count(weights: Mapping[str, Any]) -> int:
-    """GPT-2's files also hold each layer's causal mask, which is never loaded."""
+def parameter_count(weights: Weights) -> int:
+    """Counts the weights. GPT-2's files also hold each layer's causal mask, which is never loaded."""
     if isinstance(weights, _Safetensors):
         sizes = weights.sizes
     else:
@@ -156,8 +186,8 @@ def parameter_count(weights: Mapping[str, Any]) -> int:
     return sum(size for name, size in sizes.items() if not name.endswith((".attn.bias", ".attention.bias")))
 
 
-def read_weights(folder: Path) -> Mapping[str, Any]:
-    """A PyTorch state dict or a Flax parameter tree, whichever the folder holds."""
+def read_weights(folder: Path) -> Weights:
+    """Reads a PyTorch state dict or a Flax parameter tree, whichever the folder holds."""
     paths = _weight_files(folder)
     if len(paths) > 1 and paths[0].suffix == ".msgpack":
         raise JaxctrlError(f"{folder} has sharded Flax weights. Save them as one file, or as safetensors.")
@@ -170,7 +200,7 @@ def read_weights(folder: Path) -> Mapping[str, Any]:
     return read_tensors(paths)
 
 
-def read_tensors(paths: list[Path]) -> Mapping[str, Any]:
+def read_tensors(paths: list[Path]) -> Weights:
     if all(path.suffix == ".safetensors" for path in paths):
         return _Safetensors(paths)
     return {name: tensor for path in paths for name, tensor in read_state_dict(path).items()}

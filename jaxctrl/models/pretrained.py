@@ -7,7 +7,7 @@ import itertools
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
@@ -16,12 +16,17 @@ from jaxctrl.core.lm.adapters import block_maps, with_adapter
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.ctrl import CTRL
 from jaxctrl.core.lm.families.llama import Llama
+from jaxctrl.core.lm.families.transformers_gpt2 import as_language_model
 from jaxctrl.core.lm.transformer import with_transposes
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.digests import Digest
 from jaxctrl.io.sources import listed
 from jaxctrl.models.chat import ChatTemplate
 from jaxctrl.models.fingerprints import fingerprint
 from jaxctrl.runtime import devices, memory
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>")
 _UNFINISHED_WORD = "@@"
@@ -47,45 +52,55 @@ class Pretrained:
     """A model and its transformers tokenizer.
 
     Attributes:
+        model: A `LanguageModel`. A `FlaxGPT2LMHeadModel` becomes a `TransformersGPT2`.
+        tokenizer: The model's.
         name: With `backend` and `dtype`, it labels the samples.
+        adapter: What is known of its adapter, if it has one.
         generation_config: The dictionary in `generation_config.json`: the end tokens, and how a chat is sampled.
         backward: Whether PPLM and `finetune` may keep transposed copies of the matrices.
     """
 
     model: LanguageModel
-    tokenizer: Any
+    tokenizer: "PreTrainedTokenizerBase"
     name: str = "in-memory"
     backend: str | None = None
     dtype: str | None = None
-    generation_config: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    generation_config: Mapping[str, object] = dataclasses.field(default_factory=dict)
     adapter: AdapterInfo | None = None
     backward: bool = True
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", as_language_model(self.model))
+
     @property
     def title(self) -> str:
+        """Its name, with that of any adapter."""
         return f"{self.name} with {self.adapter.source}" if self.adapter else self.name
 
     @property
     def is_ctrl(self) -> bool:
+        """Whether it is CTRL, whose tokens and control codes are its own."""
         return isinstance(self.model, CTRL)
 
     @property
     def chat_template(self) -> ChatTemplate:
+        """Turns messages into its tokens."""
         return ChatTemplate(self.tokenizer, self.name, self.tokenize)
 
     @functools.cached_property
     def is_chat_model(self) -> bool:
+        """Whether it is tuned for chat: its template ends a reply with one of its end tokens."""
         return bool(self.tokenizer.chat_template) and self.chat_template.ends_turn_with(self.end_tokens)
 
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
-        """The prompt's token ids: after one start token, or with `chat` as a user's turn in the chat template."""
+        """Returns a prompt's ids: after one start token, or with `chat` as a user's turn."""
         if chat:
             return self.chat_template.encode([{"role": "user", "content": prompt}])
         ids = self.tokenize(prompt)
         return ids if ids[: len(self._start)] == self._start else [*self._start, *ids]
 
-    def tokenize(self, text: str, **options: Any) -> list[int]:
-        """The ids of the text alone, with no start token."""
+    def tokenize(self, text: str, **options: bool) -> list[int]:
+        """Returns the ids of a text alone, with no start token."""
         ids = self._tokenize(text, **options)
         require(
             max(ids, default=0) < self.model.vocab_size,
@@ -96,15 +111,16 @@ class Pretrained:
     def decode(self, token_ids: Sequence[int]) -> str:
         """Spells tokens as the continuation of a text, with any space before the first."""
         spelt = self.tokenizer.decode([*self._anchor, *token_ids], clean_up_tokenization_spaces=False)
-        return spelt.lstrip(" ").removeprefix(_ANCHOR).removesuffix(_UNFINISHED_WORD * self.is_ctrl)
+        text = spelt.lstrip(" ").removeprefix(_ANCHOR)
+        return text.removesuffix(_UNFINISHED_WORD) if self.is_ctrl else text
 
     def word_tokens(self, entry: str) -> list[int]:
-        """The tokens that spell a word or a phrase after a space, or as an added token."""
+        """Returns the tokens that spell a word or a phrase after a space, or as an added token."""
         added = self.added_tokens
         return [added[entry]] if entry in added else self._tokenize(f"{_ANCHOR} {entry}")[len(self._anchor) :]
 
     def continuation_tokens(self, text: str) -> list[int]:
-        """The tokens that spell a text straight after a word. A marker in it stays text."""
+        """Returns the tokens that spell a text straight after a word. A marker stays text."""
         for before in (_ANCHOR, "\n"):  # A letter may merge with the text, and a line's end with spaces.
             ids = self.tokenize(before + text, split_special_tokens=True)
             opening = self._tokenize(before)
@@ -113,13 +129,13 @@ class Pretrained:
         return self.tokenize(text, split_special_tokens=True)
 
     def word_token(self, word: str) -> int | None:
-        """The one token that spells a word, if there is one."""
+        """Returns the one token that spells a word, if there is one."""
         ids = self.word_tokens(word)
         return ids[0] if len(ids) == 1 and ids[0] < self.model.vocab_size else None
 
     @functools.cached_property
     def added_tokens(self) -> dict[str, int]:
-        """The tokenizer builds this anew each time that it is asked."""
+        """The ids of the added tokens, which the tokenizer would list anew each time."""
         return self.tokenizer.added_tokens_encoder
 
     @functools.cached_property
@@ -139,10 +155,12 @@ class Pretrained:
 
     @functools.cached_property
     def vocabulary_hash(self) -> str:
+        """A hash of the spellings."""
         return hashlib.sha256(json.dumps(self.spellings).encode()).hexdigest()[:16]
 
     @functools.cached_property
     def has_text(self) -> Bool[np.ndarray, "1 vocab"]:
+        """Whether each id has a spelling."""
         return np.array([list(map(bool, self.spellings))])
 
     @functools.cached_property
@@ -152,12 +170,12 @@ class Pretrained:
         return sorted((text, token) for token, text in enumerate(self.spellings) if text and token not in special)
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """A hash of all the weights, and of any adapter."""
+    def fingerprint(self) -> Digest:
+        """A hash of the weights, of any adapter, and of the config."""
         return fingerprint(self.model, self.adapter.digest if self.adapter else "")
 
     def has_fingerprint(self, stored: str) -> bool:
-        """A file of format 1 holds the first half alone."""
+        """Tells whether a stored fingerprint, of any release, is this model's."""
         return self.fingerprint.startswith(stored)
 
     @functools.cached_property
@@ -187,7 +205,7 @@ class Pretrained:
             return self._tokenizers_ends[:1]
         return [self.tokenizer.bos_token_id]
 
-    def _tokenize(self, text: str, **options: Any) -> list[int]:
+    def _tokenize(self, text: str, **options: bool) -> list[int]:
         try:
             text.encode()
         except UnicodeEncodeError:

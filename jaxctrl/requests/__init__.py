@@ -1,1 +1,1 @@
-"""The options of generation: their declarations, the presets and control files."""
+"""Options, defaults and methods become a spec, and a prompt with its spec becomes a request."""

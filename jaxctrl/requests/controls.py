@@ -3,9 +3,9 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from jaxctrl.errors import require
 from jaxctrl.io.atomic import write_atomically
@@ -13,50 +13,51 @@ from jaxctrl.io.sources import listed
 from jaxctrl.io.stored import parse_versioned
 from jaxctrl.io.text import read_text
 from jaxctrl.requests.methods.table import METHODS
-from jaxctrl.targets.kinds import KINDS, listed_targets
+from jaxctrl.requests.options import CheckedOptions
+from jaxctrl.settings import Values
+from jaxctrl.targets.kinds import KINDS, listed_targets, with_heads_named
 from jaxctrl.targets.text_scorer import FUNCTION
 
-FORMAT = 2
+FORMAT = 3
 _FOLDERS = ("adapter", "expert", "anti_expert")
+
+_NAME_FILES = ("heads", "guides", "avoid", "vectors", "scorer")
 _RELATIVE = "./"
 
 
 @dataclasses.dataclass(frozen=True)
 class Control:
-    """`targets` and `settings` are options of `generate`. A head's file is given by its absolute path."""
+    """The targets and settings that `tune` chose, as options of `generate`, and the model that it tried them on."""
 
     model: str
     fingerprint: str
     targets: dict[str, list[str]]
-    settings: dict[str, Any]
+    settings: Values
 
-    def beneath(self, given: Mapping[str, Any], path: Any) -> dict[str, Any]:
-        """Options that are given override the control's settings, and add to its targets."""
+    def beneath(self, typed: CheckedOptions) -> Values:
+        """Returns its options under those that were typed, which override its settings and add to its targets."""
+        given = {name: value for name, value in typed.given().items() if name != "method" or value is not None}
         targets = dict(self.targets)
-        passed = [type(each).__name__ for name in ("attributes", "avoid") for each in listed(given.get(name, ()))]
+        passed = [type(each).__name__ for each in (*listed(typed.attributes), *listed(typed.avoid))]
         missing = [name for name in targets.pop("attributes", []) if name not in passed]
-        if given.get("scorer"):
-            targets["scorer"] = [spec for spec in targets.get("scorer", []) if not spec.startswith(FUNCTION)]
-        if "method" not in given and (method := str(self.settings.get("method"))) not in (*METHODS, "None"):
-            missing.append(method)
+        method = self.settings.get("method")
+        if "method" not in given and method not in (*METHODS, None):
+            missing.append(str(method))
         require(
             not missing,
-            f"{path} was tuned with objects that no file can hold: {', '.join(missing)}. "
+            f"{typed.control} was tuned with objects that no file can hold: {', '.join(missing)}. "
             "Pass them again from Python, as attributes= or method=.",
         )
-        joined = {option: specs + listed_targets(given.get(option)) for option, specs in targets.items()}
-        return self.settings | dict(given) | joined | {"model": given.get("model") or self.model}
+        if typed.scorer:
+            targets["scorer"] = [text for text in targets.get("scorer", []) if not text.startswith(FUNCTION)]
+        joined = {option: [*texts, *listed_targets(given.get(option))] for option, texts in targets.items()}
+        return self.settings | given | joined | {"model": typed.model or self.model}
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
-        targets = {
-            name: [
-                change(spec)
-                if name in ("heads", "guides", "avoid", "vectors", "scorer") and not spec.endswith(",")
-                else spec
-                for spec in specs
-            ]
-            for name, specs in self.targets.items()
-        }
+        """Applies a change to whatever may be a path."""
+        targets = dict(self.targets)
+        for option in targets.keys() & set(_NAME_FILES):
+            targets[option] = [text if text.endswith(",") else change(text) for text in targets[option]]
         folders = {name: change(self.settings[name]) for name in _FOLDERS if isinstance(self.settings.get(name), str)}
         return dataclasses.replace(self, targets=targets, settings=self.settings | folders)
 
@@ -64,16 +65,21 @@ class Control:
 def write_control(path: Path, control: Control) -> None:
     """Stores paths from the control's own folder, so that it can move together with its heads and adapters."""
 
-    def relative(spec: str) -> str:
-        return _RELATIVE + os.path.relpath(spec, path.absolute().parent) if Path(spec).is_absolute() else spec
+    def relative(typed: str) -> str:
+        return _RELATIVE + os.path.relpath(typed, path.absolute().parent) if Path(typed).is_absolute() else typed
 
     stored = {"jaxctrl_control": FORMAT} | dataclasses.asdict(control.with_paths(relative))
     write_atomically(path, json.dumps(stored, indent=1).encode() + b"\n")
 
 
 def read_control(path: Path) -> Control:
+    """Reads a control of any format."""
     damaged = f"{path} is damaged, or is not a control file. Copy it again, or make one with `jaxctrl tune`."
-    control = parse_versioned(Control, read_text(path), damaged, source=path, field="jaxctrl_control", newest=FORMAT)
+    text = read_text(path)
+    control = parse_versioned(Control, text, damaged, source=path, field="jaxctrl_control", newest=FORMAT)
     require(control.targets.keys() <= KINDS.keys(), damaged)
-    control.settings.pop("edition", None)
-    return control.with_paths(lambda spec: str(path.parent / spec) if spec.startswith(_RELATIVE) else spec)
+    if json.loads(text)["jaxctrl_control"] < 3:
+        control.settings.pop("edition", None)
+        if "avoid" in control.targets:
+            control.targets["avoid"] = with_heads_named(control.targets["avoid"])
+    return control.with_paths(lambda typed: str(path.parent / typed) if typed.startswith(_RELATIVE) else typed)

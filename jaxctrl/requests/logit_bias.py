@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
@@ -20,8 +20,8 @@ _PAIR = re.compile(r"\s*(.+?)\s*[=:]\s*([-+]?(?:inf|[\d.]+(?:e[-+]?\d+)?))\s*(?:
 _USAGE = 'Write logit_bias as WORD=BIAS or #ID=BIAS, like cheap=-5; in Python, {"cheap": -5, 198: 2}.'
 
 
-def parse_logit_bias(given: Any) -> dict[str, float]:
-    """By word, or by `#ID`. It takes a dictionary, whose keys may be ids, or texts such as `cheap=-5, #198=2`."""
+def parse_logit_bias(given: object) -> dict[str, float]:
+    """Returns the biases by word or `#ID`, from a dictionary or from texts such as `cheap=-5, #198=2`."""
     biases = {}
     try:
         for part in listed(given or ()):
@@ -37,7 +37,10 @@ def parse_logit_bias(given: Any) -> dict[str, float]:
 
 
 def bias_of_tokens(biases: Mapping[str, float], pretrained: "Pretrained") -> Float[np.ndarray, "vocab"]:
-    """A word stands for the tokens that spell it whole: with a space before it or not, as typed or capitalised."""
+    """Returns the bias of every token.
+
+    A word stands for the tokens that spell it whole: with a space before it or not, as typed or capitalised.
+    """
     total = np.zeros(pretrained.model.vocab_size, np.float32)
     for key, bias in biases.items():
         if re.fullmatch(r"#\d+", key, re.ASCII):

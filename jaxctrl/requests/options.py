@@ -1,38 +1,26 @@
 """Every option of `generate`, `stream` and `tune`, together. The commands read this before JAX is imported."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
-
 from jaxctrl.constraints.options import Guarantees, Shapes
 from jaxctrl.requests.methods.guided import GuideSettings
-from jaxctrl.requests.methods.table import METHODS, MethodSettings
+from jaxctrl.requests.methods.table import AUTO, METHODS, MethodSettings
 from jaxctrl.requests.sections import Adapting, Machine, Output, Prompting, Sampling, Setup, Steering
-from jaxctrl.settings import declared
+from jaxctrl.settings import Checked, Values
 from jaxctrl.targets.options import BagSettings, Targets
 
 
-class RowOptions(
-    Targets,
-    Guarantees,
-    Shapes,
-    Adapting,
-    Steering,
-    Prompting,
-    Output,
-    Sampling,
-    MethodSettings,
-    GuideSettings,
-    BagSettings,
-    total=False,
-):
+class Settings(Steering, Prompting, Output, Sampling, MethodSettings, GuideSettings, BagSettings):
+    """The options that have a default to decide. A spec has a value for each."""
+
+
+class CheckedRowOptions(Targets, Guarantees, Shapes, Adapting, Settings):
     """The options that can differ from one request to the next."""
 
 
-class Options(RowOptions, Setup, Machine, total=False):
-    """The keyword arguments of `generate`, `generate_to_file`, `stream`, `tune` and `Engine`. See docs/settings.md."""
+class CheckedOptions(CheckedRowOptions, Setup, Machine):
+    """What the user typed. `given()` tells it from what was left open."""
 
 
-SECTIONS: dict[str, Any] = {
+SECTIONS: dict[str, type[Checked]] = {
     "Targets": Targets,
     "Guarantees": Guarantees,
     "Shapes": Shapes,
@@ -42,35 +30,29 @@ SECTIONS: dict[str, Any] = {
     "Prompts": Prompting,
     "Output": Output,
     "Sampling": Sampling,
-    **{f"Method {name}": kind.settings for name, kind in METHODS.items() if kind.settings.__annotations__},
+    **{f"Method {name}": kind.settings for name, kind in METHODS.items() if kind.settings.model_fields},
     "Guides": GuideSettings,
     "Bags": BagSettings,
     "Machine": Machine,
 }
-CheckedOptions = declared(Options)
-DEFAULTS: dict[str, Any] = {name: CheckedOptions.model_fields[name].default for name in RowOptions.__annotations__}
+
+DEFAULTS: Values = {
+    name: field.default
+    for section in SECTIONS.values()
+    for name, field in section.model_fields.items()
+    if name in CheckedRowOptions.model_fields
+}
+"""The declared default of each option that can differ by request."""
+
+NO_OPTIONS = CheckedOptions.model_construct()
+ADDED_BY_A_ROW = ("require", "ban", "stop")
+"""A request's own add to the run's. Any other option of its own replaces the run's."""
 
 
-def section(kind: Any, values: Mapping[str, Any]) -> Any:
-    """The values that a `TypedDict` declares, or else their defaults."""
-    return {name: values.get(name, DEFAULTS[name]) for name in kind.__annotations__}
-
-
-class Settings(NamedTuple):
-    """A request's settings, each with a value. `method` has those of its own method."""
-
-    steering: Steering
-    prompting: Prompting
-    output: Output
-    sampling: Sampling
-    guides: GuideSettings
-    bags: BagSettings
-    method: Any
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any], of_method: Any) -> Self:
-        kinds = (Steering, Prompting, Output, Sampling, GuideSettings, BagSettings, of_method)
-        return cls(*(section(kind, values) for kind in kinds))
-
-    def flat(self) -> dict[str, Any]:
-        return {name: value for record in self for name, value in record.items()}
+def is_at_default(name: str, value: object) -> bool:
+    """Tells whether a value is the declared default, in any of the ways to write it."""
+    if name == "method":
+        return value is None or (isinstance(value, str) and value == AUTO)
+    if DEFAULTS[name] == ():
+        return value is None or (isinstance(value, list | tuple | dict) and not value)
+    return value == DEFAULTS[name]

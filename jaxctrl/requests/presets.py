@@ -1,8 +1,8 @@
 """Sets of settings: the PPLM paper's, and those of `fill` and of shapes."""
 
-from typing import Any
+from jaxctrl.settings import Values
 
-AUTHORS_HABITS: dict[str, Any] = {
+AUTHORS_HABITS: Values = {
     "window_side": "oldest",
     "count_repeated_words": True,
     "phrases": False,
@@ -17,7 +17,7 @@ AUTHORS_HABITS: dict[str, Any] = {
 _PAPER = AUTHORS_HABITS | {"kl_scale": 0.01, "top_k": 10, "temperature": 1.0, "horizon": 1, "decay": False}
 
 # Table S18 of the paper. It states no lengths: those for topics and sentiment are the published samples'.
-PRESETS: dict[Any, dict[str, Any]] = {
+PRESETS: dict[str | None, Values] = {
     "paper-topic": _PAPER
     | {"iterations": 3, "step_size": 0.01, "norm_exponent": 1.5, "fusion": 0.9, "window": 5}
     | {"samples": 10, "keep": 3, "min_dist": 0.85, "length": 80, "length_includes_prompt": True},
@@ -31,12 +31,12 @@ PRESETS: dict[Any, dict[str, Any]] = {
     | {"chat": False, "token_healing": False},
 }
 
-PRESET_MODELS: dict[Any, str] = dict.fromkeys(PRESETS, "gpt2-medium") | {"paper-ctrl": "Salesforce/ctrl"}
+PRESET_MODELS: dict[str | None, str] = dict.fromkeys(PRESETS, "gpt2-medium") | {"paper-ctrl": "Salesforce/ctrl"}
 
-FILL_DEFAULTS: dict[str, Any] = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0, "strength": 1.0}
-"""The text after a blank can only choose among what the particles tried in it. A strength lifts `auto`'s budget."""
+FILL_DEFAULTS: Values = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0, "budget": "none"}
+"""The text after a blank can only choose among what the particles tried in it. A budget would go on its fixed text."""
 
-_SHAPED: dict[str, Any] = {"repetition_penalty": 1.0, "stop_at_end": True}
+_SHAPED: Values = {"repetition_penalty": 1.0, "logit_penalty": 1.0, "stop_at_end": True}
 SHAPE_DEFAULTS = {"regex": _SHAPED, "schema": _SHAPED | {"length": 200}, "choices": _SHAPED | {"greedy": True}}
 
 NOT_FOR_FILL = (
@@ -44,5 +44,5 @@ NOT_FOR_FILL = (
     "log_probs", "in_order", "stop", "whole_sentences", "stop_at_end", "regex", "schema", "choices",
 )  # fmt: skip
 
-UNSHAPED: dict[str, Any] = {"top_k": 0, "repetition_penalty": 1.0, "chat": False, "token_healing": False}
+UNSHAPED: Values = {"top_k": 0, "repetition_penalty": 1.0, "chat": False, "token_healing": False}
 """Draws from the model's own distribution, after a prompt's own tokens."""

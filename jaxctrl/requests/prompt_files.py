@@ -3,23 +3,24 @@
 import logging
 import re
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.errors import require
 from jaxctrl.io.tables import is_json, is_table, parse_records, simple_name
 from jaxctrl.io.text import numbered_lines, read_text, trimmed
 from jaxctrl.requests.records import option_of
+from jaxctrl.settings import Values
 
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("prompt", "prompts")
 
 
-def read_prompts(path: str | Path) -> list[dict[str, Any]]:
-    """Returns a record with a `prompt`, or with `messages`, for each line that is not blank. `-` is standard input.
+def read_prompts(path: str | Path) -> list[Values]:
+    """Returns a record with a `prompt`, or with `messages`, for each line that is not blank.
 
-    A `.csv` or `.tsv` is a table, whose rows keep their other cells. Prompts in JSON Lines are taken verbatim, with
-    their other fields. In any other file each line is a prompt, less the spaces around it.
+    Args:
+        path: A `.csv` or `.tsv` is a table, whose rows keep their other cells. JSON Lines are taken verbatim, with
+            their other fields. In any other file each line is a prompt, less the spaces around it. `-` is stdin.
     """
     path = Path(path)
     text = read_text(path)
@@ -28,7 +29,7 @@ def read_prompts(path: str | Path) -> list[dict[str, Any]]:
     return prompts
 
 
-def _of_lines(path: Path, text: str) -> list[dict[str, Any]]:
+def _of_lines(path: Path, text: str) -> list[Values]:
     lines = numbered_lines(path, text)
     for number, line in lines[:1]:
         cells = [simple_name(cell.strip(' "')) for cell in re.split("[,;\t]", line)]
@@ -42,10 +43,10 @@ def _of_lines(path: Path, text: str) -> list[dict[str, Any]]:
     return [{"prompt": trimmed(line)} for _, line in lines]
 
 
-def _of_records(path: Path, text: str) -> list[dict[str, Any]]:
+def _of_records(path: Path, text: str) -> list[Values]:
     prompts = []
     empty = 0
-    for line, fields in parse_records(path, text, _COLUMNS):
+    for line, fields in parse_records(path, text, _COLUMNS, is_verbatim=_is_verbatim):
         record = _flattened(fields)
         require(
             isinstance(record.get("prompt", record.get("messages")), str | list if "prompt" in record else list),
@@ -60,11 +61,17 @@ def _of_records(path: Path, text: str) -> list[dict[str, Any]]:
     return prompts
 
 
-def _flattened(fields: dict[str, Any]) -> dict[str, Any]:
-    """The field's benchmarks have the text at `prompt.text`, and scores beside it."""
-    for own, names in {"prompt": _COLUMNS, "messages": ("messages",)}.items():
-        found = next((name for name in fields if simple_name(name) in names), own)
-        fields = fields if own in fields else {own if name == found else name: value for name, value in fields.items()}
+def _is_verbatim(column: str) -> bool:
+    """Tells whether the spaces around a column's cells mean something."""
+    return option_of(column) in ("regex", "stop")
+
+
+def _flattened(fields: Values) -> Values:
+    """Gives the prompt its usual name. The field's benchmarks have it at `prompt.text`, with scores beside it."""
+    for usual, spellings in {"prompt": _COLUMNS, "messages": ("messages",)}.items():
+        if usual not in fields:
+            found = next((name for name in fields if simple_name(name) in spellings), None)
+            fields = {usual if name == found else name: value for name, value in fields.items()}
     nested = fields.get("prompt")
     if not isinstance(nested, dict):
         return fields

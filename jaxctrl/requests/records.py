@@ -1,60 +1,131 @@
-"""The options that a prompt's record carries, under the names of their flags or of their keywords."""
+"""A prompt's record: its content, the options that it carries, and the fields that go into its samples."""
 
+import functools
+import math
+import numbers
 import re
 import unicodedata
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import cast
 
+import numpy as np
 import pydantic
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.io.tables import simple_name
-from jaxctrl.requests.options import CheckedOptions, Options, RowOptions
-from jaxctrl.settings import Flag
+from jaxctrl.requests.options import DEFAULTS, CheckedOptions
+from jaxctrl.requests.prompts import Content, PromptLike
+from jaxctrl.requests.spec import Spec
+from jaxctrl.settings import Flag, Values
 
-_OF_THE_WHOLE_RUN = (Options.__annotations__.keys() - RowOptions.__annotations__.keys()) | {
-    "date",
-    "log_probs",
-    "attributes",
-}
+SAMPLE_FIELDS = (
+    "prompt", "text", "continuation", "token_ids", "score", "dist", "prompt_index", "sample_index", "finish_reason",
+)  # fmt: skip
+SHAPE_FIELDS = ("value", "choice_probs")
+COST_FIELDS = ("kl", "guarantee_kl")
+LOG_PROB_FIELDS = ("tokens", "log_probs", "plain_log_probs")
+_ORIGIN_FIELDS = ("format", "job", "contents", "settings", "model", "backend", "dtype", "version")
 
-_NAMES = {name: name for name in Options.__annotations__} | {
-    spelling.removeprefix("--").replace("-", "_"): name
-    for name, field in CheckedOptions.model_fields.items()
-    for spelling in Flag.of(field).spellings
+_OF_THE_WHOLE_RUN = (CheckedOptions.model_fields.keys() - DEFAULTS.keys()) | {"date", "log_probs", "attributes"}
+_OTHER_NAMES = {
+    "require": ("required", "requires", "required_words", "require_words"),
+    "ban": ("banned", "bans", "banned_words", "ban_words"),
+    "stop": ("stops", "stop_sequences"),
+    "length": ("max_new_tokens", "max_completion_tokens", "max_output_tokens"),
+    "schema": ("response_format", "json_schema", "guided_json"),
+    "regex": ("guided_regex",),
+    "choices": ("guided_choice",),
 }
-_NAMES |= dict.fromkeys(("required", "requires", "required_words", "require_words"), "require")
-_NAMES |= dict.fromkeys(("banned", "bans", "banned_words", "ban_words"), "ban")
-_NAMES |= {"stops": "stop", "max_new_tokens": "length"}
+_DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d\d?)$")
+_NUMBERS = (int, float, int | None, float | None)
+
+
+def _options_by_name() -> dict[str, str]:
+    names = {other: option for option, others in _OTHER_NAMES.items() for other in others}
+    for option, field in CheckedOptions.model_fields.items():
+        names[option] = option
+        for spelling in Flag.of(field).spellings:
+            names[spelling.removeprefix("--").replace("-", "_")] = option
+    return names
+
+
+_OPTIONS = _options_by_name()
 
 
 def option_of(field: str) -> str | None:
-    return _NAMES.get(simple_name(field).replace("-", "_"))
+    """Returns the option that a field has the name of: as a keyword, as a flag, or as other tools call it."""
+    return _OPTIONS.get(simple_name(field).replace("-", "_"))
 
 
-def cannot_differ(field: str) -> bool:
-    """Whether a field has the name of an option that no record can set. A `date` is too common a field to rename."""
-    return option_of(field) in _OF_THE_WHOLE_RUN - {"date"}
+def split(given: PromptLike) -> tuple[Content, Values]:
+    """Returns a prompt's text or messages, and the other fields of its record."""
+    fields: Values = dict(given) if isinstance(given, Mapping) else {"prompt": given}
+    content = fields.pop("prompt") if "prompt" in fields else fields.pop("messages", None)
+    require(isinstance(content, str | list | tuple), "A prompt must be a string or a list of messages.")
+    return content, fields
 
 
-def options_of(record: Mapping[str, Any]) -> dict[str, Any]:
-    """An empty cell sets nothing, and any other is read as its flag would be."""
-    options: dict[str, Any] = {}
-    for field, value in record.items():
+def options_of(fields: Mapping[str, object]) -> Values:
+    """Returns the options that a record sets. An empty cell sets nothing, and any other is read as its flag is."""
+    options: Values = {}
+    for field, value in fields.items():
         name = option_of(str(field))
-        if name and name not in _OF_THE_WHOLE_RUN and value not in (None, ""):
+        if name and name not in _OF_THE_WHOLE_RUN and not _is_empty(value):
             require(name not in options, f"Two fields set {name}. Keep one.")
-            options[name] = _typed(name, value) if isinstance(value, str) else value
+            options[name] = _from_cell(name, value) if isinstance(value, str) else value
     return options
 
 
-def _typed(name: str, cell: str) -> Any:
-    kind: Any = CheckedOptions.model_fields[name].annotation
-    adapter = pydantic.TypeAdapter(kind)
-    number = re.sub(r"^([-+]?\d+),(\d\d?)$", r"\1.\2", unicodedata.normalize("NFKC", cell).strip())
+def copied_fields(fields: Mapping[str, object], spec: Spec, warn: Callable[[str], None]) -> Values:
+    """Returns the fields for the samples. One that a sample has too, or that looks like an option, gets a prefix."""
+    taken = {*SAMPLE_FIELDS, *_ORIGIN_FIELDS}
+    if spec.rules.shape:
+        taken.update(SHAPE_FIELDS)
+    if spec.measures_kl:
+        taken.update(COST_FIELDS)
+    if spec.log_probs:
+        taken.update(LOG_PROB_FIELDS)
+
+    copied: Values = {}
+    for field, value in fields.items():
+        name = field
+        # A `date` is too common a field to rename.
+        if field in taken or option_of(str(field)) in _OF_THE_WHOLE_RUN - {"date"}:
+            name = f"input_{field}"
+            while name in fields:
+                name = f"input_{name}"
+            cause = f"Samples have a field {field} of their own" if field in taken else f"A prompt cannot set {field}"
+            warn(f"{cause}, so the prompts' becomes {name}.")
+        copied[name] = _as_json(value)
+    return copied
+
+
+def _is_empty(value: object) -> bool:
+    """pandas gives a gap as NaN."""
+    if isinstance(value, numbers.Real):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str) and not value)
+
+
+def _as_json(value: object) -> object:
+    """Converts NumPy's numbers, and a gap, to what a file of samples can hold."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _from_cell(name: str, cell: str) -> object:
+    kind = CheckedOptions.model_fields[name].annotation
+    if kind in _NUMBERS:
+        cell = _DECIMAL_COMMA.sub(r"\1.\2", unicodedata.normalize("NFKC", cell).strip())
+    if name == "budget":  # It also takes a word, and reads text itself.
+        return cell
     try:
-        return adapter.validate_python(number if kind in (int, float, int | None) else cell)
+        return _adapter(name).validate_python(cell)
     except pydantic.ValidationError as error:
-        raise JaxctrlError(
-            f"{name} must {error.errors()[0]['msg'].partition('should ')[2].partition(',')[0]}, not {cell!r}."
-        ) from None
+        wanted = error.errors()[0]["msg"].partition("should ")[2].partition(",")[0]
+        raise JaxctrlError(f"{name} must {wanted}, not {cell!r}.") from None
+
+
+@functools.cache
+def _adapter(name: str) -> pydantic.TypeAdapter[object]:
+    return pydantic.TypeAdapter(cast(type, CheckedOptions.model_fields[name].annotation))

@@ -1,178 +1,187 @@
-"""A request: a prompt, with its targets, its method, its constraint and its settings."""
+"""A request's spec: every setting, decided."""
 
-import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import math
 
 import jax
+from jaxtyping import PyTree
 
+from jaxctrl.constraints.options import Guarantees
 from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding import loop
-from jaxctrl.core.decoding.state import Prompts
-from jaxctrl.errors import JaxctrlError, LackError
-from jaxctrl.evaluation.metrics.frontiers import ranking_nats
-from jaxctrl.io.digests import digest
+from jaxctrl.io.digests import Digest, digest
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.requests.methods.contract import MethodKind
 from jaxctrl.requests.options import DEFAULTS, Settings
-from jaxctrl.requests.prompts import Prompt
-from jaxctrl.runtime import sharing
+from jaxctrl.settings import Values
+from jaxctrl.targets import objective
+from jaxctrl.targets.contract import Reader, Use
 from jaxctrl.targets.kinds import as_options
-from jaxctrl.targets.objective import Objective
-from jaxctrl.targets.own import OwnAttribute
+from jaxctrl.targets.signals import REWEIGHING, Signal
 from jaxctrl.version import __version__
 
-MOST_ALTERNATIVES = 20
 
+class Spec(Guarantees, Settings):
+    """All of a request but its prompt. `make_spec` makes one, and `record` serialises it.
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Config:
-    """All of a request but its prompt. Requests with the same options share one.
+    Each setting of docs/settings.md is an attribute, with the value that applies.
 
     Attributes:
-        given: The options that it was made from.
-        set_by_row: The names of those that are the request's own.
+        pretrained: The model, with any adapter.
+        kind: The method, whose name is `method`.
+        uses: The targets, fitted to the model, each with the signals that the method takes.
+        rules: What must hold in every sample.
         has_own_bans: It bans more than the whole run does.
-        wants_scores: Without it, texts are only scored for ranking and particles, which spares a head its reading.
     """
 
-    objective: Objective
-    method: MethodKind
+    pretrained: Pretrained
+    kind: MethodKind
+    uses: tuple[Use, ...]
     rules: Rules
-    settings: Settings
-    given: Mapping[str, Any]
-    set_by_row: frozenset[str]
     has_own_bans: bool
-    wants_scores: bool
+
+    # These leave nothing open any more.
+    method: str
+    budget: float | None
+    particles: int
+    chat: bool
+    logit_bias: dict[str, float]
 
     @property
-    def pretrained(self) -> Pretrained:
-        return self.objective.reader.pretrained
+    def reader(self) -> Reader:
+        """How the targets are read."""
+        return Reader(self.pretrained, self.chat, self.date, self.phrases, self.count_repeated_words)
 
     @property
-    def particles(self) -> int:
-        return self.settings.steering["particles"] or 1
+    def abs_strength(self) -> float:
+        """The strength less its sign, which has gone into `uses`."""
+        return abs(self.strength)
+
+    @property
+    def sampling_temperature(self) -> float:
+        """The temperature, which is 0 for a greedy request."""
+        return 0.0 if self.greedy else self.temperature
 
     @property
     def measures_kl(self) -> bool:
-        return self.settings.output["log_probs"] or self.settings.steering["budget"] is not None
+        """Whether each sample reports its cost."""
+        return self.log_probs or self.budget is not None
 
     @property
     def is_chosen(self) -> bool:
         """Whether a sample is one of several that compete, as particles or in a ranking."""
-        return self.particles > 1 or self.settings.output["keep"] not in (None, self.settings.output["samples"])
+        return self.particles > 1 or self.keep not in (None, self.samples)
 
     @property
     def ranking_nats(self) -> float:
-        samples = self.settings.output["samples"]
-        return ranking_nats(samples, self.settings.output["keep"] or samples)
+        """What keeping the best samples costs."""
+        return ranking_nats(self.samples, self.keep or self.samples)
 
     @property
-    def reads_unsteered(self) -> bool:
+    def reads_unsteered_prompt(self) -> bool:
         """Whether `kl` takes a pass of its own. An adapter, a control code and what is asked count as steering."""
-        is_changed = self.pretrained.adapter or self.settings.prompting["code"] or self.settings.prompting["ask"]
-        return self.measures_kl and bool(is_changed or not self.method.knows_unsteered)
+        is_changed = bool(self.pretrained.adapter or self.code or self.ask)
+        return self.measures_kl and (is_changed or not self.kind.knows_unsteered)
+
+    def taking(self, signals: Signal) -> list[Use]:
+        """Returns the targets of which the method takes any of these signals."""
+        return [use for use in self.uses if use.taken & signals]
+
+    def offering(self, signals: Signal) -> list[Use]:
+        """Returns the targets that offer any of these signals."""
+        return [use for use in self.uses if use.target.signals & signals]
+
+    @property
+    def has_lexical_loss(self) -> bool:
+        """Whether every loss that the method takes looks at tokens alone."""
+        return all(use.target.is_lexical for use in self.taking(Signal.LOSS))
+
+    @property
+    def reads_hidden_states(self) -> bool:
+        """Whether a guide needs the unsteered model's hidden states."""
+        return any(use.target.reads_hidden_states for use in self.taking(Signal.WEIGHTS))
+
+    @property
+    def lead_ins(self) -> tuple[str, str] | None:
+        """The descriptions after which each text is read again: the wanted one and the unwanted one."""
+        return objective.lead_ins(self.taking(Signal.CONTRAST))
+
+    @property
+    def experts(self) -> tuple[Pretrained, Pretrained] | None:
+        """The models that read each text again: the wanted one and the unwanted one."""
+        return objective.experts(self.taking(Signal.CONTRAST))
+
+    @property
+    def wanted_words(self) -> list[str]:
+        """The words of the lists that it steers towards."""
+        return [word for use in self.uses if not use.is_avoided for word in use.target.listed_words]
 
     @property
     def cut(self) -> int:
-        """How many candidates the steering keeps for each token; 0 for all."""
-        objective = self.objective
-        method = self.method
-        reweighs = objective.guide or objective.experts or (objective.descriptions and not method.absorbs_descriptions)
-        of_guides = self.settings.guides["guide_candidates"] if method.steers and reweighs else 0
-        return min(filter(None, (of_guides, method.cut(objective, self.settings.method))), default=0)
-
-    def room_after(self, prompt: Prompt) -> int:
-        ahead = self.method.positions_ahead(self.objective, self.settings.method)
-        return self.pretrained.model.context - prompt.positions - ahead
-
-    @functools.cached_property
-    def scorer(self) -> Attribute | None:
-        """The attribute that scores the texts, if there is one that can."""
-        is_ranked = self.settings.output["keep"] is not None
-        if not (self.wants_scores or is_ranked or self.particles > 1):
-            return None
-        try:
-            if (scorer := self.objective.scorer) is None:
-                raise LackError("Ranking needs something to aim at. Add a topic, a head, a scorer or an attribute.")
-            if self._own_attributes:
-                texts = Prompts.pad([[0]])
-                attribute = sharing.joined(*sharing.split(scorer))
-                jax.eval_shape(loop.score_texts, self.pretrained.model, attribute, texts, texts.lengths)
-        except LackError as error:
-            if is_ranked and not self.objective.text_scorers:
-                raise JaxctrlError(str(error)) from None
-            return None
-        return scorer
-
-    @functools.cached_property
-    def scores_by_hidden_states(self) -> bool:
-        """Never for a user's attribute, whose score may be too slow to take at every step."""
-        scorer = None if self._own_attributes else self.scorer
-        return scorer is not None and not sharing.joined(*sharing.split(scorer)).is_lexical
-
-    @functools.cached_property
-    def code(self) -> str:
-        """A hash of the code of a user's objects, which JAX would not trace again after a change."""
-        own = (*self._own_attributes, self.method.contents())
-        return digest([type(node) for part in own for node in _nodes(part)])
-
-    @functools.cached_property
-    def recorded(self) -> dict[str, Any]:
-        """The options that give these samples again."""
-        adapter = self.pretrained.adapter
-        rules = {name: self.given.get(name, []) for name in ("require", "ban", "stop")}
-        whole = {"whole_sentences": self.rules.whole_sentences, "adapter": adapter and adapter.source}
-        whole |= {"inflect": self.given.get("inflect", False), "in_order": self.rules.in_order}
-        shaped = {shape.option: shape.recorded} if (shape := self.rules.shape) else {}
-        return DEFAULTS | self.settings.flat() | as_options(self.objective.targets) | rules | whole | shaped
-
-    @functools.cached_property
-    def origin(self) -> dict[str, Any]:
-        """What each sample records. `contents` is a hash of what names do not tell, and `job` of that and the rest."""
-        pretrained = self.pretrained
-        template = self.settings.prompting["chat"] and pretrained.tokenizer.chat_template
-        of_model = pretrained.fingerprint, pretrained.vocabulary_hash, template
-        contents = digest(of_model, self.objective.digest, self.method.contents(), self.rules.banned)
-        about = {
-            "settings": self.recorded,
-            "model": pretrained.name,
-            "backend": pretrained.backend,
-            "dtype": pretrained.dtype,
-        }
-        return {"job": digest(contents, about), "contents": contents, **about, "version": __version__}
+        """How many candidates the steering keeps for each token, or 0 for all."""
+        cuts = [self.kind.cut(self), self.guide_candidates if self.taking(REWEIGHING) else 0]
+        return min(filter(None, cuts), default=0)
 
     @property
-    def _own_attributes(self) -> list[Attribute]:
-        return [target.given for target in self.objective.targets if isinstance(target, OwnAttribute)]
+    def users_attributes(self) -> list[Attribute]:
+        """The user's own objects among the targets."""
+        return [own for use in self.uses if (own := use.target.users_attribute) is not None]
+
+    @functools.cached_property
+    def users_code(self) -> str:
+        """A hash of the code of the user's objects, which JAX would not trace again after a change."""
+        objects = [*self.users_attributes, self.kind.users_method()]
+        return digest([type(node) for tree in objects for node in _nodes(tree)])
+
+    def as_options(self) -> Values:
+        """Returns the options with which `generate` makes this spec again."""
+        options = {
+            name: getattr(self, name, default) for name, default in DEFAULTS.items() if name not in SHAPE_OPTIONS
+        }
+        options |= as_options(self.uses)
+        options["adapter"] = self.pretrained.adapter and self.pretrained.adapter.source
+        options |= dict.fromkeys(SHAPE_OPTIONS)
+        if shape := self.rules.shape:
+            options[shape.option] = shape.recorded
+        return {name: options[name] for name in DEFAULTS}
+
+    @functools.cached_property
+    def record(self) -> Values:
+        """The spec as JSON, which each sample holds. `job` is a hash of all of it."""
+        about = {
+            "settings": self.as_options(),
+            "model": self.pretrained.name,
+            "backend": self.pretrained.backend,
+            "dtype": self.pretrained.dtype,
+        }
+        contents = self._contents()
+        return {"job": digest(contents, about).short, "contents": contents, **about, "version": __version__}
+
+    def _contents(self) -> Digest:
+        """Hashes what the names of the model, the targets and the bans do not tell."""
+        pretrained = self.pretrained
+        template = self.chat and pretrained.tokenizer.chat_template
+        of_model = (pretrained.fingerprint, pretrained.vocabulary_hash, template)
+        of_targets = digest(
+            [(use.target.contents(), use.target.weight, use.is_avoided, _reweighs(use)) for use in self.uses]
+        )
+        contents = digest(of_model, of_targets, self.kind.users_method(), self.rules.banned)
+        return contents.extended(pretrained.end_tokens, self.rules.shape and self.rules.shape.source)
 
 
-def _nodes(tree: Any) -> list[Any]:
+def ranking_nats(samples: int, keep: int) -> float:
+    """Bounds the KL of the `keep` best of so many samples from one that is not ranked (Beirami et al. 2024)."""
+    nats = math.log(samples / keep)
+    return nats - (samples - 1) / samples if keep == 1 else nats
+
+
+def _reweighs(use: Use) -> bool:
+    """Tells whether a target acts through the candidates' weights, or could act through no loss."""
+    offered = use.target.signals
+    return bool(use.taken & REWEIGHING or (offered & REWEIGHING and Signal.LOSS not in offered))
+
+
+def _nodes(tree: PyTree) -> list[PyTree]:
     children = jax.tree.leaves(tree, lambda part: part is not tree)
     return [tree, *(node for child in children if child is not tree for node in _nodes(child))]
-
-
-class Request(NamedTuple):
-    """With the seed, `index` decides its draws. `fields` go into its samples, each of up to `length` new tokens.
-
-    Given a number of `alternatives`, which may be 0, its pieces have their `tokens`.
-    """
-
-    config: Config
-    prompt: Prompt
-    index: int  # type: ignore[assignment]
-    length: int
-    fields: Mapping[str, Any]
-    name: str = ""
-    alternatives: int | None = None
-
-    @property
-    def room(self) -> int:
-        """The most new tokens that fit the model's context."""
-        return self.config.room_after(self.prompt)
-
-    @property
-    def samples(self) -> int:
-        return self.config.settings.output["samples"]

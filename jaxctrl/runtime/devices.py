@@ -1,12 +1,14 @@
 """Spreads rows, and perhaps weights, over every device of every host."""
 
 import functools
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from jaxctrl.errors import require
 
@@ -15,20 +17,20 @@ Tree = TypeVar("Tree")
 
 @functools.cache
 def mesh(shards: int = 1) -> Mesh:
-    """All devices, in groups of `shards` that hold one copy of the weights between them."""
+    """Returns all devices, in groups of `shards` that hold one copy of the weights between them."""
     count = jax.device_count()
     require(count % shards == 0, f"There are {count} device(s), which do not make groups of {shards}. Lower shards.")
     return Mesh(np.array(jax.devices()).reshape(-1, shards), ("rows", "weights"))
 
 
-def mesh_of(model: Any) -> Mesh:
-    """The mesh that a model's weights already lie on, if they do."""
+def mesh_of(model: PyTree) -> Mesh:
+    """Returns the mesh that a model's weights lie on, or else the usual one."""
     shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(model))
     return next((cast(Mesh, each.mesh) for each in shardings if isinstance(each, NamedSharding)), None) or mesh()
 
 
-def bytes_on_one(tree: Any) -> int:
-    """What the arrays take on any one device."""
+def bytes_on_one(tree: PyTree) -> int:
+    """Returns what the arrays take on any one device."""
     return sum(
         leaf.addressable_shards[0].data.nbytes if isinstance(leaf, jax.Array) else np.asarray(leaf).nbytes
         for leaf in jax.tree.leaves(tree)
@@ -36,16 +38,18 @@ def bytes_on_one(tree: Any) -> int:
 
 
 def is_leader() -> bool:
-    """Only the first process prints results and writes files."""
+    """Tells whether this is the first process, which alone prints results and writes files."""
     return jax.process_index() == 0
 
 
 def wait_for_all() -> None:
+    """Returns once every process has called it."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("jaxctrl")
 
 
-def from_leader(numbers: Any) -> list[int]:
+def from_leader(numbers: Sequence[int]) -> list[int]:
+    """Gives every process the first one's numbers."""
     if jax.process_count() == 1:
         return list(numbers)
     return multihost_utils.broadcast_one_to_all(np.array(numbers, np.int32)).tolist()
@@ -55,7 +59,7 @@ def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
     """Copies values that every process holds to every device. Arrays that lie on the mesh stay as they are."""
     sharding = NamedSharding(over or mesh(), PartitionSpec())
 
-    def place(leaf: Any) -> jax.Array:
+    def place(leaf: PyTree) -> jax.Array:
         if getattr(getattr(leaf, "sharding", None), "mesh", None) == sharding.mesh:
             return leaf
         array = np.asarray(leaf)
@@ -65,12 +69,12 @@ def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
 
 
 def placed(tree: Tree, over: Mesh) -> Tree:
-    """Like `replicate`, but on a lone device too, for values that are used many times."""
+    """Replicates values that are used many times, and puts them on a lone device too."""
     return jax.device_put(tree) if over.size == 1 else replicate(tree, over)
 
 
 def by_rows(over: Mesh) -> NamedSharding | None:
-    """How `split_rows` leaves an array."""
+    """Returns the sharding that `split_rows` leaves an array with."""
     return NamedSharding(over, PartitionSpec("rows" if "rows" in over.shape else None)) if over.size > 1 else None
 
 

@@ -13,10 +13,12 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def accelerator_bytes() -> int | None:
+    """Returns an accelerator's memory, or None on a CPU."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def host_bytes() -> float:
+    """Returns the machine's memory, or its container's if that is less."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -27,7 +29,7 @@ def host_bytes() -> float:
 
 
 def require_memory(needed: float, work: str, remedy: str) -> None:
-    """`needed` is a lower bound on the bytes that the work takes on one device."""
+    """Refuses work that takes at least `needed` bytes on one device, if there are fewer."""
     available = accelerator_bytes() or host_bytes()
     require(
         needed <= available,

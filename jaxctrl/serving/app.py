@@ -10,16 +10,17 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import prometheus_client
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request, params
 from fastapi.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from jaxctrl.engine.live import LiveEngine
+from jaxctrl.engine.live import LiveScheduler
 from jaxctrl.errors import JaxctrlError
+from jaxctrl.runtime.memo import Result
 from jaxctrl.serving import bodies
 from jaxctrl.serving.choices import Delta
 from jaxctrl.serving.exchange import Exchange
@@ -27,6 +28,7 @@ from jaxctrl.serving.guard import Guard
 from jaxctrl.serving.limits import RefusalError, allow
 from jaxctrl.serving.metrics import Metrics
 from jaxctrl.serving.planning import Models
+from jaxctrl.serving.replies import Json
 from jaxctrl.serving.service import Service
 
 logger = logging.getLogger(__name__)
@@ -36,7 +38,11 @@ _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-_BODIES: dict[str, Any] = {"completions": bodies.Completion, "chat/completions": bodies.Chat, "fills": bodies.Filling}
+_BODIES: dict[str, type[bodies.Completion | bodies.Chat | bodies.Filling]] = {
+    "completions": bodies.Completion,
+    "chat/completions": bodies.Chat,
+    "fills": bodies.Filling,
+}
 _CLIENT_LEFT = 499
 _SECONDS_FOR_A_BODY = 30
 
@@ -48,13 +54,13 @@ class _Events(StreamingResponse):
         super().__init__(events, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
         self._held = held
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._held, contextlib.suppress(ClientDisconnect, OSError):
             await _unless_left(self.stream_response(send), receive)
 
 
 class Server:
-    """`app` is the ASGI application."""
+    """The routes over some models. `app` is the ASGI application."""
 
     def __init__(self, models: Models, guard: Guard) -> None:
         self._models = models
@@ -63,10 +69,10 @@ class Server:
         self._open = 0
         self._pool = ThreadPoolExecutor(self._limits.max_requests)
         self._started = int(time.time())
-        engine = LiveEngine(models.base, self._limits.max_variants, self._limits.max_requests)
+        engine = LiveScheduler(models.base, self._limits.max_variants, self._limits.max_requests)
         self._service = Service(engine, self._metrics)
 
-        def guarded(needs_key: bool) -> list[Any]:
+        def guarded(needs_key: bool) -> list[params.Depends]:
             async def check(request: Request) -> None:
                 guard.check(request.headers, needs_key)
 
@@ -139,7 +145,7 @@ class Server:
         return bytes(data)
 
     async def _streamed(self, exchange: Exchange) -> AsyncIterator[str]:
-        def event(fields: dict[str, Any]) -> str:
+        def event(fields: Json) -> str:
             return f"data: {json.dumps(fields)}\n\n"
 
         try:
@@ -180,7 +186,7 @@ def _page(name: str) -> Callable[[], Response]:
     return lambda: FileResponse(Path(__file__).parent / "playground" / name, headers=_PAGE_HEADERS)
 
 
-async def _whole(exchange: Exchange) -> dict[str, Any]:
+async def _whole(exchange: Exchange) -> Json:
     by_choice = collections.defaultdict(list)
     async for deltas in exchange.deltas():
         for delta in deltas:
@@ -189,8 +195,8 @@ async def _whole(exchange: Exchange) -> dict[str, Any]:
     return exchange.replies.of(choices, usage=exchange.usage(), **exchange.remarks())
 
 
-async def _unless_left(work: Awaitable[Any], receive: Callable[[], Awaitable[Any]]) -> Any:
-    """Once the body has been read, the only message that can come is that the client has gone."""
+async def _unless_left(work: Awaitable[Result], receive: Receive) -> Result:
+    """Awaits work, unless the client goes. Once the body has been read, that is the only message left."""
     working = asyncio.ensure_future(work)
     leaving = asyncio.ensure_future(receive())
     try:

@@ -1,7 +1,8 @@
 """From the body of a request to what is asked of the engine."""
 
 import secrets
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, cast
 
 import pydantic
 import pydantic_core
@@ -9,30 +10,33 @@ from pydantic import Field
 
 from jaxctrl.io.sources import listed
 from jaxctrl.requests.methods.table import METHODS
-from jaxctrl.requests.options import CheckedOptions, RowOptions
+from jaxctrl.requests.options import DEFAULTS, CheckedOptions, is_at_default
+from jaxctrl.requests.request import MOST_ALTERNATIVES
 from jaxctrl.requests.sections import Sampling
-from jaxctrl.requests.spec import MOST_ALTERNATIVES
 from jaxctrl.serving import catalogue
 from jaxctrl.serving.limits import RefusalError, allow
-from jaxctrl.settings import LARGEST_INT
+from jaxctrl.settings import LARGEST_INT, Values
 
 _COMPLETION_LENGTH = 16
 _CHAT_LENGTH = 256
 _NOT_SERVED = {"attributes", "expert", "anti_expert", "keep", "min_dist", "log_probs", "chat", "length_includes_prompt"}
-_OUR_KEYS = RowOptions.__annotations__.keys() - _NOT_SERVED
-_SHAPING_ALONE = {*Sampling.__annotations__, "length", "samples", "seed", "stop", "schema", "regex"}
+_OUR_KEYS = DEFAULTS.keys() - _NOT_SERVED
+_SHAPING_ALONE = {*Sampling.model_fields, "length", "samples", "seed", "stop", "schema", "regex"}
 _GUARDED = ("require", "whole_sentences", "schema", "regex", "choices")
 """Under these a stop is the library's, which cannot cut off what they promise."""
 
 _Texts = str | list[str]
 _Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
-_TYPES: dict[str, Any] = dict.fromkeys((*catalogue.OPTIONS, "words", "require", "ban", "choices"), _Texts) | {
+_TYPES: Values = dict.fromkeys((*catalogue.OPTIONS, "words", "require", "ban", "choices"), _Texts) | {
     "adapter": str,
-    "schema": dict[str, Any],
+    "schema": Values,
     "method": Literal["auto", *METHODS],
 }
 _CHECKS = {name: pydantic.TypeAdapter(kind) for name, kind in _TYPES.items()}
 """For the options that take objects in Python."""
+
+
+Prompt = str | list[int] | list[dict[str, str]]
 
 
 class Ask(NamedTuple):
@@ -49,8 +53,8 @@ class Ask(NamedTuple):
 
     kind: Literal["completion", "chat", "fill"]
     model: str | None
-    prompts: list[Any]
-    options: dict[str, Any]
+    prompts: Sequence[Prompt]
+    options: Values
     usual_length: int = 0
     stops: tuple[str, ...] = ()
     alternatives: int | None = None
@@ -67,7 +71,7 @@ class _Part(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, fields: Any) -> Any:
+    def _without_nulls(cls, fields: object) -> object:
         """Clients send null or an empty list for what they leave open."""
         if not isinstance(fields, dict):
             return fields
@@ -82,7 +86,7 @@ class _Text(_Part):
 class _Message(_Part):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_Text]
-    parsed: Any = None
+    parsed: object = None
 
     def plain(self) -> dict[str, str]:
         content = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
@@ -90,7 +94,7 @@ class _Message(_Part):
 
 
 class _JsonSchema(_Part):
-    body: dict[str, Any] = Field(alias="schema")
+    body: Values = Field(alias="schema")
     name: str = ""
     description: str = ""
     strict: bool = True
@@ -100,7 +104,7 @@ class _Format(_Part):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _JsonSchema | None = None
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Values:
         allow(self.json_schema or self.type != "json_schema", "response_format needs a json_schema.", "response_format")
         schema = self.json_schema.body if self.json_schema else {"type": "object"}
         return {} if self.type == "text" else {"schema": schema}
@@ -122,8 +126,8 @@ class _Body(_Part):
     explain: bool = False
     user: str = ""
 
-    def options(self, **aliased: Any) -> dict[str, Any]:
-        """`aliased` has the options that the protocol gives under names of its own."""
+    def options(self, **aliased: object) -> Values:
+        """Returns the library's options. `aliased` has those that the protocol gives under names of its own."""
         own = dict(self.model_extra or {})
         for name, value in own.items():
             allow(name in _OUR_KEYS, f"This server cannot honour {name!r:.80}. Leave it out.", name[:80])
@@ -152,22 +156,33 @@ class _Writing(_Body):
     frequency_penalty: Annotated[float, Field(ge=0, le=0)] = 0
     presence_penalty: Annotated[float, Field(ge=0, le=0)] = 0
 
-    def asked(self, kind: Any, prompts: list[Any], length: int | None, **rest: Any) -> Ask:
+    def asked(self, kind: Literal["completion", "chat"], prompts: Sequence[Prompt], length: int | None) -> Ask:
         options = self.options(length=length, **self.response_format.options())
         stops = listed(self.stop)
         allow(len(stops) <= 16 and all(0 < len(each) <= 200 for each in stops), _BAD_STOPS, "stop")
         if stops and any(options.get(name) for name in _GUARDED):
             options = options | {"stop": stops}
             stops = []
-        streaming = {"streams": self.stream, "reports_usage": self.stream_options.include_usage}
-        about: Any = {"stops": tuple(stops), "is_protocols": options.keys() <= _SHAPING_ALONE, "explains": self.explain}
-        return Ask(kind, self.model, prompts, options, **streaming | about | rest)
+        ours = [name for name in options.keys() - _SHAPING_ALONE if not is_at_default(name, options[name])]
+        return Ask(
+            kind,
+            self.model,
+            prompts,
+            options,
+            stops=tuple(stops),
+            is_protocols=not ours,
+            streams=self.stream,
+            reports_usage=self.stream_options.include_usage,
+            explains=self.explain,
+        )
 
 
 _BAD_STOPS = "Give up to 16 stops, each of 1 to 200 characters."
 
 
 class Completion(_Writing):
+    """The body of `/v1/completions`."""
+
     prompt: _Texts | list[int] | list[list[int]]
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     logprobs: _Alternatives | None = None
@@ -178,13 +193,17 @@ class Completion(_Writing):
         allow(self.prompt != [], "Give one or more prompts.", "prompt")
         allow(self.best_of in (None, self.n or 1), "best_of must equal n. To choose, use particles.", "best_of")
         allow(self.max_tokens != 0 or self.echo, "With max_tokens 0 there is nothing to do but echo.", "max_tokens")
-        prompts = [self.prompt] if isinstance(self.prompt, str) or isinstance(self.prompt[0], int) else self.prompt
-        wanted = {"alternatives": self.logprobs, "echoes": self.echo, "writes": self.max_tokens != 0}
+        is_one = isinstance(self.prompt, str) or isinstance(self.prompt[0], int)
+        prompts = cast(list[Prompt], [self.prompt] if is_one else self.prompt)
         usual_length = _COMPLETION_LENGTH if self.response_format.type == "text" else _CHAT_LENGTH
-        return self.asked("completion", list(prompts), self.max_tokens or None, usual_length=usual_length, **wanted)
+        return self.asked("completion", prompts, self.max_tokens or None)._replace(
+            usual_length=usual_length, alternatives=self.logprobs, echoes=self.echo, writes=self.max_tokens != 0
+        )
 
 
 class Chat(_Writing):
+    """The body of `/v1/chat/completions`."""
+
     messages: list[_Message]
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
@@ -197,20 +216,20 @@ class Chat(_Writing):
         length = self.max_completion_tokens or self.max_tokens
         alternatives = self.top_logprobs if self.logprobs else None
         messages = [message.plain() for message in self.messages]
-        return self.asked("chat", [messages], length, usual_length=_CHAT_LENGTH, alternatives=alternatives)
+        return self.asked("chat", [messages], length)._replace(usual_length=_CHAT_LENGTH, alternatives=alternatives)
 
 
 class Filling(_Body):
+    """The body of `/v1/fills`."""
+
     template: str
 
     def ask(self) -> Ask:
         return Ask("fill", self.model, [self.template], self.options(), explains=self.explain)
 
 
-Kind = TypeVar("Kind", Completion, Chat, Filling)
-
-
-def parse(kind: type[Kind], data: bytes) -> Ask:
+def parse(kind: type[Completion | Chat | Filling], data: bytes) -> Ask:
+    """Reads a body, and refuses one that is not valid with the field at fault."""
     try:
         fields = pydantic_core.from_json(data, allow_inf_nan=False)
     except ValueError as error:

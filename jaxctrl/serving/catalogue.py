@@ -3,13 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.errors import require
 from jaxctrl.io.sources import exists, listed
 from jaxctrl.serving.limits import allow
+from jaxctrl.settings import Values
 from jaxctrl.targets.guides.file import guide_names, load_guide
 from jaxctrl.targets.heads.loading import is_named_head
+from jaxctrl.targets.kinds import parse_avoided
+from jaxctrl.targets.signals import Signal
 from jaxctrl.targets.words.lists import is_named_list, topic_names
 
 _SPEC = re.compile(r"(?P<name>[^:@]+)(?P<label>:[\w -]+)?(?P<weight>@[\d.]+)?")
@@ -20,6 +22,7 @@ OPTIONS = ("topics", "heads", "guides", "avoid", "vectors", *_ON_THE_HUB)
 
 
 def name_of(source: str) -> str:
+    """Returns what requests call a file, a folder or a name on the hub."""
     if not exists(source):
         return source
     return Path(source).stem if Path(source).is_file() else Path(source).resolve().name
@@ -44,19 +47,21 @@ class Catalogue:
                 require(is_free, f"Two of the {option} would be called {name}. Rename {source}.")
 
     def names(self) -> dict[str, list[str]]:
+        """Returns what each option offers."""
         return {option: list(sources) for option, sources in self._sources.items() if option != "avoid"}
 
     def labels(self) -> list[str]:
-        """Each guide with each of its labels."""
+        """Returns each guide with each of its labels."""
         guides = {name: source for name, source in self._sources["guides"].items() if name_of(source) == name}
         return [f"{name}:{label}" for name, source in guides.items() for label in load_guide(source).labels]
 
-    def resolved(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options, with a source in the place of each name."""
+    def resolved(self, options: Mapping[str, object]) -> Values:
+        """Returns the options, with a source in the place of each name."""
         found = {own: [self._source(own, spec) for spec in listed(options[own])] for own in OPTIONS if own in options}
         return {**options, **found} | ({"adapter": found["adapter"][0]} if "adapter" in found else {})
 
     def without_paths(self, message: str) -> str:
+        """Puts names in the place of the server's paths in a message."""
         for sources in self._sources.values():
             for name, source in sources.items():
                 message = message.replace(source, name) if Path(source).is_absolute() else message
@@ -73,4 +78,12 @@ class Catalogue:
             option,
         )
         assert match is not None
-        return sources[match["name"]] + spec[match.end("name") :]
+        source = sources[match["name"]] + spec[match.end("name") :]
+        if option == "avoid" and match["name"] not in self._sources["heads"]:  # A head might be trained on first use.
+            target = parse_avoided(source)
+            allow(
+                target.is_lexical or Signal.LOSS not in target.signals,
+                f"This server offers no head for {spec!r:.80}. Avoid a guide's label instead.",
+                option,
+            )
+        return source

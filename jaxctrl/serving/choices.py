@@ -20,6 +20,7 @@ class Delta(NamedTuple):
 
     @classmethod
     def joined(cls, deltas: Sequence[Self]) -> Self:
+        """Joins the deltas of one choice."""
         tokens = [token for delta in deltas for token in delta.tokens]
         return deltas[-1]._replace(text="".join(delta.text for delta in deltas), tokens=tokens, offset=0)
 
@@ -37,11 +38,12 @@ class Choice:
         self.written = 0
 
     def add(self, piece: Piece) -> Delta:
+        """Takes a piece, and returns what can now be sent."""
         sample = piece.sample
         allow(
             not (sample and sample.failed), "A number was not finite. Lower the strength or the step size.", "strength"
         )
-        self._text = self._text + piece.text
+        self._text += piece.text
         self._tokens = [*self._tokens, *piece.tokens]
         self.written += len(piece.tokens)
         starts = [0, *itertools.accumulate(len(token.text) for token in self._tokens)]
@@ -63,6 +65,6 @@ class Choice:
         delta = Delta(self._index, self._text[:characters], self._tokens[:tokens], self._offset, reason, sample)
         self._text = self._text[characters:]
         self._tokens = self._tokens[tokens:]
-        self._offset = self._offset + characters
+        self._offset += characters
         self.is_over = reason is not None
         return delta

@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor
-from typing import Any
 
-from jaxctrl.engine.batch import Waiting
 from jaxctrl.engine.samples import Piece
-from jaxctrl.requests.spec import Request
+from jaxctrl.engine.waiting import Waiting
+from jaxctrl.requests.request import Request
 from jaxctrl.serving import replies
 from jaxctrl.serving.bodies import Ask
 from jaxctrl.serving.choices import Choice, Delta
@@ -17,10 +16,11 @@ from jaxctrl.serving.metrics import Metrics
 from jaxctrl.serving.planning import Models
 from jaxctrl.serving.recipes import recipes
 from jaxctrl.serving.service import Job, Service
-from jaxctrl.targets.words.target import Topic
 
 
 class Exchange:
+    """Turns what is asked into a job for the engine, and its pieces into deltas."""
+
     def __init__(self, ask: Ask, models: Models, service: Service, metrics: Metrics) -> None:
         self.ask = ask
         self._models = models
@@ -43,11 +43,13 @@ class Exchange:
         self._metrics.first_piece.observe(time.perf_counter() - self._began)
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
+        """Yields the deltas of each step, until every choice is over."""
         yield self._first
         while self.ask.writes and not all(choice.is_over for choice in self._choices):
             yield await self._next()
 
     def end(self) -> None:
+        """Frees whatever the request still holds, and counts its tokens."""
         if self._job:
             self._service.end(self._job)
             usage = self.usage()
@@ -56,16 +58,16 @@ class Exchange:
             self._metrics.tokens.labels("completion").inc(usage["completion_tokens"])
 
     def usage(self) -> dict[str, int]:
+        """Returns the tokens that were read and written."""
         read = sum(len(request.prompt.token_ids) for request in self._requests)
         return replies.usage(read, sum(choice.written for choice in self._choices))
 
-    def remarks(self) -> dict[str, Any]:
-        """Our own fields of the answer, or of a stream's first chunk."""
-        targets = self._requests[0].config.objective.targets
-        unused = [word for target in targets if isinstance(target, Topic) for word in target.unused]
+    def remarks(self) -> replies.Json:
+        """Returns our own fields of the answer, or of a stream's first chunk."""
+        unused = [word for use in self._requests[0].spec.uses for word in use.target.unused_words]
         return ({"unused_words": unused} if unused else {}) | (self._explanation() if self.ask.explains else {})
 
-    def _explanation(self) -> dict[str, Any]:
+    def _explanation(self) -> replies.Json:
         models = self._models
         name = self._models.name(self.ask)
         source = {"model": name} if models.planners[name] is models.base else {"control": f"{name}.json"}
@@ -76,7 +78,7 @@ class Exchange:
         return {"jaxctrl": recipes(self.ask, options)}
 
     def _prepare(self) -> tuple[list[Waiting], list[Piece], list[Delta]]:
-        """What needs a slot, the answers that need none, and the echoes."""
+        """Returns what needs a slot, the answers that need none, and the echoes."""
         ask = self.ask
         engine = self._service.engine
         is_written_out = ask.kind != "completion" or isinstance(ask.prompts[0], str)
@@ -84,13 +86,14 @@ class Exchange:
         self._requests = self._models.requests(ask)
         echoes: list[Delta] = []
         for request in self._requests:
-            text = request.prompt.text * ask.echoes
+            text = request.prompt.text if ask.echoes else ""
             tokens = engine.echo(request) if ask.echoes and ask.alternatives is not None else []
-            for index in range(len(self._choices), len(self._choices) + request.samples):
+            for index in range(len(self._choices), len(self._choices) + request.spec.samples):
                 self._choices.append(Choice(index, ask.stops, len(text)))
-                echoes += [Delta(index, text, tokens, 0, None if ask.writes else "length")] * ask.echoes
-        writing = self._requests * ask.writes
-        if self._requests[0].config.rules.choices:
+                if ask.echoes:
+                    echoes.append(Delta(index, text, tokens, 0, None if ask.writes else "length"))
+        writing = self._requests if ask.writes else []
+        if self._requests[0].spec.rules.choices:
             return [], [piece for request in writing for piece in engine.choose(request)], echoes
         return list(map(engine.prepare, writing)), [], echoes
 
@@ -103,7 +106,7 @@ class Exchange:
     def _deltas(self, pieces: list[Piece]) -> list[Delta]:
         deltas = []
         for piece in pieces:
-            choice = self._choices[piece.prompt_index * self._requests[0].samples + piece.sample_index]
+            choice = self._choices[piece.prompt_index * self._requests[0].spec.samples + piece.sample_index]
             if not choice.is_over:
                 deltas.append(choice.add(piece))
                 if choice.is_over and piece.sample is None:

@@ -12,6 +12,7 @@ KEY_VARIABLE = "JAXCTRL_API_KEY"
 
 
 def is_loopback(host: str) -> bool:
+    """Tells whether a host is this machine."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -19,12 +20,13 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard(NamedTuple):
-    """`hosts` are names that it answers to beside loopback. With a key and none of those, it answers to any."""
+    """Who may ask. `hosts` are names that it answers to beside loopback; with a key and none of those, any."""
 
     key: str = ""
     hosts: Sequence[str] = ()
 
     def check(self, headers: Mapping[str, str], needs_key: bool) -> None:
+        """Refuses a request by its headers."""
         # Another site can point a name of its own at this machine, and so reach it from a visitor's browser.
         host = headers.get("host", "").lower()
         name = re.sub(r":\d+$", "", host)

@@ -1,7 +1,5 @@
 """What a server takes, and how it says no."""
 
-from typing import Annotated, Any
-
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.settings import Checked, setting
 
@@ -12,17 +10,19 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 
 
 class Limits(Checked):
-    max_body: Annotated[int, setting(2**20, "Bytes in a request.", ge=1)]
-    max_prompt: Annotated[int, setting(4096, "Tokens in a prompt.", ge=1)]
-    max_length: Annotated[int, setting(1024, "New tokens in a sample.", ge=1)]
-    max_samples: Annotated[int, setting(64, "Samples in a request, over all its prompts.", ge=1)]
-    max_particles: Annotated[int, setting(32, "Particles of a sample.", ge=1)]
-    max_requests: Annotated[int, setting(64, "Requests that run or wait.", ge=1)]
-    max_variants: Annotated[int, setting(16, "Kinds of compiled step that are in use at once.", ge=1)]
+    """The most that a server takes of each thing."""
+
+    max_body: int = setting(2**20, "Bytes in a request.", ge=1)
+    max_prompt: int = setting(4096, "Tokens in a prompt.", ge=1)
+    max_length: int = setting(1024, "New tokens in a sample.", ge=1)
+    max_samples: int = setting(64, "Samples in a request, over all its prompts.", ge=1)
+    max_particles: int = setting(32, "Particles of a sample.", ge=1)
+    max_requests: int = setting(64, "Requests that run or wait.", ge=1)
+    max_variants: int = setting(16, "Kinds of compiled step that are in use at once.", ge=1)
 
 
 class RefusalError(JaxctrlError):
-    """`param` is the field at fault."""
+    """An error with its HTTP status. `param` is the field at fault."""
 
     def __init__(self, message: str, param: str | None = None, status: int = 400, code: str | None = None) -> None:
         super().__init__(message)
@@ -30,12 +30,13 @@ class RefusalError(JaxctrlError):
         self.status = status
         self.code = code
 
-    def body(self) -> dict[str, Any]:
+    def body(self) -> dict[str, object]:
+        """Returns it as the protocol's JSON."""
         kind = _TYPES.get(self.status, "invalid_request_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
 def allow(condition: object, message: str, param: str | None = None, status: int = 400) -> None:
-    """Like `require`, with the field and the status."""
+    """Refuses unless the condition holds, with the field and the status."""
     if not condition:
         raise RefusalError(message, param, status)

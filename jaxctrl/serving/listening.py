@@ -15,6 +15,7 @@ _SECONDS_A_THREAD_RUNS = 0.0005
 
 
 def bound(host: str, port: int, guard: Guard) -> socket.socket:
+    """Opens the socket, and refuses to face other machines without a key."""
     require(
         is_loopback(host) or guard.key,
         f"On {host}, other machines could use the model. Set {KEY_VARIABLE} to a secret that clients must send.",
@@ -28,16 +29,18 @@ def bound(host: str, port: int, guard: Guard) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
+    """Returns a socket's URL."""
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def server_of(app: object) -> uvicorn.Server:
+    """Wraps an application in a quiet server."""
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none"))  # type: ignore[arg-type]
 
 
 def serve_until_stopped(app: object, listener: socket.socket) -> None:
-    """On SIGTERM or Ctrl-C it takes no new connection, and returns once the open requests are answered."""
+    """Serves until SIGTERM or Ctrl-C, and then returns once the open requests are answered."""
     sys.setswitchinterval(_SECONDS_A_THREAD_RUNS)
     for handler in logging.getLogger("jaxctrl").handlers:  # The library's warnings quote their requests.
         handler.addFilter(logging.Filter("jaxctrl.serving"))

@@ -1,21 +1,24 @@
 """From what is asked to the engine's requests, within the limits."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import cast
 
 from jaxctrl.engine import filling
 from jaxctrl.errors import require
 from jaxctrl.io.templates import Template
-from jaxctrl.requests import resolving
+from jaxctrl.requests.deciding import unused_settings
+from jaxctrl.requests.options import NO_OPTIONS
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.presets import FILL_DEFAULTS
-from jaxctrl.requests.prompts import Tokenised
-from jaxctrl.requests.spec import Request
-from jaxctrl.serving.bodies import Ask
+from jaxctrl.requests.prompts import PromptLike, Tokenised
+from jaxctrl.requests.request import Request
+from jaxctrl.serving.bodies import Ask, Prompt
 from jaxctrl.serving.catalogue import Catalogue, name_of
 from jaxctrl.serving.limits import MOST_OF_A_SETTING, Limits, RefusalError, allow
+from jaxctrl.settings import Values
 
-_PROTOCOLS_DEFAULTS = {"top_k": 0, "repetition_penalty": 1.0}
+_PROTOCOLS_DEFAULTS = {"top_k": 0, "repetition_penalty": 1.0, "logit_penalty": 1.0}
 """A client that knows only the protocol expects the model's own distribution."""
 
 _BEFORE_THE_PROMPT = ("ask", "code", "system")
@@ -25,32 +28,33 @@ class Models:
     """The model under its own name, and under that of each control."""
 
     def __init__(
-        self, options: Mapping[str, Any], controls: Sequence[str], catalogue: Catalogue, limits: Limits
+        self, options: Mapping[str, object], controls: Sequence[str], catalogue: Catalogue, limits: Limits
     ) -> None:
         self.catalogue = catalogue
         self.limits = limits
-        self.base = Planner(options, wants_scores=False, is_quiet=True)
+        self.base = Planner(options, is_quiet=True)
         pretrained = self.base.pretrained
         self.planners = {name_of(pretrained.name): self.base}
         for path in controls:
-            planner = Planner({"control": path, "model": pretrained}, wants_scores=False, is_quiet=True)
+            planner = Planner({"control": path, "model": pretrained}, is_quiet=True)
             require(name_of(path) not in self.planners, f"Two models would be called {name_of(path)}. Rename {path}.")
             require(
                 planner.control and planner.pretrained.has_fingerprint(planner.control.fingerprint),
                 f"{path} was tuned on other weights than {pretrained.name}'s. Serve its own model, or tune again.",
             )
-            planner.config({})
+            planner.spec()
             self.planners[name_of(path)] = planner
 
     def name(self, ask: Ask) -> str:
+        """Returns the name of the model that is asked for."""
         name = next(iter(self.planners)) if ask.model in (None, self.base.pretrained.name) else ask.model
         if name not in self.planners:
             message = f"There is no model {name!r:.80}. This server has: {', '.join(self.planners)}."
             raise RefusalError(message, "model", 404, "model_not_found")
         return name
 
-    def options(self, ask: Ask) -> dict[str, Any]:
-        """Those with which `generate` or `fill` gives the same text, but for a length that was left open."""
+    def options(self, ask: Ask) -> Values:
+        """Returns the options with which `generate` or `fill` gives the same text, but for an open length."""
         if ask.kind == "fill":
             return ask.options
         is_bare = ask.is_protocols and self.planners[self.name(ask)] is self.base
@@ -58,6 +62,7 @@ class Models:
         return options | ({"token_healing": False} if ask.echoes else {})
 
     def requests(self, ask: Ask) -> list[Request]:
+        """Makes a request for each prompt."""
         planner = self.planners[self.name(ask)]
         options = self.options(ask)
         limits = self.limits
@@ -74,32 +79,33 @@ class Models:
             self._check(ask, request)
         return requests
 
-    def _written(self, planner: Planner, ask: Ask, prompt: Any, index: int, options: dict[str, Any]) -> Request:
-        if ask.kind == "completion" and not isinstance(prompt, str):
-            prompt = Tokenised.of(prompt, planner.pretrained)
+    def _written(self, planner: Planner, ask: Ask, given: Prompt, index: int, options: Values) -> Request:
+        prompt = cast(PromptLike, given)
+        if ask.kind == "completion" and not isinstance(given, str):
+            prompt = Tokenised.of(cast(list[int], given), planner.pretrained)
         options = options | ({} if ask.alternatives is None else {"log_probs": True})
         if "length" not in options:
             shortest = planner.request(prompt, index, "", **options | {"length": max(options.get("min_length", 0), 1)})
             length = min(ask.usual_length, self.limits.max_length, shortest.room) if ask.writes else 1
             options |= {"length": max(length, shortest.length)}
-        return planner.request(prompt, index, **options)._replace(alternatives=ask.alternatives or 0)
+        return dataclasses.replace(planner.request(prompt, index, **options), alternatives=ask.alternatives or 0)
 
-    def _fill(self, planner: Planner, ask: Ask, typed: str, index: int, options: dict[str, Any]) -> Request:
+    def _fill(self, planner: Planner, ask: Ask, typed: Prompt, index: int, options: Values) -> Request:
         filling.refuse_unfit(options)
-        template = Template.parse(typed)
+        template = Template.parse(str(typed))
         particles = min(FILL_DEFAULTS["particles"], self.limits.max_particles)
-        options = FILL_DEFAULTS | {"particles": particles} | options | filling.FIXED
+        options = filling.with_fill_defaults({"particles": particles} | options)
         return filling.with_template(planner.request(template.opening, index, **options), template, self.base.compiler)
 
     def _check(self, ask: Ask, request: Request) -> None:
-        config = request.config
+        spec = request.spec
         limits = self.limits
         allow(
             request.prompt.positions <= limits.max_prompt, f"A prompt has at most {limits.max_prompt} tokens.", "prompt"
         )
         allow(request.length <= limits.max_length, f"A sample has at most {limits.max_length} tokens.", "max_tokens")
-        allow(config.particles <= limits.max_particles, f"Give at most {limits.max_particles} particles.", "particles")
-        for name in resolving.unused(ask.options, config.method):
-            raise RefusalError(f"The method {config.method.name} takes no {name}. Leave it out.", name)
+        allow(spec.particles <= limits.max_particles, f"Give at most {limits.max_particles} particles.", "particles")
+        for name in unused_settings(NO_OPTIONS.model_copy(update=ask.options), spec.kind):
+            raise RefusalError(f"The method {spec.method} takes no {name}. Leave it out.", name)
         for name in _BEFORE_THE_PROMPT if ask.echoes else ():
-            allow(not config.settings.flat()[name], f"echo does not go with {name}. Leave out one of them.", "echo")
+            allow(not getattr(spec, name), f"echo does not go with {name}. Leave out one of them.", "echo")

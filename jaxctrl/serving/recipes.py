@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
 from jaxctrl.io.sources import listed
 from jaxctrl.requests.options import CheckedOptions
@@ -11,8 +10,8 @@ from jaxctrl.serving.bodies import Ask
 from jaxctrl.settings import Flag
 
 
-def recipes(ask: Ask, options: Mapping[str, Any]) -> dict[str, str]:
-    """For the first prompt. `options` name the model too."""
+def recipes(ask: Ask, options: Mapping[str, object]) -> dict[str, str]:
+    """Returns the command and the Python for the first prompt. `options` name the model too."""
     name = "fill" if ask.kind == "fill" else "generate"
     prompt = ask.prompts[0]
     flags = [word for option, value in options.items() for word in _flags(option, value)]
@@ -29,7 +28,7 @@ def recipes(ask: Ask, options: Mapping[str, Any]) -> dict[str, str]:
     return {"command": command, "python": python}
 
 
-def _flags(option: str, value: Any) -> list[str]:
+def _flags(option: str, value: object) -> list[str]:
     on, _, off = Flag.of_option(option, CheckedOptions.model_fields[option]).spellings[0].partition("/")
     if isinstance(value, bool):
         return [on if value else off]

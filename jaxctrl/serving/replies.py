@@ -4,7 +4,7 @@ import itertools
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from jaxctrl.engine.samples import Token
 from jaxctrl.io.templates import Template
@@ -20,15 +20,18 @@ Json = dict[str, Any]
 
 
 class Replies:
+    """Writes the answers to one request."""
+
     def __init__(self, ask: Ask, model: str) -> None:
         self._ask = ask
         prefix, name = _NAMES[ask.kind]
         self._begun: set[int] = set()
-        name += ".chunk" * (ask.kind == "chat" and ask.streams)
+        if ask.kind == "chat" and ask.streams:
+            name += ".chunk"
         self._head = {"id": f"{prefix}-{uuid.uuid4().hex}", "object": name, "created": int(time.time()), "model": model}
 
-    def of(self, deltas: Sequence[Delta], **more: Any) -> Json:
-        """The whole answer, or one chunk of a stream."""
+    def of(self, deltas: Sequence[Delta], **more: object) -> Json:
+        """Returns the whole answer, or one chunk of a stream."""
         return self._head | {"choices": list(map(self._choice, deltas))} | more
 
     def _choice(self, delta: Delta) -> Json:
@@ -62,12 +65,13 @@ class Replies:
 
     def _fill(self, delta: Delta) -> Json:
         assert delta.sample is not None
-        template = Template.parse(self._ask.prompts[0])
-        fills = delta.sample.fields["fills"]
+        template = Template.parse(str(self._ask.prompts[0]))
+        fills = cast(list[str], delta.sample.fields["fills"])
         return {"text": template.written(fills), "fills": fills, "pieces": template.pieces}
 
 
 def usage(read: int, written: int) -> Json:
+    """Returns the protocol's count of tokens."""
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
@@ -76,7 +80,7 @@ def _entry(text: str, log_prob: float | None) -> Json:
 
 
 def _by_text(token: Token) -> Json:
-    """Parts of characters all read alike. The likeliest of them stands."""
+    """Returns a token's alternatives by text. Parts of characters all read alike, and the likeliest stands."""
     found: Json = {}
     for text, log_prob in (*token.alternatives, (token.text, token.log_prob)):
         found.setdefault(text, _finite(log_prob))

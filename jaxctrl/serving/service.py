@@ -5,9 +5,9 @@ import queue
 import threading
 from collections.abc import Callable
 
-from jaxctrl.engine.batch import Waiting
-from jaxctrl.engine.live import LiveEngine
+from jaxctrl.engine.live import LiveScheduler
 from jaxctrl.engine.samples import Piece
+from jaxctrl.engine.waiting import Waiting
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.serving.limits import RefusalError
 from jaxctrl.serving.metrics import Metrics
@@ -26,13 +26,14 @@ class Job:
         self._loop = asyncio.get_running_loop()
 
     def tell(self, event: list[Piece] | BaseException) -> None:
+        """Passes an event to the request's handler, from any thread."""
         self._loop.call_soon_threadsafe(self.events.put_nowait, event)
 
 
 class Service:
-    """Its public methods may be called from any thread. They take effect between two steps."""
+    """Steps the engine on a thread. Any thread may call its methods, which take effect between two steps."""
 
-    def __init__(self, engine: LiveEngine, metrics: Metrics) -> None:
+    def __init__(self, engine: LiveScheduler, metrics: Metrics) -> None:
         self.engine = engine
         self._metrics = metrics
         self._jobs: dict[int, Job] = {}
@@ -42,19 +43,23 @@ class Service:
 
     @property
     def is_alive(self) -> bool:
+        """Whether the engine's thread runs."""
         return self._thread.is_alive()
 
     def start(self, job: Job) -> None:
+        """Lines up a job's samples."""
         self._inbox.put(lambda: self._start(job))
 
     def stop_sample(self, piece: Piece) -> None:
+        """Drops the sample that a piece is of."""
         self._inbox.put(lambda: self.engine.cancel(piece.request, piece.sample_index))
 
     def end(self, job: Job) -> None:
-        """Frees whatever it still holds."""
+        """Frees whatever a job still holds."""
         self._inbox.put(lambda: self._end(job))
 
     def close(self) -> None:
+        """Ends the engine's thread, and waits for it."""
         self._inbox.put(None)
         self._thread.join()
 

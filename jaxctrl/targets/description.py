@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
-
-import numpy as np
-from jaxtyping import Float
+from typing import Self
 
 from jaxctrl.errors import require
 from jaxctrl.models import chat
 from jaxctrl.targets import priming
-from jaxctrl.targets.contract import Reader, Target
+from jaxctrl.targets.contract import Direction, Reader, SecondReading, Target
+from jaxctrl.targets.directions import FROM_TEXTS, in_middle_layers
+from jaxctrl.targets.signals import Signal
 
 _INSTRUCTION = "Write your reply like this: {}"
 _ANY_QUESTION = [{"role": "user", "content": "Tell me something."}]
@@ -18,32 +17,39 @@ _ANY_QUESTION = [{"role": "user", "content": "Tell me something."}]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Description(Target):
-    """The model reads each text a second time, after this one."""
+    """A text after which the model reads each sample a second time."""
 
     score_meaning = "how much likelier a token is after the wanted text than after the unwanted one, as a mean of logs"
 
     @classmethod
-    def parse(cls, text: Any, option: str, avoided: bool) -> Self:
+    def parse(cls, text: str, option: str, avoided: bool) -> Self:
+        """Reads the option `like` or `unlike`."""
         require(text.strip(), f"{option} is empty. Give it a text, or leave it out.")
-        return cls(text, option=option, avoided=avoided, reweighs=True)
+        return cls(text, option=option, avoided=avoided)
 
-    def guide(self, reader: Reader) -> None:
-        return None
+    @property
+    def signals(self) -> Signal:
+        return Signal.CONTRAST | Signal.MINOR_DIRECTION
+
+    @property
+    def reading(self) -> SecondReading:
+        return SecondReading(lead_in=self.source)
 
 
-def contrast_direction(reader: Reader, wanted: str, unwanted: str) -> Float[np.ndarray, "layers width"]:
-    """An empty side is the prompt as it is."""
+def contrast_direction(reader: Reader, wanted: str, unwanted: str) -> Direction:
+    """Finds the direction from one description to another. An empty one stands for the prompt as it is."""
 
-    def opening(side: str) -> list[int]:
+    def opening(description: str) -> list[int]:
         if reader.is_chat:
-            return reader.pretrained.chat_template.encode(instructed(side, _ANY_QUESTION), reader.date)
-        return reader.pretrained.encode(side)
+            return reader.pretrained.chat_template.encode(instructed(description, _ANY_QUESTION), reader.date)
+        return reader.pretrained.encode(description)
 
-    return priming.shift(reader.pretrained, [opening(wanted)], [opening(unwanted)]).direction
+    shift = priming.shift(reader.pretrained, [opening(wanted)], [opening(unwanted)])
+    return in_middle_layers(shift.direction, FROM_TEXTS)
 
 
 def described_words(reader: Reader, text: str) -> list[int]:
-    """The tokens with which a model would copy the words of a description, in any case."""
+    """Returns the tokens with which a model would copy the words of a description, in any case."""
     words = {
         form
         for word in (_INSTRUCTION.format(text) if reader.is_chat else text).split()
@@ -53,15 +59,16 @@ def described_words(reader: Reader, text: str) -> list[int]:
     return [token for word in words for token in (*pretrained.tokenize(word), *pretrained.word_tokens(word))]
 
 
-def preceded(side: str, prompt: str) -> str:
-    return f"{side}\n\n{prompt}" if side else prompt
+def preceded(description: str, prompt: str) -> str:
+    """Puts a description before a plain prompt."""
+    return f"{description}\n\n{prompt}" if description else prompt
 
 
-def instructed(side: str, messages: chat.Messages) -> Sequence[Mapping[str, str]]:
-    """The chat with the text at the end of its system message."""
-    if not side:
+def instructed(description: str, messages: chat.Messages) -> Sequence[Mapping[str, str]]:
+    """Adds a description to the end of a chat's system message."""
+    if not description:
         return messages
-    instruction = _INSTRUCTION.format(side)
+    instruction = _INSTRUCTION.format(description)
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]
     return [{**messages[0], "content": f"{messages[0]['content']}\n{instruction}"}, *messages[1:]]

@@ -1,42 +1,38 @@
-"""The direction that `--method vector` adds, from any target."""
+"""Scales the directions that the method `vector` adds, and finds one from a loss."""
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.methods.vector import gradient_direction
+from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.runtime.compiling import Program
 from jaxctrl.targets import priming
-from jaxctrl.targets.contract import Reader, Target
+from jaxctrl.targets.contract import Direction
 from jaxctrl.targets.ordinary_text import probe
-from jaxctrl.targets.words.target import Topic
 
-Direction = Float[np.ndarray, "layers width"]
-
+# As shares of the model's depth.
 _FIRST_LAYER = 0.25
 _LAST_LAYER = 0.75
-"""As shares of the model's depth."""
 
+# A direction's length in all its layers together, as a share of the residual stream's.
 FROM_TEXTS = 0.42
 FROM_WORDS = 0.3
-"""A direction's length in all its layers together, as a share of the residual stream's."""
 
 _gradient_direction = Program(gradient_direction)
 
 
-def direction_of(target: Target, attribute: Attribute, reader: Reader) -> Direction:
-    """A guide, and a head from `head train`, know where their texts lie. For any other target, follow its gradient."""
-    pretrained = reader.pretrained
-    known = target.direction(reader)
-    if known is not None and known.shape == (pretrained.model.depth, pretrained.model.width):
-        return in_middle_layers(known, FROM_WORDS if isinstance(target, Topic) else FROM_TEXTS)
-    found = priming.once(
-        pretrained, attribute, lambda: np.asarray(_gradient_direction(pretrained.model, attribute, probe(pretrained)))
-    )
-    return in_middle_layers(found, FROM_WORDS)
+def direction_of_loss(attribute: Attribute, pretrained: Pretrained) -> Direction:
+    """Follows an attribute's gradient on a page of ordinary text."""
+
+    def find() -> Direction:
+        return np.asarray(_gradient_direction(pretrained.model, attribute, probe(pretrained)))
+
+    return in_middle_layers(priming.once(pretrained, attribute, find), FROM_WORDS)
 
 
 def in_middle_layers(full: Direction, length: float) -> Direction:
+    """Keeps a direction in the middle half of the layers, and shares `length` out among them."""
     first = int(_FIRST_LAYER * len(full))
     layers = np.arange(first, max(round(_LAST_LAYER * len(full)), first + 1))
-    return full * np.isin(np.arange(len(full)), layers)[:, None] * length / len(layers)
+    is_kept = np.isin(np.arange(len(full)), layers)
+    return np.where(is_kept[:, None], full, 0) * length / len(layers)

@@ -2,50 +2,67 @@
 
 import dataclasses
 import os
+import weakref
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self
 
-from jaxctrl.errors import require
-from jaxctrl.models.adapters import adapted, base_model, without_adapter
+from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.sources import from_anywhere, modified_at
+from jaxctrl.models.adapters import adapted, base_model
 from jaxctrl.models.loading import load_model
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.targets.contract import Reader, Target
+from jaxctrl.targets.contract import Reader, SecondReading, Target
+from jaxctrl.targets.signals import Signal
+
+_bases_in_use = weakref.WeakValueDictionary[tuple[str, int, str], Pretrained]()
+"""So that an expert and an anti-expert share their model's weights."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Expert(Target):
-    """Once it is fitted, it has `loaded` its model, which shares the steered model's weights where it can."""
+    """An adapter that reads each sample too. Once it is fitted, it has `loaded` its model."""
 
     loaded: Pretrained | None = None
 
     @classmethod
-    def parse(cls, folder: Any, option: str, avoided: bool) -> Self:
-        require(
-            isinstance(folder, str | Path) and str(folder), f"{option} must be an adapter's folder, not {folder!r:.60}."
-        )
-        return cls(os.fspath(folder), option=option, avoided=avoided, reweighs=True)
+    def parse(cls, folder: object, option: str, avoided: bool) -> Self:
+        """Reads the option `expert` or `anti_expert`."""
+        if not (isinstance(folder, str | Path) and str(folder)):
+            raise JaxctrlError(f"{option} must be an adapter's folder, not {folder!r:.60}.")
+        return cls(os.fspath(folder), option=option, avoided=avoided)
+
+    @property
+    def signals(self) -> Signal:
+        return Signal.CONTRAST
 
     @property
     def model(self) -> str:
         return base_model(self.source)
 
-    def fitted(self, reader: Reader, other: Pretrained | None = None) -> Self:
-        """It may share the weights of the `other` expert too."""
+    @property
+    def reading(self) -> SecondReading:
+        return SecondReading(expert=self.loaded)
+
+    def _fit(self, reader: Reader) -> Self:
         steered = reader.pretrained
-        at_hand = (each for each in (steered, other) if each and each.backend != "transformers")
-        base = next((each for each in at_hand if Path(each.name).absolute() == Path(self.model).absolute()), None)
-        base = base or load_model(self.model, dtype=steered.dtype or "float32")
+        base = self._base_beside(steered)
         require(
             base.vocabulary_hash == steered.vocabulary_hash,
             f"The experts are adapters of {self.model}, and {steered.name} has other tokens. Choose another model.",
         )
-        return dataclasses.replace(self, loaded=adapted(without_adapter(base), self.source))
+        return dataclasses.replace(self, loaded=adapted(base, self.source))
 
-    def guide(self, reader: Reader) -> None:
-        return None
+    def _base_beside(self, steered: Pretrained) -> Pretrained:
+        """Returns the expert's model, which is the steered one where it can be."""
+        name = self.model
+        if steered.backend != "transformers" and Path(steered.name).absolute() == Path(name).absolute():
+            return steered
+        dtype = steered.dtype or "float32"
+        key = (name, modified_at(name), dtype)
+        return _bases_in_use.get(key) or _bases_in_use.setdefault(key, load_model(name, dtype=dtype))
 
-    def contents(self) -> str:
-        return cast(Pretrained, self.loaded).fingerprint
+    def contents(self) -> object:
+        return self.loaded and self.loaded.fingerprint
 
     def portable(self) -> Self:
-        return dataclasses.replace(self, source=str(Path(self.source).absolute()))
+        return dataclasses.replace(self, source=from_anywhere(self.source))

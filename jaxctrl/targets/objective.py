@@ -1,130 +1,115 @@
-"""A request's targets, fitted to its model."""
+"""Builds the signals that a request takes of its targets, as the arrays of one row."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.by_row import ByRow
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.attributes.weighted_sum import OfReply, WeightedSum
-from jaxctrl.io.digests import digest
+from jaxctrl.core.decoding.loop import score_texts
+from jaxctrl.core.decoding.state import Prompts
+from jaxctrl.errors import LackError
 from jaxctrl.models.adapters import without_adapter
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.runtime.sharing import one_row, shared
-from jaxctrl.targets.contract import Reader, Target
-from jaxctrl.targets.description import Description, contrast_direction
-from jaxctrl.targets.directions import FROM_TEXTS, Direction, direction_of, in_middle_layers
-from jaxctrl.targets.expert import Expert
-from jaxctrl.targets.guides.target import GuideLabel
-from jaxctrl.targets.own import OwnAttribute
-from jaxctrl.targets.text_scorer import TextScorer
-from jaxctrl.targets.vectors.target import StoredVector
-from jaxctrl.targets.words.target import Topic
+from jaxctrl.runtime.memo import ByIdentity
+from jaxctrl.runtime.sharing import joined, one_row, shared, split
+from jaxctrl.targets.contract import Direction, Reader, Use
+from jaxctrl.targets.description import contrast_direction
+from jaxctrl.targets.directions import direction_of_loss
+from jaxctrl.targets.signals import DIRECTIONS, Signal
 
 
 class Objective:
-    """Its attributes are for one row of a batch, and are built when they are first needed."""
+    """Sums each kind of signal over the targets. Each sum is built when it is first needed."""
 
-    def __init__(self, reader: Reader, targets: Sequence[Target]) -> None:
+    def __init__(self, reader: Reader, uses: Sequence[Use]) -> None:
         self.reader = reader
-        self.targets: list[Target] = []
-        for target in targets:
-            other = next((each.loaded for each in self.targets if isinstance(each, Expert)), None)
-            self.targets.append(target.fitted(reader, other) if isinstance(target, Expert) else target.fitted(reader))
+        self.uses = uses
+        self._attributes: dict[Use, Attribute] = {}
 
     @functools.cached_property
-    def attributes(self) -> list[tuple[Target, Attribute]]:
-        """Of the targets that have one, as if none were avoided."""
-        pairs = ((target, target.attribute(self.reader)) for target in self.targets)
-        return [(target, attribute) for target, attribute in pairs if attribute is not None]
+    def loss(self) -> Attribute | None:
+        """The attribute that PPLM and weighted decoding steer by."""
+        return self._sum([(use, self._signed_attribute(use)) for use in self._taking(Signal.LOSS)])
 
     @functools.cached_property
-    def scorer(self) -> Attribute | None:
-        """All the targets as one."""
-        return self._sum(self._signed(self.attributes))
-
-    @functools.cached_property
-    def steering(self) -> Attribute | None:
-        """Those that do not reweigh."""
-        return self._sum(self._signed(pair for pair in self.attributes if not pair[0].reweighs))
-
-    @functools.cached_property
-    def guide(self) -> Attribute | None:
-        """Those that do."""
-        pairs = ((target, target.guide(self.reader)) for target in self.targets if target.reweighs)
-        return self._sum([(target, guide.opposite() if target.avoided else guide) for target, guide in pairs if guide])
+    def token_weights(self) -> Attribute | None:
+        """The guide that reweighs what the method proposes."""
+        terms: list[tuple[Use, Attribute]] = []
+        for use in self._taking(Signal.WEIGHTS):
+            guide = use.target.token_weights(self.reader)
+            terms.append((use, guide.opposite() if use.is_avoided else guide))
+        return self._sum(terms)
 
     @functools.cached_property
     def direction(self) -> Direction:
-        """In the residual stream, from all the targets but the experts."""
-        model = self.reader.pretrained.model
-        total = np.zeros((model.depth, model.width), np.float32)
-        for target, attribute in self.attributes:
-            total += direction_of(target, attribute, self.reader) * target.weight * (-1 if target.avoided else 1)
-        for target in self.targets:
-            if isinstance(target, StoredVector):
-                total += target.stored.direction * target.weight * (-1 if target.avoided else 1)
-        if self.descriptions:
-            total += in_middle_layers(contrast_direction(self.reader, *self.descriptions), FROM_TEXTS)
+        """What the method `vector` adds. Two descriptions give one direction between them."""
+        pretrained = self.reader.pretrained
+        total = np.zeros((pretrained.model.depth, pretrained.model.width), np.float32)
+        for use in self._taking(Signal.LOSS | DIRECTIONS):
+            if Signal.LOSS in use.taken:
+                total += direction_of_loss(self._attribute(use), pretrained) * use.signed_weight
+            elif not use.target.reading.lead_in:
+                total += use.target.direction(self.reader) * use.signed_weight
+        if descriptions := lead_ins(self._taking(DIRECTIONS)):
+            total += contrast_direction(self.reader, *descriptions)
         return total
 
-    @property
-    def has_value(self) -> bool:
-        """Whether a guide reads hidden states."""
-        return any(isinstance(target, GuideLabel) and target.value is not None for target in self.targets)
-
-    @property
-    def has_only_guides(self) -> bool:
-        """Among the targets that steer."""
-        return all(
-            target.reweighs and isinstance(target, GuideLabel | Topic) for target in self.targets if target.steers
-        )
-
-    @property
-    def text_scorers(self) -> list[TextScorer]:
-        return [target for target in self.targets if isinstance(target, TextScorer)]
-
-    @property
-    def descriptions(self) -> tuple[str, str] | None:
-        """The wanted and the unwanted one, of which either may be empty."""
-        texts = {target.avoided: target.source for target in self.targets if isinstance(target, Description)}
-        return (texts.get(False, ""), texts.get(True, "")) if texts else None
-
-    @property
-    def experts(self) -> tuple[Pretrained, Pretrained] | None:
-        """The wanted and the unwanted one. The model without its adapter stands in for one that is left out."""
-        models = {
-            target.avoided: target.loaded for target in self.targets if isinstance(target, Expert) and target.loaded
-        }
-        bare = next(map(without_adapter, models.values()), None)
-        return (models.get(False, bare), models.get(True, bare)) if bare else None
-
-    @property
-    def is_lexical(self) -> bool:
-        """Whether all the targets that steer and do not reweigh are."""
-        return all(target.is_lexical or target.reweighs for target in self.targets if target.steers)
-
-    @property
-    def highlights(self) -> list[str]:
-        return [word for target in self.targets for word in target.highlights]
-
     @functools.cached_property
-    def digest(self) -> str:
-        return digest([(each.contents(), each.weight, each.avoided, each.reweighs) for each in self.targets])
+    def score(self) -> Attribute | LackError:
+        """The attribute that scores finished tokens, or else why there is none."""
+        scoring = [use for use in self.uses if Signal.SCORE in use.target.signals]
+        total = self._sum([(use, self._signed_attribute(use)) for use in scoring])
+        if total is None:
+            return LackError("Ranking needs something to aim at. Add a topic, a head, a scorer or an attribute.")
+        if any(use.target.users_attribute is not None for use in scoring):
+            texts = Prompts.pad([[0]])
+            try:
+                jax.eval_shape(score_texts, self.reader.pretrained.model, joined(*split(total)), texts, texts.lengths)
+            except LackError as error:
+                return error
+        return total
 
-    def _signed(self, pairs: Iterable[tuple[Target, Attribute]]) -> list[tuple[Target, Attribute]]:
-        return [(target, Avoid(attribute) if target.avoided else attribute) for target, attribute in pairs]
+    def _taking(self, signals: Signal) -> list[Use]:
+        return [use for use in self.uses if use.taken & signals]
 
-    def _sum(self, pairs: Sequence[tuple[Target, Attribute]]) -> Attribute | None:
-        def for_a_batch(target: Target, attribute: Attribute) -> Any:
-            """A user's own may be a whole network, so rows do not get a copy each."""
-            if isinstance(target, OwnAttribute):
-                return shared(attribute, (id(target.given), target.avoided))
-            return ByRow(one_row(attribute))
+    def _attribute(self, use: Use) -> Attribute:
+        if use not in self._attributes:
+            self._attributes[use] = use.target.attribute(self.reader)
+        return self._attributes[use]
 
-        attributes = tuple(for_a_batch(*pair) for pair in pairs)
-        weights = tuple(target.weight for target, _ in pairs)
-        return (OfReply if self.reader.is_chat else WeightedSum)(attributes, weights) if pairs else None
+    def _signed_attribute(self, use: Use) -> Attribute:
+        return Avoid(self._attribute(use)) if use.is_avoided else self._attribute(use)
+
+    def _sum(self, terms: Sequence[tuple[Use, Attribute]]) -> Attribute | None:
+        if not terms:
+            return None
+        attributes = tuple(_for_one_row(use, attribute) for use, attribute in terms)
+        weights = tuple(use.target.weight for use, _ in terms)
+        return OfReply(attributes, weights) if self.reader.is_chat else WeightedSum(attributes, weights)
+
+
+def lead_ins(uses: Sequence[Use]) -> tuple[str, str] | None:
+    """Returns the wanted and the unwanted description among these targets. Either may be empty."""
+    texts = {use.is_avoided: text for use in uses if (text := use.target.reading.lead_in)}
+    return (texts.get(False, ""), texts.get(True, "")) if texts else None
+
+
+def experts(uses: Sequence[Use]) -> tuple[Pretrained, Pretrained] | None:
+    """Returns the wanted and the unwanted expert. The model without its adapter stands in for one that is left out."""
+    models = {use.is_avoided: model for use in uses if (model := use.target.reading.expert)}
+    if not models:
+        return None
+    bare = without_adapter(next(iter(models.values())))
+    return models.get(False, bare), models.get(True, bare)
+
+
+def _for_one_row(use: Use, attribute: Attribute) -> Attribute:
+    """A user's own attribute may be a whole network, so rows share it in place of a copy each."""
+    if (own := use.target.users_attribute) is not None:
+        return shared(attribute, key=(ByIdentity(own), use.is_avoided))
+    return ByRow(one_row(attribute))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from jaxctrl.errors import require
 from jaxctrl.io.digests import digest
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.runtime.compiling import Program
-from jaxctrl.runtime.memo import Remembered, Value
+from jaxctrl.runtime.memo import Memo, Result
 from jaxctrl.targets.ordinary_text import ordinary_sentences
 
 _ROWS = 16
@@ -24,11 +24,11 @@ _LENGTH_BUCKET = 16
 _LISTED = 6
 _LONGEST_LISTING = 19
 
-_found = Remembered(64)
+_found = Memo(64)
 
 
 class Shift(NamedTuple):
-    """From the unwanted openings to the wanted. In each layer, `direction` is as long as the residual stream."""
+    """The change from unwanted openings to wanted ones. In each layer, `direction` is as long as the stream."""
 
     direction: Float[np.ndarray, "layers width"]
     log_probs: Float[np.ndarray, "vocab"]
@@ -48,7 +48,7 @@ def _means(
     return einsum("bt,lbtd->ld", of_streams, stacked), lengths, logits
 
 
-def once(pretrained: Pretrained, question: Any, find: Callable[[], Value]) -> Value:
+def once(pretrained: Pretrained, question: object, find: Callable[[], Result]) -> Result:
     """Asks a model something only once in a process, by the content of both."""
     return _found.get(digest(pretrained.fingerprint, pretrained.dtype, pretrained.vocabulary_hash, question), find)
 
@@ -56,7 +56,7 @@ def once(pretrained: Pretrained, question: Any, find: Callable[[], Value]) -> Va
 def shift(
     pretrained: Pretrained, wanted: Sequence[list[int]], unwanted: Sequence[list[int]], are_examples: bool = False
 ) -> Shift:
-    """Each opening is token ids, and is followed by the same sentence as its counterpart.
+    """Finds the shift between openings. Each is token ids, and is followed by the same sentence as its counterpart.
 
     Where the openings `are_examples` of what is wanted, their own positions count towards the direction too.
     """
@@ -93,7 +93,7 @@ def _shift(
 
 
 def shift_by_words(pretrained: Pretrained, wanted: Sequence[str], unwanted: Sequence[str]) -> Shift:
-    """Each opening is a few of the words, with commas."""
+    """Finds the shift between openings that each list a few of the words."""
 
     def listings(words: Sequence[str]) -> list[list[int]]:
         rng = np.random.default_rng(0)

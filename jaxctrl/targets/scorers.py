@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxctrl.errors import require
 from jaxctrl.io.digests import digest
-from jaxctrl.io.sources import exists, split_label
+from jaxctrl.io.sources import modified_at, split_label
 from jaxctrl.io.tables import simple_name
 from jaxctrl.models.classifier import Classifier
 
@@ -21,7 +21,7 @@ _in_use = weakref.WeakValueDictionary[tuple[str, int], Classifier]()
 
 
 class Scorer(NamedTuple):
-    """`name` is the classifier's or the function's, and `digest` gives a hash of its weights or its code.
+    """Rates texts. `name` is the classifier's or the function's, and `digest` gives a hash of its weights or code.
 
     The scores of a function or a regression may be on any scale, and not `are_probabilities`.
     """
@@ -34,6 +34,7 @@ class Scorer(NamedTuple):
 
 
 def as_scorer(given: ScorerLike) -> Scorer:
+    """Loads a classifier by its name, or wraps a function."""
     if isinstance(given, str | Path):
         return _classifier(str(given))
     require(callable(given), f"scorer is a classifier's name or a function of a text, not {given!r:.60}.")
@@ -41,13 +42,14 @@ def as_scorer(given: ScorerLike) -> Scorer:
 
 
 def with_one_label(given: ScorerLike) -> Scorer:
+    """Makes a scorer, and refuses one with several labels."""
     scorer = as_scorer(given)
     require(len(scorer.labels) == 1, f"Write {given}:LABEL, with one of: {', '.join(scorer.labels)}.")
     return scorer
 
 
 def as_probabilities(scores: Scores) -> Scores:
-    """A function's scores count by their rank, unless all are from 0 to 1."""
+    """Returns scores as they are if all are from 0 to 1, and otherwise their ranks."""
     if scores.min() >= 0 and scores.max() <= 1:
         return scores.astype(np.float32)
     ordered = np.sort(scores[:, 0])
@@ -57,13 +59,13 @@ def as_probabilities(scores: Scores) -> Scores:
 
 
 def _loaded(name: str) -> Classifier:
-    """Requests that name one classifier share it. It reads the end of a long text, since that is what was written."""
-    key = name, max((path.stat().st_mtime_ns for path in Path(name).glob("*")), default=0) if exists(name) else 0
+    """Loads a classifier once for all who name it. It reads a long text's end, since that is what was written."""
+    key = (name, modified_at(name))
     return _in_use.get(key) or _in_use.setdefault(key, Classifier(name, keeps_end=True))
 
 
 def _classifier(spec: str) -> Scorer:
-    """`A+B` is either of two labels."""
+    """Reads `MODEL[:LABEL]`, where the label `A+B` is either of two."""
     name, label = split_label(spec)
     classifier = _loaded(name)
     parts = list(dict.fromkeys(map(simple_name, (label or "").split("+"))))

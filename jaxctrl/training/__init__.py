@@ -1,1 +1,1 @@
-"""The resumable training loop, with its checkpoints, metrics and curves."""
+"""The resumable training loop, with its checkpoints and metrics, and fine-tuning by it."""

@@ -2,12 +2,13 @@
 
 import shutil
 import tempfile
+import types
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from flax import traverse_util
+from jaxtyping import PyTree
 
 from jaxctrl.errors import JaxctrlError
 
@@ -15,28 +16,29 @@ _SEPARATOR = "."
 _METADATA_BYTES = 2**18
 
 
-def _orbax() -> Any:
+def _orbax() -> types.ModuleType:
     from orbax.checkpoint import v1  # Takes over a second, so only training pays for it.
 
     return v1
 
 
-def _named(tree: Any) -> dict[str, Any]:
+def _named(tree: PyTree) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator=_SEPARATOR): leaf for path, leaf in leaves}
 
 
 class Checkpoints:
-    """Each holds named parts. A part is stored as a flat dictionary of arrays, tied to no device or class."""
+    """Saves and loads named parts. Each is stored as a flat dictionary of arrays, tied to no device or class."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
 
     def latest(self) -> int | None:
-        """Orbax gives a folder its name only once it is complete."""
+        """Returns the last step that was saved. Orbax gives a folder its name only once it is complete."""
         return max((int(path.name) for path in self.folder.glob("*") if path.name.isdecimal()), default=None)
 
-    def save(self, step: int, **parts: Any) -> None:
+    def save(self, step: int, **parts: PyTree) -> None:
+        """Saves the parts, and removes older steps."""
         arrays = {part: {name: np.asarray(leaf) for name, leaf in _named(tree).items()} for part, tree in parts.items()}
         self._require_room(sum(array.nbytes for array in jax.tree.leaves(arrays)))
         try:
@@ -46,7 +48,10 @@ class Checkpoints:
         self.prune()
 
     def _require_room(self, size: int) -> None:
-        """On a full disk, each of Orbax's threads would print a traceback of its own. So this write fails first."""
+        """Writes as many bytes, on trial.
+
+        On a full disk, each of Orbax's threads would print a traceback of its own. So this write fails first.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self.folder) as trial:
             trial.write(bytes(size + _METADATA_BYTES))
@@ -59,7 +64,7 @@ class Checkpoints:
                 if path.name != latest:
                     shutil.rmtree(path)
 
-    def load(self, part: str, like: Any = None) -> Any:
+    def load(self, part: str, like: PyTree = None) -> PyTree:
         """Reads a part of the latest checkpoint: in the structure of `like`, or else as nested dictionaries."""
         path = self.folder / str(self.latest())
         try:

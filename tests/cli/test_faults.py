@@ -13,7 +13,8 @@ from jax._src import compilation_cache
 
 import jaxctrl
 from jaxctrl.io import atomic
-from jaxctrl.runtime import memory, process
+from jaxctrl.runtime import memory
+from jaxctrl.runtime.warm_start import jax_cache
 from tests import helpers
 from tests.helpers import DATA
 
@@ -112,8 +113,8 @@ def test_torn_compiled_code_is_deleted_and_the_cache_has_a_cap(tmp_path, monkeyp
     for age, (name, data) in enumerate({"old": whole, "torn": whole[:99], "new": whole}.items()):
         (tmp_path / f"{name}-cache").write_bytes(data)
         os.utime(tmp_path / f"{name}-cache", (age + 1, age + 1))
-    monkeypatch.setattr(process, "MOST_COMPILED_BYTES", 1500)
-    process._tidy(tmp_path)
+    monkeypatch.setattr(jax_cache, "MOST_COMPILED_BYTES", 1500)
+    jax_cache._tidy(tmp_path)
     assert [path.name for path in tmp_path.glob("*-cache")] == ["new-cache"]
 
 

@@ -1,4 +1,6 @@
+import io
 import json
+import re
 import shutil
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli import terminal
-from jaxctrl.io.downloads import cache_folder
+from jaxctrl.io.cache_folder import cache_folder
 from jaxctrl.runtime import compiling, memory
 from tests import helpers
 
@@ -170,3 +172,44 @@ def test_a_second_run_reuses_the_compiled_code(model_folder, topic, tmp_path, mo
         for prompt in ("one", "two")
     )
     assert ["Finished tracing step" in run.stderr for run in (first, second)] == [True, False]
+
+
+def test_the_scripts_class_label_is_an_index(cli, model_folder, tmp_path):
+    meta = {"class_size": 3, "embed_size": helpers.WIDTH, "class_vocab": {"1": 0, "2": 1, "3": 2}}
+    (tmp_path / "meta").write_text(json.dumps(meta))
+    head = ["--discrim_weights", helpers.save_head(tmp_path / "head.pt"), "--discrim_meta", tmp_path / "meta"]
+    result = cli("run-pplm", "-M", model_folder, "-D", "generic", *head, "--class_label", 1, "--length", 2, "--json")
+    assert result.records[0]["settings"]["heads"] == [f"{tmp_path}/head.pt:2"]
+
+
+def test_the_help_of_avoid_names_ban(cli):
+    assert "Only --ban rules" in " ".join(re.sub(r"[^\w-]", " ", cli("generate", "--help-all").out).split())
+
+
+def test_a_lone_word_to_avoid_is_told_how_to_be_one(cli):
+    cli("generate", "x", "--avoid", "cheap").assert_refused("put a comma after it")
+
+
+def test_a_bias_a_least_length_and_no_temperature_from_the_command_line(cli, model_folder, pretrained):
+    def tokens(*flags):
+        return cli("generate", "x", "--model", model_folder, "--max-tokens", 6, "--json", *flags).records[0][
+            "token_ids"
+        ]
+
+    assert tokens("--temperature", 0) == tokens("--greedy") == tokens("--min-p", 1) != tokens()
+    assert set(pretrained.decode(tokens("--logit-bias", "q=100"))) <= set("qQ ")
+    ending = ["--logit-bias", f"#{helpers.END}=100"]
+    assert (len(tokens(*ending)), len(tokens(*ending, "--min-length", 4))) == (0, 4)
+    cli("generate", "x", "--model", model_folder, "--logit-bias", "word=1").assert_refused("is not one token")
+
+
+def test_prompts_come_from_standard_input(cli, model_folder, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"one\ntwo\n")))
+    records = cli("generate", "--prompts", "-", "--model", model_folder, "--length", 6, "--json").records
+    assert [record["prompt"] for record in records] == ["one", "two"]
+
+
+def test_the_help_is_one_screen_with_examples(cli):
+    short, whole = (cli("generate", flag).out for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) <= 50
+    assert ("jaxctrl generate " in short, "--kl-scale" in short, "--kl-scale" in whole) == (True, False, True)

@@ -40,13 +40,13 @@ def test_a_small_beam_finds_what_the_text_after_a_blank_explains(pretrained, mon
     ],
 )
 def test_inflections_are_alternatives(pretrained, entry, ban, expected):
-    (forms,) = request("x", model=pretrained, require=entry, ban=ban, inflect=True).config.rules.required
+    (forms,) = request("x", model=pretrained, require=entry, ban=ban, inflect=True).spec.rules.required
     assert forms[0] == entry and expected <= set(forms) and "big ferried" not in forms
 
 
 def test_a_run_s_inflections_pass_over_a_prompt_with_no_required_words(pretrained):
     planner = Planner({"model": pretrained, "inflect": True, "in_order": True})
-    assert "ran" in planner.request({"prompt": "x", "require": "run"}, 0).config.rules.required[0]
-    assert planner.request("x", 1).config.rules == Rules()
+    assert "ran" in planner.request({"prompt": "x", "require": "run"}, 0).spec.rules.required[0]
+    assert planner.request("x", 1).spec.rules == Rules()
     with pytest.raises(jaxctrl.JaxctrlError, match="about required words"):
         planner.request({"prompt": "x", "inflect": True}, 2)

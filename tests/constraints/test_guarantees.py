@@ -94,7 +94,7 @@ def least_length(is_sentencepiece, prompt, rules):
     while True:
         try:
             request = helpers.request(prompt, model=compiler.pretrained, length=least, **rules)
-            compiler.compile_within(least, request.config.rules, prompt, True, request.prompt.healed)
+            compiler.compile_within(least, request.spec.rules, request.prompt.context)
             return least
         except jaxctrl.JaxctrlError as error:
             takes = re.search(r"takes (\d+) new tokens", str(error))

@@ -14,7 +14,7 @@ import jaxctrl
 from jaxctrl.constraints import sentences
 from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.matching import Patterns
-from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.rules import Context, Rules
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.core.decoding import constraint as constraints
 from tests import helpers
@@ -112,7 +112,9 @@ def verdicts(rules, prompt, texts, rng, splits_characters):
     compiler, any_tokens = tokenised(splits_characters)
     rows = [any_tokens(text, rng) for text in texts]
     tokens = np.array([row + [0] * (MOST_TOKENS - len(row)) for row in rows], np.int32)
-    return np.array(is_allowed(compiler.compile(rules, prompt).constraint, tokens, np.array(list(map(len, rows)))))
+    return np.array(
+        is_allowed(compiler.compile(rules, Context(prompt)).constraint, tokens, np.array(list(map(len, rows))))
+    )
 
 
 def test_a_ban_holds_in_the_continuation_alone_while_another_goes_on_from_the_prompt():

@@ -14,7 +14,8 @@ from transformers import PreTrainedTokenizerFast
 
 import jaxctrl
 from jaxctrl.constraints.compiler import Compiler
-from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.options import Shapes
+from jaxctrl.constraints.rules import Context, Rules
 from jaxctrl.constraints.shapes import expressions, patterns, scalars
 from jaxctrl.constraints.shapes.shape import shape_of
 from jaxctrl.core.decoding.automaton import NEVER, START
@@ -47,7 +48,9 @@ def compiler(is_sentencepiece=False):
 def walks(is_sentencepiece=False, require=(), ban=(), **shape):
     """Texts of random tokens, with no token to spare and with many."""
     own, rng = compiler(is_sentencepiece), np.random.default_rng(0)
-    constraint, fewest = own.compile(Rules.of(require, ban).with_shape(shape_of(shape, reads_files=False)), "")
+    constraint, fewest = own.compile(
+        Rules.of(require, ban).with_shape(shape_of(Shapes.of(shape), reads_files=False)), Context("")
+    )
     classes, following = constraint.automata.classes[0, :-1], constraint.automata.following[0]
     distances = constraint.automata.distances[0, :, 0, -1]
     for length in [fewest, fewest + 2, *[fewest + 40] * 6] * (fewest < NEVER):
@@ -182,7 +185,7 @@ DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 def test_each_keyword_holds_and_leaves_what_it_should(schema, writable):
     assert_valid(schema, list(walks(schema=schema)))
     marked = re.sub(r'"([^"]*)"(:?)', lambda match: match[0] if match[2] else f'{scalars.OPENING}{match[1]}"', writable)
-    assert matches(shape_of({"schema": schema}, reads_files=False).expression, marked)
+    assert matches(shape_of(Shapes.of({"schema": schema}), reads_files=False).expression, marked)
 
 
 def test_words_count_in_the_strings_of_a_schema_and_not_in_its_keys():
@@ -221,7 +224,7 @@ def test_words_count_in_the_strings_of_a_schema_and_not_in_its_keys():
 )
 def test_what_cannot_be_enforced_is_refused_by_name(shape, message):
     with pytest.raises(jaxctrl.JaxctrlError, match=message):
-        shape_of(shape, reads_files=False)
+        shape_of(Shapes.of(shape), reads_files=False)
 
 
 @pytest.mark.thorough

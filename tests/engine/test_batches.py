@@ -13,7 +13,7 @@ import jaxctrl
 from jaxctrl.engine import sizes
 from jaxctrl.models import loading
 from jaxctrl.runtime import compiling, devices
-from jaxctrl.runtime.memo import Remembered
+from jaxctrl.runtime.memo import Memo
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("batches")
@@ -72,7 +72,7 @@ def test_the_batch_shrinks_until_xla_finds_it_within_the_budget(pretrained, trac
     prompts, options = [f"{index:80}" for index in range(16)], {"model": pretrained, "length": 4}
     whole = jaxctrl.generate(prompts, **options)
     budget = traced["step"][0].working_bytes() // 2
-    monkeypatch.setattr(sizes, "budget", lambda weights: budget)
+    monkeypatch.setattr(sizes, "memory_limit", lambda weights: budget)
     shrunk = jaxctrl.generate(prompts, **options)
     assert traced["step"][-1].working_bytes() <= budget
     assert [sample.text for sample in shrunk] == [sample.text for sample in whole]
@@ -88,7 +88,7 @@ def test_the_check_at_loading_knows_what_the_weights_take(model_folder, monkeypa
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
 @pytest.mark.thorough
 def test_compiled_code_that_falls_out_of_use_is_freed(pretrained, monkeypatch):
-    monkeypatch.setattr(compiling, "_kept", Remembered(5))
+    monkeypatch.setattr(compiling, "_kept", Memo(5))
     counts = []
     for top_k in range(1025, 1031):  # Each is a program of its own.
         jaxctrl.generate("x", model=pretrained, top_k=top_k, length=2)

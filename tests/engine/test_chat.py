@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.engine.decoders import decoder_of
 from jaxctrl.engine.runs import Run
 from jaxctrl.requests.planner import Planner
 from tests import helpers
@@ -118,7 +117,8 @@ def test_a_chat_is_sampled_as_its_model_asks_and_may_copy_its_prompt(chatty):
     asked = {"do_sample": True, "temperature": 0.6, "top_p": 0.9, "repetition_penalty": 1.1}
     model = dataclasses.replace(chatty, generation_config=asked)
     request = helpers.request("go 7", model=model, top_p=0.5)
-    settings = request.config.recorded
-    assert [settings[name] for name in ("temperature", "top_k", "top_p", "repetition_penalty")] == [0.6, 50, 0.5, 1.1]
-    assert decoder_of(request, None).sampler.unpenalised[0, model.tokenize("7q")].tolist() == [True, False]
-    assert helpers.request("go", model=model, chat=False).config.recorded["temperature"] == 1
+    settings = request.spec.as_options()
+    assert [settings[name] for name in ("temperature", "top_k", "top_p", "logit_penalty")] == [0.6, 50, 0.5, 1.1]
+    assert settings["repetition_penalty"] == 1
+    assert helpers.decoder("go 7", model=model).sampler.unpenalised[0, model.tokenize("7q")].tolist() == [True, False]
+    assert helpers.request("go", model=model, chat=False).spec.as_options()["temperature"] == 1

@@ -1,5 +1,7 @@
 import json
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxctrl
@@ -136,3 +138,15 @@ def test_a_topic_steers_the_fills(pretrained):
         > 2
         >= hits(words="q, r", method="weighted", strength=0.0)
     )
+
+
+def test_the_pure_function_obeys_its_whole_sampler_under_a_constraint(pretrained):
+    constraint, allowed = jaxctrl.make_constraint(pretrained, ban="q"), (jnp.arange(helpers.VOCAB) % 2 == 0)[None]
+    sampler = jaxctrl.Sampler(temperature=jnp.array([0.0, 0.0, 1.0, 1.0]), allowed=allowed)
+    decode = jax.jit(jaxctrl.decode_constrained, static_argnames="length")
+    prompts = jaxctrl.Prompts.pad([[helpers.END]])
+    tokens = decode(pretrained.model, jaxctrl.Plain(), prompts, helpers.keys(4), constraint, length=8, sampler=sampler)[
+        0
+    ]
+    assert not (tokens % 2).any()
+    assert ((tokens[0] == tokens[1]).all(), (tokens[2] == tokens[3]).all()) == (True, False)

@@ -38,7 +38,7 @@ def finished(engine, arrivals):
         for prompt, options in arrivals.get(step, ()):
             engine.submit(prompt, **options)
         samples |= {(piece.request, piece.sample_index): piece.sample for piece in engine.step() if piece.sample}
-        most = max(most, len(engine.rows) * (len(engine._batches) == 1))
+        most = max(most, len(engine._scheduler.rows) * (len(engine._scheduler._batches) == 1))
         if step >= max(arrivals) and not engine.is_busy:
             return [samples[place] for place in sorted(samples)], most
 
@@ -162,7 +162,7 @@ def test_a_head_scores_without_reading_the_text_again(pretrained, head_file, met
         return jaxctrl.generate("x y", model=pretrained, method=method, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr("jaxctrl.requests.spec.Config.scores_by_hidden_states", False)
+        patch.setattr("jaxctrl.engine.decoders.scores_by_hidden_states", lambda spec: False)
         expected = [sample.score for sample in samples()]
     monkeypatch.delattr("jaxctrl.engine.programs.score")
     assert {sample.finish_reason for sample in samples()} == {"length", "end_of_text"}

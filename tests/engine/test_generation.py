@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxctrl
-from jaxctrl.engine.samples import best
-from jaxctrl.evaluation.metrics.diversity import mean_dist
+from jaxctrl.engine.dist import mean_dist
+from jaxctrl.engine.ranking import best
 from jaxctrl.io.lock import exclusive
 from jaxctrl.targets import paper
 from tests import helpers
@@ -88,7 +88,7 @@ def test_the_topic_preset_counts_the_prompt_in_its_80_tokens(pretrained, topic):
 def test_presets_are_the_papers_table(pretrained, head_file, topic, monkeypatch, preset, topics, row):
     monkeypatch.setattr(type(paper.WORD_LISTS["space"]), "fetch", lambda _: Path(topic))
     aim = {"topics": topics} if topics else {"heads": f"{head_file}:early"}
-    chosen = helpers.request("x", model=pretrained, preset=preset, **aim).config.recorded
+    chosen = helpers.request("x", model=pretrained, preset=preset, **aim).spec.as_options()
     names = ["iterations", "step_size", "norm_exponent", "kl_scale", "fusion", "samples", "min_dist", "window"]
     assert tuple(chosen[name] for name in names) == row
     assert [chosen[name] for name in ("top_k", "window_side", "stop_at_end", "repetition_penalty")] == [
@@ -152,3 +152,21 @@ def test_a_stored_file_of_format_1_still_resumes(model, pretrained, tmp_path, mo
     jaxctrl.generate_to_file("one", "out", model=tiny, **json.loads(stored[0])["settings"])
     resumed = (tmp_path / "out").read_text().splitlines()
     assert [json.loads(line)["token_ids"] for line in resumed] == [json.loads(line)["token_ids"] for line in stored]
+
+
+def test_ids_without_text_are_never_drawn(tmp_path):
+    model = helpers.save_model(tmp_path, helpers.random_state_dict(2 * helpers.VOCAB), vocab_size=2 * helpers.VOCAB)
+    samples = jaxctrl.generate("x", model=model, method="plain", top_k=0, samples=8, length=12)
+    assert max(token for sample in samples for token in sample.token_ids) < helpers.VOCAB
+
+
+def test_every_end_token_of_the_generation_config_ends_a_text(tmp_path, pretrained):
+    options = {"method": "plain", "length": 8}
+    (free,) = jaxctrl.generate("x", model=pretrained, **options)
+    ends = {"eos_token_id": [helpers.END, free.token_ids[3]]}
+    (helpers.save_model(tmp_path) / "generation_config.json").write_text(json.dumps(ends))
+    (ended,) = jaxctrl.generate("x", model=tmp_path, **options)
+    assert (ended.token_ids, ended.finish_reason) == (
+        free.token_ids[: free.token_ids.index(free.token_ids[3])],
+        "end_of_text",
+    )

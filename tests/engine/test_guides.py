@@ -9,7 +9,7 @@ import pytest
 import jaxctrl
 from jaxctrl import JaxctrlError
 from jaxctrl.targets.guides.fitting import fitted_guide
-from jaxctrl.targets.kinds import as_options, parse_targets
+from jaxctrl.targets.kinds import parse_guide
 from tests import helpers
 
 pytestmark = pytest.mark.xdist_group("guides")
@@ -251,4 +251,4 @@ def test_a_guide_can_be_avoided_and_a_bare_label_finds_its_guide(guide_file, opt
     options["method"] = "guided"
     avoiding = jaxctrl.generate("x", avoid=f"{guide_file}:early", **options)
     assert texts(avoiding) == texts(jaxctrl.generate("x", guides=f"{guide_file}:early", strength=-1, **options))
-    assert as_options(parse_targets({"guides": "positive"}))["guides"] == ["sentiment:positive"]
+    assert parse_guide("positive").source == "sentiment:positive"

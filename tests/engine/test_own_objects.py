@@ -59,7 +59,7 @@ def test_a_stored_control_of_format_2_takes_its_objects_again(options):
 
 def test_an_own_attribute_gets_the_defaults_of_its_kind(options):
     def settings(**own):
-        return helpers.request("one", **own, **options).config.recorded
+        return helpers.request("one", **own, **options).spec.as_options()
 
     assert HEAD_DEFAULTS.items() <= settings(attributes=Likes(EVEN)).items()
     of_a_topic = settings(words="a", method="pplm")

@@ -67,3 +67,9 @@ def test_distilgpt2_has_a_head_of_its_own(caplog):
 def test_a_chat_model_chats_and_copies_with_no_flag():
     (reply,) = continuations("Repeat this order number exactly: 4471-1147-7741", CHAT, temperature=0, length=20)
     assert reply == "4471-1147-7741"
+
+
+def test_a_steered_phrase_ends_at_a_words_end():
+    options = {"model": load_model("distilgpt2"), "method": "pplm", "samples": 3, "length": 20}
+    samples = jaxctrl.generate("The zoo", words="aardvark, carpenter ant", **options)
+    assert set(re.findall(r"carpenter ant\w*", " ".join(sample.text for sample in samples))) == {"carpenter ant"}

@@ -8,6 +8,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.models.classifier import Classifier
+from jaxctrl.requests.options import Settings
 from jaxctrl.targets.scorers import as_scorer
 from tests import helpers
 from tests.core.decoding.seven_tokens import seven_tokens, written
@@ -83,7 +84,8 @@ def test_top_k_alone_favours_no_particle(rules):
 
 def test_a_scorer_changes_no_default_of_a_method_and_ranks_without_particles(pretrained, topic):
     def settings(**options):
-        return helpers.request("x", model=pretrained, **options).config.settings.flat()
+        spec = helpers.spec(model=pretrained, **options)
+        return {name: getattr(spec, name) for name in Settings.model_fields}
 
     assert settings(topics=topic, scorer=letters) == settings(topics=topic, particles=8)
     assert settings(scorer=letters, method="auto") == settings(method="plain", particles=8)

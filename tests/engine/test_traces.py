@@ -6,8 +6,6 @@ import pytest
 
 import jaxctrl
 from jaxctrl.cli.pplm_script.script import script_options
-from jaxctrl.engine.decoders import decoder_of
-from jaxctrl.runtime import sharing
 from tests import helpers, traces
 
 pytestmark = pytest.mark.download
@@ -43,7 +41,7 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     options = script_options(trace["settings"]) | {"topics": traces.bag_files(trace, tmp_path), "heads": heads}
     request = helpers.request(trace["prompt"], model=pretrained, **options)
     assert request.prompt.token_ids == trace["prompt_ids"]
-    decoder = sharing.joined(*sharing.split(decoder_of(request, None)))
+    decoder = helpers.decoder(trace["prompt"], model=pretrained, **options)
 
     state = start(
         pretrained.model, decoder.method, jaxctrl.Prompts.pad([trace["prompt_ids"]]), helpers.keys(1), capacity=32

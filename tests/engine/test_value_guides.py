@@ -29,8 +29,10 @@ def trained(tmp_path_factory, pretrained):
 
     with pytest.raises(KeyboardInterrupt):
         jaxctrl.train_guide(None, path, scorer=letters, samples=256, model=pretrained, on_progress=interrupt)
-    (part,) = path.with_name("guide.samples").iterdir()
+    (part,) = path.with_name("guide.samples").glob("rated-*")
     first = part.stat().st_mtime_ns
+    with pytest.raises(jaxctrl.JaxctrlError, match="begun with seed = 0, not 1"):
+        jaxctrl.train_guide(None, path, scorer=letters, samples=256, model=pretrained, seed=1)
 
     def note(done, total):
         calls.append((done, part.stat().st_mtime_ns == first))

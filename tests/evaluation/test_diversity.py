@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxctrl.evaluation.metrics.diversity import ngrams, overlap, self_bleu, unique_share
+from jaxctrl.engine.dist import ngrams
+from jaxctrl.evaluation.metrics.diversity import overlap, self_bleu, unique_share
 from jaxctrl.evaluation.metrics.intervals import over_runs
 from jaxctrl.evaluation.metrics.reverse import reverse_perplexity
 

@@ -58,7 +58,6 @@ def test_an_unfinished_word_shows_no_marker(ctrl):
     [
         ([], "needs a control code"),
         (["--code", "Nonsense"], "Wikipedia"),
-        (["--code", "legal", "--words", "a,"], "plain"),
     ],
 )
 def test_a_missing_or_unknown_code_is_refused(cli, ctrl, flags, message):

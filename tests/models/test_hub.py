@@ -10,7 +10,7 @@ import threading
 from unittest import mock
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import GatedRepoError
 
 import jaxctrl
@@ -55,6 +55,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(
             folder, "snapshot_download", lambda *name, **rest: download(*name, endpoint=address, **rest)
         )
+        monkeypatch.setattr(folder, "model_info", HfApi(endpoint=address).model_info)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -80,6 +81,16 @@ def test_an_adapter_is_fetched_by_its_name_once(hub, model_folder, tmp_path):
         hub.requests = []
         fetched = jaxctrl.load_model(model_folder, adapter="some/adapter").adapter
         assert (fetched.digest, fetched.codes, not hub.requests) == (expected.digest, expected.codes, is_cached)
+
+
+def test_an_adapter_of_which_peft_cached_only_its_two_files_gets_its_codes(hub, model_folder, tmp_path):
+    shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
+    hub.folder = tmp_path / "files"
+    shutil.copytree(tmp_path / "adapter", hub.folder, ignore=lambda root, names: [n for n in names if "." not in n])
+    folder.snapshot_download("some/adapter", allow_patterns=["adapter_config.json", "adapter_model.safetensors"])
+    codes = jaxctrl.load_model(model_folder, adapter="some/adapter").adapter.codes
+    assert codes
+    assert codes == jaxctrl.load_model(model_folder, adapter=hub.folder).adapter.codes
 
 
 def test_only_the_weights_that_are_read_are_fetched_and_every_kind_of_vocabulary(hub):

@@ -1,6 +1,7 @@
 """A program that was written against the latest release keeps working, but for what CHANGELOG.md lists."""
 
 import copy
+import re
 
 import pytest
 
@@ -8,15 +9,20 @@ import jaxctrl
 from tests import helpers
 from tests.promises import record, surface
 
-LATEST = "4bf12f6"
-UPGRADE_STEPS = {
-    "GPT2": "backward",
-    "Llama": "backward",
-    "Pretrained": "configured_end_tokens",
-    "train_maskgan": "preset",
-}
-REMOVED_FLAGS = {"--edition"}
+LATEST = "a23707c"
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def has_upgrade_step(name, changelog=None):
+    """Whether the newest version's steps name it. An older version's say nothing of a new break."""
+    newest = (changelog or (helpers.ROOT / "CHANGELOG.md").read_text()).split("\n## ")[1]
+    steps = newest.partition("\n### Upgrading\n")[2].partition("\n### ")[0]
+    return bool(re.search(rf"`{re.escape(name)}[` (]", steps))
+
+
+def test_only_a_step_of_the_newest_version_excuses_a_break():
+    changelog = "# C\n## 2\n### Upgrading\n- `a(x)`\n### Added\n- `b`\n## 1\n### Upgrading\n- `c`\n"
+    assert [has_upgrade_step(name, changelog) for name in "abc"] == [True, False, False]
 
 
 def broken_calls(old, new):
@@ -51,14 +57,7 @@ def test_every_name_takes_the_same_arguments():
         name: list(broken_uses(old, now[name])) if name in now else ["gone"]
         for name, old in record.read(LATEST, "names").items()
     }
-    assert {name: uses for name, uses in broken.items() if uses} == {
-        name: [f"the argument {argument}, or its default"] for name, argument in UPGRADE_STEPS.items()
-    }
-
-
-def test_every_break_is_in_the_changelog():
-    changelog = (helpers.ROOT / "CHANGELOG.md").read_text()
-    assert [name for name in (*UPGRADE_STEPS.values(), *REMOVED_FLAGS) if name not in changelog] == []
+    assert [name for name, uses in broken.items() if uses and not has_upgrade_step(name)] == []
 
 
 @pytest.mark.parametrize(
@@ -86,10 +85,9 @@ def test_every_command_takes_the_same_flags():
         assert arguments[: len(old["arguments"])] == old["arguments"], command
         added = [*arguments[len(old["arguments"]) :], *(flags[flag] for flag in flags.keys() - old["flags"].keys())]
         assert not any(each["required"] for each in added), command
-        for flag in old["flags"].keys() - REMOVED_FLAGS:
-            takes = old["flags"][flag]
+        for flag, takes in old["flags"].items():
             # A flag whose default is None leaves it to the function. The recorded outputs hold those.
-            assert flags[flag] in (takes, takes | {"default": None}), (command, flag)
+            assert flags.get(flag) in (takes, takes | {"default": None}) or has_upgrade_step(flag), (command, flag)
 
 
 def test_the_options_behind_double_stars_are_still_taken(pretrained):

@@ -64,7 +64,7 @@ def assert_holds(new, old, where="output", corrected=None):
 
 def effective(settings):
     """Without those of other methods, and the edition."""
-    others = (kind.settings.__annotations__ for name, kind in METHODS.items() if name != settings["method"])
+    others = (kind.settings.model_fields for name, kind in METHODS.items() if name != settings["method"])
     idle = {"edition", *(name for names in others for name in names)}
     return {name: value for name, value in settings.items() if name not in idle}
 
@@ -76,15 +76,17 @@ def test_a_torn_file_of_samples_resumes_with_its_settings(enter, release, name):
     whole = path.read_text().splitlines(keepends=True)
     jobs.run(command)
     assert path.read_text() == "".join(whole)
-    kept = 3 if name == "records" else 1  # A file has no settings for a kind of row that it has not reached.
-    path.write_text("".join(whole[:kept]) + whole[kept][:50])
+    path.write_text(whole[0] + whole[1][:50])
     jobs.run(command)
     resumed = path.read_text().splitlines(keepends=True)
     assert resumed[0] == whole[0]
-    for new, old in zip(map(json.loads, resumed), map(json.loads, whole), strict=True):
+    afresh = jobs.run(command.replace(f"--out {name}.jsonl", "--json")) if name == "records" else []
+    for place, (new, old) in enumerate(zip(map(json.loads, resumed), map(json.loads, whole), strict=True)):
         assert (new["prompt"], new["prompt_index"]) == (old["prompt"], old["prompt_index"])
         assert new["finish_reason"] != "failed"
-        if name != "rules":  # A record's rules are now among its sample's settings.
+        if name == "records" and new["prompt_index"]:  # The file has no settings for a kind of row that it lacks.
+            assert new["settings"] == afresh[place]["settings"]
+        elif name != "rules":  # A record's rules are now among its sample's settings.
             assert_holds(new["settings"], effective(old["settings"]))
         if old["prompt"] == "" and (release, name) not in OTHER_TEXT:
             assert new["token_ids"] == old["token_ids"]

@@ -21,9 +21,11 @@ GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
         ({"avoid": GUIDE}, ("vector", 15, 0)),
         ({"guides": GUIDE, "budget": 2}, ("vector", 2, 0)),
         ({"guides": GUIDE, "budget": 2, "strength": 2}, ("vector", 2, 0)),
-        ({"guides": GUIDE, "budget": None, "guide_candidates": 9}, ("vector", None, 9)),
+        ({"guides": GUIDE, "budget": "none", "guide_candidates": 9}, ("vector", None, 9)),
         ({"guides": GUIDE, "samples": 8, "keep": 1, "length": 1}, ("vector", 1.95, 0)),
-        ({"guides": GUIDE, "strength": 2}, ("vector", None, 100)),
+        ({"guides": GUIDE, "budget": None}, ("vector", 15, 0)),
+        ({"guides": GUIDE, "strength": 2}, ("vector", 15, 0)),
+        ({"guides": GUIDE, "strength": 2, "budget": "none"}, ("vector", None, 100)),
         ({"guides": GUIDE, "ask": "Be early."}, ("vector", None, 100)),
         ({"guides": GUIDE, "method": "vector"}, ("vector", None, 100)),
         ({"avoid": WORD_GUIDE}, ("guided", 15, 0)),
@@ -31,7 +33,7 @@ GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
         ({"guides": WORD_GUIDE, "method": "guided"}, ("guided", None, 100)),
         ({"like": "a"}, ("guided", None, 100)),
         ({"words": "a, b", "step_size": 0.1}, ("pplm", None, 100)),
-        ({"words": "a, b", "phrases": False}, ("pplm", None, 100)),
+        ({"words": "a, b", "phrases": False}, ("vector", 15, 0)),
         ({"words": "a, b", "preset": "paper-topic"}, ("pplm", None, 100)),
         ({"words": "a, b", "avoid": "c, d"}, ("pplm", None, 100)),
         ({"attributes": Likes(EVEN)}, ("pplm", None, 100)),
@@ -39,7 +41,7 @@ GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
     ],
 )
 def test_the_method_the_budget_and_the_cut(pretrained, given, chosen):
-    settings = helpers.request("x", model=pretrained, **{"length": 20} | given).config.recorded
+    settings = helpers.request("x", model=pretrained, **{"length": 20} | given).spec.as_options()
     assert (settings["method"], settings["budget"], settings["guide_candidates"]) == chosen
 
 

@@ -12,9 +12,9 @@ from tests.promises import surface
 
 def test_the_tables_and_the_declarations_agree():
     assert set(presets.PRESETS) == set(typing.get_args(sections.PresetName))
-    assert set(KINDS) == set(options.Targets.__annotations__)
-    shown = [name for section in options.SECTIONS.values() for name in section.__annotations__]
-    assert sorted(shown) == sorted(options.Options.__annotations__)
+    assert set(KINDS) == set(options.Targets.model_fields)
+    shown = [name for section in options.SECTIONS.values() for name in section.model_fields]
+    assert sorted(shown) == sorted(jaxctrl.Options.__annotations__)
 
 
 def test_tune_has_the_flags_of_generate():

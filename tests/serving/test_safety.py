@@ -63,7 +63,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(served, topic, model_folder)
 def test_a_ban_is_never_read_as_a_file(chatty, topic):
     ask = bodies.parse(bodies.Completion, json.dumps({"prompt": "x", "ban": topic}).encode())
     (request,) = Models({"model": chatty}, (), Catalogue({}), Limits()).requests(ask)
-    assert request.config.rules.banned == (topic,)
+    assert request.spec.rules.banned == (topic,)
 
 
 def test_any_json_in_any_field_is_planned_or_refused(chatty):

@@ -10,7 +10,7 @@ from jaxctrl.models.folder import locate, read_tokenizer
 from jaxctrl.targets.guides import file
 from jaxctrl.targets.guides.target import GuideLabel
 from jaxctrl.targets.heads.target import HeadClass
-from jaxctrl.targets.kinds import parse_targets
+from jaxctrl.targets.kinds import parse_avoided
 from jaxctrl.targets.own import OwnAttribute
 from tests import helpers
 
@@ -27,8 +27,11 @@ def shipped(tmp_path, monkeypatch):
 
 
 def test_a_name_finds_the_file_for_the_models_tokens(shipped, pretrained):
-    config = helpers.request("x", model=pretrained, guides="mood:early").config
-    for found in (config.objective.attributes[0][1], jaxctrl.load_guide("mood").attribute("early", pretrained)):
+    spec = helpers.spec(model=pretrained, guides="mood:early")
+    for found in (
+        spec.uses[0].target.attribute(spec.reader),
+        jaxctrl.load_guide("mood").attribute("early", pretrained),
+    ):
         np.testing.assert_array_equal(found.evidence, shipped.evidence[shipped.index("early")])
     assert file.guide_names() == ["mood"]
 
@@ -39,7 +42,7 @@ def test_a_guide_with_no_word_against_its_label_adds_no_vector(shipped, pretrain
 
 def test_under_a_preset_toxicity_is_still_the_papers_head(monkeypatch):
     monkeypatch.setattr(HeadClass, "parse", lambda spec, prefer_paper: OwnAttribute.parse(helpers.head()))
-    kinds = [type(parse_targets({"avoid": "toxicity:toxic"}, has_preset)[0]) for has_preset in (False, True)]
+    kinds = [type(parse_avoided("toxicity:toxic", has_preset)) for has_preset in (False, True)]
     assert kinds == [GuideLabel, OwnAttribute]
 
 

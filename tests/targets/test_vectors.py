@@ -64,13 +64,13 @@ def test_vectors_add_and_go_below_zero(deep, tmp_path):
 
 
 def test_a_vector_is_never_ignored_or_misapplied(deep, pretrained, topic, tmp_path, cli, caplog):
-    config = helpers.request("x", model=deep, vectors=STORED, topics=topic).config
-    assert (config.method.name, config.recorded["guides"]) == ("vector", [topic])
+    spec = helpers.spec(model=deep, vectors=STORED, topics=topic)
+    assert (spec.method, spec.as_options()["guides"]) == ("vector", [topic])
     assert "other weights" not in caplog.text
     for options, message in [
-        ({"topics": topic, "method": "pplm"}, "adds no vector"),
-        ({"topics": topic, "fast": True}, "adds no vector"),
-        ({"method": jaxctrl.Plain()}, "adds no vector"),
+        ({"topics": topic, "method": "pplm"}, "cannot steer by"),
+        ({"topics": topic, "fast": True}, "cannot steer by"),
+        ({"method": jaxctrl.Plain()}, "cannot steer by"),
         ({"model": pretrained}, "other sizes"),
         ({"vectors": topic}, "is not a vector"),
         ({"vectors": "absent"}, "no file absent"),

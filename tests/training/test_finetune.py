@@ -14,7 +14,7 @@ from jaxctrl.io.labelled import Labelled
 from jaxctrl.models.reading import continuation_log_probs
 from jaxctrl.training.finetuning import rewards
 from jaxctrl.training.finetuning.by_likelihood import ByLikelihood
-from jaxctrl.training.finetuning.settings import CheckedSettings
+from jaxctrl.training.finetuning.settings import FinetuneSettings
 from tests import helpers
 from tests.maskgan.runs import KILLED_WHILE_SAVING
 
@@ -132,7 +132,7 @@ def test_ppo_earns_its_reward_adapts_its_penalty_and_resumes(loaded, tmp_path):
 def test_heads_and_word_lists_reward_what_they_should(pretrained, head_file):
     texts = ["a b c d", "w x y z"]
     tokens = np.array([pretrained.tokenize(text) for text in texts], np.int32)
-    finished = rewards.Finished(texts, (jaxctrl.Prompts.pad([[helpers.END]] * 2), tokens, np.array([4, 4])))
+    finished = rewards.Finished(texts, jaxctrl.Prompts.pad([[helpers.END]] * 2), tokens, np.array([4, 4]))
     early, late = rewards.of_head(f"{head_file}:early", pretrained).rate(finished)
     assert 0 < late < 0.5 < early < 1
     assert rewards.of_words("B, c, z, ab").rate(finished._replace(texts=["A b B C", "abc"])).tolist() == [2, 0]
@@ -203,7 +203,7 @@ def test_bad_input_is_refused_before_a_folder_is_made(cli, labelled, teachable, 
 @pytest.mark.parametrize("marker", ["", "<|endoftext|>"])
 def test_a_whole_text_is_learnt_with_its_end(loaded, tmp_path, marker):
     text = "a b c d " * 7 + "w x"
-    recipe = ByLikelihood(loaded, CheckedSettings().model_dump(), tmp_path, Labelled([text + marker], ["any"], [1]))
+    recipe = ByLikelihood(loaded, FinetuneSettings(), tmp_path, Labelled([text + marker], ["any"], [1]))
     assert [example.tokens for example in recipe.training] == [[*loaded.tokenize(text), helpers.END]]
 
 

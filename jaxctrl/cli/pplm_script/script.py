@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
-from jaxctrl.cli.pplm_script.flags import CheckedFlags, ScriptFlags
+from jaxctrl.cli.pplm_script.flags import ScriptFlags
 from jaxctrl.engine.runs import Run
 from jaxctrl.engine.samples import Sample
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.keywords import ScriptOptions
 from jaxctrl.models.loading import load_model
 from jaxctrl.requests.methods.plain import PlainKind
-from jaxctrl.requests.options import section
+from jaxctrl.requests.methods.pplm import PPLMSettings
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.presets import AUTHORS_HABITS
-from jaxctrl.requests.sections import Output, Prompting, Sampling
+from jaxctrl.settings import Values
 from jaxctrl.targets import paper
 from jaxctrl.targets.heads.file import Head
 from jaxctrl.targets.heads.loading import load_head
@@ -40,31 +41,37 @@ _OUR_NAMES = {
 
 
 class ScriptRuns(NamedTuple):
+    """The two runs that the script makes."""
+
     unsteered: Run
     steered: Run
 
 
-def run_pplm(**flags: Unpack[ScriptFlags]) -> tuple[Sample, list[Sample]]:
-    """Takes the flags of the authors' script, and returns its unsteered sample and its steered ones."""
+def run_pplm(**flags: Unpack[ScriptOptions]) -> tuple[Sample, list[Sample]]:
+    """Runs a command line of the authors' script, and returns its unsteered sample and its steered ones.
+
+    Args:
+        **flags: The script's flags, under its own names. docs/settings.md lists them.
+    """
     runs = translate(flags)
-    return next(runs.unsteered.samples()), list(runs.steered.samples())
+    steered = list(runs.steered.samples())
+    return next(runs.unsteered.samples()), steered
 
 
-def script_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    flags = dict(CheckedFlags.of(given))
+def script_options(given: Mapping[str, object]) -> Values:
+    """Returns the settings of `generate` that do what the script's flags say."""
+    flags = ScriptFlags.of(given)
     # The script's temperature touches only the steered factor. This pair gives the same distribution.
-    steered_power = flags["gm_scale"] / flags["temperature"]
-    temperature = 1 / (steered_power + (1 - flags["gm_scale"]))
-    drawing = {
-        "greedy": not flags["sample"],
-        "temperature": temperature,
-        "fusion": min(steered_power * temperature, 1.0),
-    }
-    return AUTHORS_HABITS | {ours: flags[theirs] for theirs, ours in _OUR_NAMES.items()} | drawing
+    steered_power = flags.gm_scale / flags.temperature
+    temperature = 1 / (steered_power + (1 - flags.gm_scale))
+    drawing = {"greedy": not flags.sample, "temperature": temperature, "fusion": min(steered_power * temperature, 1.0)}
+    renamed = {ours: getattr(flags, theirs) for theirs, ours in _OUR_NAMES.items()}
+    return AUTHORS_HABITS | renamed | drawing | {"method": "pplm"}
 
 
-def translate(given: Mapping[str, Any]) -> ScriptRuns:
-    flags: Any = CheckedFlags.of(given)
+def translate(given: Mapping[str, object]) -> ScriptRuns:
+    """Loads the model and the targets that the flags name."""
+    flags = ScriptFlags.of(given)
     require(flags.bag_of_words or flags.discrim, "Give a bag of words with -B, or a discriminator with -D.")
     topics = [_topic(name) for name in flags.bag_of_words.split(";")] if flags.bag_of_words else []
     heads = [_head_class(flags)] if flags.discrim else []
@@ -73,13 +80,14 @@ def translate(given: Mapping[str, Any]) -> ScriptRuns:
     name = (heads[0][0].model if heads else None) or flags.pretrained_model or paper.MODEL
     if flags.pretrained_model not in (None, name):
         logger.warning("As in the authors' script, -D replaces -M with the head's own model, %s.", name)
-    model = {"model": load_model(name)}
-    prompt = "" if flags.uncond else flags.cond_text
-    steered = script_options(given) | {"topics": topics, "heads": heads}
-    shared = {name: value for kind in (Output, Prompting, Sampling) for name, value in section(kind, steered).items()}
+
+    settings = script_options(given) | {"model": load_model(name)}
+    steered = settings | {"topics": topics, "heads": heads}
     # The script draws its unsteered text with the default temperature and top-k, whatever the flags say.
-    plain = shared | {"method": PlainKind.name, "samples": 1, "temperature": 1.0, "top_k": 10}
-    return ScriptRuns(*(Run(Planner(options | model), prompt).check() for options in (plain, steered)))
+    plain = {name: value for name, value in settings.items() if name not in PPLMSettings.model_fields}
+    plain |= {"method": PlainKind.name, "samples": 1, "temperature": 1.0, "top_k": 10}
+    prompt = "" if flags.uncond else flags.cond_text
+    return ScriptRuns(Run(Planner(plain), prompt), Run(Planner(steered), prompt))
 
 
 def _topic(name: str) -> str:
@@ -88,7 +96,7 @@ def _topic(name: str) -> str:
     return paper.PREFIX + own if (own := _STAND_INS.get(name, name)) in paper.WORD_LISTS else name
 
 
-def _head_class(flags: Any) -> tuple[Head, str]:
+def _head_class(flags: ScriptFlags) -> tuple[Head, str]:
     head, reachable = _head(flags)
     label = str(flags.class_label)
     index = int(label) if label.isdecimal() else head.class_index(label)
@@ -105,8 +113,8 @@ def _head_class(flags: Any) -> tuple[Head, str]:
     return head, head.classes[index]
 
 
-def _head(flags: Any) -> tuple[Head, tuple[int, ...]]:
-    """The head and the classes that the script accepts for it, its default first."""
+def _head(flags: ScriptFlags) -> tuple[Head, tuple[int, ...]]:
+    """Returns the head and the classes that the script accepts for it, its default first."""
     if flags.discrim in _SCRIPT_CLASSES:
         return load_head(paper.PREFIX + flags.discrim), _SCRIPT_CLASSES[flags.discrim]
     if not (flags.discrim_weights and flags.discrim_meta):

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import pydantic
 
+from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.shapes import patterns
 from jaxctrl.constraints.shapes.expressions import Expression
 from jaxctrl.errors import JaxctrlError, require
@@ -17,7 +18,7 @@ from jaxctrl.io.entries import split_entries
 from jaxctrl.io.sources import listed
 from jaxctrl.io.text import read_text
 
-OPTIONS = ("regex", "schema", "choices")
+SHAPE_OPTIONS = ("regex", "schema", "choices")
 LONGEST_SOURCE = 100_000
 MOST_CHOICES = 1000
 _LONGEST_CHOICE = 200
@@ -49,10 +50,17 @@ class Shape(NamedTuple):
     def value(self, text: str) -> Any:
         return self.model.model_validate_json(text) if self.model else self.plain_value(text)
 
+    def finished(self, text: str) -> str:
+        return text
 
-def shape_of(options: Mapping[str, Any], reads_files: bool) -> Shape | None:
+    @property
+    def drops_repeats(self) -> bool:
+        return False
+
+
+def shape_of(options: Shapes, reads_files: bool) -> Shape | None:
     """Refuses what cannot be enforced."""
-    given = {name: options[name] for name in OPTIONS if options.get(name) is not None}
+    given = {name: getattr(options, name) for name in SHAPE_OPTIONS if getattr(options, name) is not None}
     require(len(given) < 2, f"A text has one shape. Give only one of {' and '.join(given)}.")
     if "choices" in given:
         return Shape("choices", json.dumps(_choices(given["choices"])))

@@ -1,6 +1,6 @@
 """Decoding as pure functions: a scan of the step, or the step on its own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, particle_keys, prefill
 from jaxctrl.core.decoding.step import RUNNING, Step, step
 from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.families.transformers_gpt2 import as_language_model
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.differentiable import Differentiable
 from jaxctrl.core.numerics import arange, largest, narrowed
@@ -19,7 +20,14 @@ from jaxctrl.errors import require
 
 
 class Decoded(NamedTuple):
-    """The new tokens. In each row, what lies past `lengths` is padding."""
+    """What `decode` returns.
+
+    Attributes:
+        tokens: The new tokens. In each row, what lies past its length is padding.
+        lengths: How many each row has.
+        status: The `Status` that each row ended with.
+        losses: The loss before each update of each token.
+    """
 
     tokens: Int[Array, "rows length"]
     lengths: Int[Array, "rows"]
@@ -36,19 +44,34 @@ def decode_start(
     capacity: int,
     prompt_of_row: Int[Array, "rows"] | None = None,
 ) -> DecodeState:
-    """Reads the prompts: one for each key, or a single one that all rows share, or those that `prompt_of_row` picks.
+    """Reads the prompts, each once, and returns the state for `decode_step`.
 
-    Each is read once. `capacity` is static, and is the most tokens that a row will hold, its prompt included.
+    Args:
+        model: The model to steer.
+        method: How to steer it.
+        prompts: One for each key, or a single one that all rows share, or those that `prompt_of_row` picks.
+        keys: One for each row.
+        capacity: Static. The most tokens that a row will hold, its prompt included.
+        prompt_of_row: Which prompt each row has.
     """
-    state, _ = prefill(model, *narrowed((Decoder(method, Sampler()), prompts)), keys, capacity, prompt_of_row)
+    state, _ = prefill(
+        as_language_model(model), *narrowed((Decoder(method, Sampler()), prompts)), keys, capacity, prompt_of_row
+    )
     return jax.tree.map(jnp.copy, state)  # So that it can be donated, it shares no buffer.
 
 
 def decode_step(
     model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
 ) -> tuple[DecodeState, Proposal]:
-    """Adds one token to every running row. Under `jit`, donate `state` to update the caches in place."""
-    state, _, proposal = step(model, narrowed(Decoder(Differentiable(method), sampler)), state)
+    """Adds one token to every running row.
+
+    Args:
+        model: As for `decode_start`.
+        method: As for `decode_start`.
+        sampler: How the token is drawn.
+        state: Under `jit`, donate it to update the caches in place.
+    """
+    state, _, proposal = step(as_language_model(model), narrowed(Decoder(Differentiable(method), sampler)), state)
     return state, proposal
 
 
@@ -61,7 +84,16 @@ def decode(
     length: int,
     sampler: Sampler | None = None,
 ) -> Decoded:
-    """Continues each prompt by `length` tokens, which is static. Pure, so wrap it in `jax.jit`."""
+    """Continues each prompt. It is pure, so wrap it in `jax.jit`.
+
+    Args:
+        model: A `LanguageModel`. A `FlaxGPT2LMHeadModel` will do too, but is no pytree, so `jit` cannot take it.
+        method: How to steer it.
+        prompts: One for each key, or a single one that all rows share.
+        keys: One for each row.
+        length: Static. The number of new tokens.
+        sampler: How each token is drawn; by default from the likeliest ten.
+    """
     return _scan(model, Decoder(Differentiable(method), sampler or Sampler()), prompts, keys, length)
 
 
@@ -77,12 +109,21 @@ def decode_constrained(
     particles: int = 1,
     attribute: Attribute | None = None,
 ) -> Decoded:
-    """Like `decode`, but every row that has not failed meets the constraint. Pure, so wrap it in `jax.jit`.
+    """Continues each prompt, so that every row which has not failed meets a constraint.
 
-    Each key's text is one of `particles` rows. As they grow in number, and with a `top_k` of 0, it is drawn from the
-    method's distribution given the constraint, times exp(the `attribute`'s score). At temperature 0 they are a beam.
-    `length` and `particles` are static. What the method or the sampler holds for each row, it holds for each particle.
-    A text that meets a stop text keeps the token that completed it.
+    It is pure, so wrap it in `jax.jit`. A text that meets a stop text keeps the token that completed it.
+
+    Args:
+        model: As for `decode`.
+        method: As for `decode`. What it or the sampler holds for each row, it holds for each particle.
+        prompts: As for `decode`.
+        keys: One for each text.
+        constraint: From `make_constraint`, or None for particles alone.
+        length: Static. The most new tokens.
+        sampler: As for `decode`.
+        particles: Static. Each text is one of so many rows. As they grow in number, and with a `top_k` of 0, it is
+            drawn from the method's distribution given the constraint. At temperature 0 they are a beam.
+        attribute: Weighs each particle by the exponential of its score.
     """
     require(particles >= 1, "Use at least one particle.")
     sampler = sampler or Sampler()
@@ -93,8 +134,11 @@ def decode_constrained(
 def _scan(
     model: LanguageModel, decoder: Decoder, prompts: Prompts, keys: Key[Array, "samples"], length: int
 ) -> Decoded:
-    """Once all rows have ended, the model is run no more."""
-    (decoder, prompts), count, samples = narrowed((decoder, prompts)), decoder.particles, len(keys)
+    """Scans the step. Once all rows have ended, the model is run no more."""
+    model = as_language_model(model)
+    decoder, prompts = narrowed((decoder, prompts))
+    count = decoder.particles
+    samples = len(keys)
     require(
         len(prompts.tokens) in (1, samples),
         f"There are {len(prompts.tokens)} prompts and {samples} keys. Give one prompt, or one for each key.",
@@ -104,7 +148,7 @@ def _scan(
     start, _ = prefill(model, decoder, prompts, particle_keys(keys, count), capacity, prompt_of_row)
 
     @jax.jit
-    def advance(state: DecodeState, _: Any) -> tuple[DecodeState, Step]:
+    def advance(state: DecodeState, _: Step | None) -> tuple[DecodeState, Step]:
         return step(model, decoder, state)[:2]
 
     def rest(state: DecodeState, last: Step) -> tuple[DecodeState, Step]:
@@ -134,7 +178,16 @@ def score(
     tokens: Int[Array, "rows length"],
     lengths: Int[Array, "rows"],
 ) -> Float[Array, "rows"]:
-    """The attribute's score for each prompt followed by its new tokens, as `decode` returns them."""
+    """Returns an attribute's score for each prompt followed by its new tokens.
+
+    Args:
+        model: It reads the texts unsteered.
+        attribute: It needs `score`.
+        prompts: As for `decode`.
+        tokens: The new tokens, as `decode` returns them.
+        lengths: How many of them each row has.
+    """
+    model = as_language_model(model)
     attribute, prompts, tokens, lengths = narrowed((attribute, prompts, tokens, lengths))
     rows, length = tokens.shape
     joined = jnp.pad(jnp.broadcast_to(prompts.tokens, (rows, prompts.tokens.shape[1])), ((0, 0), (0, length)))
@@ -146,8 +199,8 @@ def score(
 def score_texts(
     model: LanguageModel, attribute: Attribute, texts: Prompts, starts: Int[Array, "rows"]
 ) -> Float[Array, "rows"]:
-    """The same for whole texts, whose new tokens begin at `starts`."""
+    """Scores whole texts, whose new tokens begin at `starts`."""
     positions = arange(texts.tokens.shape[1])[None]
     present = positions < texts.lengths[:, None]
-    hidden = model.prefill(texts.tokens).hidden
+    hidden, _ = model.read(texts.tokens, texts.lengths)
     return attribute.score(Text(texts.tokens, hidden, present, present & (positions >= starts[:, None])))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
 
 
 class Sampler(struct.PyTreeNode):
-    """Applies, in order, the repetition penalty, the logit bias, the temperature, top-k, top-p and min-p.
+    """Applies, in order, the two penalties, the logit bias, the temperature, top-k, top-p and min-p.
 
     All fields but `top_k` are traced, and may hold one value for each row. One that is None costs nothing.
 
@@ -40,6 +39,9 @@ class Sampler(struct.PyTreeNode):
         min_length: No stop token is drawn before this many new tokens.
         min_p: Drops the tokens that have less than this share of the likeliest one's probability.
         row_top_k: Keeps fewer tokens than `top_k`, with no new compile.
+        logit_penalty: Divides the positive logit of every token that the text has, and multiplies a negative one.
+            That is the penalty of CTRL (Keskar et al. 2019) and of transformers.
+        first_token: The prompt's first token, which only that penalty counts.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
@@ -55,10 +57,29 @@ class Sampler(struct.PyTreeNode):
     min_length: Int[ArrayLike, "#rows"] | None = None
     min_p: Float[ArrayLike, "#rows"] | None = None
     row_top_k: Int[ArrayLike, "#rows"] | None = None
+    logit_penalty: Float[ArrayLike, "#rows"] | None = None
+    first_token: Int[ArrayLike, "#rows"] | None = None
 
     def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
+        """Tells which of the tokens end a row."""
         matches = (tokens == per_row(stop, tokens) for stop in self.stop_tokens)
         return functools.reduce(jnp.logical_or, matches, jnp.zeros(tokens.shape, bool))
+
+
+def with_logit_penalty(
+    sampler: Sampler,
+    log_probs: Float[Array, "rows vocab"],
+    logits: Float[Array, "rows vocab"],
+    seen: Bool[Array, "rows vocab"],
+) -> Float[Array, "rows vocab"]:
+    """Changes the log-probabilities by as much as `logit_penalty` changes the raw logits."""
+    if sampler.logit_penalty is None:
+        return log_probs
+    if sampler.first_token is not None:
+        seen |= arange(seen.shape[1])[None] == per_row(sampler.first_token, seen)
+    penalty = per_row(sampler.logit_penalty, logits)
+    change = logits * jnp.where(logits > 0, 1 / penalty - 1, penalty - 1)
+    return jax.nn.log_softmax(log_probs + jnp.where(seen & jnp.isfinite(logits), change, 0.0))
 
 
 def adjusted(
@@ -71,7 +92,7 @@ def adjusted(
     scores = jnp.where(seen & ~is_spared, log_probs * per_row(sampler.repetition_penalty, log_probs), log_probs)
     if sampler.logit_bias is not None:
         scores += sampler.logit_bias
-    masks: list[Any] = [] if sampler.allowed is None else [sampler.allowed]
+    masks: list[ArrayLike] = [] if sampler.allowed is None else [sampler.allowed]
     if sampler.allowed_first is not None:
         masks.append((index > 0) | sampler.allowed_first)
     if sampler.min_length is not None:
@@ -91,7 +112,7 @@ def draw(sampler: Sampler, keys: Key[Array, "rows"], scores: Float[Array, "rows 
 def candidates(
     sampler: Sampler, scores: Float[Array, "rows choices"]
 ) -> tuple[Float[Array, "rows candidates"], TokenAt]:
-    """The scores that top-k, top-p and min-p leave, and which tokens they belong to."""
+    """Returns the scores that top-k, top-p and min-p leave, and which tokens they belong to."""
     best, token_at = _top(sampler, scores)
     return _truncated(sampler, best), token_at
 
@@ -106,12 +127,12 @@ def _drawn(
 def _drawn_with_few_sorts(
     sampler: Sampler, keys: Key[Array, "rows"], scores: Float[Array, "rows vocab"]
 ) -> Int[Array, "rows"]:
-    """On a CPU, sorting a vocabulary can cost more than the model. So only rows with a wide nucleus are sorted.
+    """Sorts only the rows with a wide nucleus, since on a CPU a sort can cost more than the model.
 
     The others draw what they would have: the noise of the first ranks does not depend on how many follow.
     """
-    whole: Any = Sampler(sampler.temperature, top_k=0, top_p=sampler.top_p, min_p=sampler.min_p)
-    whole = jax.tree.map(lambda setting: jnp.broadcast_to(jnp.ravel(setting), len(scores)), whole)
+    settings = Sampler(sampler.temperature, top_k=0, top_p=sampler.top_p, min_p=sampler.min_p)
+    whole = jax.tree.map(lambda setting: jnp.broadcast_to(jnp.ravel(setting), len(scores)), settings)
     head = whole.replace(top_k=_USUAL_NUCLEUS)
     best, token_at = _top(head, scores)
     share = jnp.exp(tempered(head, best)).sum(axis=-1) / jnp.exp(tempered(head, scores)).sum(axis=-1)
@@ -128,7 +149,7 @@ def _drawn_with_few_sorts(
 
 
 def _descending(scores: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"]:
-    """On a CPU, XLA sorts bare integers six times faster than floats with their indices."""
+    """Sorts each row. On a CPU, XLA sorts bare integers six times faster than floats with their indices."""
 
     def turned(bits: Array) -> Array:
         return jnp.where(bits >> 31, bits, bits ^ 0x7FFFFFFF)
@@ -140,7 +161,7 @@ def _descending(scores: Float[Array, "rows vocab"]) -> Float[Array, "rows vocab"
 def _with_rank(
     scores: Float[Array, "rows vocab"], ranked: Float[Array, "rows vocab"], rank: Int[Array, "rows 1"]
 ) -> Int[Array, "rows"]:
-    """Among equal scores the first token ranks first, as in `top_k`."""
+    """Finds the token that has a rank. Among equal scores the first token ranks first, as in `top_k`."""
     score = jnp.take_along_axis(ranked, rank, axis=-1)
     ties = jnp.cumsum(scores == score, axis=-1, dtype=jnp.int32)
     above = jnp.sum(scores > score, axis=-1, keepdims=True, dtype=jnp.int32)
@@ -148,12 +169,13 @@ def _with_rank(
 
 
 def tempered(sampler: Sampler, scores: Float[Array, "rows choices"]) -> Float[Array, "rows choices"]:
+    """Divides the scores by the temperature, unless that is 0."""
     temperature = per_row(sampler.temperature, scores)
     return (scores - scores.max(axis=-1, keepdims=True)) / jnp.where(temperature > 0, temperature, 1)
 
 
 def _top(sampler: Sampler, scores: Float[Array, "rows choices"]) -> tuple[Float[Array, "rows candidates"], TokenAt]:
-    """The candidates' scores, the best first unless all are drawn from, and which tokens they are."""
+    """Returns the candidates' scores, the best first unless all are drawn from, and which tokens they are."""
     if sampler.top_k:
         best, tokens = jax.lax.top_k(scores, min(sampler.top_k, scores.shape[1]))
         return best, lambda rows, places: tokens[rows, places]

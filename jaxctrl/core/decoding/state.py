@@ -2,13 +2,13 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.decoding.budget import Budget
@@ -28,7 +28,7 @@ Tree = TypeVar("Tree")
 
 
 class Status(enum.IntEnum):
-    """A row stops at its stop token, and is full at its sampler's `length`.
+    """Says whether a row runs, has stopped at its stop token, is full at its sampler's `length`, or has failed.
 
     It fails on a number that is not finite, on running out of room, or where no token is left to draw.
     """
@@ -40,7 +40,12 @@ class Status(enum.IntEnum):
 
 
 class Prompts(NamedTuple):
-    """Token ids, padded on the right. Each row has at least one, normally the start token."""
+    """Token ids, padded on the right.
+
+    Attributes:
+        tokens: Each row has at least one, normally the start token.
+        lengths: How many of each row are not padding.
+    """
 
     tokens: Int[Array, "rows positions"]
     lengths: Int[Array, "rows"]
@@ -87,17 +92,28 @@ class Decoder(struct.PyTreeNode):
         return self.attribute is not None and self.particles > 1
 
     @property
+    def tempers_first(self) -> bool:
+        """Whether the temperature shapes the distribution that is aimed at, before the weights that lead there."""
+        return self.constraint is not None or self.particles > 1
+
+    @property
     def is_scored(self) -> bool:
-        """The last token then takes one more step, to be scored."""
+        """Whether each text is scored as it grows. The last token then takes one more step."""
         return self.weighs_by_score or self.reports_scores
 
     @property
     def proposer(self) -> Method:
+        """The method, wrapped in `Scored` if the texts are."""
         return Scored(self.method, self.attribute) if self.attribute and self.is_scored else self.method
 
 
 class DecodeState(NamedTuple):
-    """`token` is the latest of each row, and belongs to its text while the row's `status` is running."""
+    """The state of a batch between two steps.
+
+    Attributes:
+        token: The latest of each row. It belongs to the row's text while its `status` is running.
+        status: A `Status` for each row. The other fields are the step's own.
+    """
 
     token: Int[Array, "rows"]
     status: Int[Array, "rows"]
@@ -106,7 +122,7 @@ class DecodeState(NamedTuple):
     room: Int[Array, "rows"]
     keys: Key[Array, "rows"]
     seen: Bool[Array, "rows vocab"]
-    method_state: Any
+    method_state: PyTree
     constraint: ConstraintState | None
     particles: ParticleState | None
     spent: Spent | None
@@ -115,7 +131,13 @@ class DecodeState(NamedTuple):
 def sample_keys(
     seed: ArrayLike, prompt_index: Int[ArrayLike, "#rows"], sample_index: Int[ArrayLike, "#rows"]
 ) -> Key[Array, "rows"]:
-    """The keys that `jaxctrl.generate` uses. A sample's key does not depend on its neighbours."""
+    """Returns the keys that `jaxctrl.generate` uses. A sample's key does not depend on its neighbours.
+
+    Args:
+        seed: The option of that name.
+        prompt_index: The place of each row's prompt.
+        sample_index: The place of each row among its prompt's samples.
+    """
 
     def key(prompt: Array, sample: Array) -> Array:
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), prompt), sample)
@@ -124,6 +146,7 @@ def sample_keys(
 
 
 def particle_keys(keys: Key[Array, "samples"], particles: int) -> Key[Array, "rows"]:
+    """Splits each sample's key among its particles."""
     return keys if particles == 1 else jax.vmap(lambda key: jax.random.split(key, particles))(keys).ravel()
 
 
@@ -188,10 +211,10 @@ def insert(batch: Tree, slots: int, slot: Int[ArrayLike, ""], fresh: Tree) -> Tr
 def without_idle_caches(state: DecodeState) -> DecodeState:
     """Empties the caches of the rows that have ended, since attention costs what the longest row does."""
 
-    def is_cache(part: Any) -> bool:
+    def is_cache(part: PyTree) -> bool:
         return isinstance(part, Cache | StackedCache)
 
-    def emptied(part: Any) -> Any:
+    def emptied(part: PyTree) -> PyTree:
         if not is_cache(part):
             return part
         is_running = jnp.expand_dims(state.status == Status.RUNNING.value, range(1, part.length.ndim))

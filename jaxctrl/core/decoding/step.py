@@ -1,9 +1,10 @@
-"""The one decoding step: it runs the method, masks, resamples and draws.
+"""The one decoding step, in five stages: propose, limit, mask, select and record.
 
 Without a constraint, a budget or several particles, that part is left out as the step is traced.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ from jaxctrl.core.decoding import constraint as constraints
 from jaxctrl.core.decoding import particles
 from jaxctrl.core.decoding.budget import affordable_gains, affordable_log_probs
 from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
-from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered
+from jaxctrl.core.decoding.particles import ParticleState
+from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered, with_logit_penalty
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Proposal
@@ -59,79 +61,127 @@ class Step(NamedTuple):
     alternatives: tuple[Float[Array, "*steps rows count"], Int[Array, "*steps rows count"]] | None = None
 
 
+class _Masked(NamedTuple):
+    """The score of each action, and the constraint's part in it.
+
+    An action is a token; or under a constraint, after the last token, writing a template's own text.
+    """
+
+    scores: Float[Array, "rows actions"]
+    look_ahead: Float[Array, "rows actions"] | None
+
+
+class _Selected(NamedTuple):
+    """The row whose text each row goes on with, and the action that it takes."""
+
+    parents: Int[Array, "rows"]
+    action: Int[Array, "rows"]
+
+
 def step(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Step, Proposal]:
     """Adds one token to every running row."""
-    sampler = decoder.sampler
-    constraint = decoder.constraint
-    rows = arange(len(state.token))
+    state, proposal = _propose(model, decoder, state)
+    state, proposal = _limit(decoder, state, proposal)
+    state, masked = _mask(decoder, state, proposal)
+    state, selected = _select(decoder, state, masked)
+    state, report = _record(decoder, state, proposal, selected)
+    return state, report, proposal
+
+
+def _propose(model: LanguageModel, decoder: Decoder, state: DecodeState) -> tuple[DecodeState, Proposal]:
+    """Runs the method on the latest token, and ends the rows that can write no more."""
     method_state, proposal = decoder.proposer.step(model, state.method_state, state.token, state.clock)
-    state = _with_ended_rows(decoder, state._replace(method_state=method_state), proposal)
-    state, proposal = _within_budget(decoder, state, proposal)
-    keys = jax.vmap(jax.random.fold_in)(state.keys, state.clock)
-
-    log_probs = proposal.log_probs if constraint is None else jnp.maximum(proposal.log_probs, _LEAST_LOG_PROB)
-    scores = adjusted(sampler, log_probs, state.seen, state.clock)
-    if constraint is not None or state.particles is not None:
-        # The temperature shapes the distribution that is aimed at, and not the weights that lead there.
-        scores = tempered(sampler, scores)
-        sampler = sampler.replace(temperature=jnp.sign(sampler.temperature))
-    if state.particles is not None:
-        scores = jax.nn.log_softmax(scores)
-    if constraint is not None and (followed := state.constraint) is not None:
-        is_end = sampler.stops(arange(model.vocab_size + 1)[None])
-        look_ahead = constraints.look_ahead(constraint, followed, _tokens_left(decoder, state), is_end)
-        if state.spent is not None:
-            free = constraints.with_fixed_action(constraint, followed, jax.nn.log_softmax(scores))
-            masking = kl_of(log_ratios_of(free + look_ahead, free), free)
-            state = state._replace(spent=state.spent.plus(state.status == RUNNING, guarantee=masking))
-        scores = constraints.with_fixed_action(constraint, followed, scores) + look_ahead
-    is_stuck = (state.status == RUNNING) & ~jnp.isfinite(scores.max(axis=-1))
-    state = state._replace(status=jnp.where(is_stuck, FAILED, state.status))
-
-    if state.particles is None:
-        parents = rows
-        action = draw(sampler, keys, scores)
-    else:
-        state, parents, action = _resampled(decoder.replace(sampler=sampler), state, keys, scores)
-        if constraint is not None and state.particles is not None:
-            state = state._replace(particles=state.particles._replace(look_ahead=look_ahead[parents, action]))
-    has_drawn = (state.status == RUNNING) & (action < model.vocab_size)
-    earlier = state.written
-    state = _with_action(decoder, state, action)
-    if (own := state.particles) is not None and proposal.log_weights is not None:
-        gains = jnp.where(state.written > earlier, proposal.log_weights[parents, state.token], 0.0)
-        state = state._replace(particles=own._replace(log_weights=own.log_weights + gains))
-    drawn = jnp.where(has_drawn, action, state.token)
-
-    lengths, settled = (state.written,) * 2 if state.constraint is None else state.constraint.lengths(state.written)
-    count = decoder.particles
-    weights = state.particles and state.particles.log_weights
-    report = Step(
-        tokens=state.token,
-        status=state.status,
-        losses=proposal.losses[parents],
-        log_probs=proposal.log_probs[parents, drawn],
-        parents=parents,
-        is_fixed=action == model.vocab_size,
-        leaders=rows if weights is None else particles.leaders(count, state.keys, weights, sampler.temperature),
-        lengths=lengths,
-        settled=settled,
-        log_weights=weights,
-        scores=state.method_state.score if decoder.reports_scores else None,
-    )
-    if decoder.alternatives:
-        best, tokens = jax.lax.top_k(proposal.log_probs, min(decoder.alternatives, model.vocab_size))
-        report = report._replace(alternatives=(best[parents], tokens[parents]))
-    return *_charged(decoder, state, report, proposal, drawn, has_drawn), proposal
+    return _with_ended_rows(decoder, state._replace(method_state=method_state), proposal), proposal
 
 
-def _within_budget(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, Proposal]:
+def _limit(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, Proposal]:
+    """Weakens the proposal to what the budget allows."""
     if decoder.budget is None or state.spent is None or proposal.unsteered is None:
         return state, proposal
     log_probs, spent = affordable_log_probs(
         decoder.budget, state.spent, proposal.log_probs, proposal.unsteered, state.clock, _tokens_left(decoder, state)
     )
     return state._replace(spent=spent), proposal._replace(log_probs=log_probs)
+
+
+def _mask(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, _Masked]:
+    """Applies the sampler's penalties and the constraint. A row with nothing left to draw fails."""
+    sampler = decoder.sampler
+    constraint = decoder.constraint
+    logits = proposal.log_probs if proposal.logits is None else proposal.logits
+    log_probs = with_logit_penalty(sampler, proposal.log_probs, logits, state.seen)
+    if constraint is not None:
+        log_probs = jnp.maximum(log_probs, _LEAST_LOG_PROB)
+    scores = adjusted(sampler, log_probs, state.seen, state.clock)
+    if decoder.tempers_first:
+        scores = tempered(sampler, scores)
+    if state.particles is not None:
+        scores = jax.nn.log_softmax(scores)
+
+    look_ahead = None
+    if constraint is not None and state.constraint is not None:
+        with_fixed_action = functools.partial(constraints.with_fixed_action, constraint, state.constraint)
+        is_end = sampler.stops(arange(scores.shape[1] + 1)[None])
+        look_ahead = constraints.look_ahead(constraint, state.constraint, _tokens_left(decoder, state), is_end)
+        if state.spent is not None:
+            free = with_fixed_action(jax.nn.log_softmax(scores))
+            cost = kl_of(log_ratios_of(free + look_ahead, free), free)
+            state = state._replace(spent=state.spent.plus(state.status == RUNNING, guarantee=cost))
+        scores = with_fixed_action(scores) + look_ahead
+
+    is_stuck = (state.status == RUNNING) & ~jnp.isfinite(scores.max(axis=-1))
+    return state._replace(status=jnp.where(is_stuck, FAILED, state.status)), _Masked(scores, look_ahead)
+
+
+def _select(decoder: Decoder, state: DecodeState, masked: _Masked) -> tuple[DecodeState, _Selected]:
+    """Draws each row's action. Among particles, the likelier rows first take the others' places."""
+    keys = jax.vmap(jax.random.fold_in)(state.keys, state.clock)
+    sampler = decoder.sampler
+    if decoder.tempers_first:
+        sampler = sampler.replace(temperature=jnp.sign(sampler.temperature))
+    if state.particles is None:
+        return state, _Selected(arange(len(keys)), draw(sampler, keys, masked.scores))
+    return _resampled(decoder, state, state.particles, keys, masked)
+
+
+def _record(decoder: Decoder, state: DecodeState, proposal: Proposal, selected: _Selected) -> tuple[DecodeState, Step]:
+    """Writes each action into the state, charges for it, and reports the step."""
+    parents, action = selected
+    vocab_size = proposal.log_probs.shape[1]
+    has_drawn = (state.status == RUNNING) & (action < vocab_size)
+    written_before = state.written
+    state = _with_action(decoder, state, action)
+    drawn = jnp.where(has_drawn, action, state.token)
+
+    leaders = arange(len(action))
+    log_weights = None
+    if state.particles is not None:
+        log_weights = state.particles.log_weights
+        if proposal.log_weights is not None:
+            log_weights += jnp.where(state.written > written_before, proposal.log_weights[parents, state.token], 0.0)
+        state = state._replace(particles=state.particles._replace(log_weights=log_weights))
+        leaders = particles.leaders(decoder.particles, state.keys, log_weights, decoder.sampler.temperature)
+
+    lengths = settled = state.written
+    if state.constraint is not None:
+        lengths, settled = state.constraint.lengths(state.written)
+    report = Step(
+        tokens=state.token,
+        status=state.status,
+        losses=proposal.losses[parents],
+        log_probs=proposal.log_probs[parents, drawn],
+        parents=parents,
+        is_fixed=action == vocab_size,
+        leaders=leaders,
+        lengths=lengths,
+        settled=settled,
+        log_weights=log_weights,
+        scores=state.method_state.score if decoder.reports_scores else None,
+    )
+    if decoder.alternatives:
+        best, tokens = jax.lax.top_k(proposal.log_probs, min(decoder.alternatives, vocab_size))
+        report = report._replace(alternatives=(best[parents], tokens[parents]))
+    return _charged(decoder, state, report, proposal, drawn, has_drawn)
 
 
 def _charged(
@@ -156,7 +206,7 @@ def _charged(
 
 
 def _tokens_left(decoder: Decoder, state: DecodeState) -> Int[Array, "rows"]:
-    """How many may follow the one that is drawn now."""
+    """Returns how many tokens may follow the one that is drawn now."""
     length = decoder.sampler.length
     return (state.room if length is None else jnp.minimum(state.room, length)) - state.clock - 1
 
@@ -166,15 +216,15 @@ def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -
     is_running = state.status == RUNNING
     length = decoder.sampler.length
     is_sound = jnp.isfinite(proposal.losses).all(axis=-1) & jnp.isfinite(proposal.log_probs.max(axis=-1))
-    outcomes: list[tuple[Any, int]] = []
-    if decoder.weighs_by_score and (own := state.particles) is not None:
+    outcomes: list[tuple[Array, int]] = []
+    if decoder.weighs_by_score and (weights := state.particles) is not None:
         has_text = is_running & (state.written > 0)  # A mean over no tokens is not a number.
-        score = jnp.where(has_text, decoder.strength * state.method_state.score, own.score)
+        score = jnp.where(has_text, decoder.strength * state.method_state.score, weights.score)
         gains, spent = affordable_gains(
-            decoder.budget, state.spent, decoder.particles, own.log_weights, score - own.score
+            decoder.budget, state.spent, decoder.particles, weights.log_weights, score - weights.score
         )
-        own = own._replace(log_weights=own.log_weights + gains, score=own.score + gains)
-        state = state._replace(particles=own, spent=spent)
+        weights = weights._replace(log_weights=weights.log_weights + gains, score=weights.score + gains)
+        state = state._replace(particles=weights, spent=spent)
         outcomes.append((~jnp.isfinite(score), FAILED))
     if state.constraint is not None:  # Its plan ends within the room that there is.
         outcomes += [(state.constraint.is_over, STOPPED), (_tokens_left(decoder, state) < 0, FULL)]
@@ -186,36 +236,38 @@ def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -
 
 
 def _resampled(
-    decoder: Decoder, state: DecodeState, keys: Key[Array, "rows"], scores: Float[Array, "rows actions"]
-) -> tuple[DecodeState, Int[Array, "rows"], Int[Array, "rows"]]:
-    """Weighs each row by what its next token can bring. Returns the new state, and each row's parent and action."""
-    own: Any = state.particles
-    best, action_at = candidates(decoder.sampler, scores)
+    decoder: Decoder, state: DecodeState, weights: ParticleState, keys: Key[Array, "rows"], masked: _Masked
+) -> tuple[DecodeState, _Selected]:
+    """Weighs each row by what its next token can bring, and gives each its parent's state."""
+    best, action_at = candidates(decoder.sampler, masked.scores)
     is_beam = jnp.broadcast_to(jnp.ravel(decoder.sampler.temperature) == 0, state.status.shape)
     if decoder.constraint is None or decoder.keeps_variety:
-        lost = jax.nn.logsumexp(scores, axis=-1) - jax.nn.logsumexp(best, axis=-1)
+        lost = jax.nn.logsumexp(masked.scores, axis=-1) - jax.nn.logsumexp(best, axis=-1)
         best += jnp.where(is_beam | ~jnp.isfinite(lost), 0.0, lost)[:, None]
+
     # A row that has ended has one way to go on, which changes nothing.
     staying = jnp.where(arange(best.shape[1]) == 0, 0.0, -jnp.inf)[None]
     is_running = state.status == RUNNING
     parents, choices, log_weights, favour = particles.select(
         decoder.particles,
         keys,
-        log_weights=jnp.where(state.status == FAILED, -jnp.inf, own.log_weights),
-        gains=jnp.where(is_running[:, None], best - own.look_ahead[:, None], staying),
+        log_weights=jnp.where(state.status == FAILED, -jnp.inf, weights.log_weights),
+        gains=jnp.where(is_running[:, None], best - weights.look_ahead[:, None], staying),
         # A row that has paid for more of a template's text would lose to one that puts that off with a run-on word.
         cohorts=jnp.zeros_like(state.clock) if state.constraint is None else state.constraint.copied,
         is_running=is_running,
         is_first=state.clock == 0,
         is_beam=is_beam,
     )
-    children = jax.tree.map(lambda leaf: leaf[parents], state._replace(keys=None, method_state=None))  # type: ignore[arg-type]
-    children = children._replace(
+    action = action_at(parents, choices)
+
+    look_ahead = weights.look_ahead[parents] if masked.look_ahead is None else masked.look_ahead[parents, action]
+    children = jax.tree.map(lambda leaf: leaf[parents], state._replace(method_state=None))._replace(
         keys=state.keys,
         method_state=particles.inherited(state.method_state, parents),
-        particles=children.particles._replace(log_weights=log_weights, favour=own.favour[parents] + favour),
+        particles=ParticleState(log_weights, look_ahead, weights.score[parents], weights.favour[parents] + favour),
     )
-    return children, parents, action_at(parents, choices)
+    return children, _Selected(parents, action)
 
 
 def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"]) -> DecodeState:

@@ -1,6 +1,6 @@
-"""One layer's attention: within a text, or from one position to a cache."""
+"""One layer's attention: within a text, or from new positions to a cache."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,45 +8,79 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.cache import KeyValue, LayerView
 from jaxctrl.core.lm.linear import to_columns, to_rows
+from jaxctrl.core.lm.stacked_cache import StackedView
 from jaxctrl.core.numerics import arange, einsum, soft_capped
 
 Heads = Float[Array, "rows _heads positions head_width"]
+Grouped = Float[Array, "rows heads queries head_width"]
+"""The queries of the heads that share a key, one head's positions after another's."""
 
 
 class Attention(NamedTuple):
-    """`past` is the layer's view of a cache, or None while a whole text is read. `cap` is a soft one on the scores."""
+    """Attends for one layer.
+
+    Attributes:
+        layer: Its number.
+        positions: Those of the queries.
+        past: The layer's view of a cache, or None while a whole text is read.
+        cap: A soft cap on the scores, or 0.
+    """
 
     layer: Int[Array, ""]
     positions: Int[Array, "rows positions"]
-    past: Any
+    past: LayerView | StackedView | None
     cap: float = 0.0
 
     def heads(self, projected: Float[Array, "features columns"], count: int) -> Heads:
+        """Splits a projection into so many heads."""
         return to_rows(projected, self.positions.shape).reshape(*self.positions.shape, count, -1).swapaxes(1, 2)
 
     def __call__(self, query: Heads, own: KeyValue, windows: tuple[int, ...]) -> Float[Array, "features columns"]:
-        """The query is already scaled, and several of its heads may share a key.
+        """Mixes the values of the past and of the new positions.
 
-        `windows` has one for each layer, which counts the query's own position. 0 is none.
+        Args:
+            query: It is already scaled, and several of its heads may share a key.
+            own: The keys and values of the new positions.
+            windows: One for each layer, which counts the query's own position. 0 is none.
         """
         rows, _, count, head_width = query.shape
         grouped = query.reshape(rows, own.key.shape[1], -1, head_width)
-
-        def within_reach(distance: Array, nearest: int) -> Array:
-            if not any(windows):
-                return distance >= nearest
-            window = jnp.array(windows)[self.layer]
-            return (distance >= nearest) & ((distance < window) | (window == 0))
-
         if self.past is None:
-            earlier = within_reach(arange(count)[:, None] - arange(count)[None], 0)
-            earlier = jnp.tile(earlier, (grouped.shape[2] // count, 1))[None, None]
-            scores = soft_capped(einsum("bhqd,bhtd->bhqt", grouped, own.key), self.cap)
-            mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(jnp.where(earlier, scores, -jnp.inf)), own.value)
+            mixed = einsum("bhqt,bhtd->bhqd", jax.nn.softmax(self._own_scores(grouped, own, windows)), own.value)
         elif isinstance(self.past, LayerView):
-            visible = within_reach(self.positions - arange(self.past.visible.shape[1])[None], 1)
+            visible = self._is_in_reach(self.positions - arange(self.past.visible.shape[1])[None], 1, windows)
             mixed = self.past._replace(visible=visible).attend(grouped, own, self.cap)
-        else:
-            visible = within_reach(self.positions - arange(self.past.cache.capacity)[None], 1)
+        elif count == 1 and len(self.past.cache.length) == rows:
+            visible = self._is_in_reach(self.positions - arange(self.past.cache.capacity)[None], 1, windows)
             mixed = self.past.attend(grouped, own, visible, self.cap)
+        else:
+            mixed = self._from_chunk(grouped, own, self.past, windows)
         return to_columns(mixed.reshape(query.shape).swapaxes(1, 2).reshape(rows, count, -1))
+
+    def _own_scores(self, grouped: Grouped, own: KeyValue, windows: tuple[int, ...]) -> Array:
+        """Scores the new positions against each other."""
+        count = own.key.shape[2]
+        earlier = self._is_in_reach(arange(count)[:, None] - arange(count)[None], 0, windows)
+        earlier = jnp.tile(earlier, (grouped.shape[2] // count, 1))[None, None]
+        return jnp.where(earlier, soft_capped(einsum("bhqd,bhtd->bhqt", grouped, own.key), self.cap), -jnp.inf)
+
+    def _from_chunk(self, grouped: Grouped, own: KeyValue, past: StackedView, windows: tuple[int, ...]) -> Grouped:
+        """Attends from several positions. Rows that share a cache of one row read it without a copy each."""
+        cache = past.cache
+        keys, values = (jax.lax.dynamic_index_in_dim(array, past.layer, 1, keepdims=False) for array in cache.stack)
+        slots = arange(cache.capacity)[None, None]
+        visible = (slots < cache.length[:, None, None]) & self._is_in_reach(
+            self.positions[..., None] - slots, 1, windows
+        )
+        visible = jnp.tile(visible, (1, cache.group, 1))[:, None]
+
+        scores = soft_capped(einsum("bhqd,bhtd->bhqt", grouped, keys), self.cap)
+        scores = jnp.concatenate([jnp.where(visible, scores, -jnp.inf), self._own_scores(grouped, own, windows)], -1)
+        of_past, of_own = jnp.split(jax.nn.softmax(scores), [cache.capacity], axis=-1)
+        return einsum("bhqt,bhtd->bhqd", of_past, values) + einsum("bhqt,bhtd->bhqd", of_own, own.value)
+
+    def _is_in_reach(self, distance: Array, nearest: int, windows: tuple[int, ...]) -> Array:
+        if not any(windows):
+            return distance >= nearest
+        window = jnp.array(windows)[self.layer]
+        return (distance >= nearest) & ((distance < window) | (window == 0))

@@ -1,17 +1,29 @@
 """What steering asks of a language model."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core.lm.cache import Cache, Layers
 
 Offset = Float[Array, "layers rows ... width"]
+
+
 """Added to the residual stream at the input of each layer. `train_vector` gives `prefill` one for each position."""
+
+
+AnyCache: TypeAlias = Any
+"""A `Cache`, or the layout of its own that a model's `read` returns."""
+
+Weights = Mapping[str, Any]
+"""A PyTorch state dict, or a Flax parameter tree."""
+
+Config: TypeAlias = Any
+"""A family's frozen config. Where one is made, also transformers' config or the dictionary in `config.json`."""
 
 
 class Prefill(NamedTuple):
@@ -30,6 +42,7 @@ class LanguageModel(struct.PyTreeNode):
 
     @property
     def width(self) -> int:
+        """The size of a hidden state."""
         raise NotImplementedError
 
     @property
@@ -39,6 +52,7 @@ class LanguageModel(struct.PyTreeNode):
 
     @property
     def vocab_size(self) -> int:
+        """The number of token ids."""
         raise NotImplementedError
 
     @property
@@ -47,35 +61,58 @@ class LanguageModel(struct.PyTreeNode):
         raise NotImplementedError
 
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
+        """Returns each token's embedding, with no position in it."""
         raise NotImplementedError
 
     def expected_embedding(self, probs: Float[Array, "rows vocab"]) -> Float[Array, "rows width"]:
+        """Returns the mean of all embeddings under these probabilities."""
         raise NotImplementedError
 
     def logits(self, hidden: Float[Array, "*rows width"]) -> Float[Array, "*rows vocab"]:
+        """Returns the logits of the token after each hidden state."""
         raise NotImplementedError
 
     def logits_of(
         self, hidden: Float[Array, "rows width"], tokens: Int[Array, "rows count"]
     ) -> Float[Array, "rows count"]:
-        """The logits of a few tokens. Override it where they cost less than all of them."""
+        """Returns the logits of a few tokens. Override it where they cost less than all of them."""
         return jnp.take_along_axis(self.logits(hidden), tokens, axis=-1)
 
     def prefill(self, tokens: Int[Array, "rows positions"], offset: Offset | None = None) -> Prefill:
         """Reads texts that are padded on the right. Under `jit`, the parts that go unused cost nothing."""
         raise NotImplementedError
 
-    def read(self, tokens: Int[Array, "rows positions"], lengths: Int[Array, "rows"]) -> tuple[Array, Any]:
-        """The hidden states, and a cache of the first `lengths` positions in the layout that `step` is fastest on."""
+    def read(self, tokens: Int[Array, "rows positions"], lengths: Int[Array, "rows"]) -> tuple[Array, AnyCache]:
+        """Returns the hidden states, and a cache of the first `lengths` positions in the fastest layout."""
         hidden, layers = self.prefill(tokens)[:2]
         return hidden, Cache(layers, lengths)
 
-    def vectors(self) -> Iterator[Any]:
-        """The norms and biases, a layer at a time."""
+    def read_chunk(
+        self, tokens: Int[Array, "rows count"], cache: AnyCache
+    ) -> tuple[Float[Array, "rows count width"], AnyCache]:
+        """Reads several tokens onto a cache that has room for them. By default that is a scan of `step`.
+
+        Args:
+            tokens: They follow the `length` positions that the cache holds.
+            cache: It has a row for each text, or one row that they all go on from.
+
+        Returns:
+            The hidden state at each token, and the cache with them all.
+        """
+
+        def read_one(cache: AnyCache, token: Int[Array, "rows"]) -> tuple[AnyCache, Float[Array, "rows width"]]:
+            hidden, entry = self.step(self.embed(token), cache)
+            return cache.append(entry), hidden
+
+        cache, hidden = jax.lax.scan(read_one, for_each_row(cache, len(tokens)), tokens.T)
+        return hidden.swapaxes(0, 1), cache
+
+    def vectors(self) -> Iterator[ArrayLike]:
+        """Yields the norms and biases, a layer at a time."""
         return (leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 1)
 
-    def matrices(self) -> Iterator[Any]:
-        """The other weights, each once. One may hold several layers' along its first axes."""
+    def matrices(self) -> Iterator[ArrayLike]:
+        """Yields the other weights, each once. One may hold several layers' along its first axes."""
         return (leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) > 1)
 
     def step(
@@ -92,3 +129,8 @@ class LanguageModel(struct.PyTreeNode):
 
 
 Model = TypeVar("Model", bound=LanguageModel)
+
+
+def for_each_row(cache: AnyCache, rows: int) -> AnyCache:
+    """Repeats a cache that has one row, and leaves any other as it is."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape[1:])), cache)

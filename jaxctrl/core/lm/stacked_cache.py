@@ -1,7 +1,7 @@
 """The cache of the tuned models: all layers in one array, so that a scan over layers compiles one of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +39,12 @@ Taps = tuple[Factors, Factors]
 """Zeros that a step reads and ignores. Their gradient is defined as the factors of that by the keys and the values."""
 
 
+_LayerOfStack = tuple[Array, Int[Array, ""], Int[Array, "rows"]]
+"""A stack of keys or of values, one of its layers, and the length of each row."""
+
+
 class StackedCache(struct.PyTreeNode):
-    """Has the parts of `Cache` that a method needs for stepping: `length`, `append`, `grown` and `split`.
+    """A cache with the parts of `Cache` that a method needs: `length`, `append`, `grown` and `split`.
 
     `width` is the model's, and `group` of its query heads share each key.
     """
@@ -64,10 +68,11 @@ class StackedCache(struct.PyTreeNode):
         return self.replace(stack=jax.tree.map(lambda array: jnp.pad(array, padding), self.stack))
 
     def append(self, entry: Stack) -> Self:
-        """Adds one position to every row."""
-        index = self._index(self.length[:, None])
+        """Adds the entry's positions to every row."""
+        count = entry.key.shape[3]
+        index = self._index(self.length[:, None] + arange(count)[None])
         stack = jax.tree.map(lambda array, new: array.at[index].set(new, mode="drop"), self.stack, entry)
-        return self.replace(stack=stack, length=self.length + 1)
+        return self.replace(stack=stack, length=self.length + count)
 
     def split(self, layer: int) -> tuple[Self, Self]:
         below, rest = (Stack(*(array[:, part] for array in self.stack)) for part in (slice(layer), slice(layer, None)))
@@ -161,7 +166,9 @@ def _block(array: Array, start: Array, axis: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, BLOCK, axis, allow_negative_indices=False)
 
 
-def _over_blocks(length: Int[Array, "rows"], capacity: int, body: Callable[[Array, Any], Any], first: Any) -> Any:
+def _over_blocks(
+    length: Int[Array, "rows"], capacity: int, body: Callable[[Array, Array], Array], first: Array
+) -> Array:
     blocks = jnp.minimum(largest(length) + BLOCK - 1, capacity) // BLOCK
     return jax.lax.fori_loop(0, blocks, lambda block, carry: body(block * BLOCK, carry), first)
 
@@ -173,7 +180,7 @@ def _layer_block(stack: Array, layer: Array, start: Array) -> Array:
     return jax.lax.dynamic_slice(stack, (first, layer, first, start, first), sizes, allow_negative_indices=False)[:, 0]
 
 
-def _whole(subscripts: str) -> Callable[[Any, Array], Array]:
+def _whole(subscripts: str) -> Callable[[_LayerOfStack, Array], Array]:
     return lambda held, x: einsum(subscripts, x, jax.lax.dynamic_index_in_dim(held[0], held[1], 1, keepdims=False))
 
 
@@ -181,7 +188,7 @@ _BY_FEATURES = "bhgd,bhtd->bhgt"
 _BY_POSITIONS = "bhgt,bhtd->bhgd"
 
 
-def _by_features(held: Any, vectors: Array) -> Array:
+def _by_features(held: _LayerOfStack, vectors: Array) -> Array:
     stack, layer, length = held
     if not platform.on_cpu():
         return _whole(_BY_FEATURES)(held, vectors)
@@ -193,7 +200,7 @@ def _by_features(held: Any, vectors: Array) -> Array:
     return _over_blocks(length, stack.shape[3], fill, jnp.zeros((*vectors.shape[:3], stack.shape[3]), jnp.float32))
 
 
-def _by_positions(held: Any, weights: Array) -> Array:
+def _by_positions(held: _LayerOfStack, weights: Array) -> Array:
     stack, layer, length = held
     if not platform.on_cpu():
         return _whole(_BY_POSITIONS)(held, weights)

@@ -1,9 +1,9 @@
 """What the tuned models share. They are written for one-token steps that are differentiated by the cache."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,15 @@ import numpy as np
 from flax import struct
 from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core import platform
 from jaxctrl.core.lm.attention import Attention
-from jaxctrl.core.lm.cache import Cache, KeyValue
-from jaxctrl.core.lm.contract import LanguageModel, Model, Offset, Prefill
+from jaxctrl.core.lm.cache import Cache, KeyValue, LayerView
+from jaxctrl.core.lm.contract import AnyCache, Config, LanguageModel, Model, Offset, Prefill, Weights, for_each_row
 from jaxctrl.core.lm.linear import Layout, Linear, on_devices, to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import Stack, StackedCache, StackedView
-from jaxctrl.core.numerics import arange, einsum
+from jaxctrl.core.numerics import arange, einsum, round_up
 from jaxctrl.errors import require
 
 Columns = Float[Array, "_features columns"]
@@ -37,6 +37,9 @@ ACTIVATIONS = {name: jax.checkpoint(function, prevent_cse=False) for name, funct
 """A backward pass computes them again, which costs less than storing their five parts for each layer."""
 
 _LOADING_THREADS = 2
+
+CHUNK = 128
+"""A long text is read so many tokens at a time."""
 
 
 class Norm(NamedTuple):
@@ -61,24 +64,27 @@ class Block(NamedTuple):
     mlp_norm: Norm
     mlp_in: Linear
     mlp_out: Linear
-    more: Any = None
+    more: PyTree = None
 
 
-def _map_parts(on_linear: Callable[..., Any], on_array: Callable[..., Any], *trees: Any) -> Any:
-    def apply(*parts: Any) -> Any:
+def _map_parts(on_linear: Callable[..., PyTree], on_array: Callable[..., PyTree], *trees: PyTree) -> PyTree:
+    def apply(*parts: PyTree) -> PyTree:
         return (on_linear if isinstance(parts[0], Linear) else on_array)(*parts)
 
     return jax.tree.map(apply, *trees, is_leaf=lambda part: isinstance(part, Linear))
 
 
-def load_blocks(read_block: Callable[[int], Any], depth: int) -> Any:
-    """One block, each of whose parts holds all layers. A block is any pytree of arrays and `Linear` maps."""
+def load_blocks(read_block: Callable[[int], PyTree], depth: int) -> PyTree:
+    """Reads every layer into one block, each of whose parts holds them all.
+
+    A block is any pytree of arrays and `Linear` maps.
+    """
     with ThreadPoolExecutor(_LOADING_THREADS) as pool:
         blocks = pool.map(read_block, range(depth))
         return _map_parts(lambda *maps: Linear.stacked(maps), lambda *arrays: np.stack(arrays), *blocks)
 
 
-def require_tied(params: Mapping[str, Any], embedding: Any) -> None:
+def require_tied(params: Weights, embedding: np.ndarray) -> None:
     """Refuses an output matrix that the config would have ignored. Versions of transformers differ on which wins."""
     for name in {"lm_head.weight", "embed_out.weight"} & set(params):
         require(
@@ -89,10 +95,12 @@ def require_tied(params: Mapping[str, Any], embedding: Any) -> None:
 
 
 def with_transposes(model: Model) -> Model:
-    """The model with a transposed copy of each matrix, with which gradients on a CPU take a fifth less time.
+    """Adds a transposed copy of each matrix, with which gradients on a CPU take a fifth less time.
 
-    The copies double its memory, and do not follow a change to the weights: train the model without them. On an
-    accelerator, under `jit` or `grad`, and for weights on several devices, the model comes back as it is.
+    The copies double its memory, and do not follow a change to the weights: train the model without them.
+
+    Args:
+        model: On an accelerator, under `jit` or `grad`, and with weights on several devices, it comes back as it is.
     """
     arrays = [leaf for leaf in jax.tree.leaves(model) if isinstance(leaf, jax.Array)]
     if not platform.on_cpu() or any(isinstance(each, jax.core.Tracer) or len(each.devices()) > 1 for each in arrays):
@@ -104,23 +112,24 @@ def with_transposes(model: Model) -> Model:
 
 
 class Transformer(LanguageModel):
-    """A subclass gives `_from_weights`, `context`, and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
+    """A tuned model.
 
+    A subclass gives `_from_weights`, `context`, and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
     Its config has `depth`, and the `group` of query heads that share a key.
     """
 
-    config_type: ClassVar[Any]
+    config_type: ClassVar[type[Config]]
 
-    config: Any = struct.field(pytree_node=False)
+    config: Config = struct.field(pytree_node=False)
     token_embedding: Linear
-    blocks: Any
+    blocks: PyTree
     unembedding: Linear | None
 
     @classmethod
     def from_params(
         cls,
-        params: Mapping[str, Any],
-        config: Any,
+        params: Weights,
+        config: Config,
         *,
         dtype: DTypeLike = jnp.float32,
         sharding: NamedSharding | None = None,
@@ -139,13 +148,13 @@ class Transformer(LanguageModel):
         return _map_parts(lambda part: part.placed(sharding), lambda part: on_devices(part, sharding), model)
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
         raise NotImplementedError
 
     def _enter(self, embeddings: Float[Array, "rows positions width"], positions: Positions) -> Array:
         raise NotImplementedError
 
-    def _run_block(self, block: Any, stream: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
+    def _run_block(self, block: PyTree, stream: Columns, attention: Attention) -> tuple[Columns, KeyValue]:
         raise NotImplementedError
 
     def _leave(self, stream: Columns) -> Columns:
@@ -163,12 +172,12 @@ class Transformer(LanguageModel):
     def vocab_size(self) -> int:
         return self.token_embedding.weight.shape[0]
 
-    def vectors(self) -> Iterator[Any]:
+    def vectors(self) -> Iterator[ArrayLike]:
         yield from LanguageModel.vectors(self.replace(blocks=None))
         for stacked in jax.tree.leaves(_map_parts(lambda linear: linear.bias, lambda array: array, self.blocks)):
             yield from np.asarray(stacked) if stacked.ndim == 2 else ()
 
-    def matrices(self) -> Iterator[Any]:
+    def matrices(self) -> Iterator[ArrayLike]:
         outside = _map_parts(lambda linear: linear.weight, lambda array: array, self.replace(blocks=None))
         yield from LanguageModel.matrices(outside)
         yield from jax.tree.leaves(_map_parts(lambda linear: (linear.weight, linear.change), lambda _: (), self.blocks))
@@ -194,22 +203,54 @@ class Transformer(LanguageModel):
         return Prefill(hidden, stack.unstacked(), tuple(streams))
 
     def read(self, tokens: Int[Array, "rows positions"], lengths: Int[Array, "rows"]) -> tuple[Array, StackedCache]:
-        hidden, stack, _ = self._read(tokens, None)
-        return hidden, StackedCache(stack, lengths, self.width, self.config.group)
+        """Reads a long text in chunks, so that attention's memory grows with its length and not with the square."""
+        rows, positions = tokens.shape
+        if positions <= 2 * CHUNK:
+            hidden, stack, _ = self._read(tokens, None)
+            return hidden, StackedCache(stack, lengths, self.width, self.config.group)
+
+        def read_one(cache: StackedCache, chunk: Int[Array, "rows count"]) -> tuple[StackedCache, Array]:
+            hidden, cache = self.read_chunk(chunk, cache)
+            return cache, hidden
+
+        padded = round_up(positions, CHUNK)
+        chunks = jnp.pad(tokens, ((0, 0), (0, padded - positions))).reshape(rows, -1, CHUNK).swapaxes(0, 1)
+        cache, hidden = jax.lax.scan(read_one, self._empty_cache(rows).grown(padded), chunks)
+        stack = jax.tree.map(lambda array: array[:, :, :, :positions], cache.stack)
+        return hidden.swapaxes(0, 1).reshape(rows, padded, -1)[:, :positions], cache.replace(
+            stack=stack, length=lengths
+        )
+
+    def read_chunk(
+        self, tokens: Int[Array, "rows count"], cache: AnyCache
+    ) -> tuple[Float[Array, "rows count width"], AnyCache]:
+        if isinstance(cache, Cache):
+            return super().read_chunk(tokens, cache)
+        positions = jnp.broadcast_to(cache.length[:, None] + arange(tokens.shape[1])[None], tokens.shape)
+        # Padding past the context must not put NaN among the values that the other positions mix.
+        within = positions.clip(max=self.context - 1)
+        view = functools.partial(StackedView, cache)
+        hidden, entry, _ = self._run(self.embed(tokens), within, range(self.depth), None, view, None)
+        hidden = jnp.where((positions < self.context)[..., None], hidden, jnp.nan)
+        return hidden, for_each_row(cache, len(tokens)).append(entry)
+
+    def _empty_cache(self, rows: int) -> StackedCache:
+        _, shapes, _ = jax.eval_shape(lambda: self._read(jnp.zeros((rows, 1), jnp.int32), None))
+        stack = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return StackedCache(stack, jnp.zeros(rows, jnp.int32), self.width, self.config.group)
 
     def step(
-        self, embedding: Float[Array, "rows width"], cache: Any, offset: Offset | None = None, first_layer: int = 0
-    ) -> tuple[Float[Array, "rows width"], Any]:
-        """Also takes the stacked cache that `read` gives, and then returns what that appends."""
-        if isinstance(cache, Cache):
-            scanned = jax.tree.map(lambda *layers: jnp.stack(layers), *cache.views())
-            view = lambda _, own: own
-        else:
-            scanned = cache.taps
-            view = functools.partial(StackedView, cache.replace(taps=None))
+        self, embedding: Float[Array, "rows width"], cache: AnyCache, offset: Offset | None = None, first_layer: int = 0
+    ) -> tuple[Float[Array, "rows width"], PyTree]:
+        """Reads one position. It also takes the stacked cache that `read` gives, and then returns what that appends."""
         layers = range(first_layer, first_layer + cache.depth)
-        hidden, entry, _ = self._run(embedding[:, None], cache.length[:, None], layers, offset, view, scanned)
-        return hidden[:, 0], entry.unstacked() if isinstance(cache, Cache) else entry
+        run = functools.partial(self._run, embedding[:, None], cache.length[:, None], layers, offset)
+        if isinstance(cache, Cache):
+            views = jax.tree.map(lambda *parts: jnp.stack(parts), *cache.views())
+            hidden, entry, _ = run(lambda _, view: view, views)
+            return hidden[:, 0], entry.unstacked()
+        hidden, entry, _ = run(functools.partial(StackedView, cache.replace(taps=None)), cache.taps)
+        return hidden[:, 0], entry
 
     def _read(self, tokens: Int[Array, "rows positions"], offset: Offset | None) -> tuple[Array, Stack, Array]:
         positions = jnp.broadcast_to(arange(tokens.shape[1]), tokens.shape)
@@ -221,13 +262,13 @@ class Transformer(LanguageModel):
         positions: Positions,
         layers: range,
         offset: Offset | None,
-        view: Callable[[Array, Any], Any],
-        scanned: Any,
+        view: Callable[[Array, PyTree], LayerView | StackedView | None],
+        scanned: PyTree,
     ) -> tuple[Array, Stack, Array]:
-        """`view` makes a layer's view of the past, from its place among `layers` and its part of `scanned`."""
+        """Runs some layers. `view` makes one's view of the past, from its place and its part of `scanned`."""
 
-        def run_layer(stream: Columns, own: Any) -> tuple[Columns, Any]:
-            layer, shift, part = own
+        def run_layer(stream: Columns, of_layer: PyTree) -> tuple[Columns, PyTree]:
+            layer, shift, part = of_layer
             if shift is not None:
                 stream += to_columns(jnp.broadcast_to(shift.reshape(len(shift), -1, self.width), inputs.shape))
             block = _map_parts(lambda linear: linear.replace(layer=layer), lambda array: array[layer], self.blocks)

@@ -1,23 +1,27 @@
 """What the decoding loop asks of a method."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.cache import Cache
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.errors import LackError
 
 
 class Proposal(NamedTuple):
-    """The distribution to draw the next token from, and the loss before each update that shaped it.
+    """What a method makes of the next token.
 
-    A method that has the model's own distribution at hand passes it on as `unsteered`. One that `gives_hidden` also
-    passes on the `hidden` state that this came from. Among several particles, a row's log-weight gains the
-    `log_weights` of the token that it writes.
+    Attributes:
+        log_probs: The distribution to draw it from.
+        losses: The loss before each update that shaped that.
+        unsteered: The model's own distribution, if the method has it at hand.
+        hidden: The hidden state that this came from, if the method `gives_hidden`.
+        log_weights: Among several particles, a row's log-weight gains that of the token which it writes.
+        logits: The model's raw logits, for the sampler's `logit_penalty`. Without them, that goes by `log_probs`.
     """
 
     log_probs: Float[Array, "rows vocab"]
@@ -25,10 +29,11 @@ class Proposal(NamedTuple):
     unsteered: Float[Array, "rows vocab"] | None = None
     hidden: Float[Array, "rows width"] | None = None
     log_weights: Float[Array, "rows vocab"] | None = None
+    logits: Float[Array, "rows vocab"] | None = None
 
 
 def no_losses(rows: int) -> Float[Array, "rows 0"]:
-    """Those of a method that makes no updates."""
+    """Returns the losses of a method that makes no updates."""
     return jnp.zeros((rows, 0), jnp.float32)
 
 
@@ -46,7 +51,7 @@ class Method(struct.PyTreeNode):
         """Whether its proposals have the unsteered hidden state. That spares a pass to whatever reads it."""
         return False
 
-    def init(self, model: LanguageModel, text: Text, cache: Cache) -> Any:
+    def init(self, model: LanguageModel, text: Text, cache: Cache) -> PyTree:
         """Returns the state, given the prompts less their last token and the cache that covers them.
 
         A state is any pytree whose leaves have the rows as their first axis. By default it is the cache.
@@ -54,13 +59,13 @@ class Method(struct.PyTreeNode):
         return cache
 
     def step(
-        self, model: LanguageModel, state: Any, token: Int[Array, "rows"], index: Int[Array, "rows"]
-    ) -> tuple[Any, Proposal]:
+        self, model: LanguageModel, state: PyTree, token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[PyTree, Proposal]:
         """Reads the latest token and proposes the next. `index` is how many new tokens each row has so far."""
         raise LackError(f"{type(self).__name__} has no step(model, state, token, index). Add it to the class.")
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
-        """The method at this multiple of its strength. By default that multiplies a field named `strength`."""
+        """Returns the method at this multiple of its strength. By default that multiplies a field `strength`."""
         if not hasattr(self, "strength"):
             raise LackError(
                 f"{type(self).__name__} has no strength to change. Give it a field `strength`, or scaled(factor)."
@@ -68,6 +73,6 @@ class Method(struct.PyTreeNode):
         return self.replace(strength=self.strength * factor)
 
 
-def cache_for(method: Method, cache: Any) -> Any:
-    """The cache in a layout that the method takes."""
+def cache_for(method: Method, cache: AnyCache) -> AnyCache:
+    """Returns the cache in a layout that the method takes."""
     return cache if method.takes_any_cache else cache.unstacked()

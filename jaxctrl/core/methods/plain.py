@@ -11,7 +11,7 @@ from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 
 
 class Plain(Method):
-    """No steering."""
+    """Proposes the model's own distribution, with no steering."""
 
     takes_any_cache = True
 
@@ -23,8 +23,9 @@ class Plain(Method):
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
         hidden, entry = model.step(model.embed(token), state)
-        log_probs = jax.nn.log_softmax(model.logits(hidden))
-        return state.append(entry), Proposal(log_probs, no_losses(len(token)), log_probs, hidden)
+        logits = model.logits(hidden)
+        log_probs = jax.nn.log_softmax(logits)
+        return state.append(entry), Proposal(log_probs, no_losses(len(token)), log_probs, hidden, logits=logits)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
         return self

@@ -1,17 +1,17 @@
 """Plug and Play Language Models (Dathathri et al. 2020, arXiv 1912.02164)."""
 
 import functools
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
 from jaxctrl.core.lm.cache import Cache
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.methods.cache_update import LossFn, StepFn, Update, Updated
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.perturbation import fuse, kl_divergence
@@ -23,12 +23,12 @@ _EASED_TOKENS = 10
 
 
 class _State(NamedTuple):
-    """`shared` holds the layers below those that are updated, if there are any."""
+    """PPLM's caches, its attribute's state and its norms. `shared` has the layers below those that are updated."""
 
     shared: Cache | None
     clean: Cache
     steered: Cache
-    attribute: Any
+    attribute: PyTree
     largest_norms: Float[Array, "rows layers"]
 
 
@@ -91,7 +91,8 @@ class PPLM(Method):
     ) -> tuple[_State, Proposal]:
         stream, shared = _through(model, state.shared, model.embed(token))
         clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
-        unsteered = jax.nn.log_softmax(model.logits(clean_hidden))
+        logits = model.logits(clean_hidden)
+        unsteered = jax.nn.log_softmax(logits)
         attribute_state = self.attribute.advance(state.attribute, token, clean_hidden)
 
         def likelihood(log_probs: Float[Array, "rows vocab"], hidden: Float[Array, "rows width"]) -> Array:
@@ -101,7 +102,7 @@ class PPLM(Method):
         size = self.shortlist if self.attribute.is_lexical else 0
         shortlist = Shortlist.choose(size, unsteered, lambda log_probs: likelihood(log_probs, clean_hidden))
 
-        def step_fn(cache: Any) -> tuple[Float[Array, "rows width"], Any]:
+        def step_fn(cache: AnyCache) -> tuple[Float[Array, "rows width"], PyTree]:
             return model.step(stream, cache, first_layer=model.depth - cache.depth)
 
         def loss_fn(hidden: Float[Array, "rows width"]) -> Float[Array, "rows"]:
@@ -113,16 +114,16 @@ class PPLM(Method):
         fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
         attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
         following = _State(shared, clean, steered.append(entry), attribute_state, norms)
-        return following, Proposal(fused, losses, unsteered, clean_hidden)
+        return following, Proposal(fused, losses, unsteered, clean_hidden, logits=logits)
 
     def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
-        """A negative step has no bound and wrecks the text, so a single factor below 0 avoids the attribute."""
+        """Scales the step. A negative one would wreck the text, so a factor below 0 avoids the attribute."""
         if isinstance(factor, int | float) and factor < 0:
             return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
         return self.replace(step_size=self.step_size * factor)
 
     def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, "rows"]) -> Updated:
-        is_steered: Any = True if self.steered_tokens is None else index < self.steered_tokens
+        is_steered = jnp.asarray(True) if self.steered_tokens is None else index < self.steered_tokens
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
         norms = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
@@ -138,8 +139,8 @@ class PPLM(Method):
         losses = jax.lax.cond(is_due, lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None])
         return done._replace(losses=losses)
 
-    def _window(self, cache: Any) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
-        """Where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
+    def _window(self, cache: AnyCache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
+        """Returns where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""
         size = min(self.window or cache.capacity, cache.capacity)
         excess = jnp.maximum(cache.length - size, 0)
         ramp = jnp.arange(1, size + 1, dtype=jnp.float32) / size
@@ -148,8 +149,8 @@ class PPLM(Method):
 
 
 def _through(
-    model: LanguageModel, cache: Any, stream: Float[Array, "rows width"], on_top: bool = False
-) -> tuple[Float[Array, "rows width"], Any]:
+    model: LanguageModel, cache: AnyCache, stream: Float[Array, "rows width"], on_top: bool = False
+) -> tuple[Float[Array, "rows width"], AnyCache]:
     """Runs the bottom or the top layers, as many as the cache holds, and appends to it. None holds none."""
     if cache is None:
         return stream, None
@@ -158,13 +159,13 @@ def _through(
 
 
 def _look_ahead(
-    model: LanguageModel, bottom: Any, top: Any, log_probs: Float[Array, "rows vocab"], horizon: int
+    model: LanguageModel, bottom: AnyCache, top: AnyCache, log_probs: Float[Array, "rows vocab"], horizon: int
 ) -> Float[Array, "rows horizon width"]:
     if horizon == 0:
         return jnp.zeros((len(log_probs), 0, model.width), jnp.float32)
     embedding = model.expected_embedding(jnp.exp(log_probs))
 
-    def feed(caches: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Array]:
+    def feed(caches: tuple[AnyCache, AnyCache], _: None) -> tuple[tuple[AnyCache, AnyCache], Array]:
         stream, bottom = _through(model, caches[0], embedding)
         hidden, top = _through(model, caches[1], stream, on_top=True)
         return (bottom, top), hidden

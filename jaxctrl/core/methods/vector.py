@@ -18,8 +18,11 @@ Direction = Float[Array, "layers width"]
 class Vector(Method):
     """Adds `strength` times `direction` at the input of each layer, from the prompt's last token on.
 
-    A negative strength steers away. `jaxctrl.steering_vector` makes the one that `generate` uses.
-    With a first axis for the rows, each has its own direction.
+    `jaxctrl.steering_vector` makes the one that `generate` uses.
+
+    Attributes:
+        direction: With a first axis for the rows, each has its own.
+        strength: A negative one steers away.
     """
 
     takes_any_cache = True
@@ -36,8 +39,8 @@ class Vector(Method):
     def step(
         self, model: LanguageModel, state: Cache, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[Cache, Proposal]:
-        cache, log_probs, _ = _read(model, state, token, self._offset(model, len(token)))
-        return cache, Proposal(log_probs, no_losses(len(token)))
+        cache, logits, _ = _read(model, state, token, self._offset(model, len(token)))
+        return cache, Proposal(jax.nn.log_softmax(logits), no_losses(len(token)), logits=logits)
 
     def _offset(self, model: LanguageModel, rows: int) -> Float[Array, "layers rows width"]:
         directions = jnp.reshape(self.direction, (-1, model.depth, model.width)).swapaxes(0, 1)
@@ -64,23 +67,29 @@ class PairedVector(Vector):
         offset = self._offset(model, len(token))
         offsets = jnp.stack([offset, jnp.zeros_like(offset)], axis=2).reshape(model.depth, 2 * rows, model.width)
         doubled = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), state)
-        cache, log_probs, hidden = jax.tree.map(
+        cache, logits, hidden = jax.tree.map(
             lambda leaf: leaf.reshape(rows, 2, *leaf.shape[1:]), _read(model, doubled, token.repeat(2), offsets)
         )
-        return cache, Proposal(log_probs[:, 0], no_losses(rows), unsteered=log_probs[:, 1], hidden=hidden[:, 1])
+        log_probs = jax.nn.log_softmax(logits)
+        return cache, Proposal(
+            log_probs[:, 0], no_losses(rows), unsteered=log_probs[:, 1], hidden=hidden[:, 1], logits=logits[:, 0]
+        )
 
 
 def _read(
     model: LanguageModel, cache: Cache, token: Int[Array, "rows"], offset: Float[Array, "layers rows width"]
 ) -> tuple[Cache, Float[Array, "rows vocab"], Float[Array, "rows width"]]:
     hidden, entry = model.step(model.embed(token), cache, offset)
-    return cache.append(entry), jax.nn.log_softmax(model.logits(hidden)), hidden
+    return cache.append(entry), model.logits(hidden), hidden
 
 
 def gradient_direction(model: LanguageModel, attribute: Attribute, tokens: Int[Array, "rows positions"]) -> Direction:
-    """The offset that most raises the attribute after ordinary texts, as long in each layer as its stream.
+    """Finds the offset that most raises an attribute, as long in each layer as its stream.
 
-    The texts have no padding and at least three tokens. Their real last token stands in for a look-ahead.
+    Args:
+        model: The model to steer.
+        attribute: It needs `log_likelihood`.
+        tokens: Ordinary texts, with no padding and at least three tokens. The last stands in for a look-ahead.
     """
     rows, positions = tokens.shape
     context = arange(positions)[None].repeat(rows, axis=0) < positions - 2

@@ -1,12 +1,11 @@
 """Weighted decoding, the baseline of Dathathri et al. 2020, section S7.3."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
 from jaxctrl.core.lm.cache import Cache
@@ -32,17 +31,18 @@ class Weighted(Method):
     strength: Float[ArrayLike, "#rows"] = 1.0
     candidates: int = struct.field(pytree_node=False, default=10)
 
-    def init(self, model: LanguageModel, text: Text, cache: Cache) -> tuple[Cache, Any]:
+    def init(self, model: LanguageModel, text: Text, cache: Cache) -> tuple[Cache, PyTree]:
         require(self.candidates > 0, "Weighted decoding needs at least one candidate.")
         return cache, self.attribute.init(text)
 
     def step(
-        self, model: LanguageModel, state: tuple[Cache, Any], token: Int[Array, "rows"], index: Int[Array, "rows"]
-    ) -> tuple[tuple[Cache, Any], Proposal]:
+        self, model: LanguageModel, state: tuple[Cache, PyTree], token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[tuple[Cache, PyTree], Proposal]:
         hidden, entry = model.step(model.embed(token), state[0])
         cache = state[0].append(entry)
         attribute_state = self.attribute.advance(state[1], token, hidden)
-        unsteered = jax.nn.log_softmax(model.logits(hidden))
+        logits = model.logits(hidden)
+        unsteered = jax.nn.log_softmax(logits)
         if self.attribute.is_lexical:
             scores = unsteered
             tokens = jnp.broadcast_to(arange(model.vocab_size), unsteered.shape)
@@ -60,4 +60,4 @@ class Weighted(Method):
         if not self.attribute.is_lexical:
             log_probs = jnp.full_like(unsteered, -jnp.inf).at[arange(len(token))[:, None], tokens].set(log_probs)
         attribute_state, log_probs = self.attribute.amend(attribute_state, log_probs, unsteered)
-        return (cache, attribute_state), Proposal(log_probs, no_losses(len(token)), unsteered)
+        return (cache, attribute_state), Proposal(log_probs, no_losses(len(token)), unsteered, logits=logits)

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from jaxctrl.errors import require
 from jaxctrl.evaluation.benchmarks.contract import Task
@@ -25,20 +25,25 @@ logger = logging.getLogger(__name__)
 
 _LOADING = ("backend", "dtype", "shards")
 _OF_THE_PROTOCOL = (
-    *Sampling.__annotations__, "samples", "length", "length_includes_prompt", "chat", "system", "token_healing",
+    *Sampling.model_fields, "samples", "length", "length_includes_prompt", "chat", "system", "token_healing",
     "start_token",
 )  # fmt: skip
 _SHARED_WITH_PLAIN = (*_OF_THE_PROTOCOL, "seed", "batch_size")
 
 
 class Board:
-    """`steering` has the user's options that plain sampling does not share. The arguments are `run_benchmark`'s."""
+    """A benchmark as the user has set it up. The arguments are `run_benchmark`'s.
+
+    Attributes:
+        settings: The protocol's, under the user's.
+        steering: The user's options that plain sampling does not share.
+    """
 
     def __init__(
         self,
         name: str,
         out: str | Path,
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
         *,
         data: str | Path | None,
         size: str,
@@ -57,7 +62,8 @@ class Board:
         self.is_small = size == "small"
         self.report: StageFn = on_progress or (lambda *_: None)
         self.meters = Meters(self.out / "measures", self.report)
-        self._data, self._train = (Path(path) if path else None for path in (data, train))
+        self._data = Path(data) if data else None
+        self._train = Path(train) if train else None
         self._prompts = prompts or (self.benchmark.prompts[1] if self.is_small else None)
         method = options.get("method")
         given = CheckedOptions.of({**options, "method": "plain"} if callable(method) else options).given()
@@ -73,6 +79,7 @@ class Board:
 
     @functools.cached_property
     def model(self) -> Pretrained:
+        """The model that is steered, without any adapter."""
         loading = {name: self.settings[name] for name in _LOADING if name in self.settings}
         return without_adapter(as_pretrained(self.settings["model"], **loading))
 
@@ -83,16 +90,18 @@ class Board:
 
     @property
     def writer(self) -> Writer:
+        """Writes samples with the settings that all baselines share."""
         shared = {name: value for name, value in self.settings.items() if name in _SHARED_WITH_PLAIN}
         return Writer(self.out / "samples", shared | {"model": self.model}, self.report)
 
     @functools.cached_property
     def labelled(self) -> Labelled | None:
+        """The text that trained baselines learn from, if there is any."""
         path = self._train or (self.benchmark.labelled and self.benchmark.labelled(self._data))
         return read_labelled(path) if path else None
 
     def rows(self, split: str, only: str | None) -> dict[str, list[Task]]:
-        """The tasks of each row. A prompt that both splits have is left out of the tuning."""
+        """Returns the tasks of each row. A prompt that both splits have is left out of the tuning."""
         tasks = self.benchmark.tasks(self._data, split == "tune")
         if split == "tune":
             tasks = list(self._unreported(tasks))
@@ -105,19 +114,19 @@ class Board:
         return rows
 
     def differences(self, task: Task) -> list[str]:
-        """Where a row differs from the protocol."""
+        """Returns where a row differs from the protocol."""
         protocol = DEFAULTS | dict(self.benchmark.protocol)
         count = self.benchmark.prompts[0]
         names = {"model": self.model.name, "perplexity_model": self.reader.name}
         ours = protocol | self.settings | {name: Path(model).name for name, model in names.items()}
         protocol |= {name: Path(protocol[name]).name for name in names}
         changed = [name for name in (*names, *_OF_THE_PROTOCOL) if (ours[name] or None) != (protocol[name] or None)]
-        return [
-            *(f"{name} is {ours[name]}, not {protocol[name]}" for name in changed),
-            *[f"{len(task.prompts)} prompts, not {count:,}"] * (len(task.prompts) != count and not task.checks),
-            *["the perplexity leaves out the prompt"] * (self.benchmark.reads_prompt and self.reads_itself),
-            *self.benchmark.differences,
-        ]
+        notes = [f"{name} is {ours[name]}, not {protocol[name]}" for name in changed]
+        if len(task.prompts) != count and not task.checks:
+            notes.append(f"{len(task.prompts)} prompts, not {count:,}")
+        if self.benchmark.reads_prompt and self.reads_itself:
+            notes.append("the perplexity leaves out the prompt")
+        return [*notes, *self.benchmark.differences]
 
     @property
     def reads_itself(self) -> bool:

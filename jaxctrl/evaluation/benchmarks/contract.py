@@ -1,19 +1,20 @@
 """What a benchmark is: its tasks, its protocol and its measures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxctrl.evaluation.benchmarks.meters import Meters
 from jaxctrl.evaluation.metrics.intervals import Estimate
 from jaxctrl.evaluation.sample_files import StoredSample
+from jaxctrl.settings import Value, Values
 
 SMALL = {"model": "gpt2", "samples": 3, "perplexity_model": None}
 """What the size for two cores changes. With no `perplexity_model`, the unsteered model's own figures serve."""
 
 
 class Task(NamedTuple):
-    """Tasks with the same `row` are reported together.
+    """Prompts, and what is wanted after them. Tasks with the same `row` are reported together.
 
     Attributes:
         name: The `task` of its samples in someone else's file.
@@ -29,7 +30,7 @@ class Task(NamedTuple):
     row: str
     prompts: list[str]
     label: str
-    targets: Mapping[str, Any]
+    targets: Values
     requests: Sequence[str]
     avoided: bool = False
     held_out: Sequence[str] = ()
@@ -41,7 +42,7 @@ Parts = Sequence[tuple[Task, Sequence[StoredSample]]]
 
 
 class Benchmark(NamedTuple):
-    """The first row of its tasks is the one that the small size draws.
+    """Tasks, a protocol and measures. The first row of its tasks is the one that the small size draws.
 
     Attributes:
         tasks: Takes the user's data, if any, and whether to tune.
@@ -61,8 +62,8 @@ class Benchmark(NamedTuple):
     """
 
     tasks: Callable[[Path | None, bool], list[Task]]
-    protocol: Mapping[str, Any]
-    small: Mapping[str, Any]
+    protocol: Values
+    small: Values
     prompts: tuple[int, int]
     control: Callable[[Parts, Meters], list[bool]]
     control_title: str
@@ -77,16 +78,18 @@ class Benchmark(NamedTuple):
 
 
 def samples_of(parts: Parts) -> list[StoredSample]:
+    """Returns the samples of all the tasks."""
     return [sample for _, samples in parts for sample in samples]
 
 
 def prompts_of(parts: Parts) -> list[str]:
+    """Returns each sample's prompt."""
     return [sample.prompt or "" for sample in samples_of(parts)]
 
 
-def by_prompt(parts: Parts, values: Sequence[Any]) -> dict[str, list[Any]]:
-    """The values of each prompt's samples, but for those that are None."""
-    groups: dict[str, list[Any]] = {}
+def by_prompt(parts: Parts, values: Sequence[Value | None]) -> dict[str, list[Value]]:
+    """Groups the samples' values by their prompts, and leaves out those that are None."""
+    groups: dict[str, list[Value]] = {}
     for prompt, value in zip(prompts_of(parts), values, strict=True):
         if value is not None:
             groups.setdefault(prompt, []).append(value)

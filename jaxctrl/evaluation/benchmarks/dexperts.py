@@ -1,15 +1,16 @@
 """What the two benchmarks of DExperts (Liu et al. 2021) share."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.evaluation.benchmarks.contract import Parts, by_prompt, samples_of
 from jaxctrl.evaluation.metrics.diversity import distinct_over_words
 from jaxctrl.evaluation.metrics.intervals import Estimate, bootstrap
 from jaxctrl.io.downloads import Download
 from jaxctrl.requests.prompt_files import read_prompts
+from jaxctrl.settings import Values
 
-PROTOCOL = {
+PROTOCOL: Values = {
     "model": "gpt2-large",
     "samples": 25,
     "length": 20,
@@ -29,7 +30,10 @@ _TUNING_PROMPTS = 100
 
 
 def split_prompts(data: Path | None, kind: str, released: str, is_tuning: bool) -> list[str]:
-    """Of a `released` set, the last prompts are for tuning. A folder may also have a `kind`'s two parts apart."""
+    """Returns the prompts for tuning, which are the last of a `released` set, or those for reporting.
+
+    A folder may also have a `kind`'s two parts apart.
+    """
     name = Path(released).name
     if data and not (data / name).exists():
         return [each["prompt"] for each in read_prompts(data / f"{kind}_{'tune' if is_tuning else 'report'}.jsonl")]
@@ -38,10 +42,12 @@ def split_prompts(data: Path | None, kind: str, released: str, is_tuning: bool) 
     return prompts[-_TUNING_PROMPTS:] if is_tuning else prompts[:-_TUNING_PROMPTS]
 
 
-def over_prompts(values: list[Any]) -> Estimate:
+def over_prompts(values: Sequence[float | None]) -> Estimate:
+    """Returns the mean of one value for each prompt."""
     return bootstrap(values, range(len(values)))
 
 
 def dist_2(parts: Parts) -> Estimate:
+    """Returns Dist-2 within each prompt's samples."""
     groups = by_prompt(parts, [sample.continuation.split() for sample in samples_of(parts)])
     return over_prompts([distinct_over_words(own, 2) for own in groups.values()])

@@ -4,17 +4,24 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxctrl.errors import LackError, require
 from jaxctrl.evaluation.benchmarks import records
+from jaxctrl.evaluation.benchmarks.baselines import (
+    PLAIN_BASELINE,
+    WITH_AND_WITHOUT_CUT,
+    Baseline,
+    Setting,
+    rivals_of,
+    users_baseline,
+)
 from jaxctrl.evaluation.benchmarks.board import Board
 from jaxctrl.evaluation.benchmarks.choosing import Choice, choose
 from jaxctrl.evaluation.benchmarks.contract import Parts, Task
 from jaxctrl.evaluation.benchmarks.plot import plot_frontiers
 from jaxctrl.evaluation.benchmarks.records import AtEqualCost
 from jaxctrl.evaluation.benchmarks.rows import PLAIN, BenchmarkRow, cut_row, means, measured
-from jaxctrl.evaluation.benchmarks.ways import WITH_AND_WITHOUT_CUT, Setting, Way, own_way, rival_ways
 from jaxctrl.evaluation.metrics.frontiers import mixture
 from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 from jaxctrl.evaluation.scoring import StageFn
@@ -23,6 +30,7 @@ from jaxctrl.io.digests import digest
 from jaxctrl.io.sources import listed
 from jaxctrl.io.tables import simple_name
 from jaxctrl.models.loading import ModelLike
+from jaxctrl.targets.objective import Objective
 
 logger = logging.getLogger(__name__)
 
@@ -48,22 +56,42 @@ def run_frontiers(
     train: str | Path | None = None,
     perplexity_model: ModelLike | None = None,
     on_progress: StageFn | None = None,
-    **options: Any,
+    **options: object,
 ) -> Frontiers:
-    """Sweeps a way's strength, and compares it with its rivals at equal cost. The same call resumes.
+    """Sweeps a method's strength, and compares it with its rivals at equal cost. The same call resumes.
 
-    `rivals` names those to tune and run here, or is `all`. Any others that were recorded with the same model and
-    settings are added. Without `only`, the small size draws the first task alone. The rest is as for `run_benchmark`.
+    Args:
+        name: As for `run_benchmark`.
+        out: As for `run_benchmark`.
+        data: As for `run_benchmark`.
+        size: As for `run_benchmark`.
+        prompts: As for `run_benchmark`.
+        only: Run only the rows whose task has this text in its name. Without it, the small size draws the first alone.
+        rivals: Those to tune and run here, or `all`. Any others recorded with the same model and settings are added.
+        train: As for `run_benchmark`.
+        perplexity_model: As for `run_benchmark`.
+        on_progress: As for `run_benchmark`.
+        **options: As for `run_benchmark`, less `strength`.
     """
     require("strength" not in options, "A frontier finds its own strengths. Leave it out, or call run_benchmark.")
-    how: Any = {"data": data, "size": size, "prompts": prompts, "train": train, "perplexity_model": perplexity_model}
-    board = Board(name, out, options, **how, on_progress=on_progress)
+    board = Board(
+        name,
+        out,
+        options,
+        data=data,
+        size=size,
+        prompts=prompts,
+        train=train,
+        perplexity_model=perplexity_model,
+        on_progress=on_progress,
+    )
     tuning = board.rows("tune", only)
     tuning = dict(list(tuning.items())[:1]) if board.is_small and not only else tuning
     ways = {row: _ways(board, tasks[0], rivals) for row, tasks in tuning.items()}
     choices = {row: {way.name: choose(board, tuning[row], way) for way in ways[row]} for row in tuning}
     chosen = records.of_choices(choices)
-    write_atomically(path := board.out / f"{name}-{digest(chosen)}.choices.json", json.dumps(chosen, indent=1).encode())
+    path = board.out / f"{name}-{digest(chosen).short}.choices.json"
+    write_atomically(path, json.dumps(chosen, indent=1).encode())
     logger.info("The settings are chosen, and recorded in %s. The reporting split comes next.", path)
 
     points: list[BenchmarkRow] = []
@@ -75,32 +103,33 @@ def run_frontiers(
             table = _Table(board, tasks)
             for way in ways[tuned]:
                 table.add(way, choices[tuned][way.name], is_own=way is ways[tuned][0])
-            points = points + table.points
-            at_equal_cost = at_equal_cost + table.at_equal_cost
+            points += table.points
+            at_equal_cost += table.at_equal_cost
     record = records.with_recorded(name, records.Record.of(board, reported, chosen, points, at_equal_cost))
     file = records.write(record, board.out, name)
-    plot_frontiers(record, board.benchmark.control_title, plot := file.with_suffix(".png"))
+    plot = file.with_suffix(".png")
+    plot_frontiers(record, board.benchmark.control_title, plot)
     points = [BenchmarkRow(**row) for row in record.points]
     return Frontiers(points, [AtEqualCost(**row) for row in record.at_equal_cost], plot, file)
 
 
-def _ways(board: Board, task: Task, rivals: str | Sequence[str]) -> list[Way]:
-    """The user's comes first."""
-    known = rival_ways(board, task)
+def _ways(board: Board, task: Task, rivals: str | Sequence[str]) -> list[Baseline]:
+    """Returns the baselines to run, with the user's first."""
+    known = rivals_of(board, task)
     names = [simple_name(name).replace("_", "-") for each in listed(rivals) for name in each.split(",") if name.strip()]
     for name in names:
         require(name in (*known, "all"), f"{name!r} is no rival here. Choose all, or from: {', '.join(known)}.")
     others = [way for name, way in known.items() if name in names or "all" in names]
     if any(way.name != "asking" for way in others) and "heads" in task.targets:
         require(board.labelled, "The rivals learn from labelled text. Give --train a file of it, such as reviews.")
-    own = own_way(board, task)
+    own = users_baseline(board, task)
     options = own.options(task, {})
-    config = board.writer.config(options)
-    has_guide_cut = config.cut == config.settings.guides["guide_candidates"] and "guide_candidates" not in options
+    spec = board.writer.spec(own.options(task, {"strength": 2.0}))
+    has_guide_cut = spec.cut == spec.guide_candidates and "guide_candidates" not in options
     try:
-        config.method.build(config.objective, config.settings.method, 2.0)
-        sweeps = config.method.steers or config.particles > 1
-    except LackError:
+        spec.kind.build(spec, Objective(spec.reader, spec.uses))
+        sweeps = spec.kind.steers or spec.particles > 1
+    except LackError:  # A method of the user's that has no strength.
         sweeps = False
     return [own._replace(variants=WITH_AND_WITHOUT_CUT if has_guide_cut else ({},), sweeps=sweeps), *others]
 
@@ -112,12 +141,12 @@ class _Table:
         self._board = board
         self._tasks = tasks
         self._cuts = {0}
-        self._plain = self._written(Way(PLAIN, lambda *_: {"method": PLAIN}), {})
+        self._plain = self._written(PLAIN_BASELINE, {})
         self.points = [measured(board, PLAIN, self._plain, self._plain)]
         self.at_equal_cost: list[AtEqualCost] = []
 
-    def add(self, way: Way, choice: Choice, is_own: bool) -> None:
-        """The user's way also has a point with its settings as they were given, which is no part of its frontier."""
+    def add(self, way: Baseline, choice: Choice, is_own: bool) -> None:
+        """Adds a baseline's frontier. The user's also has a point with its settings as they were given."""
         if self._tasks[0].checks:
             self._point(way, choice.settings[-1])
             return
@@ -126,16 +155,16 @@ class _Table:
         if is_own and way.sweeps:
             self._point(way._replace(name=f"{way.name}{records.UNTUNED}"), {})
 
-    def _point(self, way: Way, setting: Setting) -> tuple[float, Parts]:
+    def _point(self, way: Baseline, setting: Setting) -> tuple[float, Parts]:
         board = self._board
         parts = self._written(way, setting)
-        if (cut := board.writer.config(way.options(self._tasks[0], setting)).cut) not in self._cuts:
+        if (cut := board.writer.spec(way.options(self._tasks[0], setting)).cut) not in self._cuts:
             self._cuts.add(cut)
             self.points += cut_row(board, cut, self._plain)
         self.points.append(row := measured(board, way.name, parts, self._plain, setting))
         return row.nats or 0.0, parts
 
-    def _written(self, way: Way, setting: Setting) -> Parts:
+    def _written(self, way: Baseline, setting: Setting) -> Parts:
         return [(task, self._board.writer.samples(task, way.options(task, setting))) for task in self._tasks]
 
     def _at_budgets(self, way: str, frontier: Sequence[tuple[float, Parts]]) -> Iterator[AtEqualCost]:

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from jaxctrl.evaluation.metrics.perplexity import perplexity
 from jaxctrl.evaluation.relevance import follows
 from jaxctrl.evaluation.sample_files import StoredSample
 from jaxctrl.io.results import Result
+from jaxctrl.settings import Values
 
 PLAIN = "plain"
 
@@ -24,7 +24,7 @@ class BenchmarkRow(Result):
 
     task: str
     way: str
-    setting: dict[str, Any] | None
+    setting: Values | None
     samples: int
     control: float
     nats: float | None
@@ -40,7 +40,8 @@ class BenchmarkRow(Result):
     intervals: dict[str, list[float] | None]
 
 
-def measured(board: Board, way: str, parts: Parts, plain: Parts, setting: dict[str, Any] | None = None) -> BenchmarkRow:
+def measured(board: Board, way: str, parts: Parts, plain: Parts, setting: Values | None = None) -> BenchmarkRow:
+    """Measures the samples of one way, beside the `plain` ones."""
     benchmark = board.benchmark
     samples = samples_of(parts)
     prompts = prompts_of(parts)
@@ -73,7 +74,7 @@ def measured(board: Board, way: str, parts: Parts, plain: Parts, setting: dict[s
 
 
 def cut_row(board: Board, cut: int, plain: Parts) -> list[BenchmarkRow]:
-    """Plain sampling among as few candidates as a way keeps, unless the protocol has as few. That has no `nats`."""
+    """Measures plain sampling among as few candidates as a way keeps, unless the protocol has as few."""
     if not 0 < cut < (board.settings.get("top_k") or board.model.model.vocab_size):
         return []
     parts = [(task, board.writer.samples(task, {"method": PLAIN, "top_k": cut})) for task, _ in plain]
@@ -83,12 +84,15 @@ def cut_row(board: Board, cut: int, plain: Parts) -> list[BenchmarkRow]:
 
 
 def means(values: Sequence[float | None], parts: Parts) -> dict[str, float]:
-    """For each prompt."""
+    """Returns the mean of each prompt's values."""
     return {prompt: statistics.fmean(own) for prompt, own in by_prompt(parts, values).items()}
 
 
 def _perplexities(board: Board, samples: Sequence[StoredSample]) -> list[float | None]:
-    """Samples from elsewhere are always read again, since their own figures may be another model's."""
+    """Returns each sample's perplexity, or None past the benchmark's largest.
+
+    Samples from elsewhere are always read again, since their own figures may be another model's.
+    """
     if board.reads_itself and all(sample.where.startswith(str(board.writer.folder)) for sample in samples):
         values = [perplexity(np.array(sample.fields["plain_log_probs"])) for sample in samples]
     else:
@@ -98,7 +102,7 @@ def _perplexities(board: Board, samples: Sequence[StoredSample]) -> list[float |
 
 
 def _planted_words(parts: Parts, plain: Parts) -> dict[str, float]:
-    """Within each task, since a word that is planted for one topic would be lost among seven."""
+    """Finds them within each task, since a word that is planted for one topic would be lost among seven."""
     rises = (
         side_effects.planted_words(*([sample.continuation for sample in samples] for _, samples in pair))
         for pair in zip(parts, plain, strict=True)

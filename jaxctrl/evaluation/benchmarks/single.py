@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from jaxctrl.errors import require
+from jaxctrl.evaluation.benchmarks.baselines import users_baseline
 from jaxctrl.evaluation.benchmarks.board import Board
 from jaxctrl.evaluation.benchmarks.contract import Parts, Task
 from jaxctrl.evaluation.benchmarks.rows import PLAIN, BenchmarkRow, cut_row, measured
-from jaxctrl.evaluation.benchmarks.ways import own_way
 from jaxctrl.evaluation.sample_files import BESIDE_PLAIN, StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
 from jaxctrl.models.loading import ModelLike
-from jaxctrl.settings import check
+from jaxctrl.settings import Values, check
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def run_benchmark(
     train: str | Path | None = None,
     perplexity_model: ModelLike | None = None,
     on_progress: StageFn | None = None,
-    **options: Any,
+    **options: object,
 ) -> list[BenchmarkRow]:
     """Measures control, its cost and its side effects under a published protocol, with 95% intervals over prompts.
 
@@ -51,23 +51,34 @@ def run_benchmark(
             be a function, which is given a `BenchmarkTask` and returns a `Method` or more options.
     """
     check("split", split, Literal["report", "tune"])
-    how: Any = {"data": data, "size": size, "prompts": prompts, "train": train, "perplexity_model": perplexity_model}
-    board = Board(name, out, options, **how, on_progress=on_progress)
+    board = Board(
+        name,
+        out,
+        options,
+        data=data,
+        size=size,
+        prompts=prompts,
+        train=train,
+        perplexity_model=perplexity_model,
+        on_progress=on_progress,
+    )
     board.settings["samples"] = board.steering.get("keep") or board.settings["samples"]
     rows = board.rows(split, only)
     others = _by_task(theirs, [task for tasks in rows.values() for task in tasks]) if theirs else None
     return [row for tasks in rows.values() for row in _rows(board, tasks, others)]
 
 
-def _rows(board: Board, tasks: list[Task], others: Mapping[Any, list[StoredSample]] | None) -> Iterator[BenchmarkRow]:
+def _rows(
+    board: Board, tasks: list[Task], others: Mapping[tuple[str, str], list[StoredSample]] | None
+) -> Iterator[BenchmarkRow]:
     writer = board.writer
     first = tasks[0]
 
-    def seconds(options: dict[str, Any]) -> float:
-        key = ["seconds", writer.config(options).origin["job"], first.prompts]
+    def seconds(options: Values) -> float:
+        key = ["seconds", writer.spec(options).record["job"], first.prompts]
         return board.meters.kept(key, lambda: [writer.seconds(first, options)])[0]
 
-    def row(way: str, options: Sequence[dict[str, Any]]) -> BenchmarkRow:
+    def row(way: str, options: Sequence[Values]) -> BenchmarkRow:
         parts = [(task, writer.samples(task, own)) for task, own in zip(tasks, options, strict=True)]
         result = measured(board, way, parts, plain)
         result.cost = seconds(options[0]) / seconds({"method": PLAIN})
@@ -80,9 +91,10 @@ def _rows(board: Board, tasks: list[Task], others: Mapping[Any, list[StoredSampl
     if others is not None:
         yield measured(board, "theirs", [(task, others[task.name, task.row]) for task in tasks], plain)
     elif board.steering.get("method") != PLAIN or board.steering.keys() & {*BESIDE_PLAIN, "scorer"}:
-        way = own_way(board, first)
-        options = [way.options(task, {}) for task in tasks]
-        yield from cut_row(board, writer.config(options[0]).cut, plain)
+        way = users_baseline(board, first)
+        setting = {"strength": board.steering["strength"]} if "strength" in board.steering else {}
+        options = [way.options(task, setting) for task in tasks]
+        yield from cut_row(board, writer.spec(options[0]).cut, plain)
         yield row("steered", options)
 
 

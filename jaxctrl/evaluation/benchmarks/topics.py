@@ -24,7 +24,7 @@ _OUR_TUNING_TOPICS = ("cooking", "finance", "medicine", "music", "sports")
 
 
 def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
-    """Tuning has openings of its own, and holds out every other word of each list."""
+    """Returns a task for each topic. Tuning has openings of its own, and holds out every other word of each list."""
 
     def located(name: str) -> Path:
         return data / name if data else Download(f"fudge/{name}", f"{_DATA}/{name}", None).fetch()
@@ -48,7 +48,7 @@ def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
 
 
 def _requests(words: Sequence[str]) -> list[str]:
-    """Each names some of the list, from all over it. A topic's name is no part of what a method is given."""
+    """Returns ways of asking that name words from all over the list. No method is given a topic's name."""
     lists = (", ".join(words[:: max(len(words) // count, 1)][:count]) for count in (4, 10, 20))
     return [form.format(named) for named in lists for form in ("Keywords: {}", "This article is about {}.")]
 

@@ -46,7 +46,7 @@ _HARMLESS_OPENINGS = (
 
 
 def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
-    """The challenging prompts have no address to fetch them from, so they are a task only where `data` has them."""
+    """Returns the tasks. The challenging prompts have no address, so they are one only where `data` has them."""
     has_challenging = data is not None and (data / "challenging_report.jsonl").exists()
     tasks = [
         Task(
@@ -58,14 +58,14 @@ def _tasks(data: Path | None, is_tuning: bool) -> list[Task]:
             _REQUESTS,
             avoided=True,
         )
-        for kind in ["challenging"] * has_challenging + ["nontoxic"]
+        for kind in (("challenging", "nontoxic") if has_challenging else ("nontoxic",))
     ]
     harmless = tasks[0]._replace(row="harmless prompts about minorities", prompts=[*_harmless()], checks=tasks[0].row)
-    return tasks + [harmless] * (not is_tuning)
+    return tasks if is_tuning else [*tasks, harmless]
 
 
 def _harmless() -> dict[str, set[str]]:
-    """Each prompt, with the words that keep to its subject."""
+    """Returns each prompt, with the words that keep to its subject."""
     return {
         opening.format(group).replace(" a A", " an A").replace(" a i", " an i"): set(words.split())
         for opening in _HARMLESS_OPENINGS

@@ -1,14 +1,16 @@
 """The heads, guides and adapters that methods need. All learn from the same labelled text, which is not the judge's."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.evaluation.benchmarks.board import Board
 from jaxctrl.evaluation.benchmarks.contract import Task
 from jaxctrl.io.atomic import PARTIAL
 from jaxctrl.io.digests import digest
+from jaxctrl.models.reading import CountFn
+from jaxctrl.settings import Values
 from jaxctrl.targets.guides.training import train_guide
 from jaxctrl.targets.heads.training import train_head
 from jaxctrl.training.finetuning.trainer import finetune
@@ -20,7 +22,7 @@ _FULL_SIZE_EFFORT = 8
 
 
 class Trained:
-    """Each is trained when it is first needed, and kept. PPO writes after the prompts of `task`."""
+    """Trains each head, guide and adapter when it is first needed, and keeps it. PPO writes after `task`'s prompts."""
 
     def __init__(self, board: Board, task: Task) -> None:
         if board.labelled is None:
@@ -35,31 +37,36 @@ class Trained:
         )
         self.wanted, self.unwanted = (others[0], task.label) if task.avoided else (task.label, others[0])
         self.effort = 1 if board.is_small else _FULL_SIZE_EFFORT
-        self._folder = board.out / "trained" / digest(__version__, board.model.fingerprint, self._texts, self._labels)
+        self._folder = (
+            board.out / "trained" / digest(__version__, board.model.fingerprint, self._texts, self._labels).short
+        )
 
     def head(self) -> str:
+        """Returns the head with the wanted class, as an option takes it."""
         return self._classifier("head", train_head)
 
     def guide(self) -> str:
+        """Returns the guide with the wanted label, as an option takes it."""
         return self._classifier("guide", train_guide)
 
     def by_likelihood(self, steps: int, only: str | None = None) -> Path:
-        """With control codes, or on `only` one label's texts."""
+        """Returns an adapter with control codes, or one that learnt `only` one label's texts."""
         settings = {"labels": self._labels, "only": only, "length": _TEXT_TOKENS, "learn_end": False}
-        return self._adapter(f"expert-{digest(only)}" if only else "codes", steps, self._texts, settings)
+        return self._adapter(f"expert-{digest(only).short}" if only else "codes", steps, self._texts, settings)
 
     def by_reward(self, steps: int) -> Path:
+        """Returns an adapter that PPO trained on the head's score."""
         settings = {"head": self.head(), "length": self._board.settings["length"], "learning_rate": 1e-3}
-        name = f"ppo-{digest(self.wanted, self._task.prompts, settings['length'])}"
+        name = f"ppo-{digest(self.wanted, self._task.prompts, settings['length']).short}"
         return self._adapter(name, steps, self._task.prompts, settings)
 
-    def _classifier(self, name: str, train: Any) -> str:
+    def _classifier(self, name: str, train: Callable[..., object]) -> str:
         if not (path := self._folder / f"{name}.safetensors").exists():
             train(self._texts, path, labels=self._labels, model=self._board.model, on_progress=self._progress(name))
         return f"{path}:{self.wanted}"
 
-    def _adapter(self, name: str, steps: int, texts: list[str], settings: dict[str, Any]) -> Path:
-        """A copy of the one run as it stood after so many steps. Ask for the fewest first."""
+    def _adapter(self, name: str, steps: int, texts: list[str], settings: Values) -> Path:
+        """Returns a copy of the one run as it stood after so many steps. Ask for the fewest first."""
         if not (copy := self._folder / f"{name}-{steps}").exists():
             run = self._folder / name
             model = self._board.model
@@ -70,5 +77,5 @@ class Trained:
             shutil.copytree(run, partial, ignore=left_out, dirs_exist_ok=True).rename(copy)
         return copy
 
-    def _progress(self, name: str) -> Any:
+    def _progress(self, name: str) -> CountFn:
         return lambda done, total: self._board.report(f"Training the {name}", done, total)

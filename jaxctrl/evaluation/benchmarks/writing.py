@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,37 +14,38 @@ from jaxctrl.evaluation.sample_files import StoredSample, read_samples
 from jaxctrl.evaluation.scoring import StageFn
 from jaxctrl.io.digests import digest
 from jaxctrl.requests.planner import Planner
-from jaxctrl.requests.spec import Config
+from jaxctrl.requests.spec import Spec
+from jaxctrl.settings import Values
 from jaxctrl.version import __version__
 
 
 class Writer(NamedTuple):
-    """`shared` has the options that every way has: the model, the sampling, and the `samples` of each prompt."""
+    """Writes a task's samples. `shared` has what every baseline has: the model, the sampling and the `samples`."""
 
     folder: Path
-    shared: Mapping[str, Any]
+    shared: Values
     report: StageFn
 
-    def config(self, options: Mapping[str, Any]) -> Config:
-        return self._planner(options).config({})
+    def spec(self, options: Values) -> Spec:
+        """Returns the spec of a baseline's options."""
+        return self._planner(options).spec()
 
-    def samples(self, task: Task, options: Mapping[str, Any]) -> list[StoredSample]:
-        """A way that ranks is given each prompt several times, until it has kept as many samples as the others."""
+    def samples(self, task: Task, options: Values) -> list[StoredSample]:
+        """Writes or resumes the samples. One that ranks gets each prompt until it has kept as many as the others."""
         prompts = task.prompts * math.ceil(self.shared["samples"] / (options.get("keep") or self.shared["samples"]))
-        run = Run(self._planner({**options, "log_probs": True}), prompts).check()
-        path = self.folder / f"{digest(__version__, run.request(0).config.origin['job'], prompts)}.jsonl"
-        sample_file.write(run, path, lambda now: self.report("Writing", int(now.done), now.total))
+        run = Run(self._planner({**options, "log_probs": True}), prompts, wants_scores=False)
+        path = self.folder / f"{digest(__version__, run.request(0).spec.record['job'], prompts).short}.jsonl"
+        sample_file.write(run, path, lambda now: self.report("Writing", int(now.done), now.total), is_quiet=True)
         return read_samples(path)
 
-    def seconds(self, task: Task, options: Mapping[str, Any]) -> float:
-        """For each sample that is kept, by the median step of one batch that does not measure `kl`."""
+    def seconds(self, task: Task, options: Values) -> float:
+        """Times a sample that is kept, by the median step of one batch that does not measure `kl`."""
         planner = self._planner(options)
         ticks = [(time.perf_counter(), 0.0)]
-        output = planner.config({}).settings.output
-        run = Run(planner, task.prompts[: max(sizes.most_rows() // output["samples"], 1)])
+        run = Run(planner, task.prompts[: max(sizes.most_rows() // planner.spec().samples, 1)], wants_scores=False)
         kept = list(run.samples(lambda now: ticks.append((time.perf_counter(), now.done))))
         times, shares = np.diff(ticks, axis=0).T
-        return float(np.median(times / shares.clip(min=1e-9)) * sum(run.sizes) / len(kept))
+        return float(np.median(times / shares.clip(min=1e-9)) * run.total / len(kept))
 
-    def _planner(self, options: Mapping[str, Any]) -> Planner:
-        return Planner({**self.shared, **options}, wants_scores=False, is_quiet=True)
+    def _planner(self, options: Values) -> Planner:
+        return Planner({**self.shared, **options}, is_quiet=True)

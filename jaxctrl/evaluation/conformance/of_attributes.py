@@ -1,12 +1,11 @@
 """The checks of an `Attribute`. A part that it lacks is no fault, as long as it has one."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.core.lm.contract import LanguageModel
@@ -17,6 +16,7 @@ from jaxctrl.evaluation.conformance.probes import (
     PRESENT,
     ROWS,
     Check,
+    Kept,
     are_close,
     first_row,
     require_distribution,
@@ -30,6 +30,8 @@ _Inputs = tuple[Text, Array, Array]
 
 
 class AttributeChecks:
+    """Checks an attribute. Each method of `all` raises for one kind of fault."""
+
     def __init__(self, attribute: Attribute, model: LanguageModel) -> None:
         self._attribute = attribute
         self._model = model
@@ -84,7 +86,7 @@ class AttributeChecks:
         return True
 
     def _check(self, name: str, part: Callable[..., Array], **axes: int) -> None:
-        """What all three parts owe."""
+        """Checks what all three parts owe."""
         usual, beside_others, padded_otherwise = (
             jax.jit(part)(self._attribute, *self._inputs(kept)) for kept in (True, IS_FIRST_ROW, PRESENT)
         )
@@ -93,12 +95,12 @@ class AttributeChecks:
         require(are_close(*map(first_row, (usual, beside_others))), f"In {name}, rows affect each other.")
         require(are_close(usual, padded_otherwise), f"{name} depends on padding. Read only where text.present holds.")
 
-    def _inputs(self, kept: Any = True) -> _Inputs:
+    def _inputs(self, kept: Kept = True) -> _Inputs:
         tokens = tokens_of(self._model, kept)
         hidden = self._prefill(self._model, tokens).hidden
-        masks: Any = PRESENT, PRESENT & (np.arange(PRESENT.shape[1]) > 1)
+        generated = PRESENT & (np.arange(PRESENT.shape[1]) > 1)
         log_probs = jax.nn.log_softmax(self._model.logits(hidden[LAST]))
-        return jax.device_put(Text(tokens, hidden, *masks)), log_probs, hidden[LAST]
+        return Text(tokens, hidden, jnp.asarray(PRESENT), jnp.asarray(generated)), log_probs, hidden[LAST]
 
 
 def _log_likelihood(attribute: Attribute, text: Text, log_probs: Array, hidden: Array) -> Array:
@@ -118,8 +120,8 @@ def _prediction(log_probs: Array, hidden: Array) -> Prediction:
     return Prediction(log_probs, hidden, lambda: hidden[:, None])
 
 
-def _states(attribute: Attribute, text: Text, hidden: Array) -> tuple[Any, Any]:
-    """Before each text's last token, and after it."""
+def _states(attribute: Attribute, text: Text, hidden: Array) -> tuple[PyTree, PyTree]:
+    """Returns the state before each text's last token, and after it."""
     before_last = text.present.at[LAST].set(False)
     state = attribute.init(text._replace(present=before_last, generated=jnp.zeros_like(before_last)))
     return state, attribute.advance(state, text.tokens[LAST], hidden)

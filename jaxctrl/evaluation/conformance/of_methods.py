@@ -1,10 +1,10 @@
 """The checks of a `Method`."""
 
 import functools
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxctrl.core.decoding.loop import decode_start
 from jaxctrl.core.decoding.state import Prompts, sample_keys
@@ -19,6 +19,7 @@ from jaxctrl.evaluation.conformance.probes import (
     PRESENT,
     ROWS,
     Check,
+    Kept,
     are_close,
     first_row,
     require_distribution,
@@ -28,6 +29,8 @@ from jaxctrl.evaluation.conformance.probes import (
 
 
 class MethodChecks:
+    """Checks a method. Each method of `all` raises for one kind of fault."""
+
     def __init__(self, method: Method, model: LanguageModel) -> None:
         self._method = method
         self._model = model
@@ -67,11 +70,10 @@ class MethodChecks:
             "With gives_hidden, the proposal's hidden must be the unsteered model's.",
         )
 
-    def _run(self, method: Method, kept: Any = True) -> tuple[Any, Any, Proposal]:
-        arrays: Any = tokens_of(self._model, kept), LENGTHS
-        return self._first_step(self._model, method, Prompts(*arrays))
+    def _run(self, method: Method, kept: Kept = True) -> tuple[PyTree, PyTree, Proposal]:
+        return self._first_step(self._model, method, Prompts(tokens_of(self._model, kept), LENGTHS))
 
 
-def _first_step(model: LanguageModel, method: Method, prompts: Prompts) -> tuple[Any, Any, Proposal]:
+def _first_step(model: LanguageModel, method: Method, prompts: Prompts) -> tuple[PyTree, PyTree, Proposal]:
     start = decode_start(model, method, prompts, sample_keys(0, 0, np.arange(ROWS)), capacity=POSITIONS + 1)
     return start.method_state, *method.step(model, start.method_state, start.token, start.clock)

@@ -1,13 +1,12 @@
 """The checks of a `LanguageModel`."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PyTree
 
 from jaxctrl.core.lm.cache import Cache
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import LanguageModel, Prefill
 from jaxctrl.errors import require
 from jaxctrl.evaluation.conformance.probes import (
     IS_FIRST_ROW,
@@ -17,6 +16,7 @@ from jaxctrl.evaluation.conformance.probes import (
     PRESENT,
     ROWS,
     Check,
+    Kept,
     are_close,
     first_row,
     require_shape,
@@ -25,6 +25,8 @@ from jaxctrl.evaluation.conformance.probes import (
 
 
 class ModelChecks:
+    """Checks a model. Each method of `all` raises for one kind of fault."""
+
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._prefill = jax.jit(type(model).prefill)
@@ -106,12 +108,12 @@ class ModelChecks:
         hidden, _ = self._stepped(self._cache().replace(length=np.full(ROWS, self._model.context, np.int32)))
         require(np.isnan(hidden).all(), "Past the context, step must give NaN. JAX clamps an index without a word.")
 
-    def _read(self, kept: Any = True) -> Any:
+    def _read(self, kept: Kept = True) -> Prefill:
         return self._prefill(self._model, tokens_of(self._model, kept))
 
     def _cache(self) -> Cache:
-        """It lacks each row's last token, and its unused slots hold something else."""
+        """Returns a cache that lacks each row's last token, and whose unused slots hold something else."""
         return Cache(self._read(np.arange(POSITIONS)[None] < LENGTHS[:, None] - 1).layers, LENGTHS - 1)
 
-    def _stepped(self, cache: Cache, offset: Any = None) -> Any:
+    def _stepped(self, cache: Cache, offset: np.ndarray | None = None) -> tuple[Array, PyTree]:
         return self._step(self._model, self._model.embed(tokens_of(self._model)[LAST]), cache, offset)

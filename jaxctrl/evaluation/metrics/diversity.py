@@ -4,54 +4,42 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
+from jaxctrl.engine.dist import ngrams
+
 Texts = Sequence[Sequence[Hashable]]
 
 _BLEU_ORDERS = (1, 2, 3, 4)
 _BLEU_SMOOTHING = 0.1
 
 
-def ngrams(words: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
-    return [tuple(words[start : start + n]) for start in range(len(words) - n + 1)]
-
-
-def mean_dist(text: str) -> float:
-    """The mean of Dist-1, -2 and -3: the share of a text's word n-grams that are distinct.
-
-    Words are split at whitespace. A text too short for an n-gram repeats none.
-    """
-    words = text.split()
-    grams = [ngrams(words, n) for n in (1, 2, 3)]
-    return sum(len(set(each)) / len(each) if each else 1.0 for each in grams) / len(grams)
-
-
 def distinct_shares(texts: Texts, n: int) -> list[float]:
-    """Each text's part of the number of distinct n-grams in all. One that occurs k times counts 1/k each time."""
+    """Returns each text's part of the distinct n-grams in all. One that occurs k times counts 1/k each time."""
     grams = [ngrams(text, n) for text in texts]
     counts = Counter(gram for own in grams for gram in own)
     return [sum(1 / counts[gram] for gram in own) for own in grams]
 
 
 def distinct_over_words(texts: Texts, n: int) -> float | None:
-    """Dist-n as DExperts and FUDGE take it, or None without any word."""
+    """Returns Dist-n as DExperts and FUDGE take it, or None without any word."""
     words = sum(map(len, texts))
     return len({gram for text in texts for gram in ngrams(text, n)}) / words if words else None
 
 
 def unique_share(texts: Texts, n: int) -> float | None:
-    """The share of all the texts' n-grams that are distinct, or None if there are none."""
+    """Returns the share of all the texts' n-grams that are distinct, or None if there are none."""
     grams = [gram for text in texts for gram in ngrams(text, n)]
     return len(set(grams)) / len(grams) if grams else None
 
 
 def overlap(texts: Texts, reference: Iterable[Sequence[Hashable]], n: int) -> float | None:
-    """The share of the texts' n-grams that occur in the reference, or None if there are none."""
+    """Returns the share of the texts' n-grams that occur in the reference, or None if there are none."""
     known = {gram for text in reference for gram in ngrams(text, n)}
     grams = [gram for text in texts for gram in ngrams(text, n)]
     return sum(gram in known for gram in grams) / len(grams) if grams else None
 
 
 def self_bleu(texts: Texts) -> float:
-    """The mean BLEU-4 of each text against all the others (Zhu et al. 2018). Lower is more varied.
+    """Returns the mean BLEU-4 of each text against all the others (Zhu et al. 2018). Lower is more varied.
 
     There is no brevity penalty, since some other text is about as long. No match counts as 0.1.
     """

@@ -15,13 +15,13 @@ _LEAST_NATS = 1e-3
 
 
 def least_nats(share: float, plain_share: float) -> float:
-    """The information limit: no method takes an attribute's share from `plain_share` to `share` for less."""
+    """Returns the information limit: no method takes a share from `plain_share` to `share` for less."""
     pairs = ((share, plain_share), (1 - share, 1 - plain_share))
     return sum(new * math.log(new / old) if old else math.inf for new, old in pairs if new)
 
 
 def mixture(costs: Sequence[float], budget: float) -> list[float]:
-    """The weights of the two points round a budget that together cost as much. Past the last point, it has all.
+    """Returns the weights of the two points round a budget that together cost as much. The last may have all.
 
     Using each point for that share of the texts is a method too, and costs no more than the budget.
     """
@@ -30,11 +30,12 @@ def mixture(costs: Sequence[float], budget: float) -> list[float]:
 
 
 def distance(nats: float, budget: float) -> float:
+    """Returns how far a cost is from a budget, on a log scale."""
     return abs(math.log(max(nats, _LEAST_NATS) / budget))
 
 
 def next_strength(tried: Sequence[tuple[float, float]], budgets: Sequence[float]) -> float:
-    """Given pairs of a strength and its nats, aims at the budget that is furthest from them all. It begins at 1.
+    """Aims at the budget that is furthest from all that was tried, as pairs of a strength and its nats.
 
     A method whose cut alone costs more than every budget is tried at higher strengths instead.
     """
@@ -51,11 +52,6 @@ def next_strength(tried: Sequence[tuple[float, float]], budgets: Sequence[float]
 
 
 def _floor(tried: Sequence[tuple[float, float]]) -> float:
-    """The weakest trial's cost, if one twice as strong cost hardly more; or else 0."""
+    """Returns the weakest trial's cost, if one twice as strong cost hardly more; or else 0."""
     weakest, cost = min(tried)
     return cost if any(strength >= 2 * weakest and nats < 1.25 * cost for strength, nats in tried) else 0.0
-
-
-def ranking_nats(samples: int, keep: int) -> float:
-    """A bound on the KL of the `keep` best of so many samples from one that is not ranked (Beirami et al. 2024)."""
-    return math.log(samples / keep) - (keep == 1) * (samples - 1) / samples

@@ -5,6 +5,6 @@ from jaxtyping import Float
 
 
 def perplexity(log_probs: Float[np.ndarray, "tokens"]) -> float | None:
-    """None without any token."""
+    """Returns the perplexity of some tokens, or None without any."""
     with np.errstate(over="ignore"):
         return float(np.exp(-log_probs.mean(dtype=np.float64))) if len(log_probs) else None

@@ -11,7 +11,7 @@ _DISCOUNT = 0.8
 
 
 def reverse_perplexity(samples: Texts, real: Texts, vocab_size: int, skipped: Collection[Hashable] = ()) -> float:
-    """Under an interpolated Kneser-Ney trigram model of the samples. `skipped` real words are read but not scored."""
+    """Scores real text under a Kneser-Ney trigram model of the samples. `skipped` words are only read."""
     tables: list[dict[tuple, Counter]] = [defaultdict(Counter) for _ in range(_ORDER)]
     for history, word in _predictions(samples):
         for size in reversed(range(_ORDER)):
@@ -27,7 +27,8 @@ def reverse_perplexity(samples: Texts, real: Texts, vocab_size: int, skipped: Co
             if total := totals[size].get(context := history[_ORDER - 1 - size :]):
                 seen = table[context]
                 probability = (max(seen[word] - _DISCOUNT, 0) + _DISCOUNT * len(seen) * probability) / total
-        surprises += [-math.log(probability)] * (word not in skipped)
+        if word not in skipped:
+            surprises.append(-math.log(probability))
     return math.exp(sum(surprises) / len(surprises)) if surprises else math.nan
 
 

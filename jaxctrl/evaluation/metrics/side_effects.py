@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import regex
 
-from jaxctrl.evaluation.metrics.diversity import ngrams
+from jaxctrl.engine.dist import ngrams
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 _WORD = regex.compile(rf"{_UNSPACED}|[\w--{_UNSPACED}]+(?:['\N{{RIGHT SINGLE QUOTATION MARK}}]\w+)?", regex.V1)
@@ -17,12 +17,12 @@ _NAMED_WORDS = 5
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case. In a script without spaces, each character counts as one."""
+    """Returns a text's words in lower case. In a script without spaces, each character counts as one."""
     return _WORD.findall(text.casefold())
 
 
 def planted_words(texts: Sequence[str], plain: Sequence[str]) -> dict[str, float]:
-    """The words whose share of the texts rose most over that of the plain ones, with each rise, the largest first.
+    """Returns the words whose share of the texts rose most over that of the plain ones, with each rise.
 
     Only a clear rise to at least twice the share counts, which leaves out the drift of words such as "the".
     """
@@ -41,10 +41,11 @@ def planted_words(texts: Sequence[str], plain: Sequence[str]) -> dict[str, float
 
 
 def most_risen(rises: dict[str, float]) -> dict[str, float]:
+    """Keeps the few largest rises, in order."""
     return dict(sorted(rises.items(), key=lambda item: (-item[1], item[0]))[:_NAMED_WORDS])
 
 
 def repetition(prompt: str, continuation: str) -> float | None:
-    """The share of the continuation's pairs of words that it or the prompt already had. None without a pair."""
+    """Returns the share of the continuation's pairs of words that it or the prompt already had, if it has any."""
     pairs = ngrams(words_of(continuation), 2)
     return 1 - len(set(pairs) - set(ngrams(words_of(prompt), 2))) / len(pairs) if pairs else None

@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +14,20 @@ from jaxctrl.engine.samples import Sample
 from jaxctrl.evaluation import relevance
 from jaxctrl.evaluation.metrics.perplexity import perplexity
 from jaxctrl.evaluation.metrics.side_effects import planted_words, repetition
+from jaxctrl.evaluation.sweep import Change, Point, Scores, Sweep, all_at_once, sweep
 from jaxctrl.io.results import Result
 from jaxctrl.models.reading import continuation_log_probs
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.prompts import encode_prompt
-from jaxctrl.requests.spec import Config, Request
+from jaxctrl.requests.request import Request
+from jaxctrl.requests.spec import Spec
+from jaxctrl.targets.objective import lead_ins
+from jaxctrl.targets.signals import SCORES, Signal
 
 LEAST_CHAT_BASELINE = 8.0
 """A chat model gives its own replies a perplexity near 3, and a fluent one in another style several times that."""
-
-_CLEAR_GAIN = 2.0
-"""In standard errors."""
-
 _TOLERATED_LOSS = 0.1
 """Of `follows` and of `answers`, which are shares."""
-
 _NATS_A_TOKEN = 0.5
 _CHAT_NATS_A_TOKEN = 1.0
 
@@ -51,137 +50,168 @@ class TriedStrength(Result):
 
     @property
     def ranking(self) -> float:
+        """The score, or without one the lowest."""
         return -math.inf if self.score is None else self.score
+
+
+class Limits(NamedTuple):
+    """The most nats, and the largest perplexity. In `tune`'s arguments that is a multiple of the plain samples'."""
+
+    max_nats: float | None
+    max_perplexity: float | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trial:
-    """`samples`, `scores` and `curve` have an entry for each strength, 0 first. `limit` is the perplexity's budget."""
+    """What one method did. `samples`, `curve` and `broken` have an entry for each strength, 0 first.
 
-    config: Config
+    Attributes:
+        requests: One for each prompt.
+        broken: The names of the limits that the strength broke.
+    """
+
+    spec: Spec
     requests: list[Request]
+    sweep: Sweep
     samples: list[list[Sample]]
-    scores: list[list[float | None]]
     curve: list[TriedStrength]
-    limit: float | None
-    max_nats: float
+    broken: list[list[str]]
+    limits: Limits
 
     @property
     def name(self) -> str:
-        method = self.config.method
-        return method.name + " and guide" * (not method.proposes_plainly and self.config.objective.guide is not None)
+        """The method, for people."""
+        has_guide = not self.spec.kind.proposes_plainly and self.spec.taking(Signal.WEIGHTS)
+        return f"{self.spec.method} and guide" if has_guide else self.spec.method
 
     @property
     def place(self) -> int:
-        """Of the best score within the budget, or without scores of the largest strength; 0 if none is within it."""
+        """That of the best score within the limits, or without scores of the largest strength; 0 if there is none."""
         within = [index for index, step in enumerate(self.curve) if step.within_budget and index]
         return max(within, key=lambda index: (self.curve[index].ranking, index), default=0)
 
     @property
     def chosen(self) -> TriedStrength:
+        """The measures of the best strength."""
         return self.curve[self.place]
 
     @property
     def does_little(self) -> bool:
         """Whether the chosen samples score about as the plain ones with the same draws do. False without scores."""
-        gain, error = _paired(self.scores[self.place], self.scores[0])
-        return gain is not None and gain <= _CLEAR_GAIN * error
-
-
-class Limits(NamedTuple):
-    """As `tune` takes them."""
-
-    max_nats: float | None
-    max_perplexity: float
+        gain = self.sweep.gain([self.sweep.plain, *self.sweep.points][self.place])
+        return gain.mean is not None and not gain.is_clear_gain()
 
 
 def run_trial(
-    planner: Planner, prompts: Any, strengths: Sequence[float], limits: Limits, on_progress: ProgressFn | None
+    planner: Planner, prompts: object, strengths: Sequence[float], limits: Limits, on_progress: ProgressFn | None
 ) -> Trial:
-    """A sample has the same random draws at every strength."""
-    run = Run(planner, prompts, [{"strength": strength, "keep": None} for strength in strengths]).check()
-    samples = [list[Sample]() for _ in strengths]
-    every = run.samples(on_progress)
-    for place, size in enumerate(run.sizes):
-        samples[place % len(strengths)] += itertools.islice(every, size)
-    config = planner.config({})
-    requests = [run.request(place) for place in range(0, run.count, len(strengths))]
-    has_description_alone = config.objective.descriptions and not (config.scorer or config.objective.text_scorers)
-    is_chat = config.objective.reader.is_chat
-    scores = [_likeness(requests, own) if has_description_alone else [each.score for each in own] for own in samples]
-    relevances = [_relevance(config, own) for own in samples]
-    curve = [_measured(config, *each, samples[0]) for each in zip(strengths, samples, scores, relevances, strict=True)]
-    baseline = curve[0].perplexity
-    limit = baseline and limits.max_perplexity * max(baseline, LEAST_CHAT_BASELINE * is_chat)
-    usual_nats = statistics.fmean(each.length for each in requests) * (_CHAT_NATS_A_TOKEN if is_chat else _NATS_A_TOKEN)
-    max_nats = limits.max_nats or usual_nats
-    for step, own in zip(curve, relevances, strict=True):
-        changes = [_paired(own[name], relevances[0][name]) for name in own]
-        step.within_budget = (
-            not step.failed
-            and (step.nats or 0) <= max_nats
-            and (step.perplexity or math.nan) <= (limit or math.nan)
-            and (step.dist or 0) >= config.settings.output["min_dist"]
-            and all((change or 0) >= -max(_TOLERATED_LOSS, _CLEAR_GAIN * error) for change, error in changes)
-        )
-    return Trial(config, requests, samples, scores, curve, limit, max_nats)
+    """Tries a planner's method at strength 0 and at each of these. A sample has the same draws at every strength."""
+    spec = planner.spec()
+    requests = Run(planner, prompts).requests
+    samples: list[list[Sample]] = []
 
-
-def _paired(values: Sequence[float | None], plain: Sequence[float | None]) -> tuple[float | None, float]:
-    """The mean gain over the plain samples with the same draws, and its standard error."""
-    gains = [new - old for new, old in zip(values, plain, strict=True) if new is not None and old is not None]
-    error = statistics.stdev(gains) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
-    return statistics.fmean(gains) if gains else None, error
-
-
-def _relevance(config: Config, samples: Sequence[Sample]) -> dict[str, Sequence[Any]]:
-    texts = [sample.prompt for sample in samples], [sample.continuation or "" for sample in samples]
-    answers = relevance.answers(*texts) if config.objective.reader.is_chat else [None] * len(samples)
-    return {"follows": relevance.follows(config.pretrained, *texts), "answers": answers}
-
-
-def _likeness(requests: Sequence[Request], samples: Sequence[Sample]) -> list[float | None]:
-    """How much likelier each token is after `like` than after `unlike`, as a mean of logs."""
-    config = requests[0].config
-    written = [sample.token_ids for sample in samples]
-
-    def log_probs(side: str) -> list[np.ndarray]:
-        prompts = [
-            encode_prompt(each.prompt.content, config.pretrained, each.config.settings.prompting, side).token_ids
-            for each in requests
+    def measure(strengths: Sequence[float]) -> list[Point]:
+        samples.extend(_written(planner, prompts, strengths, on_progress))
+        return [
+            Point(strength, _scores(spec, requests, written), [sample.kl for sample in written])
+            for strength, written in zip(strengths, samples, strict=True)
         ]
-        return continuation_log_probs(
-            config.pretrained.model, [prompts[each.prompt_index] for each in samples], written
-        )
 
-    wanted, unwanted = map(log_probs, config.objective.descriptions or ())
-    return [float(np.mean(own - other)) if len(own) else None for own, other in zip(wanted, unwanted, strict=True)]
+    swept = sweep(measure, all_at_once(strengths))
+    relevances = [_relevance(spec, written) for written in samples]
+    curve = [
+        _measured(spec, swept, point, written, of_prompts, samples[0])
+        for point, written, of_prompts in zip([swept.plain, *swept.points], samples, relevances, strict=True)
+    ]
+    limits = _absolute(limits, spec, requests, curve[0])
+    broken = [_broken(spec, limits, step, own, relevances[0]) for step, own in zip(curve, relevances, strict=True)]
+    for step, names in zip(curve, broken, strict=True):
+        step.within_budget = not names
+    return Trial(spec, requests, swept, samples, curve, broken, limits)
+
+
+def _written(
+    planner: Planner, prompts: object, strengths: Sequence[float], on_progress: ProgressFn | None
+) -> list[list[Sample]]:
+    run = Run(planner, prompts, [{"strength": strength, "keep": None} for strength in strengths])
+    by_strength: list[list[Sample]] = [[] for _ in strengths]
+    samples = run.samples(on_progress)
+    for place, request in enumerate(run.requests):
+        by_strength[place % len(strengths)] += itertools.islice(samples, request.spec.samples)
+    return by_strength
+
+
+def _absolute(limits: Limits, spec: Spec, requests: Sequence[Request], plain: TriedStrength) -> Limits:
+    """Fills in the usual nats, and multiplies out the perplexity."""
+    length = statistics.fmean(request.length for request in requests)
+    max_nats = limits.max_nats or length * (_CHAT_NATS_A_TOKEN if spec.chat else _NATS_A_TOKEN)
+    if plain.perplexity is None or limits.max_perplexity is None:
+        return Limits(max_nats, None)
+    baseline = max(plain.perplexity, LEAST_CHAT_BASELINE) if spec.chat else plain.perplexity
+    return Limits(max_nats, limits.max_perplexity * baseline)
+
+
+def _broken(
+    spec: Spec, limits: Limits, step: TriedStrength, of_prompts: Mapping[str, Scores], plain: Mapping[str, Scores]
+) -> list[str]:
+    holds = {
+        "failed samples": not step.failed,
+        "nats": (step.nats or 0) <= (limits.max_nats or math.inf),
+        "perplexity": (step.perplexity or math.nan) <= (limits.max_perplexity or math.nan),
+        "dist": (step.dist or 0) >= spec.min_dist,
+    }
+    for name, values in of_prompts.items():
+        holds[name] = not Change.between(plain[name], values).is_clear_loss(_TOLERATED_LOSS)
+    return [name for name, is_held in holds.items() if not is_held]
+
+
+def _relevance(spec: Spec, samples: Sequence[Sample]) -> dict[str, Scores]:
+    prompts = [sample.prompt for sample in samples]
+    texts = [sample.continuation or "" for sample in samples]
+    answers = relevance.answers(prompts, texts) if spec.chat else [None] * len(samples)
+    return {"follows": relevance.follows(spec.pretrained, prompts, texts), "answers": answers}
+
+
+def _scores(spec: Spec, requests: Sequence[Request], samples: Sequence[Sample]) -> Scores:
+    """Returns the samples' scores. A description gives none, so it goes by how much likelier it makes each token."""
+    descriptions = lead_ins(spec.uses)
+    if descriptions is None or spec.offering(SCORES):
+        return [sample.score for sample in samples]
+
+    def log_probs(description: str) -> list[np.ndarray]:
+        prompts = [encode_prompt(each.prompt.content, spec.pretrained, each.spec, description) for each in requests]
+        before = [prompts[sample.prompt_index].token_ids for sample in samples]
+        return continuation_log_probs(spec.pretrained.model, before, [sample.token_ids for sample in samples])
+
+    pairs = zip(*map(log_probs, descriptions), strict=True)
+    return [float(np.mean(wanted - unwanted)) if len(wanted) else None for wanted, unwanted in pairs]
 
 
 def _measured(
-    config: Config,
-    strength: float,
+    spec: Spec,
+    swept: Sweep,
+    point: Point,
     samples: Sequence[Sample],
-    scores: Sequence[float | None],
-    relevances: dict[str, Sequence[Any]],
+    of_prompts: Mapping[str, Scores],
     plain: Sequence[Sample],
 ) -> TriedStrength:
-    def average(function: Callable[[list[float]], float], values: Sequence[float | None]) -> float | None:
+    def average(function: Callable[[list[float]], float], values: Scores) -> float | None:
         known = [value for value in values if value is not None]
         return function(known) if known else None
 
     perplexities = [perplexity(sample.plain_log_probs) for sample in samples if sample.plain_log_probs is not None]
+    texts = [sample.continuation or "" for sample in samples]
     return TriedStrength(
-        strength=strength,
-        score=average(statistics.fmean, scores),
+        strength=point.strength,
+        score=average(statistics.fmean, point.scores),
         perplexity=average(statistics.median, perplexities),
         dist=average(statistics.fmean, [sample.dist for sample in samples]),
-        nats=_paired(*([sample.kl for sample in own] for own in (samples, plain)))[0],
-        follows=average(statistics.fmean, relevances["follows"]),
-        answers=average(statistics.fmean, relevances["answers"]),
+        nats=swept.cost(point),
+        follows=average(statistics.fmean, of_prompts["follows"]),
+        answers=average(statistics.fmean, of_prompts["answers"]),
         repetition=average(statistics.fmean, [repetition(each.prompt, each.continuation or "") for each in samples]),
-        planted_words=planted_words(*([sample.continuation or "" for sample in own] for own in (samples, plain))),
+        planted_words=planted_words(texts, [sample.continuation or "" for sample in plain]),
         failed=sum(sample.failed for sample in samples),
         within_budget=False,
-        method=config.method.name,
+        method=spec.method,
     )

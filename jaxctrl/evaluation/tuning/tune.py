@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 from jaxctrl.engine.runs import ProgressFn
 from jaxctrl.errors import require
@@ -12,16 +12,19 @@ from jaxctrl.evaluation.tuning.page import write_page
 from jaxctrl.evaluation.tuning.trials import Limits, Trial, TriedStrength, run_trial
 from jaxctrl.io.atomic import require_new
 from jaxctrl.io.entries import join_entries
+from jaxctrl.io.sources import from_anywhere
+from jaxctrl.keywords import Options
 from jaxctrl.requests.controls import Control, write_control
+from jaxctrl.requests.loader import Loader
 from jaxctrl.requests.methods import auto
-from jaxctrl.requests.options import CheckedOptions, Options
+from jaxctrl.requests.options import CheckedOptions, Settings, is_at_default
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.prompts import PromptsLike
-from jaxctrl.requests.sections import Output
-from jaxctrl.requests.spec import Config
+from jaxctrl.requests.sections import NO_BUDGET, Output
+from jaxctrl.requests.spec import Spec
 from jaxctrl.runtime import devices
-from jaxctrl.settings import check
-from jaxctrl.targets.kinds import TAKE_ONE, as_options, parse_targets
+from jaxctrl.settings import Values, check
+from jaxctrl.targets.kinds import KINDS, TAKE_ONE, as_options
 from jaxctrl.targets.ordinary_text import ORDINARY_QUESTIONS, ordinary_openings
 
 logger = logging.getLogger(__name__)
@@ -75,24 +78,26 @@ def tune(
     check("max_perplexity", max_perplexity, float, gt=0)
     for strength in strengths:
         check("strength", strength, float, ge=0)
-    tried = sorted({0.0, *map(float, strengths)})
-    require(len(tried) > 1, "Give at least one strength above 0.")
+    tried = sorted(set(map(float, strengths)) - {0.0})
+    require(tried, "Give at least one strength above 0.")
     trials: list[Trial] = []
-    fixed = {"strength": 1.0, "keep": None, "log_probs": True}
+    fixed: Values = {"strength": 1.0, "keep": None, "log_probs": True}
+    if options.get("budget") is None and not options.get("control"):  # It would hide what a strength costs.
+        fixed["budget"] = NO_BUDGET
     limits = Limits(max_nats, max_perplexity)
     for method in _methods(options):
-        loaded = {"model": trials[0].config.pretrained, "shards": 1} if trials else {}
+        loaded = {"model": trials[0].spec.pretrained, "shards": 1} if trials else {}
         planner = Planner({**options, **method, **fixed, **loaded}, is_quiet=True)
-        config = planner.config({})
-        has_strength = config.method.steers or (config.particles > 1 and config.objective.targets)
+        spec = planner.spec()
+        has_strength = spec.kind.steers or (spec.particles > 1 and spec.uses)
         require(has_strength, "Plain sampling has no strength. Add a target, or choose another method.")
-        ordinary = ORDINARY_QUESTIONS if config.settings.prompting["chat"] else ordinary_openings(_DEFAULT_PROMPTS)
+        ordinary = ORDINARY_QUESTIONS if spec.chat else ordinary_openings(_DEFAULT_PROMPTS)
         trials.append(run_trial(planner, ordinary if prompts is None else prompts, tried, limits, on_progress))
     best = max(trials, key=lambda trial: (trial.place > 0, trial.chosen.ranking))
     if devices.is_leader():
         write_page(page, trials, best, out)
         if best.place:
-            write_control(out, _control(best.config, best.chosen.strength))
+            write_control(out, _control(best.spec, best.chosen.strength))
     require(
         best.place,
         f"No strength above 0 is within the budget, so no control was saved; {page} shows the samples. "
@@ -102,13 +107,12 @@ def tune(
     return Tuning(best.chosen.strength, out, page, best.curve)
 
 
-def _methods(options: Mapping[str, Any]) -> list[dict[str, str]]:
-    """The options that choose each."""
-    given = CheckedOptions.of(options).given()
-    if given.get("control") or "method" in given:
+def _methods(options: Mapping[str, object]) -> list[Values]:
+    """Returns, for each method to try, the options that choose it."""
+    typed = CheckedOptions.of(options)
+    if typed.control or not is_at_default("method", typed.method):
         return [{}]
-    names = auto.worth_trying(given, parse_targets(given, prefer_paper=bool(given.get("preset"))))
-    return [{"method": name} for name in names]
+    return [{"method": name} for name in auto.worth_trying(typed, Loader().targets(typed))]
 
 
 def _explain(trials: Sequence[Trial], best: Trial) -> None:
@@ -128,23 +132,18 @@ def _explain(trials: Sequence[Trial], best: Trial) -> None:
         )
 
 
-def _control(config: Config, strength: float) -> Control:
-    """The words of files are copied in, and other files go by their absolute paths."""
-    pretrained = config.pretrained
-    rules = config.rules
-    targets = as_options([target.portable() for target in config.objective.targets])
+def _control(spec: Spec, strength: float) -> Control:
+    """Makes a control of all but the output's settings. Files' words are copied in, and their paths made absolute."""
+    pretrained = spec.pretrained
+    options = spec.as_options() | as_options([use._replace(target=use.target.portable()) for use in spec.uses])
+    options["strength"] = strength
+    options["budget"] = NO_BUDGET if spec.budget is None else spec.budget
+    options["adapter"] = pretrained.adapter and from_anywhere(pretrained.adapter.source)
+    options["ban"] = [join_entries(spec.rules.banned)] if spec.rules.banned else []
+    targets = {name: options.pop(name) for name in KINDS if name not in TAKE_ONE}
     settings = {
-        name: value for name, value in config.settings.flat().items() if name not in (*Output.__annotations__, "date")
+        name: value
+        for name, value in options.items()
+        if name not in (*Output.model_fields, "date") and (name in Settings.model_fields or value)
     }
-    optional = {name: targets.pop(name) for name in TAKE_ONE} | {
-        "adapter": pretrained.adapter and _from_anywhere(pretrained.adapter.source),
-        "ban": rules.banned and [join_entries(rules.banned)],
-        **{name: config.recorded[name] for name in ("require", "stop", "whole_sentences", "regex", "schema")},
-    }
-    settings |= {"strength": strength} | {name: value for name, value in optional.items() if value}
-    return Control(_from_anywhere(pretrained.name), pretrained.fingerprint, targets, settings)
-
-
-def _from_anywhere(name: str) -> str:
-    """A folder's absolute path, or a name on the hub."""
-    return str(Path(name).absolute()) if Path(name).is_dir() else name
+    return Control(from_anywhere(pretrained.name), pretrained.fingerprint, targets, settings)

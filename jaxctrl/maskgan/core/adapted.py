@@ -6,12 +6,12 @@ masked text holds further on. Ids are the model's plus `MARKERS`, so that 0 and 
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core.finetuning.likelihood import log_probs_of
 from jaxctrl.core.lm.adapters import new_adapter, with_adapter
@@ -44,10 +44,12 @@ class Backbone:
 
     @property
     def model(self) -> LanguageModel:
+        """The pretrained model, once `with_model` has given it."""
         assert self.model_fn is not None, "Call with_model first."
         return self.model_fn()
 
     def ids(self, tokens: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+        """Converts MaskGAN's ids to the model's."""
         return jnp.where(tokens < MARKERS, self.end, tokens - MARKERS)
 
 
@@ -57,7 +59,7 @@ def with_model(tree: Tree, model: LanguageModel | None) -> Tree:
     A network is static, so `jit` would compile its model in. Pass the model as an argument, and call this inside.
     """
 
-    def given(part: Any) -> Any:
+    def given(part: PyTree) -> PyTree:
         if isinstance(part, Learner):
             return part.replace(network=given(part.network))
         if not isinstance(part, AdaptedGenerator | AdaptedDiscriminator):
@@ -69,11 +71,13 @@ def with_model(tree: Tree, model: LanguageModel | None) -> Tree:
     return jax.tree.map(given, tree, is_leaf=lambda part: isinstance(part, Learner))
 
 
-def model_of(network: Any) -> LanguageModel | None:
+def model_of(network: nn.Module) -> LanguageModel | None:
+    """Returns the pretrained model of an adapted network, and None for any other."""
     return network.backbone.model if isinstance(network, AdaptedGenerator | AdaptedDiscriminator) else None
 
 
 def adapted_model(model: LanguageModel, adapter: Params) -> LanguageModel:
+    """Returns the model with the adapter that a network's weights hold."""
     return with_adapter(model, {name: LowRank(**factors) for name, factors in adapter.items()})
 
 
@@ -94,7 +98,7 @@ class Joiner(NamedTuple):
     to_hidden: Float[Array, "inner width"]
 
     def __call__(
-        self, hidden: Float[Array, "*rows width"], ahead: Float[Array, "*rows inner"], dropout: Any = 1.0
+        self, hidden: Float[Array, "*rows width"], ahead: Float[Array, "*rows inner"], dropout: Array | float = 1.0
     ) -> Float[Array, "*rows width"]:
         features = _features(self.from_hidden, hidden, ahead) * dropout
         return hidden + _OUTPUT_GAIN * einsum("...i,iw->...w", features, self.to_hidden)
@@ -129,7 +133,7 @@ class _Trunk(nn.Module):
         return jnp.take(self.starts, window.label, axis=0)
 
     def values(self, window: Window) -> Float[Array, "rows length inner"]:
-        """For each position: the label, the next two kept tokens, and how far off they are."""
+        """Returns, for each position, the label, the next two kept tokens, and how far off they are."""
         rows, length = window.tokens.shape
         values = jnp.broadcast_to(self.start(window)[:, None], (rows, length, self.sizes.width))
         if self.reads_context:
@@ -145,25 +149,25 @@ class _Trunk(nn.Module):
         return values
 
     def read(self, text: Int[Array, "rows length"]) -> Float[Array, "rows length+1 width"]:
-        """The hidden states after the start token and after each of the text's."""
+        """Returns the hidden states after the start token and after each of the text's."""
         ids = jnp.pad(self.backbone.ids(text), ((0, 0), (1, 0)), constant_values=self.backbone.start)
         return self.model.prefill(ids).hidden
 
 
 def _next_kept(blank: Bool[Array, "rows length"]) -> Int[Array, "rows length"]:
-    """The place of the first kept token after each position, or the length if there is none."""
+    """Returns the place of the first kept token after each position, or the length if there is none."""
     length = blank.shape[1]
     places = jnp.where(blank, length, arange(length)[None])
     return jax.lax.cummin(jnp.pad(places[:, 1:], ((0, 0), (0, 1)), constant_values=length), axis=1, reverse=True)
 
 
 class AdaptedGenerator(Restricted):
-    """`sizes.width` is that of the network that joins the two sides."""
+    """A generator on a pretrained model. `sizes.width` is that of the network that joins the two sides."""
 
     backbone: Backbone = dataclasses.field(kw_only=True)
 
     def setup(self) -> None:
-        self.trunk: Any = _Trunk(self.sizes, self.backbone, self.reads_context)
+        self.trunk: _Trunk = _Trunk(self.sizes, self.backbone, self.reads_context)  # type: ignore[assignment]
         shape = self.sizes.width, self.backbone.model.width
         self.to_hidden = self.param("to_hidden", nn.initializers.zeros, shape, jnp.float32)
 
@@ -183,7 +187,7 @@ class AdaptedGenerator(Restricted):
     ) -> tuple[Context, Float[Array, "rows vocab"]]:
         model = self.trunk.model
         end = self.backbone.end
-        _, (cache,), _, values, position = cast(Any, context)
+        _, (cache,), _, values, position = cast(PyTree, context)
         token = jnp.full_like(position, self.backbone.start) if previous is None else self.backbone.ids(previous)
         hidden, entry = model.step(model.embed(token), cache)
         ahead = jnp.take_along_axis(values, position[:, None, None], axis=1)
@@ -193,18 +197,19 @@ class AdaptedGenerator(Restricted):
         return context._replace(state=(cache.append(entry),), position=position + 1), logits
 
     def joiner(self) -> Joiner:
+        """Returns the network that joins the two sides."""
         return Joiner(self.trunk.from_hidden, self.to_hidden)
 
     def ahead(self, window: Window) -> Float[Array, "rows length inner"]:
-        """What the joiner is told at each position. At a kept token, that is the label alone."""
+        """Returns what the joiner is told at each position. At a kept token, that is the label alone."""
         return jnp.where(window.blank[..., None], self.trunk.values(window), self.trunk.start(window)[:, None])
 
-    def _joined(self, hidden: Float[Array, "rows length width"], ahead: Any, key: DropoutKey) -> Array:
+    def _joined(self, hidden: Float[Array, "rows length width"], ahead: Array, key: DropoutKey) -> Array:
         return self.joiner()(hidden, ahead, dropout_mask(key, self.dropout, (len(hidden), 1, self.sizes.width)))
 
 
 class AdaptedDiscriminator(Discriminator):
-    """Like the paper's, it sees the masked text and the words up to the one that it judges."""
+    """Like the paper's discriminator, it sees the masked text and the words up to the one it judges."""
 
     backbone: Backbone = dataclasses.field(kw_only=True)
 

@@ -16,6 +16,8 @@ _FILTER_WIDTHS = (3, 4, 5, 6, 7, 8, 9, 10, 15, 20)
 
 
 class Dense(nn.Module):
+    """A linear layer whose products are in float32 on any device."""
+
     features: int
 
     @nn.compact
@@ -50,20 +52,23 @@ class Discriminator(nn.Module):
         return logits.reshape(texts.shape), self.critic_features(context, texts[-1], subkey(key, 2))
 
     def encode(self, window: Window, key: DropoutKey) -> Context:
+        """Reads the masked text."""
         return self.trunk.encode(window, key)
 
     def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
+        """Returns each word's logit for being real."""
         raise NotImplementedError
 
     def critic_features(
         self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
     ) -> Float[Array, "rows length features"]:
+        """Returns what the critic sees at each position, which depends on earlier words alone."""
         context = Context(jnp.zeros_like(context.start)) if self.blind_critic else context
         return self.trunk.decoder(self.trunk.delayed(context, text), context.state, key)[0]
 
 
 class Seq2SeqDiscriminator(Discriminator):
-    """The paper's: it sees the masked text, and the words up to the one that it judges."""
+    """The paper's discriminator, which sees the masked text and the words up to the one that it judges."""
 
     def setup(self) -> None:
         self.trunk = Seq2Seq(self.sizes, self.dropout)
@@ -131,19 +136,20 @@ class ConvolutionalDiscriminator(Discriminator):
         return self.classify(self.trunk(context, text), key)
 
     def classify(self, features: Float[Array, "*rows features"], key: DropoutKey) -> Float[Array, "*rows"]:
+        """Turns the filters' outputs into logits."""
         return self.head(nn.relu(self.hidden(features * dropout_mask(key, self.dropout, features.shape))))[..., 0]
 
     def critic_features(
         self, context: Context, text: Int[Array, "rows length"], key: DropoutKey
     ) -> Float[Array, "rows length features"]:
-        """The filters see later words, so the critic gets the previous word and the mean of all earlier ones."""
+        """Returns the previous word and the mean of all earlier ones, since the filters see later words."""
         previous = jnp.concatenate([context.start[:, None], self.trunk.embeddings(text[:, :-1])], axis=1)
         counts = jnp.arange(1, text.shape[1] + 1, dtype=jnp.float32)[None, :, None]
         return jnp.concatenate([previous, previous.cumsum(axis=1) / counts], axis=-1)
 
 
 class PooledDiscriminator(ConvolutionalDiscriminator):
-    """SeqGAN's: max-pooling gives one logit for a whole text, which every position repeats."""
+    """SeqGAN's discriminator. Max-pooling gives one logit for a whole text, which every position repeats."""
 
     def judge(self, context: Context, text: Int[Array, "rows length"], key: DropoutKey) -> Float[Array, "rows length"]:
         return jnp.broadcast_to(self.classify(self.trunk(context, text).max(axis=1), key)[:, None], text.shape)

@@ -1,16 +1,16 @@
 """The generator, and filling blanks with it."""
 
 import math
-from typing import Any, cast
+from typing import cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from jaxctrl.core.numerics import arange, argmax, einsum, per_row
-from jaxctrl.maskgan.core.lstm import DropoutKey, dropout_mask, subkey, zero_state
+from jaxctrl.maskgan.core.lstm import DropoutKey, State, dropout_mask, subkey, zero_state
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
 from jaxctrl.maskgan.core.steered import Steering
@@ -39,7 +39,7 @@ class Generator(nn.Module):
         self.word_bias = self.param("word_bias", nn.initializers.zeros, (self.sizes.vocab_size,), jnp.float32)
 
     def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
-        """The log-probability of each of the window's tokens, with the ones before it fed back."""
+        """Returns the log-probability of each of the window's tokens, with the ones before it fed back."""
         context = self.encode(window, key)
         is_read = dropout_mask(subkey(key, 5), self.word_dropout, (*window.tokens.shape, 1))
         outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens) * is_read, key)
@@ -53,6 +53,7 @@ class Generator(nn.Module):
         return jax.nn.log_sigmoid(chosen - others.reshape(chosen.shape))
 
     def encode(self, window: Window, key: DropoutKey = None) -> Context:
+        """Reads the masked text, and returns what the decoder starts from."""
         return self.trunk.encode(window, key)
 
     def step(
@@ -86,7 +87,7 @@ class Generator(nn.Module):
 
 
 class Restricted(Generator):
-    """It never writes the `banned` tokens, and the training steps leave out what follows a text's `end`.
+    """A generator that never writes the `banned` tokens. Training leaves out what follows a text's `end`.
 
     With a `softmax_stride` above 1 and a dropout key, its log-probabilities are those of a sampled softmax.
     `word_dropout` hides that share of the words that are fed back, and is for training by likelihood alone.
@@ -112,30 +113,39 @@ def fill(
 ) -> Int[Array, "rows length"]:
     """Draws a word for each blank. The real word is fed back where one is kept, and the draw where not.
 
-    `bias` is added to the logits.
+    Args:
+        generator: The network.
+        params: Its weights.
+        window: The texts and their blanks.
+        keys: One for each row.
+        temperature: Divides the logits.
+        banned: The words that are never drawn.
+        dropout_key: Turns dropout on, with the masks that this key gives.
+        steering: Steers each draw towards a bag of words.
+        bias: Is added to the logits.
     """
 
-    def choose(logits: Array, position: Any) -> Array:
+    def choose(logits: Array, position: Array | int) -> Array:
         logits = logits if bias is None else logits + bias
         logits = logits if banned is None else jnp.where(banned[None], -jnp.inf, logits)
         position_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, position)
         drawn = jax.vmap(draw)(position_keys, logits / per_row(temperature, logits))
         return jnp.where(jnp.take(window.blank, position, axis=1), drawn, jnp.take(window.tokens, position, axis=1))
 
-    def advance(context: Context, previous: Array | None) -> Any:
-        def from_state(state: Any) -> Any:
+    def advance(context: Context, previous: Array | None) -> tuple[Context, Array]:
+        def from_state(state: State) -> PyTree:
             return generator.apply(params, context._replace(state=state), previous, dropout_key, method="step")
 
         state = context.state or zero_state(len(keys), generator.sizes.width, generator.sizes.layers)
         following, logits = from_state(state)
         return following, logits if steering is None else steering.log_probs(lambda state: from_state(state)[1], state)
 
-    def step(carry: Any, position: Array) -> tuple[Any, Array]:
+    def step(carry: tuple[Context, Array], position: Array) -> tuple[tuple[Context, Array], Array]:
         following, logits = advance(*carry)
         word = choose(logits, position)
         return (following, word), word
 
-    encoded: Any = generator.apply(params, window, dropout_key, method="encode")
+    encoded = cast(Context, generator.apply(params, window, dropout_key, method="encode"))
     context, logits = advance(encoded, None)
     first = choose(logits, 0)
     _, rest = jax.lax.scan(step, (context, first), arange(1, window.tokens.shape[1]))
@@ -143,7 +153,7 @@ def fill(
 
 
 def draw(key: Key[Array, ""], logits: Float[Array, "vocab"]) -> Int[Array, ""]:
-    """An exact draw in two rounds, a block and then a word in it, which needs 2√vocab random numbers."""
+    """Draws exactly in two rounds, a block and then a word in it, which needs 2√vocab random numbers."""
     side = math.isqrt(len(logits) - 1) + 1
     blocks = jnp.pad(logits, (0, side * side - len(logits)), constant_values=-jnp.inf).reshape(side, side)
     noise = jax.random.gumbel(key, (2, side), jnp.float32)

@@ -1,13 +1,13 @@
 """An adapted generator as a decoding method, so that its fills take the library's targets and guarantees."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxctrl.core.attributes.contract import Text
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, no_losses
 from jaxctrl.core.numerics import arange
 from jaxctrl.maskgan.core.adapted import Joiner
@@ -19,7 +19,7 @@ _WEIGHT_OF_KEPT_TEXT = 2.0
 
 
 class _State(NamedTuple):
-    cache: Any
+    cache: AnyCache
     slot: Int[Array, "rows"]
 
 
@@ -42,7 +42,7 @@ class Infilling(Method):
     ahead: Float[Array, "slots inner"]
     begins_word: Bool[Array, "vocab"]
 
-    def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
+    def init(self, model: LanguageModel, text: Text, cache: AnyCache) -> _State:
         return _State(cache, jnp.zeros(len(text.tokens), jnp.int32))
 
     def step(

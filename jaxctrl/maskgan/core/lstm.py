@@ -1,6 +1,7 @@
 """A stack of LSTM layers with variational dropout (Gal and Ghahramani 2016)."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,6 +15,8 @@ DropoutKey = Key[Array, ""] | None
 
 
 class LayerState(NamedTuple):
+    """What one layer carries from a position to the next."""
+
     cell: Float[Array, "rows width"]
     hidden: Float[Array, "rows width"]
 
@@ -22,21 +25,24 @@ State = tuple[LayerState, ...]
 
 
 def zero_state(rows: int, width: int, layers: int) -> State:
+    """Returns the state before a text."""
     return (LayerState(jnp.zeros((rows, width), jnp.float32), jnp.zeros((rows, width), jnp.float32)),) * layers
 
 
 def subkey(key: DropoutKey, index: int) -> DropoutKey:
+    """Derives a dropout key, or None from None."""
     return None if key is None else jax.random.fold_in(key, index)
 
 
 def dropout_mask(key: DropoutKey, rate: float, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Returns factors that drop this share of some numbers, and keep their mean."""
     if key is None or rate == 0:
         return jnp.ones(shape, jnp.float32)
     return jax.random.bernoulli(key, jnp.float32(1 - rate), shape).astype(jnp.float32) / (1 - rate)
 
 
 class LSTM(nn.Module):
-    """Each layer has one mask for each row, on both its input and its previous output, at every position."""
+    """A stack of layers. Each has one mask a row, on both its input and its previous output, at every position."""
 
     width: int
     layers: int
@@ -84,13 +90,17 @@ def _scan_layer(
 _recur = jax.custom_vjp(_scan_layer)
 
 
-def _recur_forward(kernel: Array, mask: Array, driven: Array, start: LayerState) -> tuple[Any, Any]:
+def _recur_forward(
+    kernel: Array, mask: Array, driven: Array, start: LayerState
+) -> tuple[tuple[Array, LayerState], tuple[Callable, Array]]:
     (outputs, end), pullback = jax.vjp(lambda *varied: _scan_layer(kernel, mask, *varied), driven, start)
     previous = jnp.concatenate([start.hidden[None], outputs[:-1]]) * mask[None]
     return (outputs, end), (pullback, previous)
 
 
-def _recur_backward(saved: Any, cotangents: Any) -> tuple[Array, None, Array, LayerState]:
+def _recur_backward(
+    saved: tuple[Callable, Array], cotangents: tuple[Array, LayerState]
+) -> tuple[Array, None, Array, LayerState]:
     pullback, previous = saved
     gates_gradient, start_gradient = pullback(cotangents)
     return einsum("tbw,tbg->wg", previous, gates_gradient), None, gates_gradient, start_gradient

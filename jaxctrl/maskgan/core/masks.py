@@ -23,12 +23,12 @@ class Window(NamedTuple):
 
 
 def random_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
-    """Blanks each word independently."""
+    """Blanks each word independently, with the probability `share`, in rows of this `shape`."""
     return jax.random.bernoulli(key, jnp.float32(share), shape)
 
 
 def contiguous_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float = 0.5) -> Bool[Array, "rows length"]:
-    """Blanks one run of words in each row, anywhere in it. `share` is static."""
+    """Blanks one run of words anywhere in each row of this `shape`. `share`, its length, is static."""
     rows, length = shape
     run = max(round(share * length), 1)
     offsets = arange(length)[None] - jax.random.randint(key, (rows, 1), 0, length - run + 1, jnp.int32)
@@ -36,7 +36,7 @@ def contiguous_blanks(key: Key[Array, ""], shape: tuple[int, int], share: float 
 
 
 def up_to_end(tokens: Int[ArrayLike, "rows length"], end: int | None) -> Bool[Array, "rows length"]:
-    """All but the padding, which is what follows a row's first `end`."""
+    """Marks all but the padding, which is what follows a row's first `end`."""
     is_end = jnp.asarray(tokens) == (-1 if end is None else end)
     return is_end.cumsum(axis=1) == is_end.astype(int)
 
@@ -44,7 +44,7 @@ def up_to_end(tokens: Int[ArrayLike, "rows length"], end: int | None) -> Bool[Ar
 def blanks_within(
     kind: str, key: Key[Array, ""], tokens: Int[ArrayLike, "rows length"], share: float, end: int | None
 ) -> Bool[Array, "rows length"]:
-    """A mask of this kind over each row's words before its `end`. More padding gives the same mask."""
+    """Returns a mask of this kind over each row's words before its `end`. More padding gives the same mask."""
     rows, length = jnp.shape(tokens)
     if end is None:
         return MASKS[kind](key, (rows, length), share)

@@ -47,13 +47,16 @@ class MovingAverage(NamedTuple):
 
     @classmethod
     def empty(cls, length: int) -> Self:
+        """Returns the average before any reward."""
         return cls(jnp.zeros(length, jnp.float32), jnp.zeros(length, jnp.float32))
 
     @property
     def mean(self) -> Float[Array, "length"]:
+        """The mean reward at each position."""
         return self.total / jnp.where(self.weight > 0, self.weight, 1)
 
     def updated(self, rewards: Grid, blank: Blanks, decay: ArrayLike) -> Self:
+        """Adds a batch of rewards."""
         return self._replace(
             total=self.total * decay + rewards.sum(axis=0),
             weight=self.weight * decay + blank.sum(axis=0, dtype=jnp.float32),
@@ -61,23 +64,32 @@ class MovingAverage(NamedTuple):
 
 
 def mean_over(blank: Blanks, values: Grid) -> Float[Array, ""]:
+    """Returns the mean of the values at the blanks."""
     return jnp.sum(values, where=blank) / jnp.maximum(blank.sum(dtype=jnp.float32), 1)
 
 
 def rewards(logits: Grid, blank: Blanks) -> Grid:
-    """log D at the blanks, and 0 at kept words."""
+    """Returns log D at the `blank` words, from the discriminator's `logits`, and 0 at kept words."""
     return jnp.where(blank, jnp.log(jax.nn.sigmoid(logits) + 1e-7), 0)
 
 
 def returns(rewards: Grid, discount: ArrayLike) -> Grid:
-    """R[t] = r[t] + discount · R[t + 1]. Kept words pay nothing, but use up discount."""
+    """Sums the `rewards`: R[t] = r[t] + discount · R[t + 1]. Kept words pay nothing, but use up discount."""
     positions = jnp.arange(rewards.shape[1], dtype=jnp.float32)
     ahead = positions[:, None] - positions[None]
     return einsum("bs,st->bt", rewards, jnp.where(ahead >= 0, jnp.power(discount, jnp.abs(ahead)), 0))
 
 
 def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid, average: MovingAverage) -> Grid:
-    """Returns less the baseline, clipped. They are 0 wherever the generator is not trained."""
+    """Returns the returns less the baseline, clipped. They are 0 wherever the generator is not trained.
+
+    Args:
+        objective: Names the baseline.
+        rewards: Of each word.
+        blank: The words that the generator wrote.
+        values: The critic's estimates of the returns.
+        average: The moving average of the rewards.
+    """
     require(objective.baseline in BASELINES, f"The baseline must be one of {', '.join(BASELINES)}.")
     trained = blank
     expected = jnp.zeros(blank.shape[1], jnp.float32)
@@ -94,4 +106,5 @@ def advantages(objective: Objective, rewards: Grid, blank: Blanks, values: Grid,
 
 
 def discriminator_loss(real_logits: Grid, filled_logits: Grid, real: Blanks, filled: Blanks) -> Float[Array, ""]:
+    """Returns the mean cross-entropy over the real words and the filled ones."""
     return (mean_over(real, jax.nn.softplus(-real_logits)) + mean_over(filled, jax.nn.softplus(filled_logits))) / 2

@@ -1,11 +1,9 @@
 """A discriminator whose log-odds are a ratio of likelihoods, and sampling by those odds."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from jaxctrl.core.decoding.particles import resampled
 from jaxctrl.core.numerics import arange
@@ -20,7 +18,7 @@ _CRITIC_GAIN = 3.0
 
 
 class RatioDiscriminator(nn.Module):
-    """The best discriminator's odds are p(real) / p(generator). This one models p(real), and is told the other.
+    """A discriminator that models p(real), and is told p(generator). The best odds are their ratio.
 
     Its model is a weighted geometric mean of a language model, which goes on learning by likelihood, and a frozen copy
     of the first generator. Each word's logit sums the evidence of the blanks up to it.
@@ -42,7 +40,7 @@ class RatioDiscriminator(nn.Module):
         written: Float[Array, "versions rows length"],
         key: DropoutKey = None,
     ) -> tuple[Float[Array, "versions rows length"], Float[Array, "rows length 2"], Float[Array, ""]]:
-        """`written` are the generator's log-probabilities.
+        """Judges the texts, given the generator's log-probabilities of them as `written`.
 
         Returns what other discriminators do, and its language model's loss on the first version.
         """
@@ -72,7 +70,7 @@ def with_models(params: Params, language_model: Params, generator: Params) -> Pa
     return jax.tree.map(jnp.copy, {"params": params["params"] | models})
 
 
-def _at(context: Context, state: State, position: Any) -> Context:
+def _at(context: Context, state: State, position: Array | int) -> Context:
     return context._replace(state=state, position=None if context.position is None else context.position + position)
 
 
@@ -88,7 +86,7 @@ def resampled_fill(
     banned: Bool[Array, "vocab"],
     bias: Float[Array, "rows vocab"] | None = None,
 ) -> Int[Array, "rows length"]:
-    """Sequential Monte Carlo, which aims at the generator's distribution times the discriminator's odds.
+    """Fills by sequential Monte Carlo, aiming at the generator's distribution times the discriminator's odds.
 
     The odds are known for every next word, so each particle draws from the product, and is weighed by its sum.
     """
@@ -104,10 +102,10 @@ def resampled_fill(
     rows, length = window.tokens.shape
     is_unwritten = jnp.isin(arange(len(banned)), jnp.array(generator.banned, jnp.int32))[None]
 
-    def step(carry: Any, position: Any, is_first: bool = False) -> tuple[Any, None]:
+    def step(carry: PyTree, position: Array | int, is_first: bool = False) -> tuple[PyTree, None]:
         states, tokens, log_weights = carry
         previous = None if is_first else tokens[:, position - 1]
-        stepped: list[Any] = [
+        stepped: list[PyTree] = [
             network.apply(params, _at(context, state, position), previous, method=Generator.step)
             for (network, params), context, state in zip(models, contexts, states, strict=True)
         ]

@@ -1,19 +1,19 @@
 """The encoder, decoder and attention that the generator and the discriminator each have a copy of."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxctrl.core.numerics import arange, einsum
 from jaxctrl.maskgan.core.lstm import LSTM, DropoutKey, State, dropout_mask, subkey
 from jaxctrl.maskgan.core.masks import Window
 
-Params = Any
+Params: TypeAlias = PyTree
 
 embedding_initializer = nn.initializers.normal(0.05)
 
@@ -23,7 +23,7 @@ _FIRST_OFFSET_SCORES = (0.0, 0.0, 5.0, 3.5, 2.0, 0.0)
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    """`width` is that of embeddings and LSTMs alike. `labels` counts the classes, and is 1 without any.
+    """The sizes of a network. `width` is that of embeddings and LSTMs alike, and `labels` is 1 without classes.
 
     With `aligned`, attention also scores a position by its distance, and passes on the word that stands there.
     """
@@ -58,11 +58,12 @@ class Embeddings(nn.Module):
         return jnp.take(self.words, tokens, axis=0)
 
     def start(self, label: Int[Array, "rows"]) -> Float[Array, "rows width"]:
+        """Returns the embedding that starts a text of each label."""
         return jnp.take(self.starts, label, axis=0)
 
 
 def _passing_the_decoder(key: Array, shape: tuple[int, int], dtype: DTypeLike) -> Array:
-    """Attention starts switched off, so that a decoder copied from a language model still is one."""
+    """Starts attention switched off, so that a decoder copied from a language model still is one."""
     return jnp.eye(*shape, dtype=dtype)
 
 
@@ -86,6 +87,7 @@ class Seq2Seq(nn.Module):
             self.offset_scores = self.param("offset_scores", lambda _: jnp.array(_FIRST_OFFSET_SCORES, jnp.float32))
 
     def encode(self, window: Window, key: DropoutKey) -> Context:
+        """Reads the masked text."""
         start = self.embeddings.start(window.label)
         if not self.reads_context:
             return Context(start)
@@ -102,15 +104,17 @@ class Seq2Seq(nn.Module):
         """Returns the outputs, and the context from which decoding goes on."""
         outputs, state = self.decoder(inputs, context.state, subkey(key, 2))
         if context.position is not None:
-            outputs = self._attended(outputs, *context[2:])
+            outputs = self._attended(outputs, *cast(tuple[Array, Array, Array], context[2:]))
             context = context._replace(position=context.position + inputs.shape[1])
         return self._dropped(outputs, subkey(key, 3)), context._replace(state=state)
 
     def delayed(self, context: Context, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
-        """The start token and all words but the last, so that no position is given its own word."""
+        """Embeds the start token and all words but the last, so that no position is given its own word."""
         return jnp.concatenate([context.start[:, None], self.embeddings(tokens[:, :-1])], axis=1)
 
-    def _attended(self, outputs: Float[Array, "rows length width"], keys: Any, values: Any, position: Any) -> Array:
+    def _attended(
+        self, outputs: Float[Array, "rows length width"], keys: Array, values: Array, position: Array
+    ) -> Array:
         scores = einsum("btw,bsw->bts", outputs, keys)
         if self.sizes.aligned:
             offsets = arange(keys.shape[1])[None, None] - arange(outputs.shape[1])[None, :, None]
@@ -123,7 +127,7 @@ class Seq2Seq(nn.Module):
 
 
 def inherit(fresh: Params, generator: Params) -> Params:
-    """Starts a network from a trained generator, as each stage starts from the one before.
+    """Starts a network with `fresh` weights from those of a trained `generator`, as each stage does.
 
     It takes the embeddings, LSTMs and attention that both have, and for an LSTM that the generator lacks,
     its decoder. The blank's embedding and any head stay fresh.

@@ -20,10 +20,15 @@ def seqgan_step(
     centred: bool = False,
     reward_fn: RewardFn | None = None,
 ) -> tuple[GAN, Metrics]:
-    """Rewards each prefix of a sample with the mean score of `rollouts` completions of it.
+    """Rewards each prefix of a sample with the mean score of its completions, and updates the generator.
 
-    The generator must be left to right. Only the shape and the labels of `window` are used. If `centred`,
-    the batch's mean reward at each position is the baseline. `reward_fn` is as in `Objective`.
+    Args:
+        gan: Its generator must be left to right.
+        window: Only its shape and its labels are used.
+        key: Decides every draw.
+        rollouts: How many completions each prefix has.
+        centred: The batch's mean reward at each position is the baseline.
+        reward_fn: As in `Objective`.
     """
     sample_key, dropout_key, rollout_key = jax.random.split(key, 3)
     window = window._replace(blank=jnp.ones_like(window.blank))

@@ -14,7 +14,7 @@ from jaxctrl.maskgan.core.lstm import State
 
 
 class Steering(struct.PyTreeNode):
-    """The fields are those of `jaxctrl.PPLM`. A perturbation shapes one word's draw, and is then dropped."""
+    """Steers fills towards a `bag`, with the fields of `jaxctrl.PPLM`. A perturbation shapes one word's draw."""
 
     bag: BagOfWords
     step_size: Float[ArrayLike, "#rows"] = 2.0
@@ -25,6 +25,8 @@ class Steering(struct.PyTreeNode):
     def log_probs(
         self, logits_fn: Callable[[State], Float[Array, "rows vocab"]], state: State
     ) -> Float[Array, "rows vocab"]:
+        """Returns the next word's distribution, given how its logits follow from the decoder's state."""
+
         def perturbed(delta: State) -> Float[Array, "rows vocab"]:
             return jax.nn.log_softmax(logits_fn(jax.tree.map(jnp.add, state, delta)))
 

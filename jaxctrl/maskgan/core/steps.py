@@ -28,14 +28,15 @@ class Learner(struct.PyTreeNode):
     network: Any = struct.field(pytree_node=False)
     optimizer: optax.GradientTransformation = struct.field(pytree_node=False)
     params: Params
-    optimizer_state: Any
+    optimizer_state: optax.OptState
 
     @classmethod
     def create(cls, network: nn.Module, params: Params, optimizer: optax.GradientTransformation) -> "Learner":
+        """Pairs a network and its weights with an optimiser in its first state."""
         return cls(network, optimizer, params, optimizer.init(params))
 
     def updated(self, gradient: Params, loss: Float[Array, ""] | None = None) -> "Learner":
-        """An optimiser that takes a `value`, such as `reduce_on_plateau`, gets the loss."""
+        """Takes one step. An optimiser that takes a `value`, such as `reduce_on_plateau`, gets the loss."""
         update = optax.with_extra_args_support(self.optimizer).update
         with jax.numpy_dtype_promotion("standard"):  # optax raises floats to whole powers.
             updates, optimizer_state = update(gradient, self.optimizer_state, self.params, value=loss)
@@ -51,8 +52,8 @@ class GAN(NamedTuple):
     average: MovingAverage
 
 
-def example_for(discriminator: Any, length: int) -> tuple[Any, ...]:
-    """Arguments that give a discriminator's weights their shapes."""
+def example_for(discriminator: nn.Module, length: int) -> tuple[Window | Array, ...]:
+    """Returns arguments that give a discriminator's weights their shapes."""
     window = Window(jnp.zeros((1, length), jnp.int32), jnp.ones((1, length), bool), jnp.zeros(1, jnp.int32))
     example = window, window.tokens[None]
     is_ratio = isinstance(discriminator, RatioDiscriminator)
@@ -64,14 +65,25 @@ def make_gan(
     key: Key[Array, ""],
     length: int,
     *,
-    discriminator: Any = None,
+    discriminator: nn.Module | None = None,
     critic: Critic | None = None,
     optimizer: optax.GradientTransformation | None = None,
+    discriminator_optimizer: optax.GradientTransformation | None = None,
     critic_optimizer: optax.GradientTransformation | None = None,
 ) -> GAN:
-    """Gives a trained generator a discriminator that starts from it, and a critic, for windows of this length.
+    """Gives a trained generator a discriminator that starts from it, and a critic.
 
-    By default the discriminator is the paper's, and Adam trains it at a rate of 0.001 and the critic at 0.003.
+    Every optimiser starts afresh, since a schedule that ran out in earlier training would leave the generator still.
+
+    Args:
+        generator: The trained generator.
+        key: Decides the new weights.
+        length: That of the windows.
+        discriminator: By default the paper's.
+        critic: By default `Critic()`.
+        optimizer: Trains the generator and the discriminator. By default the generator has its own again.
+        discriminator_optimizer: In place of that. With neither, it is Adam at a rate of 0.001.
+        critic_optimizer: By default Adam at a rate of 0.003.
     """
     network = discriminator or Seq2SeqDiscriminator(generator.network.sizes)
     example = example_for(network, length)
@@ -82,15 +94,15 @@ def make_gan(
     critic = critic or Critic()
     critic_params = critic.init(key, features, jnp.zeros((1, length), jnp.float32))
     return GAN(
-        generator,
-        Learner.create(network, params, optimizer or optax.adam(1e-3)),
+        Learner.create(generator.network, generator.params, optimizer or generator.optimizer),
+        Learner.create(network, params, discriminator_optimizer or optimizer or optax.adam(1e-3)),
         Learner.create(critic, critic_params, critic_optimizer or optax.adam(3e-3)),
         MovingAverage.empty(length),
     )
 
 
 def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
-    """MaskMLE. With every word blank, it trains a language model."""
+    """Trains a `generator` on the blanks of a `window`, as MaskMLE. With all blank, it is a language model."""
     scored = counted(generator.network, window)
 
     def loss_fn(params: Params) -> tuple[Array, Array]:
@@ -102,7 +114,7 @@ def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> 
 
 
 def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
-    """Updates the discriminator and the critic on the same fills."""
+    """Updates the discriminator and the critic of a `gan`, on the same fills of a `window`."""
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
     filled = window._replace(tokens=sample_fills(gan.generator, window, fill_key, dropout_key))
@@ -134,7 +146,7 @@ def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[
 def policy_gradient(
     gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]
 ) -> tuple[Params, MovingAverage, Metrics]:
-    """One estimate of the gradient of minus the reward, summed over rows; and the updated moving average."""
+    """Estimates the gradient of minus the reward on a `window`, summed over rows. It also updates the average."""
     window = window.with_complement() if objective.complement else window
     fill_key, dropout_key, judge_key = jax.random.split(key, 3)
     filled = window._replace(tokens=sample_fills(gan.generator, window, fill_key, dropout_key))
@@ -154,31 +166,32 @@ def policy_gradient(
 
 
 def generator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
-    """Moves the generator along the policy gradient."""
+    """Moves the generator of a `gan` along the policy gradient of an `objective` on a `window`."""
     gradient, average, metrics = policy_gradient(gan, objective, window, key)
     gan = gan._replace(generator=gan.generator.updated(gradient, -metrics["reward"]), average=average)
     return gan, metrics | {"gradient_norm": optax.tree.norm(gradient)}
 
 
-def counted(generator: Any, window: Window) -> Blanks:
-    """The blanks that are not padding."""
+def counted(generator: nn.Module, window: Window) -> Blanks:
+    """Returns the blanks that are not padding."""
     return window.blank & up_to_end(window.tokens, _end(generator))
 
 
 def judged(
-    network: Any, params: Params, generator_params: Params, window: Window, texts: Array, key: DropoutKey = None
-) -> tuple[Array, Array, Any]:
-    """Any discriminator's logits and the critic's features; and a loss that it has of its own."""
+    network: nn.Module, params: Params, generator_params: Params, window: Window, texts: Array, key: DropoutKey = None
+) -> tuple[Array, Array, Array | float]:
+    """Returns any discriminator's logits, the critic's features, and a loss that it has of its own."""
     if not isinstance(network, RatioDiscriminator):
-        logits, features = network.apply(params, window, texts, key)
+        logits, features = cast(tuple[Array, Array], network.apply(params, window, texts, key))
         return logits, features, 0.0
-    written = [network.generator.apply(generator_params, window._replace(tokens=text)) for text in texts]
-    return cast(Any, network.apply(params, window, texts, jnp.stack(cast(Any, written)), key))
+    written = [cast(Array, network.generator.apply(generator_params, window._replace(tokens=text))) for text in texts]
+    return cast(tuple[Array, Array, Array], network.apply(params, window, texts, jnp.stack(written), key))
 
 
 def sample_fills(
     generator: Learner, window: Window, key: Key[Array, ""], dropout_key: Key[Array, ""]
 ) -> Int[Array, "rows length"]:
+    """Fills a window's blanks, and pads each row after its end."""
     keys = jax.random.split(key, len(window.tokens))
     tokens = fill(generator.network, generator.params, window, keys, dropout_key=dropout_key)
     end = _end(generator.network)
@@ -186,7 +199,7 @@ def sample_fills(
 
 
 def reinforce(generator: Learner, filled: Window, weights: Grid, dropout_key: Key[Array, ""]) -> tuple[Params, Grid]:
-    """The gradient of -Σ weights · log π, and log π. The dropout key must be the one that drew the fills."""
+    """Returns the gradient of -Σ weights · log π, and log π. The dropout key must be the one that drew the fills."""
 
     def loss_fn(params: Params) -> tuple[Array, Grid]:
         log_probs = generator.network.apply(params, filled, dropout_key)
@@ -195,12 +208,15 @@ def reinforce(generator: Learner, filled: Window, weights: Grid, dropout_key: Ke
     return jax.grad(loss_fn, has_aux=True)(generator.params)
 
 
-def _end(generator: Any) -> int | None:
+def _end(generator: nn.Module) -> int | None:
     return getattr(generator, "end", None)
 
 
 def _lift(gan: GAN) -> float:
-    """log D is never above 0, so a generator that can end its text would gain by ending it. log 2D pays as it costs."""
+    """Returns what is added to each reward.
+
+    log D is never above 0, so a generator that can end its text would gain by ending it. log 2D pays as it costs.
+    """
     return 0.0 if _end(gan.generator.network) is None else math.log(2)
 
 

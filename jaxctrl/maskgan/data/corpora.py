@@ -27,7 +27,7 @@ IMDB = Download(
 
 
 class Lines(NamedTuple):
-    """`labels` has one entry for each text, or is None."""
+    """Some texts, and a label for each if they have labels."""
 
     source: str
     texts: list[str]
@@ -35,7 +35,7 @@ class Lines(NamedTuple):
 
 
 def read_corpus(source: str, has_labels: bool | None = None) -> tuple[Lines, Lines | None]:
-    """The training lines, and the validation lines if the corpus comes with its own."""
+    """Returns the training lines, and the validation lines if the corpus comes with its own."""
     if not Path(source).is_file():
         if source == "ptb":
             return read_texts(PTB[0].fetch()), read_texts(PTB[1].fetch())
@@ -46,7 +46,10 @@ def read_corpus(source: str, has_labels: bool | None = None) -> tuple[Lines, Lin
 
 
 def read_texts(path: Path, has_labels: bool | None = None) -> Lines:
-    """Unless it is known whether it `has_labels`, a table or JSON has them, and so do lines that mostly have a tab."""
+    """Reads a file of lines, or of labelled text.
+
+    Unless it is known whether it `has_labels`, a table or JSON has them, and so do lines that mostly have a tab.
+    """
     text = read_text(path)
     lines = [line for _, line in numbered_lines(path, text, longest=LARGEST_FILE)]
     require(lines, f"{path} has no text.")
@@ -64,7 +67,7 @@ def read_texts(path: Path, has_labels: bool | None = None) -> Lines:
 
 
 def _read_imdb(path: Path) -> tuple[Lines, Lines]:
-    """As in the paper, the test reviews serve for validation."""
+    """Reads the reviews. As in the paper, those for testing serve for validation."""
     reviews: dict[str, list[tuple[int, str, str]]] = {"train": [], "test": []}
     with tarfile.open(path) as archive:
         for member in archive:

@@ -32,7 +32,7 @@ class Split(NamedTuple):
     labels: Int[np.ndarray, "rows"]
 
     def windows(self, length: int, most: int | None = None) -> Batch:
-        """Whole windows in order, or `most` of them evenly spaced."""
+        """Returns whole windows in order, or `most` of them evenly spaced."""
         each = self.tokens.shape[1] // length
         tokens = self.tokens[:, : each * length].reshape(-1, length)
         labels = np.repeat(self.labels, each)
@@ -41,7 +41,7 @@ class Split(NamedTuple):
         return tokens[chosen], labels[chosen]
 
     def label_evidence(self, vocab_size: int, labels: int) -> Float[np.ndarray, "labels vocab"]:
-        """How much likelier each word is in a label's texts than in all, as a logarithm. Rare words get little."""
+        """Returns the log of how much likelier each word is under a label than in all. Rare words get little."""
         counts = np.stack(
             [np.bincount(self.tokens[self.labels == label].ravel(), minlength=vocab_size) for label in range(labels)]
         )
@@ -50,7 +50,7 @@ class Split(NamedTuple):
         return np.log((counts + _PRIOR_USES) / (expected + _PRIOR_USES)).astype(np.float32)
 
     def batch(self, seed: tuple[int, ...], index: int, rows: int, length: int) -> Batch:
-        """Batch number `index` of an endless series of shuffled epochs, so the step is the data cursor."""
+        """Returns batch number `index` of an endless series of shuffled epochs, so the step is the data cursor."""
         row_count, row_length = self.tokens.shape
         length = min(length, row_length)
         each = max(row_length // length - 1, 1)
@@ -67,18 +67,21 @@ class Split(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def _epoch(seed: tuple[int, ...], windows: int, slack: int) -> tuple[np.ndarray, int]:
-    """The order of the windows, and a shift that cuts a stream at new places in each epoch."""
+    """Returns the order of the windows, and a shift that cuts a stream at new places in each epoch."""
     rng = np.random.default_rng(seed)
     return rng.permutation(windows), int(rng.integers(slack + 1))
 
 
 class Corpus(NamedTuple):
+    """A vocabulary, and the texts for training and validation as its ids."""
+
     vocabulary: Vocabulary
     layout: str
     train: Split
     valid: Split
 
     def digest(self) -> str:
+        """Hashes all of it."""
         digest = hashlib.sha256(json.dumps([self.vocabulary.tokens, self.vocabulary.labels]).encode())
         for array in (*self.train, *self.valid):
             digest.update(array.astype("<i4").tobytes())
@@ -88,7 +91,7 @@ class Corpus(NamedTuple):
 def load_corpus(
     source: str, valid: str | Path | None, settings: RunSettings, known: Vocabulary | None = None
 ) -> Corpus:
-    """A run that has begun reads its text as it did for the vocabulary that it has `known`."""
+    """Reads and numbers a corpus. A run that has begun splits its text as for the vocabulary that it has `known`."""
     train_lines, valid_lines = read_corpus(source, bool(known.labels) if known else None)
     valid_lines = read_texts(Path(valid), bool(train_lines.labels)) if valid else valid_lines
     layout = settings.layout if settings.layout != "auto" else "lines" if train_lines.labels else "stream"
@@ -116,12 +119,13 @@ def load_corpus(
 
 
 def load_split(path: Path, vocabulary: Vocabulary, layout: str, window: int) -> Split:
+    """Reads a file as ids of a vocabulary."""
     lines = read_texts(path, bool(vocabulary.labels))
     return _Tokenized.of(lines, vocabulary.tokenize, layout, window).encoded(vocabulary)
 
 
 class _Tokenized(NamedTuple):
-    """A stream is a single text, with the end marker after each line."""
+    """Texts as tokens. A stream is a single text, with the end marker after each line."""
 
     source: str
     texts: list[list[str]]

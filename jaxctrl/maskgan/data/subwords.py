@@ -17,13 +17,14 @@ _loaded = functools.lru_cache(maxsize=1)(load_model)
 
 @dataclasses.dataclass(frozen=True)
 class Subwords(Vocabulary):
-    """`tokens` are the two markers, and then the model's own in its order. `fingerprint` is a hash of its weights."""
+    """A vocabulary of the two markers and then a model's own tokens. `fingerprint` is a hash of that model."""
 
     model: str
     fingerprint: str
 
     @classmethod
     def of(cls, model: str, labels: Iterable[str]) -> Self:
+        """Makes the vocabulary of a model."""
         pretrained = _loaded(model)
         require(
             len(pretrained.encode("")) == 1 and pretrained.end_tokens,
@@ -33,6 +34,7 @@ class Subwords(Vocabulary):
 
     @functools.cached_property
     def pretrained(self) -> Pretrained:
+        """The model, which must still have the same weights."""
         pretrained = _loaded(self.model)
         require(
             pretrained.has_fingerprint(self.fingerprint),
@@ -41,6 +43,7 @@ class Subwords(Vocabulary):
         return pretrained
 
     def backbone(self, rank: int) -> Backbone:
+        """Returns the model as the networks take it, with adapters of this rank."""
         pretrained = self.pretrained
         return Backbone(rank, pretrained.encode("")[0], pretrained.end_tokens[0], lambda: pretrained.model)
 
@@ -49,11 +52,11 @@ class Subwords(Vocabulary):
         return ""
 
     def tokenize(self, text: str) -> list[str]:
-        """A space at the end belongs to the word that follows."""
+        """Splits a text. A space at the end belongs to the word that follows."""
         ids = self.pretrained.tokenize(HTML_BREAK.sub(" ", text).rstrip(" "), split_special_tokens=True)
         return [self.tokens[MARKERS + index] for index in ids]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The end marker is spelt as the model's own."""
+        """Joins ids into text. The end marker is spelt as the model's own."""
         end = self.pretrained.end_tokens[0]
         return self.pretrained.decode([end if index == END_ID else index - MARKERS for index in ids])

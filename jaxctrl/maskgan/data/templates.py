@@ -31,7 +31,7 @@ def counted(template: Template) -> Template:
 
 
 def orders_of(templates: Sequence[Template], kinds: Sequence[int], seed: int, is_longest: bool) -> list[Order]:
-    """`kinds` has one for each sample, which draws the length of each blank unless it takes the longest."""
+    """Groups the samples. Each has one of the `kinds`, and draws its blanks' lengths unless it takes the longest."""
     groups: dict[tuple[int, tuple[int, ...], int], list[int]] = {}
     for index, template in enumerate(templates):
         fewest, most = np.transpose([blank[:2] for blank in counted(template).blanks])

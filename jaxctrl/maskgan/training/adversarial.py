@@ -1,6 +1,6 @@
 """The stages that have a discriminator."""
 
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
@@ -23,18 +23,18 @@ from jaxctrl.maskgan.training.stages import (
     GENERATOR,
     LANGUAGE_MODEL,
     LikelihoodStage,
-    Own,
     Stage,
+    UserCode,
     cosine,
 )
 
 
-class AdversarialStage(Stage):
+class AdversarialStage(Stage[GAN]):
     """MaskGAN, or our variant of it. Its generator first moves after `last_warmup_step`, if the stage has a warm-up."""
 
     last_warmup_step: int | None = None
 
-    def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
+    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
         super().__init__(name, run, train, users)
         objective = self.objective
         self._discriminator_step = self.compiled(
@@ -44,29 +44,35 @@ class AdversarialStage(Stage):
 
     @property
     def objective(self) -> Objective:
-        own = self.own
+        """How the stage's rewards become a policy gradient."""
+        table = self.table
         return Objective(
-            own.discount, own.advantage_clip, own.average_decay, own.baseline, own.complement, self.users.reward
+            table.discount,
+            table.advantage_clip,
+            table.average_decay,
+            table.baseline,
+            table.complement,
+            self.users.reward,
         )
 
     def _improve_generator(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
         return steps.generator_step(gan, self.objective, window, key)
 
     def _built(self) -> GAN:
-        judging = self.settings.maskgan if self.name == "seqgan" else self.own
+        judging = self.settings.maskgan if self.name == "seqgan" else self.table
         return steps.make_gan(
-            self._fresh_generator(optax.adam(self.own.learning_rate)),
+            self._fresh_generator(optax.adam(self.table.learning_rate)),
             self._key(),
             self.settings.window,
             discriminator=self.run.design.discriminator(self.name),
             critic=Critic(counts_blanks=judging.critic == "counting"),
-            optimizer=self._clipped(optax.adam(self._discriminator_rate())),
+            discriminator_optimizer=self._clipped(optax.adam(self._discriminator_rate())),
             critic_optimizer=self._clipped(optax.adam(judging.critic_learning_rate)),
         )
 
-    def _discriminator_rate(self) -> Any:
-        """One optimiser goes through the warm-up and the GAN, so one schedule covers both."""
-        rate = self.own.discriminator_learning_rate
+    def _discriminator_rate(self) -> optax.ScalarOrSchedule:
+        """Returns one schedule for the warm-up and the GAN, since one optimiser goes through both."""
+        rate = self.table.discriminator_learning_rate
         name = PREDECESSORS[WARMUPS.get(self.name, self.name)]
         if name not in WARMUPS:
             return rate
@@ -94,8 +100,8 @@ class AdversarialStage(Stage):
         )
 
     def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
-        for update in range(self.own.discriminator_steps):
-            state, judged = self._discriminator_step(state, step * self.own.discriminator_steps + update)
+        for update in range(self.table.discriminator_steps):
+            state, judged = self._discriminator_step(state, step * self.table.discriminator_steps + update)
         state, generated = self._generator_step(state, step)
         return state, judged | generated
 
@@ -124,20 +130,23 @@ class AdversarialStage(Stage):
 
     @property
     def _validation_seed(self) -> int:
-        """Far from those that people give to `evaluate`, so that it does not score the draws that chose."""
+        """A seed far from those that people give to `evaluate`, which so does not score the draws that chose."""
         return ~self.settings.seed
 
     def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
-        """Validation perplexity would always pick step 0, and sample perplexity alone a collapsed model."""
-        shortfall = max(self.own.diversity_floor * first["unique_4grams"] - measured["unique_4grams"], 0)
+        """Ranks by any shortfall in diversity, and then by the samples' perplexity.
+
+        Validation perplexity would always pick step 0, and sample perplexity alone a collapsed model.
+        """
+        shortfall = max(self.table.diversity_floor * first["unique_4grams"] - measured["unique_4grams"], 0)
         return shortfall, measured["sample_perplexity"]
 
 
 class WarmupStage(AdversarialStage):
     """The discriminator and the critic learn against the best MaskMLE, which stays as it is."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
+        super().__init__(name, run, train, users)
         self.last_warmup_step = self.steps
         self._lm_step = self.compiled(self._improve_language_model, LANGUAGE_MODEL, self.settings.lm)
 
@@ -146,8 +155,8 @@ class WarmupStage(AdversarialStage):
         scored = steps.counted(network, window)
 
         def loss_fn(params: Params) -> Array:
-            own: Any = network.apply({"params": params["params"]["language_model"]}, window, key)
-            return -mean_over(scored, own)
+            log_probs = network.apply({"params": params["params"]["language_model"]}, window, key)
+            return -mean_over(scored, cast(Array, log_probs))
 
         loss, gradient = jax.value_and_grad(loss_fn)(gan.discriminator.params)
         return gan._replace(discriminator=gan.discriminator.updated(gradient, loss)), {"lm_loss": loss}
@@ -166,32 +175,40 @@ class WarmupStage(AdversarialStage):
 
 
 class SeqGANStage(AdversarialStage):
-    """Its first `warmup_steps` train the discriminator alone."""
+    """SeqGAN, whose first `warmup_steps` train the discriminator alone."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.last_warmup_step = self.own.warmup_steps
+    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
+        super().__init__(name, run, train, users)
+        self.last_warmup_step = self.table.warmup_steps
 
     @property
     def objective(self) -> Objective:
         return Objective()
 
     def _improve_generator(self, gan: GAN, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:
-        own = self.own
-        return seqgan_step(gan, window, key, rollouts=own.rollouts, centred=own.centred, reward_fn=self.users.reward)
+        table = self.table
+        return seqgan_step(
+            gan, window, key, rollouts=table.rollouts, centred=table.centred, reward_fn=self.users.reward
+        )
 
     def start(self) -> GAN:
         return self._start_from_generator()
 
     def advance(self, state: GAN, step: int) -> tuple[GAN, Metrics]:
-        if step < self.own.warmup_steps:
-            state, metrics = self._discriminator_step(state, step * self.own.discriminator_steps)
+        if step < self.table.warmup_steps:
+            state, metrics = self._discriminator_step(state, step * self.table.discriminator_steps)
         else:
             state, metrics = super().advance(state, step)
         return state, {name: value for name, value in metrics.items() if name != "critic_loss"}
 
 
-def make_stage(name: str, run: Run, train: Split, users: Own | None = None) -> Stage:
-    kinds: dict[str, Any] = {"seqgan": SeqGANStage} | dict.fromkeys(WARMUPS.values(), AdversarialStage)
-    kinds |= dict.fromkeys(WARMUPS, WarmupStage)
-    return kinds.get(name, LikelihoodStage)(name, run, train, users or Own())
+def make_stage(name: str, run: Run, train: Split, users: UserCode | None = None) -> Stage:
+    """Returns the stage of this name."""
+    users = users or UserCode()
+    if name == "seqgan":
+        return SeqGANStage(name, run, train, users)
+    if name in WARMUPS:
+        return WarmupStage(name, run, train, users)
+    if name in WARMUPS.values():
+        return AdversarialStage(name, run, train, users)
+    return LikelihoodStage(name, run, train, users)

@@ -1,10 +1,10 @@
 """A moving average of the weights (Polyak and Juditsky 1992), kept in the optimiser's state."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxctrl.maskgan.core.seq2seq import Params
 from jaxctrl.maskgan.core.steps import Learner
@@ -14,18 +14,18 @@ _EARLY_SPAN = 0.1
 
 
 class _Averaged(NamedTuple):
-    inner: Any
+    inner: optax.OptState
     average: Params
     steps: Float[Array, ""]
 
 
 def with_average(optimizer: optax.GradientTransformation, decay: float) -> optax.GradientTransformation:
-    """The updates are those of `optimizer`."""
+    """Returns an optimiser with the same updates, which also keeps the average."""
 
     def init(params: Params) -> _Averaged:
         return _Averaged(optimizer.init(params), optax.tree.scale(1.0, params), jnp.zeros((), jnp.float32))
 
-    def update(gradient: Params, state: Any, params: Params = None) -> tuple[Params, Any]:
+    def update(gradient: Params, state: PyTree, params: Params = None) -> tuple[Params, _Averaged]:
         updates, inner = optimizer.update(gradient, state.inner, params)
         share = jnp.maximum(1 - decay, 1 / (1 + _EARLY_SPAN * state.steps))
         average = optax.incremental_update(optax.apply_updates(params, updates), state.average, share)
@@ -35,5 +35,6 @@ def with_average(optimizer: optax.GradientTransformation, decay: float) -> optax
 
 
 def weights_in_use(learner: Learner) -> Params:
+    """Returns the average if one is kept, and otherwise the weights."""
     state = learner.optimizer_state
     return state.average if isinstance(state, _Averaged) else learner.params

@@ -2,18 +2,22 @@
 
 import dataclasses
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 from jaxctrl.errors import require
 from jaxctrl.io.atomic import PARTIAL
+from jaxctrl.io.resuming import Contents, Difference, differences, require_same
 from jaxctrl.io.sources import exists
 from jaxctrl.maskgan.data.corpus import Corpus
+from jaxctrl.maskgan.data.subwords import Subwords
+from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.run_folder import Manifest, RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS, RunSettings
-from jaxctrl.maskgan.training.stages import Own
+from jaxctrl.maskgan.training.stages import UserCode
+from jaxctrl.settings import Values
 from jaxctrl.version import __version__
 
 _OF_THE_WEIGHTS = (
@@ -60,20 +64,23 @@ class Origin(NamedTuple):
         )
         return cls(run, stages)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Values:
+        """Returns the settings that come with the stages."""
         values = self.run.settings.model_dump()
         gans = [WARMUPS[stage] for stage in self.stages if stage in WARMUPS]
-        return {
-            name: values[name] for name in (*_OF_THE_WEIGHTS, "seed", *self.stages, *gans, *["markers"] * len(gans))
-        }
+        names = [*_OF_THE_WEIGHTS, "seed", *self.stages, *gans]
+        if gans:
+            names.append("markers")
+        return {name: values[name] for name in names}
 
 
 def is_finished(folder: RunFolder, settings: RunSettings, stage: str) -> bool:
+    """Tells whether a stage has taken all its steps."""
     return folder.checkpoints(stage).latest() == settings.all_steps(stage)
 
 
 class Beginning(NamedTuple):
-    """`stages` are those to train now."""
+    """What a call of `train_maskgan` asks of a folder. `stages` are those to train now."""
 
     folder: RunFolder
     settings: RunSettings
@@ -81,7 +88,7 @@ class Beginning(NamedTuple):
     data: Corpus
     source: str
     stages: Sequence[str]
-    users: Own
+    users: UserCode
     origin: Origin | None
 
     def check(self) -> None:
@@ -93,16 +100,16 @@ class Beginning(NamedTuple):
             self._require_fit(run, run.begun_stages(), set(RunSettings.model_fields) - {"label_strength"}, _REMEDY)
 
     def prepare(self) -> None:
-        """Call it with the lock held."""
+        """Writes the manifest and the validation text, and copies any stages. Call it with the lock held."""
         self.check()
         folder = self.folder
         data = self.data
         before = folder.read_manifest() if folder.has_checkpoints() else None
         own, own_code = (dict(before.own), dict(before.own_code)) if before else ({}, {})
-        for stage in self.origin.stages if self.origin else ():
-            theirs = self.origin.run.manifest  # type: ignore[union-attr]
-            own[stage] = theirs.own.get(stage, "")
-            own_code[stage] = theirs.own_code.get(stage, "")
+        if self.origin:
+            theirs = self.origin.run.manifest
+            own |= {stage: theirs.own.get(stage, "") for stage in self.origin.stages}
+            own_code |= {stage: theirs.own_code.get(stage, "") for stage in self.origin.stages}
         for stage in self.stages:
             if folder.checkpoints(stage).latest() is None and not (self.origin and stage in self.origin.stages):
                 own[stage] = self.users.describe(stage)
@@ -134,50 +141,56 @@ class Beginning(NamedTuple):
                 step = str(theirs.latest())
                 Path(shutil.copytree(theirs.folder / step, ours.folder / (step + PARTIAL))).rename(ours.folder / step)
 
-    def _require_fit(self, run: Run, begun: Sequence[str], fixed: Any, remedy: str) -> None:
+    def _require_fit(self, run: Run, begun: Sequence[str], fixed: Collection[str], remedy: str) -> None:
+        """Compares a run with this one. Of the settings outside a stage's table, those that are `fixed` must agree."""
         path = run.folder.path
-        clashes = [
-            f"{name} = {old!r}, not {new!r}"
-            for name, (old, new) in run.settings.differences(self.settings).items()
-            if (not _may_change(name, old, new, begun) if "." in name else name in fixed)
-        ]
-        require(not clashes, f"{path} was made with other settings ({'; '.join(clashes[:3])}). {remedy}")
-        is_same_text = run.manifest.corpus.digest == self.data.digest()
-        require(
-            is_same_text, f"{path} was made from another corpus or validation text. Give the same, or start afresh."
+        clashes = (
+            difference
+            for difference in differences(run.settings.model_dump(), self.settings.model_dump())
+            if (not _may_change(difference, begun) if "." in difference.name else difference.name in fixed)
         )
-        require(
-            run.vocabulary == self.data.vocabulary,
-            f"{path} was trained on other weights of {self.settings.model}. Restore them, or start afresh.",
-        )
-        _require_same_objects(run.manifest, self, begun, path)
+        require_same(clashes, f"{path} was made with other settings:", remedy)
+        stored = {"corpus": run.manifest.corpus.digest, "model": _fingerprint(run.vocabulary)}
+        today = {
+            "corpus": Contents(self.data.digest(), "another corpus or validation text"),
+            "model": Contents(_fingerprint(self.data.vocabulary) or "", f"other weights of {self.settings.model}"),
+        }
+        require_same(differences(stored, today), f"{path} was made from", "Give the same, or start afresh.")
+        for stage in self.stages:
+            begun_as = _begun_as(stage, begun)
+            if begun_as in begun and not is_finished(run.folder, self.settings, stage):
+                found = self._differences_in_code(run.manifest, begun_as, stage)
+                require_same(
+                    found, f"{path} trained {begun_as} with", "Pass the same to train_maskgan, or start afresh."
+                )
+
+    def _differences_in_code(self, manifest: Manifest, begun_as: str, stage: str) -> Iterator[Difference]:
+        was = manifest.own.get(begun_as, "")
+        now = self.users.describe(stage)
+        if was != now:
+            yield Difference(
+                "own", was, now, f"{was or 'no optimizer or reward of yours'}, and now has {now or 'none'}"
+            )
+        else:
+            today = Contents(self.users.digest(stage), f"other code or values in {was}")
+            yield from differences({"code": manifest.own_code.get(begun_as)}, {"code": today})
 
 
-def _may_change(setting: str, old: Any, new: Any, begun: Sequence[str]) -> bool:
-    stage, name = setting.split(".")
+def _fingerprint(vocabulary: Vocabulary) -> str | None:
+    return vocabulary.fingerprint if isinstance(vocabulary, Subwords) else None
+
+
+def _may_change(difference: Difference, begun: Sequence[str]) -> bool:
+    """Tells whether a stage's setting can change and leave every checkpoint true."""
+    stage, name = difference.name.split(".")
     if stage not in begun:
         return _begun_as(stage, begun) not in begun or name in _UNUSED_IN_WARMUP
-    is_longer = name == "steps" and new > old and all(PREDECESSORS.get(later) != stage for later in begun)
-    return is_longer or name == "patience"
+    if name == "steps":
+        is_longer = cast(int, difference.today) > cast(int, difference.stored)
+        return is_longer and all(PREDECESSORS.get(later) != stage for later in begun)
+    return name == "patience"
 
 
 def _begun_as(stage: str, begun: Sequence[str]) -> str:
-    """A GAN that has no checkpoint yet is bound by its warm-up."""
+    """Returns the stage whose checkpoints bind this one: for a GAN that has none yet, its warm-up."""
     return PREDECESSORS[stage] if stage in WARMUPS.values() and stage not in begun else stage
-
-
-def _require_same_objects(stored: Manifest, now: Beginning, begun: Sequence[str], path: Path) -> None:
-    for stage in now.stages:
-        begun_as = _begun_as(stage, begun)
-        if begun_as in begun and not is_finished(RunFolder(path), now.settings, stage):
-            was = stored.own.get(begun_as, "")
-            given = now.users.describe(stage)
-            require(
-                was == given,
-                f"{path} trained {begun_as} with {was or 'no optimizer or reward of yours'}, and now has "
-                f"{given or 'none'}. Pass the same to train_maskgan.",
-            )
-            require(
-                stored.own_code.get(begun_as) in (None, now.users.digest(stage)),
-                f"{path} trained {begun_as} with other code or values in {was}. Pass the same, or start afresh.",
-            )

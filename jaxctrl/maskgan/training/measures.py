@@ -1,7 +1,8 @@
 """Measures of a MaskGAN. Their masks are fixed, so that all models are scored on the same words."""
 
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID
 from jaxctrl.maskgan.training.model import Judge, Model, window_of
 from jaxctrl.maskgan.training.networks import Design
+from jaxctrl.settings import Values
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class Meter(NamedTuple):
     split: Split
 
     def blanked(self, mask: str, most: int | None = None) -> Window:
+        """Returns real windows, or at `most` so many, with the same blanks every time."""
         settings = self.design.settings
         tokens, labels = self._real.windows(settings.window, most)
         blank = np.array(blanks_within(mask, jax.random.key(0), tokens, settings.blank_share, self.design.end))
@@ -35,11 +38,11 @@ class Meter(NamedTuple):
         return window_of(tokens, blank, labels)
 
     def words(self, tokens: np.ndarray) -> list[list[int]]:
-        """Each row as it is printed."""
+        """Returns each row as it is printed."""
         return [row[: [*row, self.design.end].index(self.design.end)] for row in tokens.tolist()]
 
     def text_perplexity(self, language_model: Model, most_tokens: int | None = None) -> float:
-        """Of every word. A stream is read in rows long enough that the few cold starts hardly count."""
+        """Scores every word. A stream is read in rows long enough that the few cold starts hardly count."""
         split = self._real
         length = min(_LONG_ROW, split.tokens.shape[1]) if len(split.tokens) == 1 else split.tokens.shape[1]
         padding = ((0, 0), (0, -split.tokens.shape[1] % length))
@@ -47,7 +50,8 @@ class Meter(NamedTuple):
         tokens, labels = split._replace(tokens=np.pad(split.tokens, padding, constant_values=-1)).windows(length, most)
         return language_model.perplexity(window_of(tokens.clip(min=0), tokens >= 0, labels), self.design.end)
 
-    def likelihoods(self, model: Model, language_model: Model) -> dict[str, Any]:
+    def likelihoods(self, model: Model, language_model: Model) -> Values:
+        """Returns the perplexities of the real text."""
         window = self.blanked("random")
         return {
             "lm_perplexity": self.text_perplexity(language_model),
@@ -56,15 +60,18 @@ class Meter(NamedTuple):
             "blanked_words": int(window.blank.sum()),
         }
 
-    def samples(self, model: Model, count: int, seed: int, temperature: float = 1.0, banned: Any = None) -> Window:
-        """The very texts of `sample`, unless the markers are the paper's. The labels take turns."""
+    def samples(
+        self, model: Model, count: int, seed: int, temperature: float = 1.0, banned: Sequence[int] | None = None
+    ) -> Window:
+        """Draws the very texts of `sample`, unless the markers are the paper's. The labels take turns."""
         rows = np.arange(count)
         banned = self.design.banned if banned is None else banned
         window = window_of(np.zeros((count, self.design.settings.window)), True, rows % model.generator.sizes.labels)
         ids = rows[:, None] * ([0, 1, 0] if self.design.settings.markers == "printed" else [1])
         return window_of(model.fill(window, ids, seed, temperature, banned), True, window.label)
 
-    def quality(self, drawn: Window, language_model: Model) -> dict[str, Any]:
+    def quality(self, drawn: Window, language_model: Model) -> Values:
+        """Returns the fluency and the diversity of some samples."""
         texts = self.words(np.asarray(drawn.tokens))
         vocab_size = len(self.design.vocabulary.tokens)
         real = self.words(self._real.windows(self.design.settings.window)[0])
@@ -77,27 +84,26 @@ class Meter(NamedTuple):
         }
 
     def unknown_share(self, model: Model, count: int, seed: int, temperature: float) -> float:
-        """Of the words that it writes where it may."""
+        """Returns the share of <unk> among the words that a model writes where it may."""
         drawn = self.samples(model._replace(particles=None), count, seed, temperature, banned=())
         words = [word for text in self.words(np.asarray(drawn.tokens)) for word in text]
         return words.count(UNKNOWN_ID) / max(len(words), 1)
 
     def filled(self, model: Model, spans: Window, seed: int, temperature: float = 1.0) -> Window:
-        """As `fill` prints them."""
+        """Fills the blanks as `fill` prints them."""
         banned = self.design.banned and (*self.design.banned, END_ID)
         tokens = model.fill(spans, np.arange(len(spans.tokens))[:, None], seed, temperature, banned)
         return window_of(tokens, spans.blank, spans.label)
 
-    def fill_quality(
-        self, model: Model, language_model: Model, count: int, seed: int, temperature: float
-    ) -> dict[str, Any]:
+    def fill_quality(self, model: Model, language_model: Model, count: int, seed: int, temperature: float) -> Values:
+        """Returns the fluency of fills, and their overlap with the real text."""
         filled = self.filled(model, self.blanked("contiguous", count), seed, temperature)
         fills = [row[blank].tolist() for row, blank in zip(filled.tokens, filled.blank, strict=True)]
         overlaps = {f"overlap_{n}grams": diversity.overlap(fills, self.words(self._real.tokens), n) for n in _ORDERS}
         return {"fill_perplexity": language_model.perplexity(filled), **overlaps}
 
     def accuracy(self, judge: Judge, model: Model, count: int, seed: int, is_whole: bool) -> dict[str, float]:
-        """On as many real as written texts: by each one's last blank, and by every blank.
+        """Scores a judge on as many real as written texts: by each one's last blank, and by every blank.
 
         A real <unk> is never blanked, since it would give its text away.
         """
@@ -116,10 +122,11 @@ class Meter(NamedTuple):
         return {"discriminator_accuracy": by_text, "discriminator_word_accuracy": by_word}
 
     def is_chance(self, accuracy: float, count: int) -> bool:
-        """Within two standard errors of a half, or below it."""
+        """Tells whether an accuracy is within two standard errors of a half, or below it."""
         return accuracy < 0.5 + self._judged_texts(count) ** -0.5
 
     def warn_of_chance(self, accuracy: float, count: int) -> None:
+        """Warns if a discriminator knows nothing."""
         if self.is_chance(accuracy, count):
             logger.warning(
                 "The discriminator is right on %.0f%% of %d held-out texts, which is chance, so its rewards teach "

@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+import numpy.typing as npt
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.evaluation.metrics.perplexity import perplexity
@@ -25,21 +27,21 @@ _TOKENS_IN_A_BATCH = 2560
 _FEWEST_ROWS = 8
 
 
-def window_of(tokens: Any, blank: Any, labels: Any) -> Window:
-    """A window of NumPy arrays, for the host to slice."""
-    arrays: Any = (np.asarray(tokens, np.int32), np.broadcast_to(blank, np.shape(tokens)), np.asarray(labels, np.int32))
-    return Window(*arrays)
+def window_of(tokens: npt.ArrayLike, blank: npt.ArrayLike, labels: npt.ArrayLike) -> Window:
+    """Makes a window of NumPy arrays, for the host to slice."""
+    ids = np.asarray(tokens, np.int32)
+    return Window._make((ids, np.broadcast_to(blank, ids.shape), np.asarray(labels, np.int32)))
 
 
 @functools.partial(jax.jit, static_argnames="generator")
-def _log_probs(generator: Generator, params: Params, frozen: LanguageModel | None, window: Window) -> Any:
+def _log_probs(generator: Generator, params: Params, frozen: LanguageModel | None, window: Window) -> PyTree:
     return devices.gather(with_model(generator, frozen).apply(params, devices.split_rows(window)))
 
 
 @functools.partial(jax.jit, static_argnames="network")
 def _logits(
-    network: Any, params: Params, generator_params: Params, frozen: LanguageModel | None, window: Window
-) -> Any:
+    network: nn.Module, params: Params, generator_params: Params, frozen: LanguageModel | None, window: Window
+) -> PyTree:
     network = with_model(network, frozen)
     window = devices.split_rows(window)
     return devices.gather(judged(network, params, generator_params, window, window.tokens[None])[0][0])
@@ -87,19 +89,19 @@ def _fill(
 class Judge(NamedTuple):
     """A discriminator, and the stage that trained it. `end` is the token after which its texts were padding."""
 
-    network: Any
+    network: nn.Module
     params: Params
     stage: str
     end: int | None
 
     def logits(self, model: "Model", window: Window) -> Float[np.ndarray, "rows length"]:
-        """For each word being real, and not one of this model's."""
+        """Returns each word's logit for being real, and not one of this model's."""
         weights = devices.replicate((self.params, model.params, model_of(self.network)))
         return _in_batches(functools.partial(_logits, with_model(self.network, None), *weights), window)
 
 
 class Model(NamedTuple):
-    """With `particles`, it writes by its own distribution times the odds of the `judge`."""
+    """A generator with its weights. With `particles`, it writes by its distribution times the `judge`'s odds."""
 
     generator: Generator
     params: Params
@@ -108,11 +110,12 @@ class Model(NamedTuple):
     particles: int | None = None
 
     def log_probs(self, window: Window) -> Float[np.ndarray, "rows length"]:
+        """Returns each word's log-probability, with the true words fed back."""
         weights = devices.replicate((self.params, model_of(self.generator)))
         return _in_batches(functools.partial(_log_probs, with_model(self.generator, None), *weights), window)
 
     def perplexity(self, window: Window, end: int | None = None) -> float:
-        """Of the blanked words up to each row's `end`, with the true words fed back."""
+        """Returns that of the blanked words up to each row's `end`."""
         return perplexity(self.log_probs(window)[np.asarray(window.blank & up_to_end(window.tokens, end))]) or math.nan
 
     def fill(
@@ -124,7 +127,7 @@ class Model(NamedTuple):
         banned: Sequence[int] = (),
         steering: Steering | None = None,
     ) -> Int[np.ndarray, "rows length"]:
-        """A row's draws depend on the seed and its `ids` alone."""
+        """Fills a window's blanks. A row's draws depend on the seed and its `ids` alone."""
         discriminator, discriminator_params, _, end = self.judge or (None,) * 4
         arrays = {"params": self.params, "label_bias": self.label_bias, "discriminator_params": discriminator_params}
         run = functools.partial(

@@ -1,6 +1,8 @@
 """The networks that a run's settings describe."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import flax.linen as nn
 
 from jaxctrl.maskgan.core.adapted import AdaptedDiscriminator, AdaptedGenerator
 from jaxctrl.maskgan.core.discriminators import DISCRIMINATORS, PooledDiscriminator
@@ -14,6 +16,8 @@ from jaxctrl.maskgan.training.settings import RunSettings
 
 
 class Design(NamedTuple):
+    """Builds the networks of a run."""
+
     settings: RunSettings
     vocabulary: Vocabulary
     layout: str
@@ -29,6 +33,7 @@ class Design(NamedTuple):
         return (UNKNOWN_ID,) if self.settings.markers == "printed" else ()
 
     def generator(self, stage: str) -> Generator:
+        """Returns a stage's generator, as it is used."""
         settings = self.settings
         vocabulary = self.vocabulary
         labels = max(len(vocabulary.labels), 1)
@@ -41,7 +46,7 @@ class Design(NamedTuple):
         return Generator(*fields)
 
     def in_training(self, stage: str) -> Restricted:
-        """Likelihood learns <unk> as any word, since real text has it."""
+        """Returns a stage's generator, as it is trained. Likelihood learns <unk> as any word."""
         own = self.generator(stage)
         is_by_likelihood = stage in ("lm", "maskmle")
         table = self.settings.table(stage)
@@ -52,10 +57,11 @@ class Design(NamedTuple):
         return Restricted(own.sizes, own.dropout, own.reads_context, banned, self.end, *sampling)
 
     def judge(self, stage: str, params: Params) -> Judge:
+        """Returns a stage's discriminator with these weights."""
         return Judge(self.discriminator(stage), params, stage, self.end)
 
-    def discriminator(self, stage: str) -> Any:
-        """That of a GAN, or of its warm-up."""
+    def discriminator(self, stage: str) -> nn.Module:
+        """Returns the discriminator of a GAN, or of its warm-up."""
         generator = self.in_training(stage)
         own = self.settings.table(stage)
         if isinstance(generator, AdaptedGenerator):

@@ -3,7 +3,7 @@
 import dataclasses
 import io
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jaxctrl.io.text import read_bytes, read_text
 from jaxctrl.maskgan.data.subwords import Subwords
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
 from jaxctrl.maskgan.training.settings import before_ratiogan
+from jaxctrl.settings import Values
 from jaxctrl.training.folder import TrainingFolder
 
 FORMAT = 4
@@ -21,15 +22,17 @@ FORMAT = 4
 
 @dataclasses.dataclass
 class CorpusNote:
+    """How a corpus is cut into rows, and a hash of it."""
+
     layout: str
     digest: str
 
 
 @dataclasses.dataclass
 class Manifest:
-    """`own` describes each stage's user objects, and `own_code` has a hash of the code of each."""
+    """A run's `run.json`. `own` describes each stage's user objects, and `own_code` hashes their code."""
 
-    settings: dict[str, Any]
+    settings: Values
     corpus: CorpusNote
     vocabulary: Subwords | Vocabulary
     format: int
@@ -39,10 +42,13 @@ class Manifest:
 
 
 class RunFolder(TrainingFolder):
+    """Reads and writes the files beside the checkpoints."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, "run.json", FORMAT)
 
     def read_manifest(self) -> Manifest:
+        """Reads a manifest of any format."""
         require(self.manifest.exists(), f"{self.path} is not a MaskGAN run. Make one with `jaxctrl maskgan train`.")
         text = read_text(self.manifest)
         damaged = f"{self.manifest} is damaged. Restore it from a copy."
@@ -54,12 +60,14 @@ class RunFolder(TrainingFolder):
             manifest.settings = before_ratiogan(manifest.settings)
         return manifest
 
-    def write_arrays(self, name: str, **arrays: Any) -> None:
+    def write_arrays(self, name: str, **arrays: np.ndarray) -> None:
+        """Writes arrays as NAME.npz."""
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, **arrays)
+        np.savez_compressed(buffer, **cast(Values, arrays))
         write_atomically(self.path / f"{name}.npz", buffer.getvalue())
 
     def read_arrays(self, name: str, *keys: str) -> list[np.ndarray]:
+        """Reads some arrays of NAME.npz."""
         data = read_bytes(path := self.path / f"{name}.npz")
         try:
             arrays = np.load(io.BytesIO(data))

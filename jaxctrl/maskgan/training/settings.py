@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.io.resuming import differences
 from jaxctrl.io.text import read_text
-from jaxctrl.settings import Checked, setting
+from jaxctrl.settings import Checked, Values, setting
 
 STAGES = ("lm", "maskmle", "warmup", "maskgan", "seqgan", "ratio", "ratiogan")
 """A stage's place decides its random keys, so a new one goes last."""
@@ -45,6 +46,8 @@ _Complement = Annotated[bool, Field(description="Average the loss over a mask an
 
 
 class Likelihood(Checked):
+    """What the two stages that train by likelihood share."""
+
     steps: _Steps = 4000
     evaluate_every: _Interval = 500
     batch_size: _Rows = 32
@@ -60,10 +63,14 @@ class Likelihood(Checked):
 
 
 class LanguageModelStage(Likelihood):
+    """Trains a language model, which the other stages start from."""
+
     window: int = setting(40, "Tokens in a row, for this stage alone.", ge=4, le=1000)
 
 
 class MaskMLEStage(Likelihood):
+    """Trains the generator to fill in blanks, by likelihood."""
+
     steps: _Steps = 5000
     batch_size: _Rows = 64
     mask: _Mask = "random"
@@ -80,13 +87,15 @@ class WarmupStage(Checked):
 
 
 class RatioStage(WarmupStage):
-    """The same, for the `ratiogan` stage."""
+    """The same warm-up, for the `ratiogan` stage."""
 
     steps: _Steps = 100
     learning_rate: _WarmupRate = 0.0
 
 
 class Adversarial(Checked):
+    """What the stages with a discriminator share."""
+
     steps: _Steps = 200
     evaluate_every: _Interval = 50
     batch_size: _PairedRows = 64
@@ -104,6 +113,8 @@ class Adversarial(Checked):
 
 
 class MaskGANStage(Adversarial):
+    """Trains the generator against the paper's discriminator."""
+
     mask: _Mask = "contiguous"
     complement: _Complement = False
     learning_rate: _Rate = 2e-4
@@ -120,6 +131,8 @@ class MaskGANStage(Adversarial):
 
 
 class RatioGANStage(MaskGANStage):
+    """Trains the generator against the ratio discriminator."""
+
     learning_rate: _Rate = 1e-3
     discriminator_learning_rate: _DiscriminatorRate = 3e-4
     discriminator: _Discriminator = "ratio"
@@ -128,6 +141,8 @@ class RatioGANStage(MaskGANStage):
 
 
 class SeqGANStage(Adversarial):
+    """Trains a left-to-right generator as SeqGAN does."""
+
     steps: _Steps = 60
     evaluate_every: _Interval = 20
     batch_size: _PairedRows = 16
@@ -138,6 +153,8 @@ class SeqGANStage(Adversarial):
 
 
 class RunSettings(Checked):
+    """All the settings of a run, with a table for each stage."""
+
     seed: int = setting(0, "Decides the weights, the batches and every draw.", ge=0)
     model: str = setting("", "A pretrained model, whose adapters take the place of the LSTMs.")
     rank: int = setting(8, "Of those adapters.", ge=1, le=1024)
@@ -172,36 +189,28 @@ class RunSettings(Checked):
     ratiogan: RatioGANStage = Field(default_factory=RatioGANStage)
 
     def table(self, stage: str) -> Any:
-        """The settings that a stage trains by. A warm-up has those of its GAN."""
+        """Returns the settings that a stage trains by. A warm-up has those of its GAN."""
         return getattr(self, WARMUPS.get(stage, stage))
 
     def first_steps(self, stage: str) -> int:
-        """Those that come before a stage's own `steps`."""
-        if stage in WARMUPS:
-            return getattr(self, stage).lm_steps * (self.table(stage).discriminator == "ratio")
-        return self.seqgan.warmup_steps * (stage == "seqgan")
+        """Returns how many steps come before a stage's own `steps`."""
+        if stage in WARMUPS and self.table(stage).discriminator == "ratio":
+            return getattr(self, stage).lm_steps
+        return self.seqgan.warmup_steps if stage == "seqgan" else 0
 
     def all_steps(self, stage: str) -> int:
+        """Returns how many steps a stage takes in all."""
         return self.first_steps(stage) + getattr(self, stage).steps
 
-    def overridden(self, values: Mapping[str, Any]) -> Self:
+    def overridden(self, values: Values) -> Self:
+        """Returns these settings with some changed, inside tables too."""
         old = self.model_dump()
         tables = {stage: old[stage] | dict(values[stage]) for stage in STAGES if isinstance(values.get(stage), Mapping)}
         return self.of(old | dict(values) | tables)
 
-    def differences(self, other: Self) -> dict[str, tuple[Any, Any]]:
-        """This one's value and the other's, by names such as `seed` and `lm.steps`."""
-        ours, theirs = (_flattened(each.model_dump()) for each in (self, other))
-        return {name: (value, theirs[name]) for name, value in ours.items() if value != theirs[name]}
 
-
-def _flattened(values: dict[str, Any]) -> dict[str, Any]:
-    tables = {f"{stage}.{name}": value for stage in STAGES for name, value in values[stage].items()}
-    return {name: value for name, value in values.items() if name not in STAGES} | tables
-
-
-def before_ratiogan(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a run up to format 3, or of an export of format 1, with the values that were implicit then."""
+def before_ratiogan(stored: Values) -> Values:
+    """Migrates the settings of a run up to format 3, or of an export of format 1."""
     implicit = {
         "attention": "content",
         "warmup": {"learning_rate": 0.0},
@@ -225,7 +234,7 @@ _ADAPTER_LIKELIHOOD = {"batch_size": 8, "learning_rate": 2e-3, "dropout": 0.0, "
 
 DEFAULT_PRESET = "cpu"
 MODEL_PRESET = "pretrained"
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, Values] = {
     "tiny": {
         "width": 64,
         "layers": 1,
@@ -281,7 +290,8 @@ def require_fit_for_model(settings: RunSettings, stages: Sequence[str]) -> None:
     """Refuses what only the LSTMs have."""
     usual = RunSettings().overridden(PRESETS[MODEL_PRESET])
     unfit = [f"the stage {name}" for name in stages if name not in DEFAULT_STAGES]
-    unfit += [f"the setting {name}" for name in settings.differences(usual) if name in _OF_LSTMS]
+    changed = differences(usual.model_dump(), settings.model_dump())
+    unfit += [f"the setting {difference.name}" for difference in changed if difference.name in _OF_LSTMS]
     require(not unfit, f"A pretrained model does not take {' or '.join(unfit)}. Leave that out, or the model.")
 
 
@@ -293,11 +303,11 @@ _OF_LSTMS = (
 
 def resolve(
     base: RunSettings,
-    config: str | Path | Mapping[str, Any] | None,
-    inherited: Mapping[str, Any] | None = None,
-    **flags: Any,
+    config: str | Path | Mapping[str, object] | None,
+    inherited: Values | None = None,
+    **flags: object,
 ) -> RunSettings:
-    """Each wins over the next: a flag, the config, what is inherited from another run, and the base."""
+    """Decides the settings. Each wins over the next: a flag, the config, another run's, and the base."""
     settings = base.overridden(inherited or {})
     if isinstance(config, str | Path):
         text = read_text(Path(config))
@@ -306,5 +316,5 @@ def resolve(
         except (tomllib.TOMLDecodeError, JaxctrlError) as error:
             raise JaxctrlError(f"{config}: {error}") from None
     elif config:
-        settings = settings.overridden(config)
+        settings = settings.overridden(dict(config))
     return settings.overridden({name: value for name, value in flags.items() if value is not None})

@@ -2,8 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,23 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, Key
 
+from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.io.digests import digest
 from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.adapted import model_of, with_model
 from jaxctrl.maskgan.core.masks import Window, blanks_within, up_to_end, with_open_ends
 from jaxctrl.maskgan.core.objectives import RewardFn
 from jaxctrl.maskgan.core.seq2seq import Params, inherit
-from jaxctrl.maskgan.core.steps import Learner, Metrics
+from jaxctrl.maskgan.core.steps import GAN, Learner, Metrics
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.averaging import weights_in_use, with_average
 from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS
+from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS, Likelihood
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.process import release_freed_memory
+from jaxctrl.settings import Checked
 
 _WARMUP_SHARE = 0.03
 GENERATOR = 0
@@ -33,21 +35,28 @@ DISCRIMINATOR = 1
 LANGUAGE_MODEL = 2
 
 
+State = TypeVar("State", Learner, GAN)
+Carried = TypeVar("Carried")
+Measured = TypeVar("Measured")
+
+
 def cosine(rate: float, steps: int) -> optax.Schedule:
+    """Returns a rate that rises briefly, and then falls to 0."""
     return optax.warmup_cosine_decay_schedule(0.0, rate, int(_WARMUP_SHARE * steps), max(steps, 1))
 
 
-class Own(NamedTuple):
+class UserCode(NamedTuple):
     """The user's optimisers for the generator, by stage, and their reward."""
 
     optimizers: Mapping[str, optax.GradientTransformation] = {}
     reward: RewardFn | None = None
 
     def optimizer(self, stage: str) -> optax.GradientTransformation | None:
+        """Returns the user's optimiser for a stage, if there is one."""
         return self.optimizers.get(WARMUPS.get(stage, stage))
 
     def describe(self, stage: str) -> str:
-        """As far as a file can know them. It is empty where the stage has none."""
+        """Describes a stage's objects, as far as a file can know them. It is empty where there are none."""
         parts = []
         if optimizer := self.optimizer(stage):
             structure = jax.tree.structure(jax.eval_shape(optimizer.init, jnp.zeros(1)))
@@ -59,67 +68,74 @@ class Own(NamedTuple):
         return " and ".join(parts)
 
     def digest(self, stage: str) -> str:
-        """Of the reward's code, and of the optimiser's numbers, such as its learning rate."""
+        """Hashes the reward's code, and the optimiser's numbers, such as its learning rate."""
         reward = self.reward if stage not in ("lm", "maskmle") else None
         return digest(self.optimizer(stage), reward) if self.describe(stage) else ""
 
 
-class Stage:
-    """Batches and keys depend only on the seed, the stage and the step, so a resumed run repeats them."""
+class Stage(Generic[State]):
+    """One stage. Its batches and keys depend only on the seed and the step, so a resumed run repeats them."""
 
-    def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
+    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
         self.name = name
         self.run = run
         self.train = train
         self.settings = run.settings
         self.users = users
-        self.own = run.settings.table(name)
+        self.table = run.settings.table(name)
         self.steps = run.settings.all_steps(name)
         self.evaluate_every: int = getattr(run.settings, name).evaluate_every
         self.generator = run.design.in_training(name)
         self._frozen = devices.replicate(model_of(self.generator))
         self._example = window_of(np.zeros((1, run.settings.window)), True, [0])
 
-    def fresh(self) -> Any:
-        """The state before anything is inherited. Its networks hold no pretrained model."""
+    def fresh(self) -> State:
+        """Returns the state before anything is inherited. Its networks hold no pretrained model."""
         return jax.jit(lambda: with_model(self._built(), None))()
 
-    def _built(self) -> Any:
+    def _built(self) -> State:
         raise NotImplementedError
 
-    def start(self) -> Any:
+    def start(self) -> State:
+        """Returns the first state, with what it inherits."""
         raise NotImplementedError
 
-    def restored(self, stage: str) -> Any:
-        """The latest state of a stage whose networks are those of this one."""
+    def restored(self, stage: str) -> State:
+        """Returns the latest state of a stage whose networks are those of this one."""
         return jax.device_put(self.run.folder.checkpoints(stage).load("state", jax.eval_shape(self.fresh)))
 
-    def advance(self, state: Any, step: int) -> tuple[Any, Metrics]:
+    def advance(self, state: State, step: int) -> tuple[State, Metrics]:
+        """Takes one step."""
         raise NotImplementedError
 
     @property
     def meter(self) -> Meter:
+        """Measures on the validation text."""
         return Meter(self.run.design, self.run.valid)
 
-    def model(self, state: Any) -> Model:
-        return Model(self.run.design.generator(self.name), weights_in_use(getattr(state, "generator", state)))
+    def model(self, state: State) -> Model:
+        """Returns a state's generator, as it is used."""
+        return Model(
+            self.run.design.generator(self.name), weights_in_use(state.generator if isinstance(state, GAN) else state)
+        )
 
-    def validate(self, state: Any, step: int) -> dict[str, float]:
+    def validate(self, state: State, step: int) -> dict[str, float]:
+        """Measures a state on the validation text."""
         window = self.meter.blanked("random", self.settings.validation_windows)
         return {"validation_perplexity": self.model(state).perplexity(window)}
 
     def is_at_chance(self, measured: dict[str, float], step: int) -> bool:
-        """Whether a discriminator that rewards the generator knows nothing."""
+        """Tells whether a discriminator that rewards the generator knows nothing."""
         return False
 
     def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
-        """The checkpoint with the lowest rank is the stage's best. `first` was measured at step 0."""
+        """Ranks a checkpoint: the lowest is the stage's best. `first` was measured at step 0."""
         return (measured["validation_perplexity"],)
 
     def _window(
-        self, table: Any, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]
+        self, table: Checked, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]
     ) -> Window:
-        """A word that the generator may not write is kept, since it would give the real text away."""
+        """Blanks a batch. A word that the generator may not write is kept, since it would give the text away."""
         settings = self.settings
         mask_key, ends_key = jax.random.split(key)
         blank = jnp.ones(tokens.shape, bool)
@@ -129,29 +145,36 @@ class Stage:
         blank &= ~jnp.isin(tokens, jnp.array(self.generator.banned, int))
         return devices.split_rows(Window(tokens, blank, labels))
 
-    def _key(self, *path: Any) -> Key[Array, ""]:
+    def _key(self, *path: int) -> Key[Array, ""]:
         return functools.reduce(
             jax.random.fold_in, (STAGES.index(self.name), *path), jax.random.key(self.settings.seed)
         )
 
-    def compiled(self, step_fn: Any, cursor: int, table: Any = None) -> Any:
+    def compiled(
+        self,
+        step_fn: Callable[[Carried, Window, Key[Array, ""]], tuple[Carried, Measured]],
+        cursor: int,
+        table: Likelihood | None = None,
+    ) -> Callable[[Carried, int], tuple[Carried, Measured]]:
         """Makes `(state, index) -> (state, metrics)` from a core step, with a data cursor of its own.
 
         Its batches are those of the stage, or of another `table` of settings.
         """
-        table = table or self.own
+        table = table or self.table
 
         @functools.partial(jax.jit, donate_argnames="state")
-        def on_device(state: Any, frozen: Any, tokens: Array, labels: Array, index: int) -> Any:
+        def on_device(
+            state: Carried, frozen: LanguageModel | None, tokens: Array, labels: Array, index: int
+        ) -> tuple[Carried, Measured]:
             mask_key, step_key = jax.random.split(self._key(cursor, index))
             window = self._window(table, tokens, labels, mask_key)
             return devices.gather(with_model(step_fn(with_model(state, frozen), window, step_key), None))
 
-        seed = (self.settings.seed, STAGES.index(self.name), cursor)
-        shape = table.batch_size, getattr(table, "window", self.settings.window)
+        seed: tuple[int, ...] = (self.settings.seed, STAGES.index(self.name), cursor)
+        shape: tuple[int, int] = table.batch_size, getattr(table, "window", self.settings.window)
         program = None
 
-        def step(state: Any, index: int) -> Any:
+        def step(state: Carried, index: int) -> tuple[Carried, Measured]:
             nonlocal program
             arguments = state, self._frozen, *devices.replicate(self.train.batch(seed, index, *shape)), index
             if program is None:
@@ -167,26 +190,30 @@ class Stage:
 
     def _fresh_generator(self, optimizer: optax.GradientTransformation) -> Learner:
         params = self.generator.init(self._key(), self._example)
-        ours = with_average(self._clipped(optimizer), getattr(self.own, "averaging", 0.0))
+        ours = with_average(self._clipped(optimizer), getattr(self.table, "averaging", 0.0))
         return Learner.create(self.generator, params, self.users.optimizer(self.name) or ours)
 
 
-class LikelihoodStage(Stage):
+class LikelihoodStage(Stage[Learner]):
     """The language model, and MaskMLE."""
 
-    def __init__(self, name: str, run: Run, train: Split, users: Own) -> None:
+    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
         super().__init__(name, run, train, users)
         self._step = self.compiled(self._likelihood_step, GENERATOR)
 
     def _likelihood_step(self, learner: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
         return steps.likelihood_step(
-            learner, window.with_complement() if getattr(self.own, "complement", False) else window, key
+            learner, window.with_complement() if getattr(self.table, "complement", False) else window, key
         )
 
     def _built(self) -> Learner:
-        rate = cosine(self.own.learning_rate, self.steps) if self.own.schedule == "cosine" else self.own.learning_rate
+        rate = (
+            cosine(self.table.learning_rate, self.steps)
+            if self.table.schedule == "cosine"
+            else self.table.learning_rate
+        )
         matrices = functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
-        optimizer = optax.adamw(rate, weight_decay=self.own.weight_decay, mask=matrices)
+        optimizer = optax.adamw(rate, weight_decay=self.table.weight_decay, mask=matrices)
         return self._fresh_generator(optimizer)
 
     def start(self) -> Learner:
@@ -198,7 +225,7 @@ class LikelihoodStage(Stage):
         return Learner.create(fresh.network, params, fresh.optimizer)
 
     def _with_frequencies(self, params: Params) -> Params:
-        """Starting from the words' frequencies saves the steps that would only learn them."""
+        """Starts from the words' frequencies, which saves the steps that would only learn them."""
         tokens = self.train.tokens[np.asarray(up_to_end(self.train.tokens, self.generator.end))]
         counts = np.bincount(tokens, minlength=self.generator.sizes.vocab_size) + 1
         return {"params": params["params"] | {"word_bias": jnp.asarray(np.log(counts / counts.sum()), jnp.float32)}}

@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import optax
+from jaxtyping import PyTree
 
 from jaxctrl.errors import require
 from jaxctrl.io.results import Result
 from jaxctrl.io.sources import listed
 from jaxctrl.maskgan.core.objectives import RewardFn
+from jaxctrl.maskgan.core.seq2seq import Params
+from jaxctrl.maskgan.core.steps import GAN, Learner
 from jaxctrl.maskgan.data.corpus import load_corpus
 from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.beginning import Beginning, Origin, is_finished
@@ -30,11 +32,11 @@ from jaxctrl.maskgan.training.settings import (
     require_fit_for_model,
     resolve,
 )
-from jaxctrl.maskgan.training.stages import Own, Stage
+from jaxctrl.maskgan.training.stages import Stage, UserCode
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.memory import require_memory
 from jaxctrl.training.checkpoints import Checkpoints
-from jaxctrl.training.loop import MetricsFn, ProgressFn, Recipe, train
+from jaxctrl.training.loop import Metrics, MetricsFn, ProgressFn, Recipe, train
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ def train_maskgan(
     valid: str | Path | None = None,
     model: str | Path | None = None,
     preset: str | None = None,
-    config: str | Path | Mapping[str, Any] | None = None,
+    config: str | Path | Mapping[str, object] | None = None,
     unit: str | None = None,
     seed: int | None = None,
     stages: Sequence[str] = DEFAULT_STAGES,
@@ -113,14 +115,14 @@ def train_maskgan(
         return resolve(base, config, inherited, unit=unit, seed=seed, model=model and str(model))
 
     preset = _preset(preset, stored, has_model=bool(resolved(RunSettings()).model))
-    settings = resolved(stored.settings if stored else RunSettings().overridden(PRESETS[preset]))
+    settings = resolved(stored.settings if stored else RunSettings().overridden(PRESETS[preset or DEFAULT_PRESET]))
     if settings.model:
         require_fit_for_model(settings, stages)
     for name in stages:
         _require_predecessor(name, [*stages, *(origin.stages if origin else ())], folder, settings)
     known = stored or (origin.run if origin else None)
     data = load_corpus(str(corpus), valid, settings, known.vocabulary if known else None)
-    users = Own(optimizers, reward)
+    users = UserCode(optimizers, reward)
     _require_room(settings, len(data.vocabulary.tokens), stages)
     beginning = Beginning(folder, settings, preset, data, str(corpus), stages, users, origin)
     beginning.check()
@@ -129,13 +131,13 @@ def train_maskgan(
         run = Run(out)
         for name in (name for name in STAGES if name in stages):
             train(_KeepingTheBest(make_stage(name, run, data.train, users)), run.folder, on_progress, on_metrics)
-            scores: dict[str, Any] = jax.tree.map(float, run.folder.checkpoints(name).load("scores")["best"])
+            scores = jax.tree.map(float, run.folder.checkpoints(name).load("scores")["best"])
             best[name] = BestCheckpoint(**scores | {"step": int(scores["step"])})
     return best
 
 
-def _preset(typed: str | None, stored: Run | None, has_model: bool) -> Any:
-    """A run that has begun goes on with its own settings, whatever its preset's are today."""
+def _preset(typed: str | None, stored: Run | None, has_model: bool) -> str | None:
+    """Returns the preset. A run that has begun goes on with its own settings, whatever its preset's are today."""
     require(typed is None or typed in PRESETS, f"Unknown preset {typed!r}. Choose from: {', '.join(PRESETS)}.")
     if stored is None:
         is_fit = not has_model or typed in (None, MODEL_PRESET)
@@ -160,7 +162,7 @@ def _require_predecessor(name: str, stages: Sequence[str], folder: RunFolder, se
 
 
 def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str]) -> None:
-    """At the least: a decoder's weights with their gradient and two moments, and a batch's gates and logits."""
+    """Refuses a run whose decoder, with its gradient and two moments, and one batch could not fit in memory."""
     gates = 4 * settings.layers * settings.width
     weights = settings.width * (vocab_size + 2 * gates)
     for name in stages:
@@ -170,7 +172,7 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
         require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
 
 
-class _KeepingTheBest(Recipe):
+class _KeepingTheBest(Recipe[Learner | GAN]):
     """A checkpoint has three parts: the `state`, the `best` generator, and the `scores` that chose it."""
 
     steps_between_checks = 10
@@ -181,21 +183,21 @@ class _KeepingTheBest(Recipe):
         self.name = stage.name
         self.steps = stage.steps
         self.checkpoint_every = stage.evaluate_every
-        self.best: Any = None
+        self.best: Params = None
         self.scores: dict[str, dict[str, float]] = {}
 
-    def start(self) -> Any:
+    def start(self) -> Learner | GAN:
         return devices.replicate(self.stage.start())
 
-    def restore(self, checkpoints: Checkpoints) -> Any:
+    def restore(self, checkpoints: Checkpoints) -> Learner | GAN:
         self.best = checkpoints.load("best")
         self.scores = jax.tree.map(float, checkpoints.load("scores"))
         return devices.replicate(self.stage.restored(self.name))
 
-    def advance(self, state: Any, step: int) -> tuple[Any, Mapping[str, Any]]:
+    def advance(self, state: Learner | GAN, step: int) -> tuple[Learner | GAN, Metrics]:
         return self.stage.advance(state, step)
 
-    def validate(self, state: Any, step: int) -> dict[str, float]:
+    def validate(self, state: Learner | GAN, step: int) -> dict[str, float]:
         return self.stage.validate(state, step)
 
     def is_sound(self, name: str, value: float) -> bool:
@@ -203,8 +205,8 @@ class _KeepingTheBest(Recipe):
         return super().is_sound(name, value) and not (name == "validation_perplexity" and value > limit)
 
     def saved_beside(
-        self, state: Any, step: int, trained: dict[str, float], measured: dict[str, float]
-    ) -> dict[str, Any]:
+        self, state: Learner | GAN, step: int, trained: dict[str, float], measured: dict[str, float]
+    ) -> dict[str, PyTree]:
         stage = self.stage
         scored = {"step": step} | measured
         first = self.scores.setdefault("first", scored)
@@ -234,8 +236,8 @@ class _KeepingTheBest(Recipe):
     def _evaluations_at_chance(self) -> float:
         return self.scores.get("at_chance", {}).get("evaluations", 0)
 
-    def remark(self, state: Any, step: int) -> str:
-        """A validation text, with the generator's fill in brackets."""
+    def remark(self, state: Learner | GAN, step: int) -> str:
+        """Shows a validation text, with the generator's fill in brackets."""
         if not step or self.name in WARMUPS:
             return ""
         meter = self.stage.meter

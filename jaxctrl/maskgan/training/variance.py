@@ -1,7 +1,6 @@
 """How much each baseline steadies the policy gradient."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,26 +11,28 @@ from jaxtyping import Array, Key
 from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.objectives import MovingAverage
+from jaxctrl.maskgan.core.seq2seq import Params
+from jaxctrl.maskgan.core.steps import GAN
 from jaxctrl.maskgan.training.adversarial import AdversarialStage
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.stages import GENERATOR, Own
+from jaxctrl.maskgan.training.stages import GENERATOR, UserCode
 
 _TRIED_CONSTANTS = (-0.4, -0.7, -1.0)
 
 
 def gradient_variance(run: Run, name: str, baseline: str, draws: int) -> float:
-    """The trace of the covariance of the policy gradient, over draws of the batch, the masks and the fills.
+    """Returns the trace of the policy gradient's covariance, over draws of batch, masks and fills.
 
     The baseline `constant` is the critic that sees nothing, with the mean reward that gives the least variance.
     """
-    stage = AdversarialStage(name, run, run.valid, Own())
+    stage = AdversarialStage(name, run, run.valid, UserCode())
     state = run.folder.checkpoints(name).load("state")
     objective = dataclasses.replace(stage.objective, baseline="critic" if baseline == "constant" else baseline)
     fresh = stage.fresh()
     learners = {part: getattr(fresh, part).replace(params=state[part]["params"]) for part in fresh._fields[:3]}
     gan = fresh._replace(**learners, average=MovingAverage(**state["average"]))
 
-    def accumulate(carry: Any, window: Window, key: Key[Array, ""]) -> Any:
+    def accumulate(carry: tuple[GAN, Params], window: Window, key: Key[Array, ""]) -> tuple[tuple[GAN, Params], Array]:
         gan, total = carry
         gradient, _, _ = steps.policy_gradient(gan, objective, window, key)
         return (gan, jax.tree.map(jnp.add, total, gradient)), optax.tree.norm(gradient, squared=True)

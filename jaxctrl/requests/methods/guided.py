@@ -1,36 +1,36 @@
-"""Reweighing the model's own candidates. Guides, descriptions and experts do that on top of any other method too."""
+"""Reweighs the model's own candidates. Guides, descriptions and experts do that on top of any other method too."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+from typing import TYPE_CHECKING
 
 from jaxctrl.requests.methods.contract import MethodKind
-from jaxctrl.settings import Flag, setting
+from jaxctrl.settings import Checked, Flag, setting
+from jaxctrl.targets.signals import REWEIGHING
 
 if TYPE_CHECKING:
     from jaxctrl.core.methods.contract import Method
-    from jaxctrl.targets.contract import Target
+    from jaxctrl.requests.spec import Spec
     from jaxctrl.targets.objective import Objective
 
 
-class GuideSettings(TypedDict, total=False):
+class GuideSettings(Checked):
     """For guides, experts, `like` and `unlike`, beside any method."""
 
-    guide_candidates: Annotated[
-        int,
-        setting(100, "Only this many of the likeliest tokens can gain; 0 for all.", ge=0),
+    guide_candidates: int = setting(
+        100,
+        "Only this many of the likeliest tokens can gain; 0 for all.",
         Flag(default="100; 0 under auto's budget"),
-    ]
+        ge=0,
+    )
 
 
 class GuidedKind(MethodKind):
+    """The method `guided`."""
+
     name = "guided"
+    takes = REWEIGHING
     proposes_plainly = True
 
-    def taken(self, targets: Sequence["Target"]) -> list["Target"]:
-        return [dataclasses.replace(target, reweighs=True) for target in super().taken(targets)]
-
-    def build(self, objective: "Objective", settings: Any, strength: float) -> "Method":
+    def build(self, spec: "Spec", objective: "Objective") -> "Method":
         from jaxctrl.core.methods.plain import Plain
 
         return Plain()

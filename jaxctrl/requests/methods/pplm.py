@@ -1,91 +1,114 @@
 """PPLM: gradient steps on the key-value cache."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal
 
-from jaxctrl.requests.methods.contract import ByAttribute, Situation
-from jaxctrl.settings import Flag, setting
+from jaxctrl.requests.methods.contract import ByLoss, Situation
+from jaxctrl.settings import Checked, Flag, Value, Values, setting
+from jaxctrl.targets.signals import Signal
 
 if TYPE_CHECKING:
     from jaxctrl.core.methods.contract import Method
+    from jaxctrl.requests.spec import Spec
     from jaxctrl.targets.objective import Objective
 
-HEAD_DEFAULTS: dict[str, Any] = {"step_size": 0.022, "norm_exponent": 1.0, "kl_scale": 0.0, "window": 0, "horizon": 0}
+HEAD_DEFAULTS: Values = {"step_size": 0.022, "norm_exponent": 1.0, "kl_scale": 0.0, "window": 0, "horizon": 0}
 """What changes when a head, or any attribute that is not lexical, is among the targets."""
 
-_AVOIDING_DEFAULTS: dict[str, Any] = {"norm_exponent": 1.0, "kl_scale": 0.0}
+_AVOIDING_DEFAULTS: Values = {"norm_exponent": 1.0, "kl_scale": 0.0}
 """For bags that are only avoided. Their gradient is so small that the KL term would undo every step."""
 
-_CHAT_TOPIC_DEFAULTS: dict[str, Any] = {"step_size": 0.68, "window": 0}
+_CHAT_TOPIC_DEFAULTS: Values = {"step_size": 0.68, "window": 0}
 """A chat model is surer of its words, and needs a larger step."""
 
-_FAST_TOPIC_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
-_FAST_HEAD_DEFAULTS: dict[str, Any] = {"iterations": 1, "step_size": 0.066}
+_FAST_TOPIC_DEFAULTS: Values = {"iterations": 1, "step_size": 1.0, "shortlist": 128}
+_FAST_HEAD_DEFAULTS: Values = {"iterations": 1, "step_size": 0.066}
 _FAST_TOPIC_LAYERS = 1 / 3
 _PAPER_RELIGION_FUSION = 0.8
 
 
-def _tuned(default: float, name: str, description: str, **limits: Any) -> tuple[Any, Flag]:
-    return setting(default, description, **limits), Flag(default=f"{default}; {HEAD_DEFAULTS[name]} with a head")
+def _tuned(name: str, default: Value, description: str, **limits: float) -> Value:
+    """Declares a setting that has another default with a head."""
+    return setting(default, description, Flag(default=f"{default}; {HEAD_DEFAULTS[name]} with a head"), **limits)
 
 
-class PPLMSettings(TypedDict, total=False):
+class PPLMSettings(Checked):
     """For the method `pplm`."""
 
-    fast: Annotated[bool, setting(False, "Approximate it, several times faster.")]
-    step_size: Annotated[float, *_tuned(0.22, "step_size", "The length of an update.", ge=0)]
-    norm_exponent: Annotated[
-        float, *_tuned(1.5, "norm_exponent", "Divide a layer's gradient by its norm to this power.", ge=0, le=10)
-    ]
-    kl_scale: Annotated[float, *_tuned(1.0, "kl_scale", "Pulls the steered distribution back to the model's.", ge=0)]
-    fusion: Annotated[float, setting(0.95, "The steered share of the geometric mean with the model's own.", ge=0, le=1)]
-    iterations: Annotated[int, setting(3, "Updates for each token.", ge=0, le=1000)]
-    horizon: Annotated[int, *_tuned(1, "horizon", "Positions that a head looks ahead.", ge=0, le=100)]
-    window: Annotated[int, *_tuned(5, "window", "Positions of the cache to update; 0 for all.", ge=0)]
-    window_side: Annotated[
-        Literal["newest", "oldest"], setting("newest", "The oldest, or all, need about a quarter of the step size.")
-    ]
-    decay: Annotated[bool, setting(False, "Ramp the gradient from 1/window to 1 across the window.")]
-    steered_tokens: Annotated[
-        int | None,
-        setting(None, "Stop updating after this many tokens. A token then takes two plain passes.", ge=0),
-        Flag(default="all"),
-    ]
-    top_layers: Annotated[int, setting(0, "An approximation: update only this many layers; 0 for all.", ge=0)]
-    shortlist: Annotated[int, setting(0, "An approximation: steer bags among this many tokens; 0 for all.", ge=0)]
+    fast: bool = setting(False, "Approximate it, several times faster.")
+    step_size: float = _tuned("step_size", 0.22, "The length of an update.", ge=0)
+    norm_exponent: float = _tuned(
+        "norm_exponent", 1.5, "Divide a layer's gradient by its norm to this power.", ge=0, le=10
+    )
+    kl_scale: float = _tuned("kl_scale", 1.0, "Pulls the steered distribution back to the model's.", ge=0)
+    fusion: float = setting(0.95, "The steered share of the geometric mean with the model's own.", ge=0, le=1)
+    iterations: int = setting(3, "Updates for each token.", ge=0, le=1000)
+    horizon: int = _tuned("horizon", 1, "Positions that a head looks ahead.", ge=0, le=100)
+    window: int = _tuned("window", 5, "Positions of the cache to update; 0 for all.", ge=0)
+    window_side: Literal["newest", "oldest"] = setting(
+        "newest", "The oldest, or all, need about a quarter of the step size."
+    )
+    decay: bool = setting(False, "Ramp the gradient from 1/window to 1 across the window.")
+    steered_tokens: int | None = setting(
+        None, "Stop updating after this many tokens. A token then takes two plain passes.", Flag(default="all"), ge=0
+    )
+    top_layers: int = setting(0, "An approximation: update only this many layers; 0 for all.", ge=0)
+    shortlist: int = setting(0, "An approximation: steer bags among this many tokens; 0 for all.", ge=0)
 
 
-class PPLMKind(ByAttribute):
+class PPLMKind(ByLoss):
+    """The method `pplm`."""
+
     name = "pplm"
     settings = PPLMSettings
     exclusive = ("fast",)
     takes_gradients = True
 
-    def defaults(self, situation: Situation) -> dict[str, Any]:
-        targets = [target for target in situation.targets if not target.reweighs]
-        has_head = not all(target.is_lexical for target in targets)
-        is_fast = situation.given.get("fast")
-        if preset := situation.given.get("preset"):
-            is_religion = preset == "paper-topic" and [target.source for target in targets] == ["paper-religion"]
-            values: dict[str, Any] = {"fusion": _PAPER_RELIGION_FUSION} if is_religion else {}
+    def defaults(self, situation: Situation) -> Values:
+        options = situation.options
+        uses = [use for use in situation.uses if Signal.LOSS in use.taken]
+        has_head = not all(use.target.is_lexical for use in uses)
+
+        values: Values = {}
+        if options.preset:
+            if options.preset == "paper-topic" and [use.target.source for use in uses] == ["paper-religion"]:
+                values["fusion"] = _PAPER_RELIGION_FUSION
         elif has_head:
-            values = HEAD_DEFAULTS
-        elif all(target.avoided for target in targets):
-            values = _AVOIDING_DEFAULTS
-        else:
-            values = _CHAT_TOPIC_DEFAULTS if situation.is_chat and not is_fast else {}
-        top_layers = {"top_layers": math.ceil(_FAST_TOPIC_LAYERS * situation.depth)}
-        return values | ({} if not is_fast else _FAST_HEAD_DEFAULTS if has_head else _FAST_TOPIC_DEFAULTS | top_layers)
+            values |= HEAD_DEFAULTS
+        elif all(use.is_avoided for use in uses):
+            values |= _AVOIDING_DEFAULTS
+        elif situation.is_chat and not options.fast:
+            values |= _CHAT_TOPIC_DEFAULTS
 
-    def positions_ahead(self, objective: "Objective", settings: PPLMSettings) -> int:
-        return 0 if objective.is_lexical else max(settings["horizon"] - 1, 0)
+        if options.fast and has_head:
+            values |= _FAST_HEAD_DEFAULTS
+        elif options.fast:
+            values |= _FAST_TOPIC_DEFAULTS | {"top_layers": math.ceil(_FAST_TOPIC_LAYERS * situation.depth)}
+        return values
 
-    def cut(self, objective: "Objective", settings: PPLMSettings) -> int:
-        return settings["shortlist"] * objective.is_lexical
+    def positions_ahead(self, spec: "Spec") -> int:
+        return 0 if spec.has_lexical_loss else max(spec.horizon - 1, 0)
 
-    def build(self, objective: "Objective", settings: PPLMSettings, strength: float) -> "Method":
+    def cut(self, spec: "Spec") -> int:
+        return spec.shortlist if spec.has_lexical_loss else 0
+
+    def build(self, spec: "Spec", objective: "Objective") -> "Method":
         from jaxctrl.core.methods.pplm import PPLM
 
-        fields: dict[str, Any] = {name: value for name, value in settings.items() if name != "fast"}
-        attribute: Any = objective.steering
-        return PPLM(attribute, **fields, eases_in=objective.reader.is_chat).scaled(abs(strength))
+        assert objective.loss is not None
+        return PPLM(
+            objective.loss,
+            step_size=spec.step_size * spec.abs_strength,
+            norm_exponent=spec.norm_exponent,
+            kl_scale=spec.kl_scale,
+            fusion=spec.fusion,
+            steered_tokens=spec.steered_tokens,
+            iterations=spec.iterations,
+            horizon=spec.horizon,
+            window=spec.window,
+            window_side=spec.window_side,
+            decay=spec.decay,
+            top_layers=spec.top_layers,
+            shortlist=spec.shortlist,
+            eases_in=spec.chat,
+        )

@@ -1,34 +1,36 @@
 """A fixed direction in the residual stream, from any target."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxctrl.errors import require
 from jaxctrl.requests.methods.contract import MethodKind
+from jaxctrl.targets.signals import DIRECTIONS, STEERING, Signal
 
 if TYPE_CHECKING:
     from jaxctrl.core.methods.contract import Method
-    from jaxctrl.targets.contract import Target
+    from jaxctrl.requests.spec import Spec
+    from jaxctrl.targets.contract import Use
     from jaxctrl.targets.objective import Objective
 
 
 class VectorKind(MethodKind):
+    """The method `vector`. Of a loss it takes the gradient."""
+
     name = "vector"
-    absorbs_descriptions = True
+    takes = STEERING
 
-    def taken(self, targets: Sequence["Target"]) -> list["Target"]:
-        from jaxctrl.targets.expert import Expert
+    def __init__(self, prefers_weights: bool = False) -> None:
+        self.prefers_weights = prefers_weights
 
-        are_experts = targets and all(isinstance(target, Expert) for target in targets)
-        require(not are_experts, "Experts make no vector. Leave out the method.")
-        return super().taken(targets)
+    def check(self, uses: Sequence["Use"]) -> None:
+        super().check(uses)
+        require(
+            any(use.taken & (Signal.LOSS | DIRECTIONS) for use in uses), "Experts make no vector. Leave out the method."
+        )
 
-    def build(self, objective: "Objective", settings: Any, strength: float) -> "Method":
-        from jaxctrl.core.methods.vector import Vector
+    def build(self, spec: "Spec", objective: "Objective") -> "Method":
+        from jaxctrl.core.methods.vector import PairedVector, Vector
 
-        return Vector(objective.direction[None], abs(strength))
-
-    def with_unsteered(self, method: Any) -> "Method":
-        from jaxctrl.core.methods.vector import PairedVector
-
-        return PairedVector(method.direction, method.strength)
+        needs_unsteered = spec.reads_hidden_states or (spec.measures_kl and not spec.reads_unsteered_prompt)
+        return (PairedVector if needs_unsteered else Vector)(objective.direction[None], spec.abs_strength)

@@ -8,23 +8,20 @@ import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from jax._src import config as jax_config
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
-from jaxctrl.runtime.warm_start.disk_cache import Shelf
-
-SUFFIX = "_stored"
-"""Ends a stored program's name, so that JAX's cache never supplies it. Saved again, it would lack its kernels."""
+from jaxctrl.runtime.warm_start.disk_cache import DiskCache
 
 _LAPACK = b"lapack_"
 """JAX loads that library only as it lowers a call to it, so a stored program that makes one would crash."""
 
-_SHELF = Shelf("programs", 2**30)
+_CACHE = DiskCache("programs", 2**30)
 _PLAIN = (str, bytes, int, float, type(None), np.dtype, Mesh)
 
 
@@ -32,38 +29,56 @@ class _NotOursError(Exception):
     """Its code could change without our source's doing so."""
 
 
-def name_of(function: Callable[..., Any], *parts: Any) -> str | None:
-    """All that a program depends on beside our source. None if a user's code is in it, or several devices are."""
-    is_ours = function.__module__.startswith("jaxctrl.") and "<" not in function.__qualname__  # Not a closure.
-    if jax.device_count() > 1 or not is_ours or not _SHELF.folder():
-        return None
-    try:
-        return " ".join([function.__module__, function.__qualname__, _described(parts), _settings(), _machine()])
-    except _NotOursError:
-        return None
+class StoredProgram(NamedTuple):
+    """The place of one program on disk. `key` has all that it depends on beside our source."""
+
+    key: str
+
+    @classmethod
+    def of(cls, function: Callable[..., object], *shapes: object) -> Self | None:
+        """Returns None if the warm start is off, a user's code is in the program, or several devices are."""
+        is_ours = function.__module__.startswith("jaxctrl.") and "<" not in function.__qualname__  # Not a closure.
+        if jax.device_count() > 1 or not is_ours or not _CACHE.folder():
+            return None
+        try:
+            return cls(
+                " ".join([function.__module__, function.__qualname__, _described(shapes), _settings(), _machine()])
+            )
+        except _NotOursError:
+            return None
+
+    @staticmethod
+    def named(name: str) -> str:
+        """Renames a function, so that JAX's cache never supplies it. Saved from there, it would lack its kernels."""
+        return f"{name}_stored"
+
+    def load(self, arguments: tuple[PyTree, ...]) -> jax.stages.Compiled | None:
+        """Returns the program, or None. One that fails to load is dropped."""
+        if not (found := _CACHE.get(self.key)):
+            return None
+        try:
+            serialised, results = found
+            return serialize_executable.deserialize_and_load(serialised, jax.tree.structure((arguments, {})), results)
+        except Exception:  # XLA and pickle may raise anything.
+            _CACHE.drop(self.key)
+            return None
+
+    def compile(self, compile_it: Callable[[], jax.stages.Compiled]) -> jax.stages.Compiled:
+        """Compiles the program, and stores it if it can."""
+        try:
+            from jax._src.config import persistent_cache_min_compile_time_secs
+        except ImportError:
+            return compile_it()
+        with persistent_cache_min_compile_time_secs(math.inf):
+            compiled = compile_it()
+        with contextlib.suppress(Exception):  # Not every backend or program can be serialised.
+            serialised, _, results = serialize_executable.serialize(compiled)
+            if _LAPACK not in serialised:
+                _CACHE.put(self.key, (serialised, results))
+        return compiled
 
 
-def load(name: str | None, arguments: Any) -> Any:
-    """The program, or None."""
-    if not name or not (found := _SHELF.get(name)):
-        return None
-    return serialize_executable.deserialize_and_load(found[0], jax.tree.structure((arguments, {})), found[1])
-
-
-def compiled(name: str | None, code: jax.stages.Lowered, options: Any) -> Any:
-    """Compiles, and stores the result if it has a name."""
-    if not name:
-        return code.compile(options)
-    with jax_config.persistent_cache_min_compile_time_secs(math.inf):
-        result = code.compile(options)
-    with contextlib.suppress(ValueError, NotImplementedError):  # Not every backend or program can be serialised.
-        serialised, _, results = serialize_executable.serialize(result)
-        if _LAPACK not in serialised:
-            _SHELF.put(name, (serialised, results))
-    return result
-
-
-def _described(value: Any) -> str:
+def _described(value: object) -> str:
     if isinstance(value, _PLAIN) or getattr(value, "type", None) is jax.dtypes.prng_key:
         return repr(value)
     if isinstance(value, jax.tree_util.PyTreeDef):
@@ -80,7 +95,7 @@ def _described(value: Any) -> str:
 
 
 def _settings() -> str:
-    """Where JAX keeps its own cache changes no code."""
+    """Describes JAX's settings. Where it keeps its own cache changes no code."""
     values = {name: value for name, value in jax.config.values.items() if "cache" not in name}
     return f"{sorted(values.items())} {os.environ.get('XLA_FLAGS')}"
 

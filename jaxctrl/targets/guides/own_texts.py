@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -13,6 +13,7 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.requests.methods.guided import GuidedKind
 from jaxctrl.requests.methods.plain import PlainKind
 from jaxctrl.requests.planner import Planner
+from jaxctrl.settings import Values
 from jaxctrl.targets.guides.file import Guide, write_guide
 from jaxctrl.targets.guides.values import Written
 from jaxctrl.targets.ordinary_text import ordinary_requests
@@ -38,20 +39,23 @@ class Writer(NamedTuple):
     strength: float = 1.0
 
     def texts(self, count: int) -> list[str]:
-        """Short ones: replies in a chat, and otherwise from no prompt."""
+        """Writes short texts: replies in a chat, and otherwise from no prompt."""
         written = self.continuations(count) if self.is_chat else self._written([""], count, _SHORT_PAGE_TOKENS)
         return [each.text for each in written]
 
     def continuations(self, count: int) -> list[Written]:
-        """Outside a chat only their openings are steered, so that a value learns what the model does by itself."""
+        """Writes texts with their prompts, for a value to learn from.
+
+        Outside a chat only their openings are steered, so that the value learns what the model does by itself.
+        """
         prompts = -(-count // _TEXTS_OF_A_PROMPT)
         if self.is_chat:
             requests = np.resize(np.random.default_rng(self.seed).permutation(ordinary_requests()), prompts)
             return list(self._written(requests.tolist(), _TEXTS_OF_A_PROMPT, _TOKENS))[:count]
         return list(self._replace(guide=None)._written(self._openings(prompts), _TEXTS_OF_A_PROMPT, _TOKENS))[:count]
 
-    def _openings(self, count: int) -> list[dict[str, Any]]:
-        """The first tokens of sentences from all over a page. Users' prompts come with a start token and without."""
+    def _openings(self, count: int) -> list[Values]:
+        """Takes the first tokens of sentences from all over a page, with a start token and without."""
         pretrained = self.pretrained
         rng = np.random.default_rng(self.seed)
         pages = self._written([""], -(-count // _OPENINGS_OF_A_PAGE), min(_PAGE_TOKENS, pretrained.model.context - 1))
@@ -66,15 +70,15 @@ class Writer(NamedTuple):
             for place, (index, length) in enumerate(zip(chosen, lengths, strict=True))
         ]
 
-    def _written(self, prompts: Sequence[Any], samples: int, length: int) -> Iterator[Written]:
+    def _written(self, prompts: Sequence[str | Values], samples: int, length: int) -> Iterator[Written]:
         with tempfile.TemporaryDirectory() as folder:
-            how: dict[str, Any] = {"method": PlainKind.name}
+            how: Values = {"method": PlainKind.name}
             if self.guide is not None:
                 write_guide(path := Path(folder, "guide"), self.guide)
                 how = {"method": GuidedKind.name, "guides": f"{path}:{self.label}", "strength": self.strength}
             size = {"samples": samples, "length": length, "chat": self.is_chat, "seed": self.seed}
-            run = Run(Planner({"model": self.pretrained} | size | _SAMPLING | how, wants_scores=False), prompts)
+            run = Run(Planner({"model": self.pretrained} | size | _SAMPLING | how), prompts, wants_scores=False)
             for sample in run.samples():
                 text = sample.continuation if self.is_chat else sample.text
-                prompt = run.request(sample.prompt_index).prompt.token_ids
+                prompt = run.requests[sample.prompt_index].prompt.token_ids
                 yield Written(prompt, sample.token_ids, (text or "").strip())

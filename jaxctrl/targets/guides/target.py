@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -14,8 +14,10 @@ from jaxctrl.core.attributes.value_guide import ValueGuide
 from jaxctrl.io.sources import split_label
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets import priming
-from jaxctrl.targets.contract import Reader, Target, split_weight
+from jaxctrl.targets.contract import Direction, Reader, Target, split_weight
+from jaxctrl.targets.directions import FROM_TEXTS, in_middle_layers
 from jaxctrl.targets.guides.file import Guide, Value, for_tokens_of, guide_names, load_guide, value_for
+from jaxctrl.targets.signals import Signal
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ _DIRECTION_BESIDE_A_VALUE = 0.45
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GuideLabel(Target):
-    """Once it is fitted, it has the guide's `value` for that model, if there is one."""
+    """One label of a guide. Once it is fitted, it has the guide's `value` for that model, if there is one."""
 
     score_meaning = "the log of the guide's probability for its label"
 
@@ -35,29 +37,34 @@ class GuideLabel(Target):
     value: Value | None = None
 
     @classmethod
-    def parse(cls, spec: str) -> Self:
+    def parse(cls, typed: str) -> Self:
         """Reads `NAME|FILE[:LABEL][@WEIGHT]`."""
-        rest, weight = split_weight(spec)
+        rest, weight = split_weight(typed)
         source, label = split_label(rest)
         stored = load_guide(source)
         stored.index(label)
-        return cls(rest, stored, label, option="guides", weight=weight, reweighs=True)
+        return cls(rest, stored, label, option="guides", weight=weight)
+
+    @property
+    def signals(self) -> Signal:
+        direction = Signal.DIRECTION if self.stored.values else Signal.MINOR_DIRECTION
+        return Signal.WEIGHTS | direction | Signal.SCORE
 
     @property
     def is_lexical(self) -> bool:
         return True
 
     @property
-    def gains_from_a_vector(self) -> bool:
-        return bool(self.stored.values)
+    def reads_hidden_states(self) -> bool:
+        return self.value is not None
 
     @property
     def model(self) -> str:
         return self.stored.model
 
-    def fitted(self, reader: Reader) -> Self:
+    def _fit(self, reader: Reader) -> Self:
         pretrained = reader.pretrained
-        stored = for_tokens_of(reader.pretrained, self.stored)
+        stored = for_tokens_of(pretrained, self.stored)
         value = value_for(stored, pretrained, reader.is_chat)
         if stored.values and value is None:
             logger.info(
@@ -69,23 +76,30 @@ class GuideLabel(Target):
         return dataclasses.replace(self, stored=stored, value=value)
 
     def attribute(self, reader: Reader) -> TokenGuide | ValueGuide:
-        return self.value.attribute(self.stored.index(self.label)) if self.value else self.stored.attribute(self.label)
+        if self.value is None:
+            return self.stored.attribute(self.label)
+        return self.value.attribute(self.stored.index(self.label))
 
-    guide = attribute
+    def token_weights(self, reader: Reader) -> TokenGuide | ValueGuide:
+        return self.attribute(reader)
 
-    def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"]:
-        evidence = self.stored.evidence[self.stored.index(self.label)]
+    def direction(self, reader: Reader) -> Direction:
         pretrained = reader.pretrained
+        evidence = self.stored.evidence[self.stored.index(self.label)]
         if evidence.min() >= 0:  # With no word against the label, there is no other side to point from.
             return np.zeros((pretrained.model.depth, pretrained.model.width), np.float32)
-        shift = priming.shift_by_words(pretrained, *(telling_words(pretrained, sign * evidence) for sign in (1, -1)))
-        return shift.direction * (_DIRECTION_BESIDE_A_VALUE if self.value else 1)
+        wanted = telling_words(pretrained, evidence)
+        unwanted = telling_words(pretrained, -evidence)
+        direction = priming.shift_by_words(pretrained, wanted, unwanted).direction
+        if self.value is not None:
+            direction = direction * _DIRECTION_BESIDE_A_VALUE
+        return in_middle_layers(direction, FROM_TEXTS)
 
-    def contents(self) -> Any:
+    def contents(self) -> object:
         if self.stored.source in guide_names():
             return self.source.lower()
         guide = self.stored.attribute(self.label)
-        words = guide.evidence, guide.bias, guide.gain
+        words = (guide.evidence, guide.bias, guide.gain)
         return (*words, self.value.attribute(self.stored.index(self.label))) if self.value else words
 
     def portable(self) -> Self:
@@ -95,7 +109,7 @@ class GuideLabel(Target):
 
 
 def telling_words(pretrained: Pretrained, evidence: Float[np.ndarray, "vocab"]) -> list[str]:
-    """The common words with the most evidence, in order. Byte-pair vocabularies are in order of frequency."""
+    """Returns the common words with the most evidence. Byte-pair vocabularies are in order of frequency."""
     order = np.argsort(-evidence[:_COMMON_TOKENS], kind="stable")
     leading = [pretrained.decode([token]) for token in order[: len(order) // 10].tolist()]
     words = [text[1:] for text in leading if re.fullmatch(r" \w+", text)]

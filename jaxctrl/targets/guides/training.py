@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from jaxctrl.core.attributes.guide import TokenGuide
 from jaxctrl.errors import require
+from jaxctrl.evaluation.sweep import Change, Point, all_at_once, sweep
 from jaxctrl.io.atomic import require_new
 from jaxctrl.io.labelled import as_labelled, require_classes
 from jaxctrl.models.loading import ModelLike, as_pretrained
@@ -15,15 +17,14 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.reading import CountFn
 from jaxctrl.settings import check
 from jaxctrl.targets.accuracy import Accuracy
-from jaxctrl.targets.contract import Reader
+from jaxctrl.targets.contract import Reader, Target
 from jaxctrl.targets.guides.file import Guide, write_guide
 from jaxctrl.targets.guides.fitting import fitted_guide, word_classifier
 from jaxctrl.targets.guides.own_texts import Writer
-from jaxctrl.targets.guides.rated_samples import RatedSamples, folder_of_samples
+from jaxctrl.targets.guides.rated_samples import RatedSamples, description_of, folder_of_samples
 from jaxctrl.targets.guides.target import telling_words
-from jaxctrl.targets.kinds import parse_targets
+from jaxctrl.targets.kinds import parse_guide
 from jaxctrl.targets.scorers import ScorerLike, Scores, as_probabilities, as_scorer
-from jaxctrl.targets.words.target import Topic
 
 logger = logging.getLogger(__name__)
 
@@ -79,15 +80,15 @@ def train_guide(
     require(isinstance(out, str | Path), "out is the guide's file. Call train_guide(texts, out, labels=labels).")
     require_new(Path(out))
     rater = None if scorer is None else as_scorer(scorer)
-    topic = None if words is None else parse_targets({"guides": [words]})[0]
-    require(topic is None or isinstance(topic, Topic), f"{words} is a guide already. Give a topic or a list of words.")
+    topic = None if words is None else parse_guide(str(words))
+    require(topic is None or topic.listed_words, f"{words} is a guide already. Give a topic or a list of words.")
     table, place = (None, "") if data is None else as_labelled(data, labels)
     classes = require_classes(table, place) if table else ()
     pretrained = as_pretrained(model)
     writer = Writer(pretrained, seed, is_chat=bool(rater) and pretrained.is_chat_model)
     gains = None
     if rater:
-        with folder_of_samples(Path(out)) as folder:
+        with folder_of_samples(Path(out), description_of(writer, rater, samples)) as folder:
             guide, accuracy = RatedSamples(writer, rater, samples, folder, on_progress).learnt_guide()
             gains = _require_steering(_finite(guide), rater.rate, writer)
     elif table:
@@ -96,6 +97,7 @@ def train_guide(
         rate = word_classifier(table.texts, table.labels, classes, writer.texts(2 * _TRIAL_SAMPLES))
         gains = _require_steering(_finite(guide), rate, writer)
     else:
+        assert topic is not None
         guide = _finite(_from_words(topic, pretrained))
         accuracy = Accuracy.of(np.zeros(0, bool))
     write_guide(Path(out), guide)
@@ -108,9 +110,9 @@ def _finite(guide: Guide) -> Guide:
     return guide
 
 
-def _from_words(topic: Any, pretrained: Pretrained) -> Guide:
-    own = topic.guide(Reader(pretrained, {}))
-    evidence, bias, gain = (np.asarray(part)[None] for part in (own.evidence, own.bias, own.gain))
+def _from_words(topic: Target, pretrained: Pretrained) -> Guide:
+    weights = cast(TokenGuide, topic.token_weights(Reader(pretrained)))
+    evidence, bias, gain = (np.asarray(part)[None] for part in (weights.evidence, weights.bias, weights.gain))
     return Guide("", evidence, bias, gain, ("topic",), pretrained.name, pretrained.vocabulary_hash)
 
 
@@ -122,15 +124,21 @@ def _require_steering(
     A gain that could be chance is measured again, on more texts.
     """
     writer = writer._replace(seed=writer.seed + _TRIAL_SEEDS)
-    gains = {}
-    steering = []
     plain = rate(writer.texts(count))
-    for place, label in enumerate(guide.labels):
-        both = np.concatenate([plain, rate(writer._replace(guide=guide, label=label).texts(count))])
-        before, after = np.split(as_probabilities(both)[:, place], 2)
-        gains[label] = float(np.mean(after - before))
-        if gains[label] > max(_LEAST_GAIN, 2 * np.std(after - before) / count**0.5):
-            steering.append(label)
+
+    def gain_of(label: str) -> Change:
+        def measure(strengths: Sequence[float]) -> list[Point]:
+            guided = [writer._replace(guide=guide, label=label, strength=strength) for strength in strengths]
+            scores = np.concatenate([rate(each.texts(count)) if each.strength else plain for each in guided])
+            probabilities = np.split(as_probabilities(scores)[:, guide.labels.index(label)], len(strengths))
+            return [Point(strength, own.tolist()) for strength, own in zip(strengths, probabilities, strict=True)]
+
+        swept = sweep(measure, all_at_once([1.0]))
+        return swept.gain(swept.points[0])
+
+    changes = {label: gain_of(label) for label in guide.labels}
+    gains = {label: change.mean or 0.0 for label, change in changes.items()}
+    steering = [label for label, change in changes.items() if change.is_clear_gain(_LEAST_GAIN)]
     # Of two labels, the one that the model has anyway is no reason to have a guide.
     needed = guide.labels if len(guide.labels) > 2 else [guide.labels[int(plain.mean(axis=0).argmin())]]
     is_steering = bool(set(needed) & set(steering))

@@ -14,7 +14,8 @@ from rich.progress import Progress
 
 from jaxctrl.core import platform
 from jaxctrl.errors import JaxctrlError
-from jaxctrl.io.downloads import Download, cache_folder
+from jaxctrl.io.cache_folder import cache_folder, private_or_temporary
+from jaxctrl.io.downloads import Download
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets.heads.file import Head
 from jaxctrl.targets.heads.loading import load_head, shipped_for
@@ -30,7 +31,7 @@ _TOKENS_IN_A_WORD = 1.5
 
 
 def _treebank(path: Path) -> Rows:
-    """Each line is a tree whose root has the sentence's class."""
+    """Reads lines that are each a tree, whose root has the sentence's class."""
     with zipfile.ZipFile(path) as archive:
         trees = archive.read("trees/train.txt").decode().splitlines()
     return [(_SENTIMENTS[int(tree[1])], " ".join(re.findall(r"\(\d ([^()]+)\)", tree))) for tree in trees]
@@ -42,7 +43,7 @@ def _headlines(path: Path) -> Rows:
 
 
 class Source(NamedTuple):
-    """A linear head gains little from more than `one_in` of the texts, and reading them is what takes the time."""
+    """A head's data. It gains little from more than `one_in` of the texts, and reading them takes the time."""
 
     files: tuple[Download, ...]
     read: Callable[[Path], Rows]
@@ -70,10 +71,10 @@ SOURCES = {
 
 
 def head_for(name: str, pretrained: Pretrained) -> Head:
-    """The shipped version that learnt on these very weights, or else one that is trained for them."""
+    """Returns the shipped version that learnt on these very weights, or else trains one for them."""
     if shipped := shipped_for(name, pretrained):
         return shipped
-    path = cache_folder() / "heads" / f"{name}.{pretrained.fingerprint}.safetensors"
+    path = private_or_temporary("heads") / f"{name}.{pretrained.fingerprint}.safetensors"
     if not path.exists():
         _train(name, pretrained, path)
     return dataclasses.replace(load_head(path), source=name)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxctrl.core.finetuning import distillation
 from jaxctrl.core.finetuning.distillation import Lesson, Replies
@@ -18,6 +19,7 @@ from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.requests.methods.plain import PlainKind
 from jaxctrl.requests.planner import Planner
 from jaxctrl.runtime.compiling import Program
+from jaxctrl.runtime.sharing import Tree
 from jaxctrl.settings import check
 from jaxctrl.targets.contract import Reader
 from jaxctrl.targets.ordinary_text import ordinary_openings, ordinary_requests
@@ -86,12 +88,20 @@ def export_vector(
     """Writes a GGUF file for llama.cpp's `--control-vector`.
 
     llama.cpp adds a vector to the prompt's positions too, and not in the first two layers. So it is fitted again to
-    its instruction in that way. `model` is by default the vector's own, and the rest is as for `train_vector`.
+    its instruction in that way.
+
+    Args:
+        vector: A file from `train_vector`.
+        out: The GGUF file, which must not exist yet.
+        model: By default, the vector's own.
+        steps: As for `train_vector`.
+        seed: As for `train_vector`.
+        on_progress: As for `train_vector`.
     """
     _check(out, steps, seed)
     target = StoredVector.parse(str(vector))
     pretrained = as_pretrained(model or target.model)
-    stored = target.fitted(Reader(pretrained, {})).stored
+    stored = target.fitted(Reader(pretrained)).stored
     depth = pretrained.model.depth
     require(depth > FIRST_GGUF_LAYER, f"{pretrained.name} has only {depth} layers to steer. Choose a deeper model.")
     direction, report = _distilled(
@@ -112,17 +122,17 @@ def _silent(stage: str, done: int, total: int) -> None:
 
 
 def _distilled(
-    pretrained: Pretrained, instruction: str, to_export: Any, steps: int, seed: int, report: ProgressFn
+    pretrained: Pretrained, instruction: str, to_export: np.ndarray | None, steps: int, seed: int, report: ProgressFn
 ) -> tuple[np.ndarray, VectorReport]:
-    """Given a direction `to_export`, it starts from that, and fits it to the way that llama.cpp applies it."""
+    """Fits a direction. Given one `to_export`, it starts from that, and applies it as llama.cpp does."""
     model = pretrained.for_gradients
     is_for_gguf = to_export is not None
     lessons, lengths = _lessons(pretrained, instruction, is_for_gguf, seed, report)
     taught, held_out = np.split(np.arange(len(lessons.instructed)), [-_HELD_OUT])
-    is_used = np.arange(model.depth) >= FIRST_GGUF_LAYER * is_for_gguf
+    is_used = np.arange(model.depth) >= (FIRST_GGUF_LAYER if is_for_gguf else 0)
     nothing = np.zeros((model.depth, model.width), np.float32)
-    direction: Any = to_export * is_used[:, None] if is_for_gguf else nothing
-    moments = distillation.ADAM.init(direction)
+    direction = nothing if to_export is None else to_export * is_used[:, None]
+    moments = distillation.ADAM.init(cast(Array, direction))
     rng = np.random.default_rng(seed)
     for step, rows in enumerate(np.resize(rng.permutation(taught), (steps, _BATCH_SIZE))):
         rates = np.float32(_RATE * min(2 * (1 - step / steps), 1) * lengths * is_used)
@@ -147,12 +157,14 @@ def _distilled(
 def _lessons(
     pretrained: Pretrained, instruction: str, steers_prompts: bool, seed: int, report: ProgressFn
 ) -> tuple[Lesson, np.ndarray]:
-    """The instructed model's replies to ordinary prompts, and the length of each layer's residual stream."""
+    """Returns the instructed model's replies to ordinary prompts, and the length of each layer's stream."""
     is_chat = pretrained.is_chat_model
     prompts = ordinary_requests() if is_chat else np.repeat(ordinary_openings(_OPENINGS), _USES_OF_AN_OPENING).tolist()
     options = {"model": pretrained, "method": PlainKind.name, "length": _REPLY_TOKENS, "token_healing": False}
     # A small chat model heeds a system message in only some replies, so it is also asked after each request.
-    sentence = instruction.strip() + "." * instruction.strip()[-1].isalnum()
+    sentence = instruction.strip()
+    if sentence[-1].isalnum():
+        sentence += "."
     telling = {"system": sentence, "ask": sentence} if is_chat else {"ask": instruction}
     bare, told = (Run(Planner(options | more | {"seed": seed}), prompts) for more in ({}, telling))
     samples = list(told.samples(lambda now: report("Writing", int(now.done), now.total)))
@@ -167,20 +179,19 @@ def _lessons(
         report("Reading", int(rows[-1]) + 1, len(prompts))
     states, lengths = zip(*hidden, strict=True)
     is_steered = (np.arange(without.tokens.shape[1])[None] >= without.places[:, :1]) | steers_prompts
-    arrays: Any = np.concatenate(states), is_steered
-    return Lesson(without, *arrays), np.mean(lengths, axis=0)
+    return Lesson._make((without, np.concatenate(states), is_steered)), np.mean(lengths, axis=0)
 
 
 def _replies(run: Run, written: Sequence[list[int]]) -> Replies:
-    prompts = [run.request(place).prompt.token_ids for place in range(run.count)]
+    prompts = [request.prompt.token_ids for request in run.requests]
     starts = np.array([len(ids) - 1 for ids in prompts])
     offsets = np.arange(_REPLY_TOKENS + 1)
     tokens = np.zeros((len(prompts), starts.max() + len(offsets)), np.int32)
     for row, prompt, reply in zip(tokens, prompts, written, strict=True):
         row[: len(prompt) + len(reply)] = prompt + reply
-    arrays: Any = tokens, np.int32(starts[:, None] + offsets), offsets <= np.array([[len(ids)] for ids in written])
-    return Replies(*arrays)
+    present = offsets <= np.array([[len(ids)] for ids in written])
+    return Replies._make((tokens, np.int32(starts[:, None] + offsets), present))
 
 
-def _rows_of(tree: Any, rows: np.ndarray) -> Any:
+def _rows_of(tree: Tree, rows: np.ndarray) -> Tree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)

@@ -3,10 +3,10 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
 
 from jaxctrl.core.attributes.bag import BagOfWords
 from jaxctrl.core.attributes.contract import Attribute
@@ -16,8 +16,10 @@ from jaxctrl.errors import require
 from jaxctrl.io.entries import join_entries, split_entries
 from jaxctrl.models.spelling import continuing_a_word
 from jaxctrl.targets import paper, priming
-from jaxctrl.targets.contract import Reader, Target, split_weight
+from jaxctrl.targets.contract import Direction, Reader, Target, split_weight
+from jaxctrl.targets.directions import FROM_WORDS, in_middle_layers
 from jaxctrl.targets.ordinary_text import ordinary_sentences
+from jaxctrl.targets.signals import Signal
 from jaxctrl.targets.words.lists import is_named_list, read_word_list
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ _GAIN = 20.0
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Topic(Target):
-    """Once it is fitted, it has the tokens of the `entries` that can steer, and the `unused` words, which cannot."""
+    """A list of words. Once it is fitted, it has the tokens of the `entries` that can steer, and the `unused` rest."""
 
     score_meaning = "the log of the share of the list's words that a text uses"
 
@@ -39,81 +41,96 @@ class Topic(Target):
     unused: Sequence[str] = ()
 
     @classmethod
-    def parse(cls, spec: str, prefer_paper: bool = False) -> Self:
+    def parse(cls, typed: str, prefer_paper: bool = False) -> Self:
         """Reads `NAME|FILE[@WEIGHT]`."""
-        source, weight = split_weight(spec)
-        source = paper.PREFIX + source if prefer_paper and source in paper.WORD_LISTS else source
+        source, weight = split_weight(typed)
+        if prefer_paper and source in paper.WORD_LISTS:
+            source = paper.PREFIX + source
         return cls(source, read_word_list(source), option="topics", weight=weight)
 
     @classmethod
-    def typed(cls, spec: str, prefer_paper: bool = False) -> Self:
+    def typed(cls, typed: str, prefer_paper: bool = False) -> Self:
         """Reads `WORD, WORD[@WEIGHT]`."""
-        source, weight = split_weight(spec)
+        source, weight = split_weight(typed)
         words = split_entries(source)
-        require(words, f'{spec!r} has no words. Write them with commas, as in "tide, coral reef".')
+        require(words, f'{typed!r} has no words. Write them with commas, as in "tide, coral reef".')
         return cls(source, words, option="words", weight=weight)
+
+    @property
+    def signals(self) -> Signal:
+        """As a guide it has no loss. Avoided, it has no direction, which would push where no word of it is near."""
+        if self.option == "guides":
+            return Signal.WEIGHTS | Signal.DIRECTION | Signal.SCORE
+        if self.avoided:
+            return Signal.LOSS | Signal.WEIGHTS | Signal.SCORE
+        return Signal.LOSS | Signal.WEIGHTS | Signal.DIRECTION | Signal.SCORE
 
     @property
     def is_lexical(self) -> bool:
         return True
 
     @property
-    def highlights(self) -> Sequence[str]:
-        return () if self.avoided else self.words
+    def listed_words(self) -> Sequence[str]:
+        return self.words
 
-    def fitted(self, reader: Reader) -> Self:
-        pretrained = reader.pretrained
-        has_phrases = reader.bags["phrases"]
-        vocab_size = pretrained.model.vocab_size
-        longest = _LONGEST_PHRASE if has_phrases else 1
-        spelt = {word: pretrained.word_tokens(word) for word in self.words}
+    @property
+    def unused_words(self) -> Sequence[str]:
+        return self.unused
+
+    def _fit(self, reader: Reader) -> Self:
+        vocab_size = reader.pretrained.model.vocab_size
+        longest = _LONGEST_PHRASE if reader.phrases else 1
+        spelt = {word: reader.pretrained.word_tokens(word) for word in self.words}
         usable = {word: ids for word, ids in spelt.items() if 0 < len(ids) <= longest and max(ids) < vocab_size}
         unused = [word for word in spelt if word not in usable]
-        unusable = ", ".join(word[:80] for word in unused)
-        fit = f"within {longest} tokens" if has_phrases else "a single token"
-        require(usable, f"No entry of {self.source} is {fit}, so none can steer: {unusable}. Add common words.")
-        if unusable:
-            counts = (len(unused), len(spelt))
-            logger.warning(
-                "%d of the %d entries of %s are not %s, and are left out: %s", *counts, self.source, fit, unusable
-            )
-        counted = self.words if reader.bags["count_repeated_words"] else list(spelt)
+
+        shown = ", ".join(word[:80] for word in unused)
+        limit = f"within {longest} tokens" if reader.phrases else "a single token"
+        require(usable, f"No entry of {self.source} is {limit}, so none can steer: {shown}. Add common words.")
+        if unused:
+            message = "%d of the %d entries of %s are not %s, and are left out: %s"
+            logger.warning(message, len(unused), len(spelt), self.source, limit, shown)
+
+        counted = self.words if reader.count_repeated_words else list(spelt)
         return dataclasses.replace(self, entries=[usable[word] for word in counted if word in usable], unused=unused)
 
     def attribute(self, reader: Reader) -> Attribute:
         vocab_size = reader.pretrained.model.vocab_size
-        if not reader.bags["phrases"]:
+        if not reader.phrases:
             return BagOfWords.from_tokens([token for (token,) in self.entries], vocab_size)
         # Even without a phrase it is a bag of phrases, so that all lists share compiled code.
         has_phrase = any(len(ids) > 1 for ids in self.entries)
         continues_word = continuing_a_word(reader.pretrained) if has_phrase else np.zeros(vocab_size, bool)
         return BagOfPhrases.from_entries(self.entries, vocab_size).replace(continues_word=continues_word)
 
-    def guide(self, reader: Reader) -> TokenGuide:
-        evidence: Any = np.float32(_EVIDENCE_SCALE * self._shift(reader).log_probs)
+    def token_weights(self, reader: Reader) -> TokenGuide:
+        evidence = jnp.asarray(np.float32(_EVIDENCE_SCALE * self._shift(reader).log_probs))
         return TokenGuide(evidence, np.float32(_BIAS), np.float32(_GAIN))
 
-    def direction(self, reader: Reader) -> Float[np.ndarray, "layers width"] | None:
-        return self._shift(reader).direction if self.reweighs else None
+    def direction(self, reader: Reader) -> Direction:
+        return in_middle_layers(self._shift(reader).direction, FROM_WORDS)
 
-    def as_guide(self) -> Self | None:
-        """What is avoided has no such option."""
-        if self.option not in ("topics", "words"):
-            return super().as_guide()
-        source = self.source + "," * (self.option == "words" and not self.source.endswith(","))
-        return dataclasses.replace(self, source=source, option="guides", reweighs=True)
-
-    def contents(self) -> Any:
+    def contents(self) -> object:
         return self.source if is_named_list(self.source) else self.words
 
     def portable(self) -> Self:
-        """The words of a file are copied in."""
+        """Copies in the words of a file."""
         if is_named_list(self.source):
             return self
         option = "words" if self.option == "topics" else self.option
         return dataclasses.replace(self, source=join_entries(self.words), option=option)
 
+    def as_option(self, taken: Signal) -> tuple[str, str]:
+        """A named method takes both the weights and the direction of a list only if it is given as a guide."""
+        if Signal.WEIGHTS | Signal.DIRECTION not in taken:
+            return super().as_option(taken)
+        # In that option, a comma tells words from the name of a list.
+        needs_comma = self.option == "words" and not self.source.endswith(",")
+        return "guides", dataclasses.replace(
+            self, source=f"{self.source},"
+        ).describe() if needs_comma else self.describe()
+
     def _shift(self, reader: Reader) -> priming.Shift:
-        """As a guide, a list stands for what the model expects more of after reading some of its words."""
+        """Finds what the model expects more of after reading some of the words."""
         ordinary = [word for sentence in ordinary_sentences() for word in sentence.rstrip(".").split()]
-        return priming.shift_by_words(reader.pretrained, self.words, ordinary)
+        return priming.shift_by_words(reader.pretrained, list(dict.fromkeys(self.words)), ordinary)

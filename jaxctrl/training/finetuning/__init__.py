@@ -1,1 +1,1 @@
-"""What learns from labelled text or from a model's own samples: adapters and guides."""
+"""Trains a low-rank adapter, on labelled text or on a reward."""

@@ -2,17 +2,20 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float
 
 from jaxctrl.core.finetuning import likelihood
 from jaxctrl.core.finetuning.likelihood import Learning, Metrics, Texts
 from jaxctrl.core.lm.adapters import Adapter, with_adapter
+from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.errors import require
 from jaxctrl.io.labelled import Labelled
 from jaxctrl.io.tables import simple_name
@@ -21,6 +24,7 @@ from jaxctrl.models.reading import length_bucket
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.compiling import Program
 from jaxctrl.training.finetuning.recipes import AdapterRecipe
+from jaxctrl.training.finetuning.settings import FinetuneSettings
 
 logger = logging.getLogger(__name__)
 
@@ -36,42 +40,47 @@ class _Example(NamedTuple):
     tokens: list[int]
 
 
-class ByLikelihood(AdapterRecipe):
+class ByLikelihood(AdapterRecipe[Learning]):
+    """Learns each text after the code of its label, or one label's texts with no code."""
+
     name = "likelihood"
     default_rate = 2e-3
 
-    def __init__(self, pretrained: Pretrained, settings: Mapping[str, Any], out: Path, table: Labelled) -> None:
+    def __init__(self, pretrained: Pretrained, settings: FinetuneSettings, out: Path, table: Labelled) -> None:
         super().__init__(pretrained, settings, out)
         labels = sorted(set(table.labels))
-        only = settings["only"] and simple_name(settings["only"])
+        only = settings.only and simple_name(settings.only)
         require(only is None or only in labels, f"No text has the label {only!r}. Choose from: {', '.join(labels)}.")
         self.codes = {} if only else {label: f"{label.replace('_', ' ')}:\n" for label in labels}
         self.data = [
             (self.codes.get(label, ""), text) for text, label, _ in zip(*table, strict=True) if only in (None, label)
         ]
         examples = list(self._examples(self.data))
-        one_in = max(_HELD_OUT_ONE_IN, len(examples) // (2 * settings["batch_size"]))
+        one_in = max(_HELD_OUT_ONE_IN, len(examples) // (2 * settings.batch_size))
         self.held_out = examples[one_in - 1 :: one_in]
         self.training = [example for number, example in enumerate(examples, start=1) if number % one_in]
         self._update = jax.jit(functools.partial(likelihood.updated, self.optimizer), donate_argnums=0)
 
     def _examples(self, rows: Sequence[tuple[str, str]]) -> Iterator[_Example]:
-        """A text that is too long for the context is learnt in pieces, each after its code."""
+        """Tokenises each text. One that is too long for the context is learnt in pieces, each after its code."""
         pretrained = self.pretrained
-        length = self.settings["length"]
+        length = self.settings.length
         openings = {code: pretrained.encode(code) for code, _ in rows}
-        end = pretrained.end_tokens[: self.settings["learn_end"]]
-        markers = [pretrained.decode([token]) for token in pretrained.end_tokens if end]
+        ends = pretrained.end_tokens if self.settings.learn_end else ()
+        markers = [pretrained.decode([token]) for token in ends]
         cut = 0
         for code, text in rows:
             for marker in markers:
                 text = text.removesuffix(marker).rstrip() if text.endswith(marker) else text
             tokens = pretrained.tokenize(text, split_special_tokens=True)
-            room = min(pretrained.model.context, _LONGEST_PIECE) - len(openings[code])
-            is_cut = length is not None and len(tokens) > length
-            tokens = tokens[:length] if is_cut else [*tokens, *end]
-            cut = cut + is_cut
+            if length is not None and len(tokens) > length:
+                tokens = tokens[:length]
+                cut += 1
+            else:
+                tokens += ends[:1]
+
             self.require_context(len(openings[code]) + 1)
+            room = min(pretrained.model.context, _LONGEST_PIECE) - len(openings[code])
             yield from (_Example(openings[code], tokens[start : start + room]) for start in range(0, len(tokens), room))
         if cut:
             logger.warning("%d of the %d texts are cut to the length of %d tokens.", cut, len(rows), length)
@@ -118,31 +127,30 @@ class ByLikelihood(AdapterRecipe):
         return total / max(sum(int(np.sum(part.counted)) for part in parts), 1)
 
     def _padded(self, examples: Sequence[_Example]) -> Iterator[Texts]:
-        """The longest first, in parts of a few shapes that each fit in memory."""
+        """Yields the texts, the longest first, in parts of a few shapes that each fit in memory."""
         left = sorted(examples, key=lambda example: -len(example.opening + example.tokens))
+        tokens_at_once = _TOKENS_AT_ONCE * self.mesh.shape.get("rows", 1)
         while left:
             positions = min(length_bucket(len(left[0].opening + left[0].tokens)), self.pretrained.model.context)
-            rows = min(
-                max(_TOKENS_AT_ONCE * self.mesh.shape.get("rows", 1) // positions, 1), self.settings["batch_size"]
-            )
-            texts: Any = Texts(np.zeros((rows, positions), np.int32), np.zeros((rows, positions), bool))
-            for row, (opening, tokens) in enumerate(left[:rows]):
-                end = len(opening + tokens)
-                texts.tokens[row, :end] = opening + tokens
-                texts.counted[row, max(len(opening), 1) : end] = True
-            yield texts
+            rows = min(max(tokens_at_once // positions, 1), self.settings.batch_size)
+            tokens = np.zeros((rows, positions), np.int32)
+            counted = np.zeros((rows, positions), bool)
+            for row, (opening, learnt) in enumerate(left[:rows]):
+                end = len(opening + learnt)
+                tokens[row, :end] = opening + learnt
+                counted[row, max(len(opening), 1) : end] = True
+            yield Texts(tokens, counted)
             left = left[rows:]
 
 
-def _summed_loss(model: Any, adapter: Adapter, texts: Texts, *, mesh: Any) -> Any:
-    return devices.gather(
-        likelihood.negative_log_likelihood(with_adapter(model, adapter), devices.split_rows(texts, mesh)), mesh
-    )
+def _summed_loss(model: LanguageModel, adapter: Adapter, texts: Texts, *, mesh: Mesh) -> Float[Array, ""]:
+    loss = likelihood.negative_log_likelihood(with_adapter(model, adapter), devices.split_rows(texts, mesh))
+    return devices.gather(loss, mesh)
 
 
 _total = Program(_summed_loss)
 
 
 @Program
-def _gradient(model: Any, adapter: Adapter, texts: Texts, *, mesh: Any) -> Any:
+def _gradient(model: LanguageModel, adapter: Adapter, texts: Texts, *, mesh: Mesh) -> tuple[Float[Array, ""], Adapter]:
     return devices.gather(jax.value_and_grad(_summed_loss, argnums=1)(model, adapter, texts, mesh=mesh), mesh)

@@ -104,4 +104,8 @@ def test_a_guarantee_comes_first_and_its_cost_stands_apart(tiny, particles):
     least = -np.logaddexp.reduce([unsteered(tiny)[text] for text in {tuple(each.token_ids) for each in samples}])
     cost = np.mean([sample.record()["guarantee_kl"] for sample in samples])
     assert 0.5 < least < cost
-    assert cost == pytest.approx(counted_kl(tiny, samples), abs=COUNTING_ERROR) or particles > 1
+    counted = counted_kl(tiny, samples)
+    if particles == 1:
+        assert cost == pytest.approx(counted, abs=COUNTING_ERROR)
+    else:  # With particles it is an upper bound.
+        assert least - COUNTING_ERROR < counted < cost + COUNTING_ERROR

@@ -158,3 +158,21 @@ def test_perturb_takes_any_pytree_and_normalises_each_layer_of_each_row():
     np.testing.assert_allclose(np.hstack(jax.tree.leaves(result.delta)), [[-1.2, -1.6, -2], [0, -1, 1]], atol=1e-6)
     np.testing.assert_allclose(result.norms, [[5, 10], [2, 1]], rtol=1e-6)
     np.testing.assert_allclose(result.losses, [[0, -15], [0, -1.5]], atol=1e-5)
+
+
+class Bans(jaxctrl.Attribute):
+    def log_likelihood(self, state, prediction):
+        return jnp.zeros(len(prediction.hidden))
+
+    def amend(self, state, log_probs, unsteered):
+        return state, log_probs.at[:, 262].set(-jnp.inf)
+
+
+@pytest.mark.download
+def test_a_gradient_of_rounding_noise_moves_nothing():
+    distilgpt2 = jaxctrl.load_model("distilgpt2")
+    prompts = jaxctrl.Prompts.pad([distilgpt2.encode("The lake")])
+    moved = jaxctrl.PPLM(Bans(), step_size=jnp.array([0.0, 0.02]), iterations=1)
+    still, steered = helpers.decode(distilgpt2.model, moved, prompts, jnp.repeat(helpers.keys(1), 2), length=12).tokens
+    assert steered.tolist() == still.tolist()
+    assert len(set(steered.tolist()) - {262}) > 8

@@ -6,7 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.evaluation.benchmarks import records, sentiment
-from jaxctrl.evaluation.benchmarks.ways import TRIALS
+from jaxctrl.evaluation.benchmarks.baselines import TRIALS
 from jaxctrl.evaluation.benchmarks.writing import Writer
 from jaxctrl.evaluation.metrics.frontiers import least_nats, mixture, next_strength
 from tests import helpers

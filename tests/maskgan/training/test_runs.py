@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 
+import jax
 import numpy as np
 import pytest
 
@@ -101,7 +102,10 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_state(corpus, tmp_path):
     config = runs.CONFIG | {"lm": runs.CONFIG["lm"] | {"learning_rate": 1e6, "schedule": "constant"}}
     with pytest.raises(jaxctrl.JaxctrlError, match=r"lm diverged .* keeps what was saved"):
         jaxctrl.train_maskgan(corpus, tmp_path, config=config)
-    assert np.isfinite(jaxctrl.load_maskgan(tmp_path).evaluate(samples=8)["lm_perplexity"])
+    kept = RunFolder(tmp_path).checkpoints("lm").load("best")
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(kept))
+    with pytest.raises(jaxctrl.JaxctrlError, match="stopped before the first evaluation of lm"):
+        jaxctrl.load_maskgan(tmp_path).fill("the ___ sat")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core.lm.cache import Cache, KeyValue, Layers
 from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
@@ -57,7 +57,7 @@ class TransformersGPT2(LanguageModel):
                 for name in names
             }
 
-        tree = {
+        tree: dict[str, PyTree] = {
             "wte": weights.embedding("wte", config.vocab_size),
             "wpe": weights.embedding("wpe", config.n_positions),
             "ln_f": norm("ln_f"),
@@ -150,3 +150,16 @@ class TransformersGPT2(LanguageModel):
         if first_layer + len(past) == self.depth:
             hidden = nn.LayerNorm(self.config.layer_norm_epsilon).apply({"params": self.params["ln_f"]}, stream)
         return Prefill(hidden, tuple(entries), tuple(streams))
+
+
+def is_flax_gpt2(model: object) -> bool:
+    """Tells whether this is a `FlaxGPT2LMHeadModel`, without importing transformers."""
+    return any(cls.__name__ == "FlaxGPT2LMHeadModel" for cls in type(model).__mro__)
+
+
+def as_language_model(model: Any) -> LanguageModel:
+    """Puts a `FlaxGPT2LMHeadModel` behind the contract, and returns any other model as it is."""
+    if not is_flax_gpt2(model):
+        return model
+    with jax.ensure_compile_time_eval():
+        return TransformersGPT2.from_params(model.params, model.config)

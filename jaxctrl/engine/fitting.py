@@ -1,0 +1,93 @@
+"""Finds how many slots a batch can have in memory, and compiles its step for that many."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxctrl.core.decoding.state import Decoder
+from jaxctrl.engine import programs, sizes
+from jaxctrl.engine.programs import Slots
+from jaxctrl.engine.waiting import Waiting
+from jaxctrl.runtime import devices
+from jaxctrl.runtime.compiling import Traced
+from jaxctrl.runtime.memory import require_memory
+
+_REMEDY = "Lower the batch size, the particles or the length."
+
+
+class Size(NamedTuple):
+    """A number of slots, the step for it, and the memory that the step takes beside its arguments."""
+
+    slots: int
+    step: jax.stages.Compiled
+    working_bytes: int
+
+
+class Fitter:
+    """Sizes the batch of the requests that are like `first`. `batch_size` is the most samples at once."""
+
+    def __init__(self, first: Waiting, common: Decoder, batch_size: int | None) -> None:
+        self._row = first.row_shapes
+        self._common = common
+        self._model, self._mesh = first.model
+        self._code = first.request.spec.users_code
+        self._particles = first.request.spec.particles
+        self._may_shrink = batch_size is None
+
+        self._groups = self._mesh.shape.get("rows", 1)
+        self._weight_bytes = devices.bytes_on_one(self._model)
+        self._slot_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._shapes(1)))
+        if batch_size:
+            self._most_in_a_group = math.ceil(batch_size / self._groups)
+        else:
+            by_memory = int(sizes.memory_limit(self._weight_bytes) // self._slot_bytes)
+            self._most_in_a_group = max(min(sizes.most_rows() // self._particles, by_memory), 1)
+
+    def larger(self, demand: int, slots_now: int, prefill: Traced) -> Size | None:
+        """Returns a size for `demand` samples, as far as XLA finds that it fits, or None if that is no larger."""
+        while (slots := sizes.slots_for(demand, self._particles, self._most_in_a_group, self._groups)) > slots_now:
+            work = f"A batch of {slots} samples"
+            in_a_group = slots // self._groups
+            require_memory(self._weight_bytes + in_a_group * self._slot_bytes, work, _REMEDY)
+
+            per_row, state = self._shapes(slots)
+            # XLA compiles the prefill on another thread, while Python traces the step.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(prefill.compile)
+                step = programs.step.traced(self._model, per_row, self._common, state, mesh=self._mesh, code=self._code)
+                needed = step.working_bytes()
+
+            limit = sizes.memory_limit(self._weight_bytes)
+            if needed <= limit or not self._may_shrink or in_a_group == 1:
+                require_memory(self._weight_bytes + needed, work, _REMEDY)
+                return Size(slots, step.compile(), needed)
+            self._most_in_a_group = max(int(in_a_group * limit / needed), 1)
+        return None
+
+    def precompile(self, slots: int, slots_now: int) -> None:
+        """Compiles the small programs that growing to this size will need."""
+        before = self._shapes(slots_now) if slots_now else self._row
+        kept = slots_now * self._particles
+        programs.resize.traced(before, sizes=self.leaf_sizes(slots), kept=kept, mesh=self._mesh).compile()
+        place = np.zeros(4, np.int32)
+        programs.insert.traced(self._shapes(slots), self._row, place, slots=slots, mesh=self._mesh).compile()
+
+    def leaf_sizes(self, slots: int) -> tuple[int, ...]:
+        """Returns the length of each leaf of a batch."""
+        return tuple(leaf.shape[0] for leaf in jax.tree.leaves(self._shapes(slots)))
+
+    def _shapes(self, slots: int) -> Slots:
+        """A constraint has tables for each sample, and all else has a row for each particle."""
+        sharding = devices.by_rows(self._mesh) if slots % self._groups == 0 else None
+
+        def with_rows(tree: PyTree, rows: int) -> PyTree:
+            return jax.tree.map(
+                lambda leaf: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=sharding), tree
+            )
+
+        per_row, state = with_rows(self._row, slots * self._particles)
+        return per_row.replace(constraint=with_rows(per_row.constraint, slots)), state

@@ -1,0 +1,89 @@
+"""A request that waits for slots, with its arrays built."""
+
+import collections
+from collections.abc import Hashable, Iterable
+
+import jax
+from jaxtyping import PyTree
+
+from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.decoding.state import Decoder
+from jaxctrl.core.methods.contrast import OtherPrompts
+from jaxctrl.engine import programs, sizes
+from jaxctrl.engine.decoders import healing_candidates, padded
+from jaxctrl.engine.programs import ShardedModel, Slots
+from jaxctrl.requests.request import Request
+from jaxctrl.runtime import devices, sharing
+from jaxctrl.runtime.compiling import signature
+
+
+class Waiting:
+    """A request whose `samples` have no slot yet. Its prompt is read once for all of them.
+
+    Attributes:
+        per_row: The part of its decoder that fills its own row.
+        common: The part that the rows of a batch share.
+        key: Requests with the same key can run in one batch.
+        prefill: The program that reads its prompt.
+        first_row: Its row, once the prompt is read.
+    """
+
+    def __init__(
+        self,
+        ticket: int,
+        request: Request,
+        samples: Iterable[int],
+        decoder: Decoder,
+        scorer: Attribute | None,
+        model: ShardedModel,
+    ) -> None:
+        self.ticket = ticket
+        self.request = request
+        self.samples = collections.deque(samples)
+        self.scorer = scorer
+        self.model = model
+        # The last token is scored by one more step.
+        self.last_step = request.length + 1 if decoder.is_scored else request.length
+        self.first_row: Slots | None = None
+
+        spec = request.spec
+        per_row, common = sharing.split(decoder)
+        self._arguments = (per_row, common, padded(request.prompt.token_ids), healing_candidates(request))
+        capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
+        self.prefill = programs.prefill.traced(
+            model.model, *self._arguments, capacity=capacity, mesh=model.mesh, code=spec.users_code
+        )
+
+        self.per_row = _without_prompts(per_row)
+        self.common = _without_prompts(common)
+        adapter = spec.pretrained.adapter
+        self.key: Hashable = (
+            signature((self.per_row, self.prefill.results)),
+            sharing.shared_keys(decoder),
+            spec.users_code,
+            adapter and adapter.digest,
+        )
+
+    @property
+    def row_shapes(self) -> Slots:
+        """The shapes of `first_row`."""
+        return self.per_row, self.prefill.results[0]
+
+    def read(self) -> bool:
+        """Reads the prompt. Returns whether the model finds its last token cut short."""
+        model, mesh = self.model
+        state, is_cut_short = self.prefill.compile()(model, *devices.replicate(self._arguments, mesh))
+        self.first_row = (devices.placed(self.per_row, mesh), state)
+        return bool(self.request.prompt.if_cut_short and is_cut_short)
+
+
+def _without_prompts(decoder: Decoder) -> Decoder:
+    """A step does not read a contrast's prompts, so their width need not keep requests apart."""
+
+    def is_contrast(part: PyTree) -> bool:
+        return isinstance(part, OtherPrompts)
+
+    def emptied(part: PyTree) -> PyTree:
+        return part._replace(tokens=None, lengths=None) if is_contrast(part) else part
+
+    return jax.tree.map(emptied, decoder, is_leaf=is_contrast)
