@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console, Group
@@ -23,12 +23,14 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def highlighted(prompt: str, continuation: str, words: Iterable[str], style: str = "bold green") -> Text:
+    """Returns a dim prompt and its continuation, with these words marked."""
     tail = Text(harmless(continuation))
     tail.highlight_regex(entry_pattern(words), style)
     return Text.assemble((harmless(prompt), "dim"), tail)
 
 
 def show(text: Text | str, force_colour: bool = False) -> None:
+    """Prints text to stdout."""
     console = Console(force_terminal=force_colour or None)
     console.print(Text(harmless(text)) if isinstance(text, str) else text, soft_wrap=True)
     sys.stdout.flush()
@@ -63,7 +65,7 @@ def growing(prompt: str, words: Sequence[str]) -> Iterator[Callable[[str], None]
         console.print()
 
 
-def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+def show_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Prints rows under their keys, in aligned columns that no width of terminal cuts."""
     lines = [list(rows[0]), *([harmless(cell(value)) for value in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -71,17 +73,20 @@ def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
+    """Returns a value as a table shows it."""
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {cell(each)}" for name, each in value.items()) or "-"
     return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def estimate(value: float | None, interval: Sequence[float] | None) -> Any:
+def estimate(value: float | None, interval: Sequence[float] | None) -> str | float | None:
+    """Returns a value with its interval, if it has one."""
     return f"{value:.3g} [{interval[0]:.3g}, {interval[1]:.3g}]" if interval else value
 
 
 def show_error(message: str) -> None:
+    """Prints an error to stderr."""
     print(f"jaxctrl: error: {harmless(message)}", file=sys.stderr)
 
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -13,29 +13,31 @@ from jaxctrl.constraints.matching import ABSORBED, MARK, Patterns, characters_wi
 from jaxctrl.constraints.readers import UNKNOWN
 from jaxctrl.constraints.vocabulary import Index, Vocabulary, beginnings_of_characters
 from jaxctrl.core.decoding.bans import BANNED, ROOT, Bans
+from jaxctrl.settings import Values
 
 _MARKED_CHARACTER = re.compile(f"{MARK}[^{MARK}]{MARK}|.", re.DOTALL)
 
 
 class BanTables(NamedTuple):
-    """`nodes` numbers the beginnings of the patterns."""
+    """The tables of some bans. `nodes` numbers the beginnings of the patterns."""
 
     bans: Bans
     patterns: Patterns
     nodes: dict[str, int]
 
     def state_after(self, prompt: str) -> int:
-        """What a marked prompt has begun. A match that is whole in it is not the continuation's, so none is pending."""
+        """Returns what a marked prompt has begun. A match that is whole in it is not the continuation's."""
         return next((2 * self.nodes[tail] for tail in self.patterns.suffixes(prompt) if tail in self.nodes), ROOT)
 
     def sure_tokens(self, known: Patterns) -> Bool[np.ndarray, "vocab"]:
-        """Those that spell no banned entry by themselves, other than the `known` ones that may go on."""
+        """Marks the tokens that spell no banned entry by themselves, but for `known` ones that may go on."""
         usual = np.asarray(self.bans.usual)[:, : len(self.bans.opened)]
         is_known = np.isin(usual, [2 * self.nodes[each] + 1 for each in known.needs_boundary])
         return np.all((usual < BANNED) & ((usual % 2 == 0) | is_known), axis=0)
 
 
 def ban_tables(patterns: Patterns, vocabulary: Vocabulary) -> BanTables:
+    """Builds the tables of some patterns for a vocabulary."""
     vocab_size = len(vocabulary.texts)
     split = characters_within(set("".join(patterns.needs_boundary)) - {MARK})
     characters = Index([marked(each) for each in ("", UNKNOWN, *split)], vocab_size)
@@ -50,7 +52,7 @@ def ban_tables(patterns: Patterns, vocabulary: Vocabulary) -> BanTables:
     partials = {partial: number for number, partial in enumerate([b"", *sorted(beginnings_of_characters(split))])}
     opened = np.zeros(vocab_size, np.int32)
     opened[list(vocabulary.unfinished)] = [partials.get(end, 0) for end in vocabulary.unfinished.values()]
-    arrays: dict[str, Any] = {
+    arrays: Values = {
         "usual": _usual(texts, states, patterns),
         "at_boundary": np.array([node.endswith(MARK) for node in nodes], np.int32),
         "spans": np.array([chain + [(0, 0)] * (depth - len(chain)) for chain in chains], np.int32),
@@ -66,8 +68,8 @@ def ban_tables(patterns: Patterns, vocabulary: Vocabulary) -> BanTables:
 
 
 def _path(pattern: str) -> list[str]:
-    """A root, and then the node after each character."""
-    root = MARK * is_letter(pattern[1])
+    """Returns a pattern's root, and then the node after each character."""
+    root = MARK if is_letter(pattern[1]) else ""
     return list(itertools.accumulate(_MARKED_CHARACTER.findall(pattern, len(root)), initial=root))
 
 
@@ -96,7 +98,7 @@ def _usual(texts: Sequence[str], states: dict[str, int], patterns: Patterns) -> 
 def _edges(
     paths: Sequence[Sequence[str]], states: dict[str, int], patterns: Patterns, tokens: Index, characters: Index
 ) -> tuple[dict[str, tuple[int, int]], Int[np.ndarray, "2 edges"]]:
-    """The inputs that go on with a node's match or complete it, and each node's span of them. The roots have none."""
+    """Returns the inputs that go on with a node's match or complete it, and each node's span. Roots have none."""
     spelt = tokens.spelt | {text: tokens.spelt.get(text, []) + own for text, own in characters.spelt.items()}
     inputs = defaultdict[str, list[int]](list)
     targets = defaultdict[str, list[int]](list)
@@ -117,7 +119,7 @@ def _edges(
     for path in paths:
         needs_boundary = patterns.needs_boundary[path[-1]]
         for earlier in path[1 : len(path) - (not needs_boundary)]:
-            add(earlier, path[-1][len(earlier) :] + MARK * needs_boundary, beginning_with, BANNED)
+            add(earlier, path[-1][len(earlier) :] + (MARK if needs_boundary else ""), beginning_with, BANNED)
     ends = itertools.accumulate(map(len, inputs.values()))
     spans = {node: (end - len(own), len(own)) for (node, own), end in zip(inputs.items(), ends, strict=True)}
     return spans, np.array(
@@ -128,7 +130,10 @@ def _edges(
 def _closed(
     vocabulary: Vocabulary, partials: dict[bytes, int], split: Sequence[str]
 ) -> Int[np.ndarray, "partials closers 2"]:
-    """A character that no entry has counts as a boundary, which bans the most."""
+    """Returns what each token that goes on with a character stands for.
+
+    A character that no entry has counts as a boundary, which bans the most.
+    """
     nothing = len(vocabulary.texts)
     unknown = len(vocabulary.texts) + 1
     outcomes = {partial: (nothing, number) for partial, number in partials.items()}

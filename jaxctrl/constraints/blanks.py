@@ -3,15 +3,17 @@
 import enum
 import itertools
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
 
 from jaxctrl.constraints.matching import MARK, is_in_word, is_unspaced, joined, marked
-from jaxctrl.constraints.readers import FIXED, Facts, Opening, Reading, WordReader, begun_in
+from jaxctrl.constraints.readers import FIXED, Facts, Opening, Read, Reader, Reading, WordReader, begun_in
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.shapes import expressions, patterns
+from jaxctrl.constraints.shapes.character_sets import Bounds
+from jaxctrl.constraints.shapes.derivatives import Derivatives
 from jaxctrl.constraints.shapes.expressions import Expression
-from jaxctrl.constraints.shapes.reader import ShapeReader
+from jaxctrl.constraints.shapes.reader import PatternReader
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, NO_TOKEN
 from jaxctrl.errors import require
 from jaxctrl.io.templates import Blank, Gap, Template
@@ -22,13 +24,17 @@ _WORD = r"[^\W_]+(?:['\u2019-][^\W_]+)*"
 
 
 class _Phase(enum.Enum):
-    BEFORE_SPACE, BEFORE_WORD, IN_WORD, AFTER_JOINER = range(4)
+    BEFORE_SPACE = enum.auto()
+    BEFORE_WORD = enum.auto()
+    IN_WORD = enum.auto()
+    AFTER_JOINER = enum.auto()
 
 
 class _Words:
     """Reads a gap whose blanks all take words. Its state is their number so far, and a phase."""
 
     letters = " "
+    all_sets: Collection[Bounds] = ()
 
     def __init__(self, gap: Gap) -> None:
         self._gap = gap
@@ -37,7 +43,10 @@ class _Words:
     def kind(self, character: str) -> Hashable:
         return _is_letter(character), character in _JOINERS, character == " "
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+    def sets(self, state: Hashable) -> None:
+        return None
+
+    def read(self, state: tuple[int, _Phase], character: str) -> Read:
         words, phase = state
         if _is_letter(character) and phase != _Phase.BEFORE_SPACE:
             return (words + (phase == _Phase.BEFORE_WORD), _Phase.IN_WORD), 0
@@ -45,7 +54,7 @@ class _Words:
             return (words, _Phase.BEFORE_WORD), 0
         return ((words, _Phase.AFTER_JOINER), 0) if character in _JOINERS and phase == _Phase.IN_WORD else None
 
-    def facts(self, state: Any) -> Facts:
+    def facts(self, state: tuple[int, _Phase]) -> Facts:
         words, phase = state
         return Facts(may_end=phase == _Phase.IN_WORD and words >= self._gap.fewest, words=words)
 
@@ -55,8 +64,8 @@ class _InGap(NamedTuple):
 
     gap: int
     met: int
-    form: Any
-    reading: Any
+    form: Hashable
+    reading: Reading
 
 
 class _InFixed(NamedTuple):
@@ -67,20 +76,24 @@ class _InFixed(NamedTuple):
 
 
 class BlankReader:
-    """`fixed` has the tokens after each gap. `words` reads each gap as a text of its own."""
+    """Reads a template. `fixed` has the tokens after each gap, and `words` reads each gap as a text."""
 
     def __init__(self, gaps: Sequence[Gap], fixed: Sequence[Sequence[int]], words: WordReader) -> None:
         self.gaps = gaps
         self.words = words
         self._forms = list(map(_form_of, gaps))
         self.letters = words.letters + "".join(form.letters for form in self._forms)
+        self.all_sets: Collection[Bounds] = {bounds for form in self._forms for bounds in form.all_sets}
         self.fixed = [list(tokens) or [ANY_BOUNDARY] for tokens in fixed]
         self.start: Hashable = self._entered(0, 0, words.start.banned)
 
     def kind(self, character: str) -> Hashable:
         return self.words.kind(character), *(form.kind(character) for form in self._forms)
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+    def sets(self, state: _InGap | _InFixed) -> frozenset[Bounds] | None:
+        return frozenset() if isinstance(state, _InFixed) else self._forms[state.gap].sets(state.form)
+
+    def read(self, state: _InGap | _InFixed, character: str) -> Read:
         if character == FIXED:
             return None if self.facts(state).fixed == NO_TOKEN else (self._after_fixed(state), 0)
         if isinstance(state, _InFixed) or not (formed := self._forms[state.gap].read(state.form, character)):
@@ -88,7 +101,7 @@ class BlankReader:
         read = self.words.read(state.reading, character)
         return read and (_InGap(state.gap, state.met | read[1], formed[0], read[0]), 0)
 
-    def facts(self, state: Any) -> Facts:
+    def facts(self, state: _InGap | _InFixed) -> Facts:
         if isinstance(state, _InFixed):
             tokens = self.fixed[state.gap]
             if state.written < len(tokens):
@@ -100,17 +113,17 @@ class BlankReader:
         starts = (start for start, _ in self.words.banned.matches(self._through_text(state)))
         is_clean = own.may_end and min(starts, default=math.inf) >= len(state.reading.banned.rstrip(MARK))
         fixed = self.fixed[state.gap][0] if of_form.may_end and is_clean else NO_TOKEN
-        return Facts(is_wary=own.is_wary, fixed=fixed, part=state.gap, words=of_form.words)
+        return Facts(ends_in_banned_word=own.ends_in_banned_word, fixed=fixed, part=state.gap, words=of_form.words)
 
     def _entered(self, gap: int, met: int, banned: str) -> _InGap:
         return _InGap(gap, met, self._forms[gap].start, Reading(healed="", required=MARK, banned=banned))
 
     def _through_text(self, state: _InGap) -> str:
-        """The tail of the bans, and then the text after the gap."""
+        """Returns the tail of the bans, and then the text after the gap."""
         is_last = state.gap + 1 == len(self.gaps)
-        return joined(state.reading.banned, marked(self.gaps[state.gap].text_after)) + MARK * is_last
+        return joined(state.reading.banned, marked(self.gaps[state.gap].text_after)) + (MARK if is_last else "")
 
-    def _after_fixed(self, state: Any) -> Hashable:
+    def _after_fixed(self, state: _InGap | _InFixed) -> Hashable:
         if isinstance(state, _InGap):
             met = self.words.facts(state.reading).pending
             banned = begun_in(self.words.banned, self._through_text(state))
@@ -121,14 +134,14 @@ class BlankReader:
 
 
 def gaps_of(template: Template, pretrained: Pretrained) -> list[Gap]:
-    """Some tokenizers put a space before a text's first word too."""
+    """Returns a template's gaps. Some tokenizers put a space before a text's first word too."""
     first, *others = template.gaps
     has_space = not template.pieces[0] and pretrained.decode(pretrained.tokenize("a")) == " a"
     return [first._replace(space=" ") if has_space else first, *others]
 
 
 def fills_in(gap: Gap, written: str) -> list[str]:
-    """Each blank's part of what was written in a gap. The earlier ones take what they can."""
+    """Returns each blank's part of what was written in a gap. The earlier ones take what they can."""
     if not gap.has_patterns:
         words = written.split()
         fills = []
@@ -138,25 +151,25 @@ def fills_in(gap: Gap, written: str) -> list[str]:
             words = words[count:]
         return fills
     text = written.removeprefix(gap.space)
-    derivatives = expressions.Derivatives()
+    derivatives = Derivatives()
     fills_up_to: dict[int, list[str]] = {-1: []}
     for blank in gap.blanks:
         before = fills_up_to
         fills_up_to = {}
         for space, fills in sorted(before.items()):
-            rests = itertools.accumulate(text[space + 1 :], derivatives.after, initial=_expression(blank))
+            rests = itertools.accumulate(map(ord, text[space + 1 :]), derivatives.after, initial=_expression(blank))
             for end, rest in enumerate(rests, start=space + 1):
                 if rest.matches_empty and text[end : end + 1] in ("", " "):
                     fills_up_to[end] = [*fills, text[space + 1 : end]]
     return fills_up_to[len(text)]
 
 
-def _form_of(gap: Gap) -> _Words | ShapeReader:
+def _form_of(gap: Gap) -> Reader:
     if not gap.has_patterns:
         return _Words(gap)
     _, *parts = (part for blank in gap.blanks for part in (expressions.literal(" "), _expression(blank)))
     whole = expressions.sequence(expressions.literal(gap.space), *parts)
-    return ShapeReader(whole, False, WordReader(Rules(), (), Opening()))
+    return PatternReader(whole, WordReader(Rules(), (), Opening()))
 
 
 def _expression(blank: Blank) -> Expression:

@@ -1,39 +1,43 @@
 """From rules to a `Constraint` for one model."""
 
-import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
+import cachetools
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxctrl.constraints import lifts, planning
 from jaxctrl.constraints.ban_tables import BanTables, ban_tables
 from jaxctrl.constraints.blanks import BlankReader, gaps_of
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
 from jaxctrl.constraints.options import Shapes
+from jaxctrl.constraints.padding import padded_automaton, padded_bans
 from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
 from jaxctrl.constraints.rules import LONGEST_ENTRY, Context, Rules, patterns_of
-from jaxctrl.constraints.shapes.reader import ShapeReader
+from jaxctrl.constraints.shapes.reader import JsonReader, PatternReader
 from jaxctrl.constraints.shapes.shape import shallow, shape_of
-from jaxctrl.constraints.split_characters import ByteReader
 from jaxctrl.constraints.transitions import Transitions, transitions
 from jaxctrl.constraints.vocabulary import vocabulary_of
-from jaxctrl.core.decoding.automaton import NEVER, NO_TOKEN, Automaton
-from jaxctrl.core.decoding.bans import ROOT
+from jaxctrl.core.decoding.automaton import NEVER, Automaton
+from jaxctrl.core.decoding.bans import ROOT, Bans
 from jaxctrl.core.decoding.constraint import Constraint
-from jaxctrl.core.numerics import round_up
-from jaxctrl.errors import require
+from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.io.sources import Sources
 from jaxctrl.io.templates import Gap, Template
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.option_types import AnySchema
+from jaxctrl.settings import Values
 
 _REMEMBERED = 256
 _REMEMBERED_BANS = 64
-_REMEMBERED_SHAPES = 8
-_LEAST_SIZES = {"nodes": 256, "classes": 16, "lifts": 8, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
+
+_BYTES_OF_SHAPES = 2**29
+_NODES_OF_ANY_SHAPE = 50_000
+"""A shape may have so many, and one more for each character of its source."""
 _PROMPT_TAIL = 4 * LONGEST_ENTRY
 _SPARE_TOKENS_OF_AN_ENTRY = 2
 _ANY_WORD = "\N{LATIN LETTER INVERTED GLOTTAL STOP}"
@@ -42,14 +46,21 @@ _ANY_WORD = "\N{LATIN LETTER INVERTED GLOTTAL STOP}"
 _BUILDING = threading.RLock()
 
 
-def _one_at_a_time(build: Callable[..., Any]) -> Callable[..., Any]:
-    """So that the cap on one table's memory holds for a server's threads together."""
+Built = TypeVar("Built")
 
-    def locked(*arguments: Any) -> Any:
+
+def _one_at_a_time(build: Callable[..., Built]) -> Callable[..., Built]:
+    """Takes a lock around a build, so that the cap on one table's memory holds for a server's threads together."""
+
+    def locked(*arguments: Hashable) -> Built:
         with _BUILDING:
             return build(*arguments)
 
     return locked
+
+
+def _bytes_of(built: tuple[Automaton, int]) -> int:
+    return min(sum(array.nbytes for array in jax.tree.leaves(built[0])), _BYTES_OF_SHAPES)
 
 
 class Compiled(NamedTuple):
@@ -60,7 +71,7 @@ class Compiled(NamedTuple):
 
 
 class Compiler:
-    """Remembers the tables that it has built, since prompts share their rules and their bans."""
+    """Builds the tables of rules for one model. It remembers them, since prompts share their rules and bans."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         self.pretrained = pretrained
@@ -68,16 +79,17 @@ class Compiler:
         special = (*pretrained.end_tokens, *pretrained.tokenizer.all_special_ids)
         self._is_special = np.isin(np.arange(len(self.vocabulary.texts)), special)
         self._automaton = functools.lru_cache(_REMEMBERED)(_one_at_a_time(self._new_automaton))
-        self._shaped = functools.lru_cache(_REMEMBERED_SHAPES)(_one_at_a_time(self._new_shaped))
+        shapes = cachetools.LRUCache[Hashable, tuple[Automaton, int]](_BYTES_OF_SHAPES, _bytes_of)
+        self._shaped = cachetools.cached(shapes, condition=threading.Condition())(_one_at_a_time(self._new_shaped))
         self._bans = functools.lru_cache(_REMEMBERED_BANS)(_one_at_a_time(self._new_bans))
         self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
 
     def compile(self, rules: Rules, context: Context) -> Compiled:
-        """A text goes on from an open prompt. It first writes the prompt's `healed` end again."""
+        """Builds the tables for the text after a prompt."""
         prompt, is_open, healed = context
         text = marked(prompt) if rules.required else ""
         mentioned = (at for at, choices in enumerate(rules.required) if any(marked(each) in text for each in choices))
-        end = prompt[-_PROMPT_TAIL:] * is_open
+        end = prompt[-_PROMPT_TAIL:] if is_open else ""
         begun = begun_in(patterns_of(self._obstacles(rules)), MARK + marked(end))
         opening = Opening(healed, bool(rules.required) and any(map(is_in_word, end[-1:])), begun)
         automaton, fewest_tokens = (
@@ -85,16 +97,17 @@ class Compiler:
         )
         tables, bans = self._bans(rules.banned) if rules.banned and not rules.shape else (None, None)
         state = tables.state_after(MARK + marked(end.removesuffix(healed))) if tables else ROOT
-        first_match: Any = np.array([state], np.int32)
-        return Compiled(Constraint(automaton, bans, first_match, cast(Any, self.vocabulary.is_boundary)), fewest_tokens)
+        first_match = cast(Array, np.array([state], np.int32))
+        is_boundary = cast(Array, self.vocabulary.is_boundary)
+        return Compiled(Constraint(automaton, bans, first_match, is_boundary), fewest_tokens)
 
     def is_ample(self, rules: Rules, length: int) -> bool:
-        """Whether a length has room for the longest alternative of every entry, going by their tokens alone."""
+        """Tells whether a length has room for the longest alternative of every entry, by their tokens alone."""
         sizes = (max(len(self.pretrained.word_tokens(entry)) for entry in choices) for choices in rules.required)
         return not rules.shape and sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
 
     def compile_within(self, length: int, rules: Rules, context: Context) -> Constraint:
-        """Refuses rules, or any one alternative, that a text of this length is not sure to meet."""
+        """Builds the tables, and refuses rules, or any one alternative, that this length is not sure to meet."""
 
         def fitting(rules: Rules, what: str) -> Constraint:
             constraint, needed = self.compile(rules, context)
@@ -119,13 +132,13 @@ class Compiler:
         return constraint
 
     def gaps(self, template: Template) -> tuple[list[Gap], list[list[int]]]:
-        """A template's gaps, and the tokens of the text after each."""
+        """Returns a template's gaps, and the tokens of the text after each."""
         gaps = gaps_of(template, self.pretrained)
         return gaps, [self.pretrained.continuation_tokens(gap.text_after) for gap in gaps]
 
-    def _new_bans(self, entries: tuple[str, ...]) -> tuple[BanTables, Any]:
+    def _new_bans(self, entries: tuple[str, ...]) -> tuple[BanTables, Bans]:
         tables = ban_tables(patterns_of(entries), self.vocabulary)
-        return tables, _padded(tables.bans)
+        return tables, padded_bans(tables.bans)
 
     def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> tuple[Automaton, int]:
         vocabulary = self.vocabulary
@@ -137,21 +150,21 @@ class Compiler:
         is_sure = self._bans(rules.banned)[0].sure_tokens(Patterns(obstacles)) if rules.banned else ~unusable
         is_sure[list(self.pretrained.end_tokens)] = False
         with shallow():
-            table = transitions(ByteReader(self._reader(rules, words), rules.guarantees), vocabulary, unusable)
+            table = transitions(self._reader(rules, words), vocabulary, unusable, is_strict=rules.guarantees)
         entries = 0 if rules.template or rules.in_order else len(rules.required)
         plan = planning.plan(table, entries, vocabulary.unigram, is_sure)
         plan = plan._replace(chances=plan.with_copying(mentioned if entries else ()))
         automaton = self._assembled(table, plan, entries).replace(cuts_back=np.bool_(rules.whole_sentences))
         if plan.fewest_tokens < NEVER:
             automaton = automaton.replace(**self._lifts(rules, table.facts))
-        return _padded(automaton), plan.fewest_tokens
+        return padded_automaton(automaton, is_shape=False), plan.fewest_tokens
 
     def _reader(self, rules: Rules, words: WordReader) -> Reader:
         if rules.template:
             return BlankReader(*self.gaps(rules.template), words)
         return OrderedReader(words) if rules.in_order else words
 
-    def _lifts(self, rules: Rules, facts: Sequence[Facts]) -> dict[str, Any]:
+    def _lifts(self, rules: Rules, facts: Sequence[Facts]) -> lifts.Lifts:
         if rules.template:
             return lifts.of_template(self.pretrained, facts, *self.gaps(rules.template))
         if rules.in_order:
@@ -162,22 +175,34 @@ class Compiler:
         return [[self.pretrained.word_tokens(entry)[0] for entry in choices] for choices in rules.required]
 
     def _new_shaped(self, rules: Rules, opening: Opening) -> tuple[Automaton, int]:
-        shape: Any = rules.shape
-        unusable = self._is_special
+        shape = rules.shape
+        assert shape is not None
+        reader_type = JsonReader if shape.option == "schema" else PatternReader
         with shallow():
-            reader = ShapeReader(shape.expression, shape.option == "schema", WordReader(rules, rules.banned, opening))
-            table = transitions(ByteReader(reader, is_strict=True), self.vocabulary, unusable)
-        plan = planning.plan_of_shape(table, self._first_tokens(rules), self.vocabulary.unigram, ~unusable)
-        leads_on = (plan.distances[:, 0, 0] < NEVER)[table.following].any(axis=1)
-        return _padded(self._assembled(table, plan).replace(is_final=~leads_on)), plan.fewest_tokens
+            reader = reader_type(shape.expression(), WordReader(rules, rules.banned, opening))
+            most_nodes = _NODES_OF_ANY_SHAPE + len(shape.source)
+            table = transitions(reader, self.vocabulary, self._is_special, is_strict=True, most_nodes=most_nodes)
+        plan = planning.plan_of_shape(table, self._first_tokens(rules), self.vocabulary.unigram)
+        leads_on = np.zeros(len(table.facts), bool)
+        leads_on[table.source[plan.distances[table.target, 0, 0] < NEVER]] = True
+        automaton = self._assembled(table, plan).replace(is_final=~leads_on)
+        return padded_automaton(automaton, is_shape=True), plan.fewest_tokens
 
     def _assembled(self, table: Transitions, plan: planning.Plan, entries: int = 0) -> Automaton:
         no_lifts = np.zeros((1, len(self.vocabulary.common)), np.float32)
-        facts = {name: np.array([getattr(each, name) for each in table.facts]) for name in table.facts[0]._fields}
-        arrays: dict[str, Any] = {name: facts[name] for name in ("is_final", "is_wary", "is_lasting", "revokes")} | {
+        facts = dict(zip(Facts._fields, map(np.array, zip(*table.facts, strict=True)), strict=True))
+        edge_starts = np.searchsorted(table.source, np.arange(len(table.facts) + 1)).astype(np.int32)
+        arrays: Values = {
             "classes": table.classes,
-            "following": table.following,
-            "hits": table.hits,
+            "every_class": np.arange(table.class_count, dtype=np.int32),
+            "first_edges": edge_starts[:-1],
+            "last_edges": edge_starts[1:] - 1,
+            "labels": table.label,
+            "targets": table.target,
+            "changes": table.change,
+            "hits": np.array([change.hits for change in table.changes], np.uint32),
+            "spent": np.array([change.spent for change in table.changes], np.int32),
+            "resets": np.array([change.resets for change in table.changes], np.int32),
             "pending": facts["pending"].astype(np.uint32),
             "wanted": np.uint32(2**entries - 1),
             "fixed": facts["fixed"].astype(np.int32),
@@ -188,7 +213,8 @@ class Compiler:
             "lift": np.zeros(len(table.facts), np.int32),
             "cuts_back": np.False_,
         }
-        return Automaton(**arrays | plan._asdict())
+        arrays |= {name: facts[name] for name in ("is_final", "ends_in_banned_word", "is_lasting", "revokes")}
+        return Automaton(**arrays, **plan._asdict())
 
 
 def make_constraint(
@@ -201,48 +227,28 @@ def make_constraint(
     inflect: bool = False,
     in_order: bool = False,
     regex: str | None = None,
-    schema: Any = None,
+    schema: AnySchema = None,
     prompt: str | None = None,
 ) -> Constraint:
-    """The constraint that `decode_constrained` takes, from these options of `generate`.
+    """Builds the constraint that `decode_constrained` takes. A row fails if the length is too short for it.
 
-    Given the `prompt`, it also rules out a banned entry that begins there. Otherwise it is for prompts that end in a
-    word, so a required entry comes only after a boundary. A row fails if the length is too short for it.
+    Args:
+        pretrained: The model, whose tokens it is for.
+        require: As for `generate`.
+        ban: As for `generate`.
+        stop: As for `generate`.
+        whole_sentences: As for `generate`.
+        inflect: As for `generate`.
+        in_order: As for `generate`.
+        regex: As for `generate`.
+        schema: As for `generate`, but without `uniqueItems`, which takes a change to the finished text.
+        prompt: With it, a banned entry that begins there is ruled out too. Without it, the constraint is for prompts
+            that end in a word, so a required entry comes only after a boundary.
     """
     shape = shape_of(Shapes.of({"regex": regex, "schema": schema}), reads_files=True)
+    if shape and shape.drops_repeats:
+        raise JaxctrlError("A constraint alone cannot enforce uniqueItems. Leave that out, or call generate.")
     rules = Rules.of(require, ban, stop, whole_sentences).as_wanted(inflect, in_order).with_shape(shape)
     return jax.device_put(
         Compiler(pretrained).compile(rules, Context(_ANY_WORD if prompt is None else prompt)).constraint
     )
-
-
-def _padded(table: Any) -> Any:
-    """Adds a first axis of one. Sizes are padded to powers of two, so that rules share compiled code."""
-
-    def padded(field: dataclasses.Field[Any]) -> np.ndarray:
-        # type: ignore[union-attr]
-        array = getattr(table, field.name)
-        axes = field.type.dim_str.split()
-        shape = [_bucket(axis, size) for axis, size in zip(axes, array.shape, strict=True)]
-        result = np.full((1, *shape), NO_TOKEN if field.name == "fixed" else 0, array.dtype)
-        # The last goal is the end, and stays last.
-        places = (
-            np.r_[: size - 1, -1] if axis == "goals" else slice(size)
-            for axis, size in zip(axes, array.shape, strict=True)
-        )
-        result[(slice(None), *places)] = array
-        return result
-
-    return type(table)(**{field.name: padded(field) for field in dataclasses.fields(table)})
-
-
-def _bucket(axis: str, size: int) -> int:
-    if axis == "inputs":
-        return round_up(size, 4096)
-    if axis == "goals":
-        return round_up(max(size - 1, 1), 8) + 1
-    return max(_LEAST_SIZES[axis], 1 << (size - 1).bit_length()) if axis in _LEAST_SIZES else size
-
-
-def is_large(automaton: Automaton) -> bool:
-    return True

@@ -35,21 +35,22 @@ _MOST_FORMS = 64
 
 
 def is_unspaced(character: str) -> bool:
-    """Chinese, Japanese, Thai, Lao, Burmese and Khmer show no boundaries, so each character counts as having them."""
+    """Tells whether a character's script shows no boundaries, as Chinese, Japanese and Thai do not."""
     return bool(_UNSPACED.match(character))
 
 
 @functools.cache
 def is_letter(character: str) -> bool:
-    """Whether a folded character is part of a word. Digits and combining marks are."""
+    """Tells whether a folded character is part of a word. Digits and combining marks are."""
     category = unicodedata.category(character)
     return category[0] in "LMN" and category != "No" and not is_unspaced(character)
 
 
 def fold(character: str) -> str:
+    """Returns what a character counts as in a match."""
     category = unicodedata.category(character)
     if character.isspace() or category == "Cf" or _VARIATION_SELECTORS.match(character):
-        return " " * character.isspace()
+        return " " if character.isspace() else ""
     normalised = functools.partial(unicodedata.normalize, "NFD" if category in _SYMBOLS else "NFKD")
     text = normalised(normalised(character).casefold()).translate(_APOSTROPHES)
     # With no boundary to follow it, a bare kana or symbol would match the start of one that has a mark.
@@ -57,6 +58,7 @@ def fold(character: str) -> str:
 
 
 def is_in_word(character: str) -> bool:
+    """Tells whether a character, as it is written, is part of a word."""
     return marked(character)[:1] not in ("", MARK)
 
 
@@ -70,16 +72,17 @@ _MARKED = _Marked()
 
 
 def marked(text: str) -> str:
+    """Folds a text, and puts a mark on each side of every character that is no part of a word."""
     return _REPEATS.sub("", text.translate(_MARKED))
 
 
 def joined(before: str, after: str) -> str:
-    """Of two marked texts."""
+    """Joins two marked texts."""
     return _REPEATS.sub("", before + after)
 
 
 def forms(entry: str) -> list[str]:
-    """The ways to write an entry that folding leaves apart: a voiced kana whole or in two, and marks in any order."""
+    """Returns the ways to write an entry that folding leaves apart: kana whole or in two, marks in any order."""
     if entry.isascii():
         return [entry]
     choices = []
@@ -97,13 +100,13 @@ def forms(entry: str) -> list[str]:
 
 
 def pattern(entry: str) -> str:
-    """The entry as marked text holds it, less the mark that must follow if it ends in a letter."""
+    """Returns the entry as marked text holds it, less the mark that must follow if it ends in a letter."""
     text = marked(entry)
     return text if text.startswith(MARK) else MARK + text
 
 
 def characters_within(letters: Iterable[str]) -> list[str]:
-    """Every character beyond ASCII that could be part of a match for entries with these folded characters."""
+    """Returns every character beyond ASCII that could be part of a match with these folded letters."""
     known = {*letters, " ", ABSORBED["i"]}
     folding = (each for each, parts in _folding_characters() if not parts or any(map(known.issuperset, parts)))
     return sorted({*folding, *(each for each in known if not each.isascii())})
@@ -111,7 +114,7 @@ def characters_within(letters: Iterable[str]) -> list[str]:
 
 @functools.cache
 def _folding_characters() -> list[tuple[str, list[str]]]:
-    """Each character that folding changes, with the words and signs that it becomes."""
+    """Returns each character that folding changes, with the words and signs that it becomes."""
     every = "".join(map(chr, itertools.chain(*_FOLDING_PLANES)))
     changed = (
         each
@@ -132,17 +135,19 @@ class Patterns:
         self.beginnings = {each[:end] for each in self.needs_boundary for end in range(1, len(each) + 1)}
 
     def suffixes(self, text: str) -> Iterator[str]:
-        """Those that begin a pattern, the longest first."""
+        """Yields the ends of a text that begin a pattern, the longest first."""
         return (text[start:] for start in _marks(text) if text[start:] in self.beginnings)
 
     def tail(self, text: str) -> str:
+        """Returns the longest of those, or nothing."""
         return next(self.suffixes(text), "")
 
     def ending(self, tail: str) -> list[str]:
+        """Returns the patterns that a tail ends with."""
         return [suffix for suffix in self.suffixes(tail) if suffix in self.needs_boundary]
 
     def matches(self, text: str) -> Iterator[tuple[int, int]]:
-        """The start and the end of each complete match."""
+        """Yields the start and the end of each complete match."""
         marks = _marks(text)
         for first, start in enumerate(marks):
             for end in marks[first + 1 :]:
@@ -152,10 +157,11 @@ class Patterns:
                     yield start, end
 
     def is_complete_in(self, text: str) -> bool:
+        """Tells whether a marked text has a complete match."""
         return any(self.matches(text))
 
     def found_in(self, text: str) -> set[str]:
-        """The patterns that a whole text holds. It is not marked."""
+        """Returns the patterns that a whole text holds. It is not marked."""
         whole = MARK + marked(text) + MARK
         return {whole[start:end] for start, end in self.matches(whole)}
 

@@ -2,12 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 from jaxctrl.constraints import sentences
+from jaxctrl.constraints.counting import Change
 from jaxctrl.constraints.matching import MARK, Patterns, fold, forms, is_letter, joined, marked, pattern
 from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.shapes.character_sets import Bounds
 from jaxctrl.constraints.stops import Begun, Stops
 from jaxctrl.core.decoding.automaton import NO_TOKEN
 
@@ -18,8 +20,23 @@ FIXED = "\ud802"
 """The action that writes a template's own text."""
 
 
+class Unknown(str):
+    """Equals `UNKNOWN`. To a shape's sets, it is `like` the character with that code point."""
+
+    like: int
+
+    def __new__(cls, like: int) -> Self:
+        character = super().__new__(cls, UNKNOWN)
+        character.like = like
+        return character
+
+
+Read = tuple[Hashable, int | Change] | None
+"""The next state, and the bits of the entries that are now complete or what is counted. None if it is not allowed."""
+
+
 class Facts(NamedTuple):
-    """As in `Automaton`. `may_end` leaves the required entries aside, unless they are part of the state.
+    """What holds at a state, as in `Automaton`. `may_end` leaves aside the entries that are no part of the state.
 
     `part` is the ordered entry that is due, or the template's gap, in which so many `words` have begun.
     """
@@ -27,7 +44,7 @@ class Facts(NamedTuple):
     may_end: bool = False
     is_lasting: bool = False
     is_final: bool = False
-    is_wary: bool = False
+    ends_in_banned_word: bool = False
     revokes: bool = False
     pending: int = 0
     fixed: int = NO_TOKEN
@@ -38,17 +55,29 @@ class Facts(NamedTuple):
 
 
 class Reader(Protocol):
-    """It tells characters apart only by their `kind`. Of those that tokens split, it knows only its `letters`."""
+    """A state machine that tells characters apart only by their `kind`, and by which of `all_sets` they are in.
 
-    start: Hashable
+    Of the characters that tokens split, it knows its `letters`. It reads any other as `Unknown`.
+    """
+
     letters: str
+    all_sets: Collection[Bounds]
 
-    def kind(self, character: str) -> Hashable: ...
+    @property
+    def start(self) -> Hashable:
+        """The first state."""
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
-        """The next state and the bits of the entries that are now complete, or None if the character is not allowed."""
+    def kind(self, character: str) -> Hashable:
+        """Returns all that it cares about in a character, beside its sets."""
 
-    def facts(self, state: Any) -> Facts: ...
+    def sets(self, state: Any) -> frozenset[Bounds] | None:
+        """Returns the sets that matter at a state, outside which no character may come. None allows any."""
+
+    def read(self, state: Any, character: str) -> Read:
+        """Reads one character."""
+
+    def facts(self, state: Any) -> Facts:
+        """Says what holds at a state."""
 
 
 class Opening(NamedTuple):
@@ -70,7 +99,10 @@ class _Stopped(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """`required` and `banned` are tails. The note of each of the `stops` is whether the text could end before it."""
+    """Where a `WordReader` stands. `required` and `banned` are tails.
+
+    The note of each of the `stops` is whether the text could end before it.
+    """
 
     healed: str
     required: str
@@ -92,12 +124,13 @@ class WordReader:
         for index, choices in enumerate(rules.required):
             self.bits |= {each: self.bits.get(each, 0) | 1 << index for each in Patterns(choices).needs_boundary}
         self.letters = "".join([*rules.entries, *banned, *rules.stops, opening.healed])
-        self._folded = set("".join(map(fold, self.letters + sentences.LETTERS * rules.whole_sentences)))
+        self._folded = set("".join(map(fold, self.letters + (sentences.LETTERS if rules.whole_sentences else ""))))
         self._folded |= {
             each for entry in (*rules.entries, *banned, *rules.stops) for each in marked("".join(forms(entry)))
         }
         self._literal = {*opening.healed, *filter(str.isspace, "".join(rules.stops))}
-        self.start: Any = Reading(opening.healed, "" if opening.inside_a_word else MARK, opening.banned)
+        self.all_sets: Collection[Bounds] = ()
+        self.start = Reading(opening.healed, "" if opening.inside_a_word else MARK, opening.banned)
 
     def kind(self, character: str) -> Hashable:
         shape = tuple(
@@ -105,9 +138,14 @@ class WordReader:
         )
         return shape, character in self._literal and character, self.rules.whole_sentences and sentences.kind(character)
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
-        if isinstance(state, _Stopped) or character == FIXED:
-            return (state, 0) if character != FIXED else None
+    def sets(self, state: Hashable) -> None:
+        return None
+
+    def read(self, state: Reading | _Stopped, character: str) -> tuple[Any, int] | None:
+        if character == FIXED:
+            return None
+        if isinstance(state, _Stopped):
+            return state, 0
         if state.healed:
             return (state._replace(healed=state.healed[1:]), 0) if character == state.healed[0] else None
         if not (piece := marked(character)):
@@ -134,16 +172,16 @@ class WordReader:
         )
         return following, hits
 
-    def facts(self, state: Any) -> Facts:
+    def facts(self, state: Reading | _Stopped) -> Facts:
         if isinstance(state, _Stopped):
             return Facts(may_end=state.is_clean, is_final=True)
-        is_wary = bool(self.banned.ending(state.banned))
+        ends_in_banned_word = bool(self.banned.ending(state.banned))
         stopped = self.stops.pending(state.stops)
         is_whole = not self.rules.whole_sentences or sentences.is_end(state.sentence)
         return Facts(
-            may_end=stopped[0] if stopped else is_whole and not is_wary,
+            may_end=stopped[0] if stopped else is_whole and not ends_in_banned_word,
             is_lasting=not state.stops,
-            is_wary=is_wary,
+            ends_in_banned_word=ends_in_banned_word,
             revokes=state.sentence == sentences.Ending.REVOKED,
             pending=0 if stopped else self._bits(self.required.ending(state.required)),
         )
@@ -163,17 +201,21 @@ class OrderedReader:
     def __init__(self, words: WordReader) -> None:
         self._words = words
         self.letters = words.letters
-        self.start: Hashable = (0, words.start)
+        self.all_sets = words.all_sets
+        self.start = (0, words.start)
 
     def kind(self, character: str) -> Hashable:
         return self._words.kind(character)
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+    def sets(self, state: Hashable) -> None:
+        return None
+
+    def read(self, state: tuple[int, Reading], character: str) -> Read:
         met, reading = state
         read = self._words.read(reading, character)
         return read and ((met + (read[1] >> met & 1), read[0]), 0)
 
-    def facts(self, state: Any) -> Facts:
+    def facts(self, state: tuple[int, Reading]) -> Facts:
         met = state[0]
         own = self._words.facts(state[1])
         met += own.pending >> met & 1
@@ -182,13 +224,13 @@ class OrderedReader:
 
 
 def begun_in(banned: Patterns, text: str) -> str:
-    """The tail that marked text leaves for a reader. A match that is whole in that text is not the reader's."""
+    """Returns the tail that marked text leaves for a reader. A match that is whole in it is not the reader's."""
     tail = banned.tail(text)
     return MARK if not tail or banned.is_complete_in(tail + MARK) else tail
 
 
 def could_obstruct(rules: Rules) -> tuple[str, ...]:
-    """The banned entries that the plan must know of.
+    """Returns the banned entries that the plan must know of.
 
     The shortest way to an acceptable text might complete them, or they might lie partly in a template's own text.
     A shape decides where they count, and a pattern may leave no way round them.
@@ -197,9 +239,9 @@ def could_obstruct(rules: Rules) -> tuple[str, ...]:
         return rules.banned
     if not (rules.required or rules.stops or rules.whole_sentences or rules.template):
         return ()
-    needed = marked(" ".join([" ", *rules.entries, *rules.stops, sentences.ENDS * rules.whole_sentences]))
+    needed = marked(" ".join([" ", *rules.entries, *rules.stops, sentences.ENDS if rules.whole_sentences else ""]))
     pieces = (
-        [marked(piece) + MARK * (not piece.endswith(" ")) for piece in rules.template.pieces[1:]]
+        [marked(piece) + ("" if piece.endswith(" ") else MARK) for piece in rules.template.pieces[1:]]
         if rules.template
         else []
     )

@@ -3,21 +3,19 @@
 import functools
 import re
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from jaxctrl.constraints.matching import MARK, Patterns, marked
 from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.errors import require
-from jaxctrl.io.entries import MOST_ENTRIES, read_entries, split_entries
-from jaxctrl.io.sources import exists, listed
+from jaxctrl.io.entries import MOST_ENTRIES, entries_or_file, typed_entries
+from jaxctrl.io.sources import listed
 from jaxctrl.io.templates import Template
 
 MOST_REQUIRED = 32
 LONGEST_ENTRY = 200
 
-_LIKE_A_PATH = re.compile(r"[^,]+\.(txt|csv|tsv|lst|json)|(~|\.\.?)?/[^,]+", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 patterns_of = functools.lru_cache(maxsize=16)(Patterns)
@@ -41,7 +39,7 @@ class Context(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """Each of the `required` is a choice among entries."""
+    """All that must hold in a text. Each of the `required` is a choice among entries."""
 
     required: tuple[tuple[str, ...], ...] = ()
     banned: tuple[str, ...] = ()
@@ -52,12 +50,12 @@ class Rules(NamedTuple):
     in_order: bool = False
 
     @classmethod
-    def of(cls, require: Any = (), ban: Any = (), stop: Any = (), whole_sentences: bool = False) -> Self:
+    def of(cls, require: object = (), ban: object = (), stop: object = (), whole_sentences: bool = False) -> Self:
         """Takes the options of these names. Each of `ban` may name a file."""
-        banned = [entry for spec in texts("ban", ban) for entry in _entries_or_file(spec)]
+        banned = [entry for spec in texts("ban", ban) for entry in entries_or_file(spec)]
         return cls(banned=_bans(banned), whole_sentences=whole_sentences).plus(require, (), stop)
 
-    def plus(self, required: Any, banned: Any, stops: Any) -> Self:
+    def plus(self, required: object, banned: object, stops: object) -> Self:
         """Adds lists of entries, and refuses a contradiction."""
         # In a shell or a cell, a line break is typed as a backslash and an n.
         typed = (form for stop in texts("stop", stops) for form in (stop, stop.replace("\\n", "\n")))
@@ -66,9 +64,9 @@ class Rules(NamedTuple):
             all(len(stop) <= LONGEST_ENTRY and marked(stop) for stop in ends),
             f"Give each stop 1 to {LONGEST_ENTRY} visible characters or spaces.",
         )
-        more = _bans(entry for spec in texts("ban", banned) for entry in _entries(spec))
+        more = _bans(entry for spec in texts("ban", banned) for entry in typed_entries(spec))
         bans = tuple(dict.fromkeys([*self.banned, *more])) if more else self.banned
-        choices = [_choices(entry) for spec in texts("require", required) for entry in _entries(spec)]
+        choices = [_choices(entry) for spec in texts("require", required) for entry in typed_entries(spec)]
         possible = (_possible(each, (self.banned, more), Stops(ends)) for each in (*self.required, *choices))
         distinct = tuple({frozenset(map(marked, each)): each for each in possible}.values())
         require(len(distinct) <= MOST_REQUIRED, f"At most {MOST_REQUIRED} entries can be required. Leave some out.")
@@ -85,6 +83,7 @@ class Rules(NamedTuple):
         return self._replace(required=required, in_order=in_order)
 
     def with_shape(self, shape: Shape | None) -> Self:
+        """Adds a shape, and refuses the rules that it decides itself."""
         require(not (shape and self.in_order), f"The {shape and shape.option} decides the order. Leave out in_order.")
         require(
             not (shape and (self.stops or self.whole_sentences)),
@@ -98,12 +97,13 @@ class Rules(NamedTuple):
         return [entry for choices in self.required for entry in choices]
 
     def bans_the_end_of(self, text: str, end: str) -> bool:
-        """Whether a banned entry in a text reaches into this end of it."""
+        """Tells whether a banned entry in a text reaches into this end of it."""
         tail = MARK + marked(text[-4 * LONGEST_ENTRY :])
         return any(stop > len(tail) - len(marked(end)) for _, stop in patterns_of(self.banned).matches(tail + MARK))
 
     @property
     def choices(self) -> list[str]:
+        """The choices, if those are its shape."""
         return self.shape.choices if self.shape else []
 
     @property
@@ -113,30 +113,16 @@ class Rules(NamedTuple):
 
     @property
     def guarantees(self) -> bool:
+        """Whether it asks for more than stops."""
         return bool(self.required or self.banned or self.whole_sentences or self.template or self.shape)
 
 
-def texts(name: str, given: Any) -> list[str]:
+def texts(name: str, given: object) -> list[str]:
+    """Returns an option's one text or several as a list, and refuses anything else."""
     specs = listed(() if given is None else given)
     require(all(isinstance(spec, str) for spec in specs), f"{name} takes text or a list of texts, not {given!r:.60}.")
     require(not any(map(_SURROGATE.search, specs)), f"{name} is not valid Unicode. Pass it as UTF-8.")
     return specs
-
-
-def _entries(spec: str) -> list[str]:
-    entries = split_entries(spec)
-    require(
-        entries or not spec.strip("[] \t\r\n"),
-        f"""{spec!r} has only separators. To give one as an entry, put it in quotes, as in '",", ";"'.""",
-    )
-    return entries
-
-
-def _entries_or_file(spec: str) -> list[str]:
-    if exists(spec) and not Path(spec).is_dir():
-        return read_entries(Path(spec))
-    require(not _LIKE_A_PATH.fullmatch(spec), f"There is no file {spec}. To ban that text, put a comma after it.")
-    return _entries(spec)
 
 
 def _bans(entries: Iterable[str]) -> tuple[str, ...]:
@@ -153,7 +139,7 @@ def _choices(entry: str) -> tuple[str, ...]:
 
 
 def _inflections(entry: str) -> list[str]:
-    """The entry, and the same with any one English word in another form."""
+    """Returns the entry, and the same with any one English word in another form."""
     import lemminflect  # Reads its dictionaries.
 
     words = entry.split()

@@ -33,7 +33,13 @@ _LONGEST_TITLE = 4
 class Ending(enum.Enum):
     """What a text ends with. It is `REVOKED` for the rest of a word which shows that the end before it was none."""
 
-    SPACE, SURE, UNSURE, DOTTED, REVOKED, END, END_AND_SPACE = range(7)
+    SPACE = enum.auto()
+    SURE = enum.auto()
+    UNSURE = enum.auto()
+    DOTTED = enum.auto()
+    REVOKED = enum.auto()
+    END = enum.auto()
+    END_AND_SPACE = enum.auto()
 
 
 class _Word(NamedTuple):
@@ -45,15 +51,18 @@ class _Word(NamedTuple):
 
 
 def kind(character: str) -> Hashable:
+    """Returns all that `after` cares about in a character."""
     marks = character in ENDS, character in _CLOSERS, character == ".", character in "'\u2019"
     return marks, character.isdigit(), character.isupper(), character.islower()
 
 
 def is_end(state: Hashable) -> bool:
+    """Tells whether a text in this state ends with a whole sentence."""
     return state in (Ending.END, Ending.END_AND_SPACE)
 
 
 def after(state: Hashable, character: str) -> Hashable:
+    """Returns the state after one more character."""
     if character.isspace():
         return Ending.END_AND_SPACE if is_end(state) else Ending.SPACE
     if state == Ending.END and character in _CLOSERS:
@@ -75,7 +84,7 @@ def after(state: Hashable, character: str) -> Hashable:
     word = state if isinstance(state, _Word) else _Word(0, character.isupper(), "")
     spelt = word.beginning + character.lower()
     begins_one = len(spelt) > word.length and any(each.startswith(spelt) for each in _ABBREVIATIONS)
-    word = _Word(word.length + 1, word.is_capitalised, spelt * begins_one)
+    word = _Word(word.length + 1, word.is_capitalised, spelt if begins_one else "")
     return Ending.SURE if _is_sure(word) and not begins_one else word
 
 

@@ -13,6 +13,8 @@ Begun = tuple[tuple[str, int, Any], ...]
 
 
 class Stops:
+    """Follows some stop texts through a text."""
+
     def __init__(self, stops: Iterable[str]) -> None:
         spaced = (re.sub(r"(?<=\S) (?=\S)", _ANY_SPACE, form) for stop in stops for form in forms(stop))
         self.patterns = list(
@@ -34,11 +36,11 @@ class Stops:
 
     @staticmethod
     def pending(begun: Begun) -> list[Any]:
-        """The notes of the stops that the end of the text would complete."""
+        """Returns the notes of the stops that the end of the text would complete."""
         return [note for stop, place, note in begun if place == len(stop)]
 
     def before_first(self, text: str) -> str | None:
-        """The text before the first stop to be complete, or None if it has none."""
+        """Returns the text before the first stop to be complete, or None if it has none."""
         begun: Begun = ()
         after_letter = False
         starts: list[int] = []
@@ -54,7 +56,7 @@ def _units(character: str) -> str:
 
 
 def _advanced(stop: str, place: int, unit: str) -> int:
-    """How much of the stop is matched after one more character, or 0."""
+    """Returns how much of the stop is matched after one more character, or 0."""
     expected = stop[place : place + 1]
     last = stop[:place][-1:]
     if expected == unit or (expected == _ANY_SPACE and unit.isspace()):

@@ -24,16 +24,17 @@ _COMMON_TOKENS = 4096
 
 
 def is_stray(character: str) -> bool:
-    """A byte of a character that tokens split, as `surrogateescape` writes it."""
+    """Tells whether this is a byte of a character that tokens split, as `surrogateescape` writes it."""
     return _STRAYS[0] <= character <= _STRAYS[-1]
 
 
 def beginnings_of_characters(characters: Iterable[str]) -> set[bytes]:
+    """Returns the bytes that begin one of these characters, and do not finish it."""
     return {code[:end] for code in map(str.encode, characters) for end in range(1, len(code))}
 
 
 class Vocabulary:
-    """`texts` has each token's characters, with a stray for each byte of a character that it splits.
+    """A model's tokens. `texts` has each one's characters, with a stray for each byte of one that it splits.
 
     `codes` holds their indices in `characters`, end to end.
     """
@@ -52,7 +53,7 @@ class Vocabulary:
 
     @functools.cached_property
     def unigram(self) -> Float[np.ndarray, "vocab"]:
-        """Zipf's law, since after the bytes a byte-pair vocabulary is in order of frequency."""
+        """Each token's chance by Zipf's law, since a byte-pair vocabulary is in order of frequency."""
         ranks = np.where(self.lengths > 1, _FIRST_RANK + np.cumsum(self.lengths > 1), _LONE_BYTE_RANK)
         ranks[[text in _COMMON_MARKS for text in self.texts]] = _COMMON_RANK
         return 1 / ranks / (1 / ranks).sum()
@@ -88,6 +89,7 @@ class Vocabulary:
 
     @functools.cached_property
     def index(self) -> "Index":
+        """Finds tokens by their marked text."""
         return Index([marked(text.rstrip(_STRAYS)) for text in self.texts])
 
 
@@ -103,7 +105,7 @@ class Index:
         self._heads = {text.partition(MARK)[0] for text in self._sorted}
 
     def beginning_with(self, start: str) -> list[int]:
-        """`start` has a mark."""
+        """Returns the inputs that begin with a text, which has a mark."""
         if start.partition(MARK)[0] not in self._heads:
             return []
         first = bisect.bisect_left(self._sorted, start)
@@ -115,6 +117,7 @@ _KNOWN = weakref.WeakKeyDictionary[Pretrained, Vocabulary]()
 
 
 def vocabulary_of(pretrained: Pretrained) -> Vocabulary:
+    """Returns a model's vocabulary, which is made once."""
     if pretrained not in _KNOWN:
         _KNOWN[pretrained] = Vocabulary(token_bytes(pretrained))
     return _KNOWN[pretrained]

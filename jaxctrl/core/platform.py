@@ -4,5 +4,5 @@ import jax
 
 
 def on_cpu() -> bool:
-    """Read when a model is made and when it is traced."""
+    """Tells whether the CPU's layouts apply. It is read when a model is made, and when it is traced."""
     return jax.default_backend() == "cpu"

@@ -44,7 +44,7 @@ def _read_prompt(model: LanguageModel, prompt: Prompts, *, mesh: Mesh) -> tuple[
 def _read_texts(
     model: LanguageModel, cache: AnyCache, tokens: Int[Array, "rows width"], is_end: Bool[Array, "vocab"], *, mesh: Mesh
 ) -> tuple[Float[Array, "rows width"], Float[Array, "rows width"]]:
-    """After each token, returns the log-probability of the row's next one, and that of an end in its place."""
+    """Returns, after each token, the log-probability of the row's next one and that of an end in its place."""
     hidden, _ = model.read_chunk(tokens, cache.grown(cache.capacity + tokens.shape[1]))
     log_probs = jax.nn.log_softmax(model.logits(hidden))
     of_next = jnp.take_along_axis(log_probs, jnp.roll(tokens, -1, axis=1)[..., None], axis=-1)[..., 0]
@@ -84,7 +84,7 @@ class Choosing:
         return [self._sample(scored, log_weights, index) for index in self._samples]
 
     def _scored(self, sharded: ShardedModel) -> dict[str, LogProbs]:
-        """For each text, returns the log-probabilities of its tokens and then of its end. The prompt is read once."""
+        """Returns each text's log-probabilities: of its tokens, and then of its end. It reads the prompt once."""
         model, mesh = sharded
         pretrained = self.request.spec.pretrained
         is_end = vocabulary_of(pretrained).is_boundary.copy()

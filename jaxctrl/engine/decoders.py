@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxctrl.constraints.compiler import Compiler, is_large
+from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.matching import is_in_word
+from jaxctrl.constraints.padding import is_large
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding.budget import Budget
 from jaxctrl.core.decoding.constraint import Constraint
@@ -165,7 +166,10 @@ def _other_prompt(token_ids: list[int] | None, reader: Pretrained | None) -> Oth
 
 
 def _sampler(request: Request) -> Sampler:
-    """With a top-k, top-p and min-p cost little, so they are always compiled in, and requests share a batch."""
+    """Builds the sampler.
+
+    With a top-k, top-p and min-p cost little, so they are always compiled in, and requests share a batch.
+    """
     spec = request.spec
     pretrained = spec.pretrained
     top_k = spec.top_k

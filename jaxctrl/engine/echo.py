@@ -24,7 +24,7 @@ _POSITIONS_AT_ONCE = 128
 def _log_probs(
     model: LanguageModel, tokens: Int[Array, "1 positions"], *, mesh: Mesh
 ) -> tuple[Float[Array, "after"], Float[Array, "after count"], Int[Array, "after count"]]:
-    """For each token after the first, returns its log-probability, and the likeliest with theirs."""
+    """Returns, for each token after the first, its log-probability and the likeliest with theirs."""
     tokens = tokens[:, : model.context]
     hidden = model.read(tokens, jnp.full(1, tokens.shape[1], jnp.int32))[0][0, :-1]
     following = tokens[0, 1:, None]

@@ -81,7 +81,10 @@ class Fitter:
         return tuple(leaf.shape[0] for leaf in jax.tree.leaves(self._shapes(slots)))
 
     def _shapes(self, slots: int) -> Slots:
-        """A constraint has tables for each sample, and all else has a row for each particle."""
+        """Returns the shapes of a batch.
+
+        A constraint has tables for each sample, and all else has a row for each particle.
+        """
         sharding = devices.by_rows(self._mesh) if slots % self._groups == 0 else None
 
         def with_rows(tree: PyTree, rows: int) -> PyTree:

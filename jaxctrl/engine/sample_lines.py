@@ -15,6 +15,9 @@ from jaxctrl.settings import Values
 from jaxctrl.targets.kinds import KINDS, with_heads_named
 
 _KINDS_OF_FIELDS = {"format": int, "prompt": str, "prompt_index": int, "sample_index": int, "settings": dict}
+
+_ONCE_UNRECORDED = ("particles", "date", "token_healing")
+"""A line that lacks one of these has no one value for it, so it goes on with today's."""
 _KNOWN_BY_CONTENT = (*KINDS, "ban", "adapter", "model")
 """These name files, to which another path may lead."""
 
@@ -34,7 +37,9 @@ def migrated_settings(line: Values, today: Spec) -> Values:
     if line["format"] == FORMAT:
         return line["settings"]
     stored = {name: value for name, value in line["settings"].items() if name != "edition"}
-    settings: Values = DEFAULTS | {"particles": today.particles, "date": today.date, "logit_bias": {}} | stored
+    settings: Values = (
+        DEFAULTS | {name: getattr(today, name) for name in _ONCE_UNRECORDED} | {"logit_bias": {}} | stored
+    )
     settings |= {name: DEFAULTS[name] for name in settings_of_others(settings["method"])}
     settings["avoid"] = with_heads_named(settings["avoid"] or ())
     settings["inflect"] = settings["inflect"] and bool(settings["require"])

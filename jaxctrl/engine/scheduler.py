@@ -198,7 +198,7 @@ class Scheduler:
         return self._models.get((pretrained.adapter and pretrained.adapter.digest, for_gradients), place)
 
     def _has_room_for_a_batch(self) -> bool:
-        """One more may take as much memory as those that are open together."""
+        """Tells whether one more fits, if it takes as much memory as the open ones together."""
         opened = [batch.working_bytes for batch in self._batches.values() if batch.has_slots]
         if not opened:
             return True

@@ -78,7 +78,7 @@ class Waiting:
 
 
 def _without_prompts(decoder: Decoder) -> Decoder:
-    """A step does not read a contrast's prompts, so their width need not keep requests apart."""
+    """Drops a contrast's prompts. A step does not read them, so their width need not part requests."""
 
     def is_contrast(part: PyTree) -> bool:
         return isinstance(part, OtherPrompts)

@@ -16,6 +16,7 @@ def require_new(path: Path) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Writes a file so that a kill leaves the old one or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:

@@ -60,7 +60,10 @@ def _exposed(folder: Path) -> Path | None:
 
 
 def _is_own_group(number: int) -> bool:
-    """Many systems give each user a group of one, and let it write to all that the user makes."""
+    """Tells whether a group has this user alone.
+
+    Many systems give each user a group of one, and let it write to all that the user makes.
+    """
     import grp  # Windows has neither.
     import pwd
 

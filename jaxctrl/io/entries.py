@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from jaxctrl.errors import JaxctrlError, explained, require
+from jaxctrl.io.sources import exists
 from jaxctrl.io.tables import Rows, is_table, parse_table, simple_name
 from jaxctrl.io.text import numbered_lines, read_text, trimmed
 
@@ -29,6 +30,8 @@ _MARKER = re.compile(r"^(?:[-*+\u2022\u2013]|\d{1,5}[.)])\s+(?=\S)")
 _COMMENT = re.compile(r"""(?:^|\s)#+(?:\s[^"\u201d]*)?$|^#+\s.*""")
 _HEADERS = ("word", "words")
 _COLUMNS = (*_HEADERS, "term", "terms", "keyword", "keywords", "phrase", "phrases", "entry", "ban", "banned")
+
+_LIKE_A_PATH = re.compile(r"[^,]+\.(txt|csv|tsv|lst|json)|(~|\.\.?)?/[^,]+", re.IGNORECASE)
 
 _LIKE_JSON = re.compile(r'\[\s*[\[{]\s*"|\{\s*"[^"]*"\s*:')
 _GIVE_A_LIST = 'Give a list, like ["cheap", "free"].'
@@ -74,6 +77,24 @@ def read_entries(path: Path) -> list[str]:
     entries = split_entries(text) if is_list else _of_table(path, text) or _of_lines(path, text)
     require(entries, f"{path} has no words. Write one on each line.")
     require(len(entries) <= MOST_ENTRIES, f"{path} is over the limit of {MOST_ENTRIES:,} entries. Use a part of it.")
+    return entries
+
+
+def entries_or_file(typed: str) -> list[str]:
+    """Reads the file of this name, or else the text itself."""
+    if exists(typed) and not Path(typed).is_dir():
+        return read_entries(Path(typed))
+    require(not _LIKE_A_PATH.fullmatch(typed), f"There is no file {typed}. To give that text, put a comma after it.")
+    return typed_entries(typed)
+
+
+def typed_entries(typed: str) -> list[str]:
+    """Splits a text, and refuses one that has only separators."""
+    entries = split_entries(typed)
+    require(
+        entries or not typed.strip("[] \t\r\n"),
+        f"""{typed!r} has only separators. To give one as an entry, put it in quotes, as in '",", ";"'.""",
+    )
     return entries
 
 

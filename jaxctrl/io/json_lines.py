@@ -3,18 +3,18 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.errors import require
 from jaxctrl.io.stored import parse_stored
+from jaxctrl.settings import Values
 
 
-def line_of(record: Mapping[str, Any]) -> str:
-    """One line of ASCII, so that generated text cannot reach a terminal as escape codes."""
+def line_of(record: Mapping[str, object]) -> str:
+    """Returns one line of ASCII, so that generated text cannot reach a terminal as escape codes."""
     return json.dumps(record) + "\n"
 
 
-def append(path: Path, record: Mapping[str, Any]) -> None:
+def append(path: Path, record: Mapping[str, object]) -> None:
     """Takes the line back if it cannot be written whole."""
     with path.open("ab", buffering=0) as file:
         size = file.tell()
@@ -27,7 +27,7 @@ def append(path: Path, record: Mapping[str, Any]) -> None:
             raise
 
 
-def recover(path: Path, opening: str = "", foreign: str = "") -> Iterator[dict[str, Any]]:
+def recover(path: Path, opening: str = "", foreign: str = "") -> Iterator[Values]:
     """Yields the records, and then cuts off a torn last line.
 
     A file with a line that does not begin with `opening` is left as it is, and `foreign` says why.
@@ -39,6 +39,6 @@ def recover(path: Path, opening: str = "", foreign: str = "") -> Iterator[dict[s
             where = f"{path}, line {number}"
             require(line[: len(opening)] == opening.encode()[: len(line)], f"{where}: {foreign}")
             if line.endswith(b"\n"):
-                yield parse_stored(dict[str, Any], line, f"{where} is damaged. Delete it and all after it.")
+                yield parse_stored(Values, line, f"{where} is damaged. Delete it and all after it.")
             else:
                 file.truncate(file.tell() - len(line))

@@ -27,10 +27,12 @@ class Labelled(NamedTuple):
 
 
 def read_labelled(path: Path) -> Labelled:
+    """Reads a file of texts with their labels."""
     return parse_labelled(path, read_text(path))
 
 
 def parse_labelled(path: Path, text: str) -> Labelled:
+    """Parses the text of such a file."""
     records = parse_records(path, text, _LABEL_NAMES + _TEXT_NAMES, needs_header=False)
     require(records, f"{path} has no rows. Write a label and a text on each line.")
     values = {simple_name(name): [fields.get(name) for _, fields in records] for name in records[0].fields}
@@ -55,7 +57,7 @@ def parse_labelled(path: Path, text: str) -> Labelled:
 
 
 def _chosen(columns: dict[str, list[str]], path: Path, line: int) -> tuple[list[str], list[str]]:
-    """The labels and the texts: by their names, or else the text is the longer and the labels repeat."""
+    """Finds the columns of labels and texts: by their names, or else the text is the longer and the labels repeat."""
     where = f"{path}, line {line}"
     require(len(columns) > 1, f"{where}: expected a label and a text, with a tab, comma or semicolon between them.")
 
@@ -82,7 +84,7 @@ def _chosen(columns: dict[str, list[str]], path: Path, line: int) -> tuple[list[
 
 
 def as_labelled(data: str | Path | Sequence[str], labels: Sequence[str | int] | None) -> tuple[Labelled, str]:
-    """The texts, and the words that lead a text's number in a message."""
+    """Returns the texts, and the words that lead a text's number in a message."""
     if isinstance(data, str | Path):
         require(labels is None, "A file has labels of its own. Leave out labels, or give a list of texts.")
         return read_labelled(Path(data)), f"{data}, line"
@@ -96,7 +98,7 @@ def as_labelled(data: str | Path | Sequence[str], labels: Sequence[str | int] | 
 
 
 def require_classes(table: Labelled, place: str) -> tuple[str, ...]:
-    """The classes in order, if there is enough of each to learn from."""
+    """Returns the classes in order, and refuses too few of any to learn from."""
     counts = Counter(table.labels)
     require(len(counts) > 1, f"Every text has the label {table.labels[0]!r}. Give at least two classes.")
     for name, line in zip(table.labels, table.lines, strict=True):
@@ -108,6 +110,7 @@ def require_classes(table: Labelled, place: str) -> tuple[str, ...]:
 
 
 def class_index(classes: Sequence[str], label: str | int) -> int | None:
+    """Returns the place of a label, given by name or number, or None."""
     numbers = [str(index) for index in range(len(classes))]
     for labels in (classes, [simple_name(name) for name in classes], numbers):
         for spelling in (str(label), simple_name(str(label))):

@@ -11,7 +11,7 @@ from jaxctrl.errors import JaxctrlError
 
 @contextlib.contextmanager
 def exclusive(lock_file: Path, output: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, however it dies."""
+    """Holds a lock, which the system frees when its process dies, however it dies."""
     lock = filelock.FileLock(lock_file, blocking=False)
     try:
         lock.acquire()

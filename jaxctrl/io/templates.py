@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from jaxctrl.errors import require
 from jaxctrl.io.tables import is_json, is_table, parse_records, simple_name
 from jaxctrl.io.text import numbered_lines, read_text, trimmed
+from jaxctrl.settings import Values
 
 BLANK = "___"
 MOST_WORDS = 50
@@ -18,7 +19,7 @@ _COUNTS = re.compile(r"\{ *(\d{1,6}) *(?:, *(\d{1,6}) *)?\}", re.ASCII)
 
 
 class Blank(NamedTuple):
-    """It takes `fewest` to `most` words, unless it has a pattern."""
+    """A blank, which takes `fewest` to `most` words unless it has a pattern."""
 
     fewest: int
     most: int
@@ -26,6 +27,7 @@ class Blank(NamedTuple):
 
     @classmethod
     def parse(cls, braces: str, shown: str) -> Self:
+        """Reads what stands in braces after a blank."""
         inside = braces[1:-1]
         if len(inside) > 2 and inside[0] == inside[-1] == "/":
             return cls(1, 1, inside[1:-1])
@@ -52,26 +54,29 @@ class Gap(NamedTuple):
 
     @property
     def fewest(self) -> int:
+        """The fewest words that its blanks take together."""
         return sum(blank.fewest for blank in self.blanks)
 
     @property
     def most(self) -> int:
+        """The most."""
         return sum(blank.most for blank in self.blanks)
 
     @property
     def has_patterns(self) -> bool:
+        """Whether any of its blanks has a pattern."""
         return any(blank.pattern for blank in self.blanks)
 
 
 class Template(NamedTuple):
-    """`pieces` is the text around the blanks, exactly as it was typed."""
+    """A text with blanks. `pieces` is the text around them, exactly as it was typed."""
 
     pieces: tuple[str, ...]
     blanks: tuple[Blank, ...]
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Three underscores are a blank. Blanks that touch each other have an empty piece between them."""
+        """Reads three underscores as a blank. Blanks that touch each other have an empty piece between them."""
         require(isinstance(text, str), f"A template is a string, not {text!r:.60}.")
         shown = repr(text if len(text) <= 60 else text[:60] + "...")
         parts = _BLANK.split(text)
@@ -85,6 +90,7 @@ class Template(NamedTuple):
 
     @property
     def has_patterns(self) -> bool:
+        """Whether any blank has a pattern."""
         return any(gap.has_patterns for gap in self.gaps)
 
     @property
@@ -94,12 +100,13 @@ class Template(NamedTuple):
 
     @property
     def gaps(self) -> list[Gap]:
+        """Its runs of blanks."""
         starts = [index for index in range(len(self.blanks)) if index == 0 or self.pieces[index] not in ("", " ")]
         return [
             Gap(
                 " " * self.pieces[start].endswith(" "),
                 self.blanks[start:end],
-                self.pieces[end].removesuffix(" " * (end < len(self.blanks))),
+                self.pieces[end].removesuffix(" " if end < len(self.blanks) else ""),
             )
             for start, end in itertools.pairwise([*starts, len(self.blanks)])
         ]
@@ -110,8 +117,8 @@ class Template(NamedTuple):
         return self.pieces[0] + "".join(fill + piece for fill, piece in zip(fills, pieces, strict=True))
 
 
-def read_templates(path: Path) -> list[dict[str, Any]]:
-    """One a line, less the spaces around it; or JSON Lines or a table with a `template`."""
+def read_templates(path: Path) -> list[Values]:
+    """Reads one a line, less the spaces around it; or JSON Lines or a table with a `template`."""
     text = read_text(path)
     if is_json(path, text) or is_table(path):
         records: list[Any] = parse_records(path, text, ("template", "templates"))

@@ -13,7 +13,7 @@ from jaxctrl.io.atomic import write_atomically
 
 
 def metadata_of(path: Path) -> dict[str, str] | None:
-    """None if it is no safetensors file."""
+    """Returns a file's metadata, or None if it is no safetensors file."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return file.metadata() or {}
@@ -21,13 +21,14 @@ def metadata_of(path: Path) -> dict[str, str] | None:
         return None
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Any], key: str, about: Mapping[str, Any]) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Any], key: str, about: Mapping[str, object]) -> None:
+    """Writes tensors, with some JSON under `key`."""
     arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
     write_atomically(path, safetensors.numpy.save(arrays, {key: json.dumps(about)}))
 
 
 def read_tensors(path: Path, key: str, damaged: str) -> tuple[dict[str, Any], str]:
-    """The tensors in float32, and the JSON. A number that is not finite is damage too."""
+    """Returns the tensors in float32, and the JSON. A number that is not finite is damage too."""
     try:
         tensors = {name: array.astype(np.float32) for name, array in safetensors.numpy.load_file(path).items()}
         text = (metadata_of(path) or {})[key]

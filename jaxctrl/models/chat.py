@@ -14,6 +14,7 @@ _STAND_IN = "\U0010fffd"
 
 
 def checked_messages(given: Any) -> list[dict[str, str]]:
+    """Returns messages with their roles in lower case, and refuses what is no list of them."""
     messages = list(given) if isinstance(given, Sequence) else []
     require(
         messages
@@ -35,10 +36,11 @@ class ChatTemplate(NamedTuple):
 
     @property
     def prints_date(self) -> bool:
+        """Whether the template writes today's date."""
         return "strftime_now" in str(self.tokenizer.chat_template)
 
     def ends_turn_with(self, tokens: Sequence[int]) -> bool:
-        """Whether a finished reply has one of these. A base model may ship a template that it never learnt to end."""
+        """Tells whether a finished reply has one of these. A base model may never have learnt to end one."""
         turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _STAND_IN}]
         try:
             closing = self.tokenizer.apply_chat_template(turns, tokenize=False).rpartition(_STAND_IN)[2]
@@ -47,11 +49,11 @@ class ChatTemplate(NamedTuple):
         return bool(set(tokens) & set(self.tokenize(closing)))
 
     def encode(self, messages: Messages, date: str | None = None, thinking: bool = False) -> list[int]:
-        """A last message of the assistant is left open. Otherwise the ids end where the assistant's reply begins."""
+        """Returns the ids up to where the assistant's reply begins. A last message of its own is left open."""
         require(
             self.tokenizer.chat_template, f"{self.name} has no chat template. Give it plain prompts, without --chat."
         )
-        variables: dict[str, Any] = {"enable_thinking": thinking}
+        variables: dict[str, object] = {"enable_thinking": thinking}
         variables |= {"strftime_now": datetime.date.fromisoformat(date).strftime} if date else {}
         names = [str(token) for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         markers = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
@@ -66,11 +68,11 @@ class ChatTemplate(NamedTuple):
             ids += self.tokenize(piece.replace(_STAND_IN, ""), split_special_tokens=index % 2 == 0)
         return ids
 
-    def _rendered(self, messages: Messages, variables: Mapping[str, Any]) -> str:
+    def _rendered(self, messages: Messages, variables: Mapping[str, object]) -> str:
         *earlier, last = messages
         is_open = last["role"] == "assistant"
         # Many templates trim a message. The stand-in keeps the whitespace at the end of an open one.
-        turns = [*earlier, {**last, "content": last["content"] + _STAND_IN * is_open}]
+        turns = [*earlier, {**last, "content": last["content"] + (_STAND_IN if is_open else "")}]
         try:
             text = self.tokenizer.apply_chat_template(
                 turns, add_generation_prompt=not is_open, continue_final_message=is_open, tokenize=False, **variables

@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
 
 
 def has_torch() -> bool:
+    """Tells whether PyTorch is installed."""
     return importlib.util.find_spec("torch") is not None
 
 
@@ -60,10 +61,12 @@ class Classifier:
 
     @property
     def is_regression(self) -> bool:
+        """Whether it gives a score, and no verdict."""
         return self._model.config.problem_type == "regression"
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A hash of its weights and labels."""
         return digest(self._model.state_dict(), self._labels)
 
     def check(self, label: str) -> None:
@@ -73,11 +76,12 @@ class Classifier:
         )
 
     def too_long(self, texts: Sequence[str]) -> int:
-        """How many of the texts it reads only a part of."""
+        """Counts the texts of which it reads only a part."""
         return sum(len(ids) > self._longest for ids in self._tokenizer(list(texts), verbose=False)["input_ids"])
 
     @property
     def labels(self) -> list[str]:
+        """Its labels, in order."""
         return list(self._labels)
 
     def __call__(self, texts: Sequence[str], label: str, on_batch: Callable[[int], None]) -> list[Verdict]:
@@ -88,7 +92,7 @@ class Classifier:
         return self.verdicts(self.logits(texts, on_batch, hypotheses), "entailment")
 
     def logits(self, texts: Sequence[str], on_batch: Callable[[int], None], seconds: Sequence[str] = ()) -> Any:
-        """For each text, or with `seconds` for each pair."""
+        """Returns the logits of each text, or with `seconds` of each pair."""
         import torch
 
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
@@ -115,6 +119,7 @@ class Classifier:
         return rows
 
     def verdicts(self, logits: Any, label: str) -> list[Verdict]:
+        """Turns logits into a verdict on one label for each text."""
         index = self._labels[label]
         if self.is_regression:
             return [Verdict(score, None) for score in logits[:, index].tolist()]

@@ -17,7 +17,7 @@ _CTRL_CODES = {
 
 
 def code_text(pretrained: Pretrained, label: str | None) -> str:
-    """What the model reads before a prompt."""
+    """Returns what the model reads before a prompt, for a control code."""
     if label is None:
         return ""
     if pretrained.adapter and (codes := pretrained.adapter.codes):

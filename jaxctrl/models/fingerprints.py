@@ -30,7 +30,7 @@ def fingerprint(model: LanguageModel, adapter_digest: str = "") -> Digest:
 
 
 def _static_fields(model: LanguageModel) -> list[object]:
-    """Of a config it takes the fields that are not at their defaults, so that adding a field changes no hash."""
+    """Returns those of a model. A config's defaults are left out, so that adding a field changes no hash."""
     values = []
     for field in dataclasses.fields(model):
         if not field.metadata.get("pytree_node", True):

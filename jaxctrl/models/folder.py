@@ -130,6 +130,7 @@ def _read_object(path: Path) -> Values:
 
 
 def read_config(folder: Path) -> Values:
+    """Reads a model's `config.json`."""
     return _read_object(folder / "config.json")
 
 
@@ -140,6 +141,7 @@ def read_generation_config(folder: Path) -> Values:
 
 
 def read_chat_template(folder: Path) -> str | dict[str, str] | None:
+    """Reads a folder's chat template, or several by name, or None."""
     if (path := folder / "chat_template.jinja").exists():
         return read_text(path)
     named = _tokenizer_config(folder).get("chat_template")
@@ -159,6 +161,7 @@ def _tokenizer_config(folder: Path) -> Values:
 
 
 def read_tokenizer(folder: Path) -> "PreTrainedTokenizerBase":
+    """Loads a folder's tokenizer."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast, __version__
 
     remedy = "Save one there with tokenizer.save_pretrained(folder)."
@@ -201,6 +204,7 @@ def read_weights(folder: Path) -> Weights:
 
 
 def read_tensors(paths: list[Path]) -> Weights:
+    """Opens a folder's weights."""
     if all(path.suffix == ".safetensors" for path in paths):
         return _Safetensors(paths)
     return {name: tensor for path in paths for name, tensor in read_state_dict(path).items()}

@@ -32,6 +32,8 @@ _STARTS_THAT_KEEP_THE_MODEL = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class PeftConfig(pydantic.BaseModel, extra="allow"):
+    """The parts of PEFT's `adapter_config.json` that we read."""
+
     peft_type: str
     base_model_name_or_path: str | None = None
     r: int = 8
@@ -42,6 +44,7 @@ class PeftConfig(pydantic.BaseModel, extra="allow"):
     alpha_pattern: dict[str, float] | None = None
 
     def scale(self, module: str, rank: int) -> float:
+        """Returns what multiplies a module's factors."""
         alphas = (
             alpha for key, alpha in (self.alpha_pattern or {}).items() if re.fullmatch(rf"(.*\.)?({key})", module)
         )
@@ -49,6 +52,7 @@ class PeftConfig(pydantic.BaseModel, extra="allow"):
 
 
 def read_config(folder: Path) -> PeftConfig:
+    """Reads an adapter's config, and refuses what we cannot run."""
     path = folder / CONFIG
     require(path.is_file(), f"{folder} has no {CONFIG}. Give a folder that `jaxctrl finetune` or PEFT wrote.")
     config = parse_stored(PeftConfig, read_text(path), f"{path} is damaged. Save the adapter again.")
@@ -110,6 +114,7 @@ def read_adapter(folder: Path, model: LanguageModel) -> Adapter:
 
 
 def write_adapter(folder: Path, adapter: Adapter, model: LanguageModel, model_name: str) -> None:
+    """Writes an adapter as PEFT does."""
     tensors: dict[str, np.ndarray] = {}
     for name, linear in block_maps(model).items():
         for layer, (down, up) in enumerate(zip(*map(np.asarray, adapter[name]), strict=True)):
@@ -130,7 +135,7 @@ def write_adapter(folder: Path, adapter: Adapter, model: LanguageModel, model_na
 
 
 def _modules(linear: Linear, layer: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Each module's name, and which of the map's outputs its own are."""
+    """Returns each module's name, and which of the map's outputs its own are."""
     source: Any = linear.source
     places = np.argsort(np.frombuffer(source.order, np.int32)) if source.order else np.arange(sum(source.outputs))
     names = (module.replace(".0.", f".{layer}.", 1) for module in source.modules)

@@ -39,7 +39,7 @@ _ENCODING = threading.Lock()
 
 
 class AdapterInfo(NamedTuple):
-    """Its folder, a hash of its weights, the control code of each label that it learnt, and the model without it."""
+    """An adapter's folder, a hash of its weights, the code of each label that it learnt, and the bare model."""
 
     source: str
     digest: str

@@ -24,7 +24,7 @@ _FINE_UP_TO = 32
 
 
 class Batch(NamedTuple):
-    """`indices` says which texts the first rows are. The other rows are padding, of length 1."""
+    """Some texts, whose places are the `indices`. The other rows are padding, of length 1."""
 
     indices: list[int]
     tokens: Int[np.ndarray, "rows positions"]
@@ -34,6 +34,7 @@ class Batch(NamedTuple):
 def batches(
     model: LanguageModel, texts: Sequence[Sequence[int]], on_progress: CountFn | None, longest: int = _LONGEST_TEXT
 ) -> Iterator[Batch]:
+    """Yields texts of like length together, in batches of a few shapes."""
     limit = min(model.context, longest)
     if cut := sum(len(text) > limit for text in texts):
         logger.warning("%d of the %d texts are cut to their first %d tokens.", cut, len(texts), limit)
@@ -53,7 +54,7 @@ def batches(
 
 
 def length_bucket(length: int) -> int:
-    """8, 16, 24, 32, and then two sizes for each doubling."""
+    """Rounds a length up to 8, 16, 24, 32, and then to two sizes for each doubling."""
     step = _FINE_BUCKET if length <= _FINE_UP_TO else 1 << ((length - 1).bit_length() - 2)
     return max(-(-length // step), 1) * step
 
@@ -70,7 +71,7 @@ def token_log_probs(
     on_progress: CountFn | None = None,
     longest: int = _LONGEST_TEXT,
 ) -> list[Float[np.ndarray, "_tokens"]]:
-    """For each text, the log-probability of every token after the first."""
+    """Returns, for each text, the log-probability of every token after the first."""
     results = [np.zeros(0)] * len(texts)
     for batch in batches(model, texts, on_progress, longest):
         log_probs = np.asarray(_log_probs(model, batch.tokens))
@@ -82,7 +83,7 @@ def token_log_probs(
 def continuation_log_probs(
     model: LanguageModel, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]
 ) -> list[Float[np.ndarray, "_tokens"]]:
-    """Of every token of each continuation, given its prompt. None is cut."""
+    """Returns those of every token of each continuation, given its prompt. None is cut."""
     texts = [[*prompt, *continuation] for prompt, continuation in zip(prompts, continuations, strict=True)]
     rows = token_log_probs(model, texts, longest=model.context)
     return [row[len(prompt) - 1 :] for row, prompt in zip(rows, prompts, strict=True)]

@@ -25,7 +25,7 @@ _PROBE = "So, the naïve cat's 2 toys."
 
 
 def settled(pretrained: Pretrained, token_ids: Sequence[int]) -> str:
-    """The part of the text that no later token can change."""
+    """Returns the part of the text that no later token can change."""
     end = len(token_ids)
     # SentencePiece reads a run of bytes as a whole: one bad byte spoils the characters before it too.
     while end and _BYTE_TOKEN.fullmatch(pretrained.tokenizer.convert_ids_to_tokens(token_ids[end - 1]) or ""):
@@ -34,21 +34,21 @@ def settled(pretrained: Pretrained, token_ids: Sequence[int]) -> str:
 
 
 def token_texts(pretrained: Pretrained, token_ids: Sequence[int], skipped: int = 0) -> list[str]:
-    """What each token adds to the text after `skipped` characters. A character belongs to the token that settles it."""
+    """Returns what each token adds after `skipped` characters. A character goes to the token that settles it."""
     text = pretrained.decode(token_ids)
     starts = [len(settled(pretrained, token_ids[:count])) for count in range(len(token_ids))]
     return [text[max(start, skipped) : end] for start, end in itertools.pairwise([*starts, len(text)])]
 
 
 def beginning_with(pretrained: Pretrained, spelling: str) -> list[int]:
-    """The tokens whose spelling begins with this one, in order of id."""
+    """Returns the tokens whose spelling begins with this one, in order of id."""
     ordered = pretrained.sorted_spellings
     first, last = (bisect.bisect_left(ordered, (each,)) for each in (spelling, spelling + chr(sys.maxunicode)))
     return sorted(token for _, token in ordered[first:last])
 
 
 def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:
-    """The tokens that begin with a letter or a digit, in a script that puts spaces between its words."""
+    """Marks the tokens that begin with a letter or a digit, in a script that has spaces between words."""
     if not any(spelling.startswith((_SHOWN_SPACE, _WORD_START, " ")) for spelling in pretrained.spellings):
         return np.zeros(len(pretrained.spellings), bool)  # CTRL and the original GPT mark a word's end instead.
     is_byte_level = _SHOWN_SPACE in pretrained.spellings
@@ -62,7 +62,7 @@ def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:
 
 
 def token_bytes(pretrained: Pretrained) -> list[bytes]:
-    """What each token adds to a text, in a byte-level or a SentencePiece vocabulary."""
+    """Returns what each token adds to a text, in a byte-level or a SentencePiece vocabulary."""
     is_byte_level = _SHOWN_SPACE in pretrained.spellings and "<0x20>" not in pretrained.spellings
 
     def spelt(spelling: str) -> bytes:

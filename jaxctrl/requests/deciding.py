@@ -95,7 +95,7 @@ def _merged(run: CheckedOptions, row: CheckedOptions) -> CheckedOptions:
 
 
 def _rules(run: CheckedOptions, row: CheckedOptions, merged: CheckedOptions, loader: Loader) -> Rules:
-    """Only the run's options may name files, since a row may come from a stranger."""
+    """Joins the rules. Only the run's options may name files, since a row may come from a stranger."""
     rules = loader.rules(run).plus(row.require, row.ban, row.stop)._replace(whole_sentences=merged.whole_sentences)
     # The run's `inflect` and `in_order` may be meant for its other prompts.
     wanted = merged if rules.required else row

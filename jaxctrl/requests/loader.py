@@ -43,8 +43,14 @@ class Loader:
 
     def shape(self, options: CheckedOptions) -> Shape | None:
         """Returns the shape of a run."""
-        key = key_of([getattr(options, name) for name in SHAPE_OPTIONS])
-        return self._read.get(key, lambda: shape_of(options, reads_files=True))
+
+        def checked() -> Shape | None:
+            shape = shape_of(options, reads_files=True)
+            if shape and not shape.choices:
+                shape.expression()
+            return shape
+
+        return self._read.get(key_of([getattr(options, name) for name in SHAPE_OPTIONS]), checked)
 
     def method(self, given: AnyMethod) -> AnyMethod:
         """Gives a user's `Method` its kind, and leaves a name as it is."""

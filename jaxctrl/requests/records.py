@@ -101,9 +101,11 @@ def copied_fields(fields: Mapping[str, object], spec: Spec, warn: Callable[[str]
 
 
 def _is_empty(value: object) -> bool:
-    """pandas gives a gap as NaN."""
+    """Tells whether a field sets nothing. pandas gives a gap as NaN."""
     if isinstance(value, numbers.Real):
         return math.isnan(value)
+    if isinstance(value, Mapping):
+        return value == {"type": "text"}  # OpenAI's way to ask for no shape.
     return value is None or (isinstance(value, str) and not value)
 
 

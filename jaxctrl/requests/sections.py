@@ -111,7 +111,7 @@ class Output(Checked):
 
 
 class Sampling(Checked):
-    """For every method. They apply in this order. A chat takes its defaults from `generation_config.json`."""
+    """How every method draws, in this order. A chat takes its defaults from `generation_config.json`."""
 
     logit_penalty: float = setting(
         1.0,

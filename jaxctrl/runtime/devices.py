@@ -79,13 +79,13 @@ def by_rows(over: Mesh) -> NamedSharding | None:
 
 
 def split_rows(tree: Tree, over: Mesh | None = None) -> Tree:
-    """Inside `jit`, shards the first axis of every leaf that has one, if the mesh has an axis named rows."""
+    """Shards, inside `jit`, the first axis of every leaf that has one, if the mesh has an axis named rows."""
     over = over or mesh()
     return _constrain(tree, over, PartitionSpec("rows" if "rows" in over.shape else None))
 
 
 def gather(tree: Tree, over: Mesh | None = None) -> Tree:
-    """Inside `jit`, makes values whole on every device, so that any host can read them."""
+    """Makes values whole on every device, inside `jit`, so that any host can read them."""
     return _constrain(tree, over or mesh(), PartitionSpec())
 
 

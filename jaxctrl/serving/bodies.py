@@ -190,6 +190,7 @@ class Completion(_Writing):
     best_of: int | None = None
 
     def ask(self) -> Ask:
+        """Returns what it asks for."""
         allow(self.prompt != [], "Give one or more prompts.", "prompt")
         allow(self.best_of in (None, self.n or 1), "best_of must equal n. To choose, use particles.", "best_of")
         allow(self.max_tokens != 0 or self.echo, "With max_tokens 0 there is nothing to do but echo.", "max_tokens")
@@ -212,6 +213,7 @@ class Chat(_Writing):
     store: Literal[False] = False
 
     def ask(self) -> Ask:
+        """Returns what it asks for."""
         allow(self.logprobs or not self.top_logprobs, "top_logprobs needs logprobs to be true.", "top_logprobs")
         length = self.max_completion_tokens or self.max_tokens
         alternatives = self.top_logprobs if self.logprobs else None
@@ -225,6 +227,7 @@ class Filling(_Body):
     template: str
 
     def ask(self) -> Ask:
+        """Returns what it asks for."""
         return Ask("fill", self.model, [self.template], self.options(), explains=self.explain)
 
 

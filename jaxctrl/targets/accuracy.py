@@ -17,13 +17,14 @@ class Accuracy(Result):
 
     @classmethod
     def of(cls, right: Bool[np.ndarray, "texts"]) -> Self:
+        """Measures the share that is right, with its interval."""
         if not len(right):
             return cls(accuracy=None, texts=0, interval=None)
         return cls(accuracy=float(right.mean()), texts=len(right), interval=_wilson(right.mean(), len(right)))
 
     @classmethod
     def balanced(cls, right: Bool[np.ndarray, "texts"], labels: Int[np.ndarray, "texts"]) -> Self:
-        """The mean over the classes, which the commoner one cannot win. With one class there is none."""
+        """Measures the mean over the classes, which the commoner one cannot win. One class has none."""
         counts = np.bincount(labels)[present := np.unique(labels)]
         if len(present) < 2:
             return cls(accuracy=None, texts=len(right), interval=None)

@@ -109,7 +109,7 @@ def experts(uses: Sequence[Use]) -> tuple[Pretrained, Pretrained] | None:
 
 
 def _for_one_row(use: Use, attribute: Attribute) -> Attribute:
-    """A user's own attribute may be a whole network, so rows share it in place of a copy each."""
+    """Adds an axis for rows. A user's own attribute may be a whole network, so rows share that."""
     if (own := use.target.users_attribute) is not None:
         return shared(attribute, key=(ByIdentity(own), use.is_avoided))
     return ByRow(one_row(attribute))

@@ -24,15 +24,17 @@ ORDINARY_QUESTIONS = (
 
 
 def ordinary_sentences() -> list[str]:
+    """Returns sentences on everyday subjects."""
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
 
 
 def ordinary_requests() -> list[str]:
-    """What a vector learns from. `tune` tries it on other questions."""
+    """Returns the requests that a vector learns from. `tune` tries it on other questions."""
     return Path(__file__).with_name("ordinary_requests.txt").read_text(encoding="utf-8").splitlines()
 
 
 def ordinary_openings(count: int) -> list[str]:
+    """Returns the first words of so many sentences."""
     return [" ".join(sentence.split()[:_OPENING_WORDS]) for sentence in ordinary_sentences()[:count]]
 
 

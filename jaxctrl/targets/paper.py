@@ -31,6 +31,8 @@ WORD_LISTS = {
 
 
 class PaperHead(NamedTuple):
+    """One of the PPLM paper's heads."""
+
     download: Download
     classes: tuple[str, ...]
 

@@ -3,15 +3,15 @@
 import io
 import math
 from pathlib import Path
-from typing import Any
 
 from jaxctrl.io.atomic import write_atomically
+from jaxctrl.settings import Values
 
 _COLUMNS = 4
 
 
-def plot_curves(records: list[dict[str, Any]], path: Path) -> None:
-    """One panel for each measure of each stage."""
+def plot_curves(records: list[Values], path: Path) -> None:
+    """Draws one panel for each measure of each stage."""
     from matplotlib.figure import Figure
 
     curves: dict[str, list[tuple[int, float]]] = {}

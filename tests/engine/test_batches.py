@@ -22,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("batches")
 @pytest.fixture
 def compiles(caplog, monkeypatch):
     """Counts how often XLA is asked for a function, whether or not its cache on disk has it."""
-    monkeypatch.setattr("jaxctrl.runtime.warm_start.disk_cache.is_open", False)
+    monkeypatch.setattr("jaxctrl.runtime.warm_start.disk_cache.is_on", False)
     caplog.set_level(logging.WARNING)
     with jax.log_compiles():
         yield lambda name: caplog.text.count(f"Finished XLA compilation of jit({name})")

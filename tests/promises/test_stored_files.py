@@ -85,8 +85,9 @@ def test_a_torn_file_of_samples_resumes_with_its_settings(enter, release, name):
         assert (new["prompt"], new["prompt_index"]) == (old["prompt"], old["prompt_index"])
         assert new["finish_reason"] != "failed"
         if name == "records" and new["prompt_index"]:  # The file has no settings for a kind of row that it lacks.
-            assert new["settings"] == afresh[place]["settings"]
-        elif name != "rules":  # A record's rules are now among its sample's settings.
+            assert (new["settings"], new["text"]) == (afresh[place]["settings"], afresh[place]["text"])
+            continue
+        if name != "rules":  # A record's rules are now among its sample's settings.
             assert_holds(new["settings"], effective(old["settings"]))
         if old["prompt"] == "" and (release, name) not in OTHER_TEXT:
             assert new["token_ids"] == old["token_ids"]

@@ -1,172 +1,178 @@
-"""Regular expressions over characters. Their derivatives (Brzozowski 1964) are the states of an automaton."""
+"""Regular expressions over characters, with intersection and complement."""
 
-import bisect
 import dataclasses
 import enum
-import functools
-import sys
+import itertools
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
 
-from jaxctrl.errors import require
+from jaxctrl.constraints.shapes.character_sets import END, EVERY, Bounds, only
 
-TOO_LARGE = "The shape is too large. Lower its counts and lengths, leave out some parts, or require and ban less."
-
-_MOST_STEPS = 3_000_000
-
-Bounds = tuple[int, ...]
-"""A set of characters: by turns, the first code point of a range and the one after its last."""
+QUOTE = END
+"""Stands for the quotes around a JSON string. No set of characters has it, so a string can hold a plain one."""
 
 
-class _Kind(enum.Enum):
-    EMPTY, CHARACTERS, SEQUENCE, EITHER, BOTH, REPEAT = range(6)
+class Kind(enum.Enum):
+    """What an expression does with its parts."""
+
+    EMPTY = enum.auto()
+    CHARACTERS = enum.auto()
+    SEQUENCE = enum.auto()
+    EITHER = enum.auto()
+    BOTH = enum.auto()
+    OTHER_THAN = enum.auto()
+    REPEAT = enum.auto()
+    LIMITED = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
 class Expression:
-    """Those that are built alike are one object, so they compare and hash at once.
+    """A set of texts. Those that are built alike are one object, so they compare and hash at once.
 
-    `numbers` are the bounds of some characters, or the least and the most of a repeat.
+    Attributes:
+        bounds: Of some characters.
+        least: Of a repeat.
+        most: Of a repeat, or of a limited part.
     """
 
-    kind: _Kind
-    parts: Any
-    numbers: Any
+    kind: Kind
+    parts: Collection["Expression"]
     matches_empty: bool
+    bounds: Bounds
+    least: int
+    most: int | None
 
 
-_MADE = weakref.WeakValueDictionary[Any, Expression]()
+_MADE = weakref.WeakValueDictionary[Hashable, Expression]()
 
 
-def _made(kind: _Kind, parts: Any = (), numbers: Any = (), *, matches_empty: bool) -> Expression:
-    return _MADE.setdefault((kind, parts, numbers), Expression(kind, parts, numbers, matches_empty))
+def _made(
+    kind: Kind,
+    parts: tuple[Expression, ...] | frozenset[Expression],
+    matches_empty: bool,
+    bounds: Bounds = (),
+    least: int = 0,
+    most: int | None = None,
+) -> Expression:
+    key = (kind, parts, bounds, least, most)
+    return _MADE.get(key) or _MADE.setdefault(key, Expression(kind, parts, matches_empty, bounds, least, most))
 
 
-EMPTY = _made(_Kind.EMPTY, matches_empty=True)
-NOTHING = _made(_Kind.EITHER, frozenset(), matches_empty=False)
+EMPTY = _made(Kind.EMPTY, (), matches_empty=True)
+NOTHING = _made(Kind.EITHER, frozenset(), matches_empty=False)
 
 
 def characters(bounds: Bounds) -> Expression:
-    return _made(_Kind.CHARACTERS, (), bounds, matches_empty=False) if bounds else NOTHING
+    """Matches any one character of a set."""
+    return _made(Kind.CHARACTERS, (), matches_empty=False, bounds=bounds) if bounds else NOTHING
 
 
 def between(first: str, last: str) -> Expression:
+    """Matches any one character from `first` to `last`."""
     return characters((ord(first), ord(last) + 1)) if first <= last else NOTHING
 
 
+def spelt(codes: Iterable[int]) -> Expression:
+    """Matches these code points in turn."""
+    return sequence(*(characters(only(code)) for code in codes))
+
+
 def literal(text: str) -> Expression:
-    return sequence(*(between(character, character) for character in text))
+    """Matches one text."""
+    return spelt(map(ord, text))
+
+
+def any_of(texts: Collection[tuple[int, ...]]) -> Expression:
+    """Matches any of many texts. They share their beginnings, so that reading one costs no more than its length."""
+    if len(texts) < 2:
+        return either(*map(spelt, texts))
+    pairs = zip(min(texts), max(texts), strict=False)
+    common = [code for code, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    by_next = defaultdict[tuple[int, ...], set[tuple[int, ...]]](set)
+    for text in texts:
+        rest = text[len(common) :]
+        by_next[rest[:1]].add(rest)
+    return sequence(spelt(common), either(*map(any_of, by_next.values())))
 
 
 def sequence(*parts: Expression) -> Expression:
-    def joined(rest: Expression, first: Expression) -> Expression:
-        if first is EMPTY or rest is EMPTY:
-            return rest if first is EMPTY else first
-        return _made(_Kind.SEQUENCE, (first, rest), matches_empty=first.matches_empty and rest.matches_empty)
-
-    return NOTHING if NOTHING in parts else functools.reduce(joined, reversed(parts), EMPTY)
+    """Matches the parts in turn."""
+    if NOTHING in parts:
+        return NOTHING
+    rest = EMPTY
+    for first in reversed(parts):
+        if rest is EMPTY:
+            rest = first
+        elif first is not EMPTY:
+            rest = _made(Kind.SEQUENCE, (first, rest), first.matches_empty and rest.matches_empty)
+    return rest
 
 
 def either(*options: Expression) -> Expression:
-    parts = _flattened(_Kind.EITHER, options)
+    """Matches what any of the options does."""
+    parts = _flattened(Kind.EITHER, options)
     if len(parts) == 1:
         return next(iter(parts))
-    return _made(_Kind.EITHER, parts, matches_empty=any(part.matches_empty for part in parts))
+    return _made(Kind.EITHER, parts, any(part.matches_empty for part in parts))
 
 
 def both(*conditions: Expression) -> Expression:
-    parts = _flattened(_Kind.BOTH, conditions)
+    """Matches what all the conditions do."""
+    parts = _flattened(Kind.BOTH, conditions) - {_ANYTHING} or frozenset([_ANYTHING])
     matches_empty = all(part.matches_empty for part in parts)
     if NOTHING in parts or EMPTY in parts:
         return EMPTY if matches_empty else NOTHING
-    return next(iter(parts)) if len(parts) == 1 else _made(_Kind.BOTH, parts, matches_empty=matches_empty)
+    return next(iter(parts)) if len(parts) == 1 else _made(Kind.BOTH, parts, matches_empty)
+
+
+def other_than(part: Expression) -> Expression:
+    """Matches all that the part does not. It is for use in `both`, beside a condition that says what a text is."""
+    return _made(Kind.OTHER_THAN, (part,), not part.matches_empty)
 
 
 def repeat(part: Expression, least: int = 0, most: int | None = None) -> Expression:
+    """Matches the part from `least` to `most` times."""
     if most is not None and least > most:
         return NOTHING
     if most == 0 or part is EMPTY or part is NOTHING:
         return NOTHING if part is NOTHING and least else EMPTY
-    least *= not part.matches_empty
-    return part if least == most == 1 else _made(_Kind.REPEAT, (part,), (least, most), matches_empty=not least)
+    if part.matches_empty:
+        least = 0
+    return part if least == most == 1 else _made(Kind.REPEAT, (part,), not least, least=least, most=most)
 
 
 def optional(part: Expression) -> Expression:
+    """Matches the part, or no character."""
     return either(part, EMPTY)
 
 
-def _flattened(kind: _Kind, parts: Iterable[Expression]) -> frozenset[Expression]:
-    return frozenset(inner for part in parts for inner in (part.parts if part.kind == kind else (part,)))
+def limited(up_to: Callable[[int | None], Expression], most: int | None) -> Expression:
+    """Matches a JSON string, array or object with at `most` so many characters or items.
+
+    It keeps the form without that limit too, which a reader takes where a counter can keep the limit.
+    """
+    exact = up_to(most)
+    if not most or exact is NOTHING or exact is up_to(None):
+        return exact
+    return _made(Kind.LIMITED, (exact, up_to(None)), matches_empty=False, most=most)
 
 
-ANY_CHARACTER = characters((0, sys.maxunicode + 1))
+def _flattened(kind: Kind, parts: Iterable[Expression]) -> frozenset[Expression]:
+    return frozenset(inner for part in parts for inner in (part.parts if part.kind is kind else (part,)))
 
 
-def holds(bounds: Bounds, character: str) -> bool:
-    return bisect.bisect(bounds, ord(character)) % 2 == 1
+_ANYTHING = other_than(NOTHING)
+ANY_CHARACTER = characters(EVERY)
+ANY_TEXT = repeat(ANY_CHARACTER)
 
 
 def sets_in(expression: Expression) -> set[Bounds]:
+    """Returns every set of characters that an expression names."""
     seen = {expression}
     pending = [expression]
     while pending:
-        fresh = set(pending.pop().parts) - seen
-        seen |= fresh
+        fresh = [part for part in pending.pop().parts if part not in seen]
+        seen.update(fresh)
         pending += fresh
-    return {each.numbers for each in seen if each.kind == _Kind.CHARACTERS}
-
-
-def respelt(expression: Expression, spelling: Callable[[Bounds], Expression]) -> Expression:
-    """With each set of characters replaced."""
-
-    @functools.cache
-    def of(part: Expression) -> Expression:
-        match part.kind:
-            case _Kind.CHARACTERS:
-                return spelling(part.numbers)
-            case _Kind.REPEAT:
-                return repeat(of(part.parts[0]), *part.numbers)
-            case _Kind.EITHER | _Kind.BOTH:
-                return (either if part.kind == _Kind.EITHER else both)(*map(of, part.parts))
-        firsts = []
-        while part.kind == _Kind.SEQUENCE:  # A long text would be too deep for recursion.
-            first, part = part.parts
-            firsts.append(of(first))
-        return sequence(*firsts, of(part)) if firsts else EMPTY
-
-    return of(expression)
-
-
-class Derivatives:
-    """What may follow a character, which `is_in` a set or not. Past a limit of work, it refuses."""
-
-    def __init__(self, is_in: Callable[[Bounds, str], bool] = holds) -> None:
-        self._is_in = is_in
-        self._known: dict[tuple[Expression, str], Expression] = {}
-        self._steps = 0
-
-    def after(self, expression: Expression, character: str) -> Expression:
-        self._steps += 1
-        if (known := self._known.get((expression, character))) is None:
-            require(self._steps <= _MOST_STEPS, TOO_LARGE)
-            known = self._known[expression, character] = self._derived(expression, character)
-        return known
-
-    def _derived(self, expression: Expression, character: str) -> Expression:
-        match expression.kind:
-            case _Kind.CHARACTERS:
-                return EMPTY if self._is_in(expression.numbers, character) else NOTHING
-            case _Kind.SEQUENCE:
-                first, rest = expression.parts
-                within = sequence(self.after(first, character), rest)
-                return either(within, self.after(rest, character)) if first.matches_empty else within
-            case _Kind.EITHER | _Kind.BOTH:
-                parts = [self.after(part, character) for part in expression.parts]
-                self._steps += sum(len(part.parts) for part in parts)
-                return (either if expression.kind == _Kind.EITHER else both)(*parts)
-            case _Kind.REPEAT:
-                (part,) = expression.parts
-                least, most = expression.numbers
-                return sequence(self.after(part, character), repeat(part, max(least - 1, 0), most and most - 1))
-        return NOTHING
+    return {each.bounds for each in seen if each.kind is Kind.CHARACTERS}

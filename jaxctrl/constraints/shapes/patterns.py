@@ -1,118 +1,194 @@
-"""From a pattern to an expression. Python's own parser reads it, and its own matcher says what each class holds."""
+"""From a pattern to an expression. Python's own parser reads it."""
 
+import enum
 import functools
 import re
-import sys
 from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from jaxctrl.constraints.shapes import character_sets, ecma
+from jaxctrl.constraints.shapes.character_sets import Bounds
 from jaxctrl.constraints.shapes.expressions import (
-    ANY_CHARACTER,
+    ANY_TEXT,
     EMPTY,
     Expression,
     both,
     characters,
     either,
     literal,
+    optional,
+    other_than,
     repeat,
     sequence,
 )
 from jaxctrl.errors import JaxctrlError, require
 
+_Item = tuple[Any, Any]
+"""An operation of Python's parser, and its argument."""
+
 _CLASSES = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _STARTS = ("AT_BEGINNING", "AT_BEGINNING_STRING")
 _ENDS = ("AT_END", "AT_END_STRING")
+_LOOKS = ("ASSERT", "ASSERT_NOT")
 _REFUSED = {
     **dict.fromkeys((*_STARTS, *_ENDS), "an anchor that is not at its edge"),
     **dict.fromkeys(("AT_BOUNDARY", "AT_NON_BOUNDARY"), "a word boundary"),
-    **dict.fromkeys(("ASSERT", "ASSERT_NOT", "FAILURE"), "a look-ahead or a look-behind"),
+    **dict.fromkeys((*_LOOKS, "FAILURE"), "a look-behind, or a look-ahead inside a repeat or an inner group"),
     **dict.fromkeys(("GROUPREF", "GROUPREF_EXISTS"), "a reference to a group"),
     **dict.fromkeys(("ATOMIC_GROUP", "POSSESSIVE_REPEAT"), "an atomic group or a possessive repeat"),
 }
 _OF_CLASSES = re.IGNORECASE | re.DOTALL | re.ASCII
 _MOST_CLASSES = 200
+_ECMA_LINE_ENDS = character_sets.union(*(character_sets.only(ord(each)) for each in "\n\r\u2028\u2029"))
+_ECMA_SPACES = r"[\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff]"
+
+
+class _Meaning(enum.Enum):
+    """Validators in Python and in JavaScript disagree on a few characters, such as whether é is in `\\w`."""
+
+    PYTHONS = enum.auto()
+    AGREED = enum.auto()
+    EITHERS = enum.auto()
+
+
+_OPPOSITES = {_Meaning.PYTHONS: _Meaning.PYTHONS, _Meaning.AGREED: _Meaning.EITHERS, _Meaning.EITHERS: _Meaning.AGREED}
+
+
+class _Mode(NamedTuple):
+    flags: int
+    meaning: _Meaning
 
 
 def matching(pattern: str) -> Expression:
-    """The texts that `re.fullmatch` accepts."""
-    return _Translator(pattern, is_portable=False).whole(EMPTY)
+    """Returns the texts that `re.fullmatch` accepts."""
+    return _Translator(pattern).whole(pattern, _Meaning.PYTHONS, EMPTY)
 
 
 def holding(pattern: str) -> Expression:
-    """Texts in which it is found, both by `re.search` and by JavaScript, whose classes are ASCII."""
-    return _Translator(pattern, is_portable=True).whole(repeat(ANY_CHARACTER))
+    """Returns the texts in which every validator finds a schema's pattern."""
+    return _Translator(pattern).whole(ecma.as_python(pattern), _Meaning.AGREED, ANY_TEXT)
+
+
+def lacking(pattern: str) -> Expression:
+    """Returns the texts in which no validator finds it."""
+    return both(ANY_TEXT, other_than(_Translator(pattern).whole(ecma.as_python(pattern), _Meaning.EITHERS, ANY_TEXT)))
 
 
 class _Translator:
-    """`before` and `after` are what may lie beside a part that is at an edge of the pattern, and otherwise None."""
+    """Translates one pattern.
 
-    def __init__(self, pattern: str, is_portable: bool) -> None:
-        self._pattern = pattern
-        self._is_portable = is_portable
-        self._classes: set[Any] = set()
+    `before` and `after` are what may lie beside a part that is at an edge of the pattern, and otherwise None.
+    """
 
-    def whole(self, padding: Expression) -> Expression:
+    def __init__(self, typed: str) -> None:
+        self._typed = typed
+        self._classes: set[_Item] = set()
+
+    def whole(self, pattern: str, meaning: _Meaning, padding: Expression) -> Expression:
         try:
-            parsed = _parser.parse(self._pattern)
+            parsed = _parser.parse(pattern)
         except (re.error, OverflowError) as error:
-            raise JaxctrlError(f"The pattern {self._pattern!r:.80} is not valid: {error}. Correct it.") from None
-        return self._items(list(parsed), parsed.state.flags, padding, padding)
+            raise JaxctrlError(f"The pattern {self._typed!r:.80} is not valid: {error}. Correct it.") from None
+        return self._items(list(parsed), _Mode(parsed.state.flags, meaning), padding, padding)
 
-    def _items(self, items: list[Any], flags: int, before: Expression | None, after: Expression | None) -> Expression:
-        while items and before and _name(*items[0]) in _STARTS:
+    def _items(
+        self, items: list[_Item], mode: _Mode, before: Expression | None, after: Expression | None
+    ) -> Expression:
+        while items and before and _name(items[0]) in _STARTS:
             items = items[1:]
             before = EMPTY
-        while items and after and _name(*items[-1]) in _ENDS:
+        while items and after and _name(items[-1]) in _ENDS:
+            # Python's `$` is also found before a last line break.
+            takes_line_break = (
+                _name(items[-1]) == "AT_END" and mode.meaning is not _Meaning.AGREED and after is ANY_TEXT
+            )
             items = items[:-1]
-            after = EMPTY
-        last = len(items) - 1
-        parts = [
-            self._item(code, value, flags, before if place == 0 else None, after if place == last else None)
-            for place, (code, value) in enumerate(items)
-        ]
-        return sequence(*parts or (before or EMPTY, after or EMPTY))
+            after = optional(literal("\n")) if takes_line_break else EMPTY
+        if not items:
+            return sequence(before or EMPTY, after or EMPTY)
 
-    def _item(self, code: Any, value: Any, flags: int, before: Any, after: Any) -> Expression:
-        match name := _name(code, value):
+        rest = EMPTY
+        for place, item in reversed(list(enumerate(items))):
+            own_before = before if place == 0 else None
+            own_after = after if place == len(items) - 1 else None
+            if after and _name(item) in _LOOKS and item[1][0] == 1:
+                condition = self._looked_for(item, mode, own_before if own_before is EMPTY else None)
+                rest = sequence(own_before or EMPTY, both(own_after or rest, condition))
+            else:
+                rest = sequence(self._item(item, mode, own_before, own_after), rest)
+        return rest
+
+    def _looked_for(self, item: _Item, mode: _Mode, before: Expression | None) -> Expression:
+        """Returns what a look-ahead asks of all the text after it."""
+        inner = list(item[1][1])
+        if _name(item) == "ASSERT":
+            return self._items(inner, mode, before, ANY_TEXT)
+        return other_than(self._items(inner, mode._replace(meaning=_OPPOSITES[mode.meaning]), before, ANY_TEXT))
+
+    def _item(self, item: _Item, mode: _Mode, before: Expression | None, after: Expression | None) -> Expression:
+        code, value = item
+        match name := _name(item):
             case "BRANCH":
-                return either(*(self._items(list(branch), flags, before, after) for branch in value[1]))
+                return either(*(self._items(list(branch), mode, before, after) for branch in value[1]))
             case "SUBPATTERN":
                 _, added, removed, inner = value
-                return self._items(list(inner), _compiler._combine_flags(flags, added, removed), before, after)
+                flags = _compiler._combine_flags(mode.flags, added, removed)
+                return self._items(list(inner), mode._replace(flags=flags), before, after)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, inner = value
                 most = None if most == _parser.MAXREPEAT else most
-                part = repeat(self._items(list(inner), flags, None, None), least, most)
-            case "LITERAL" if not flags & re.IGNORECASE:
+                part = repeat(self._items(list(inner), mode, None, None), least, most)
+            case "LITERAL" if not mode.flags & re.IGNORECASE:
                 part = literal(chr(value))
             case _ if name in _CLASSES:
-                part = self._class(code, tuple(value) if name == "IN" else value, flags & _OF_CLASSES)
+                part = characters(self._class((code, tuple(value) if name == "IN" else value), mode))
             case _:
                 what = _REFUSED.get(name, name)
-                raise JaxctrlError(f"The pattern {self._pattern!r:.80} has {what}, which we cannot enforce. Reword it.")
+                raise JaxctrlError(f"The pattern {self._typed!r:.80} has {what}, which we cannot enforce. Reword it.")
         return sequence(before or EMPTY, part, after or EMPTY)
 
-    def _class(self, code: Any, value: Any, flags: int) -> Expression:
-        self._classes.add((code, value, flags))
+    def _class(self, item: _Item, mode: _Mode) -> Bounds:
+        self._classes.add(item)
         require(len(self._classes) <= _MOST_CLASSES, f"A pattern has at most {_MOST_CLASSES} classes. Use fewer.")
-        return both(*(_members(code, value, each) for each in {flags, flags | re.ASCII * self._is_portable}))
+        flags = mode.flags & _OF_CLASSES
+        pythons = _members(item, flags, is_ecma=False)
+        if mode.meaning is _Meaning.PYTHONS:
+            return pythons
+        combine = character_sets.intersection if mode.meaning is _Meaning.AGREED else character_sets.union
+        return combine(pythons, _members(item, flags, is_ecma=True))
 
 
-def _name(code: Any, value: Any) -> str:
+def _name(item: _Item) -> str:
+    code, value = item
     return value.name if code.name == "AT" else code.name
 
 
 @functools.lru_cache(maxsize=1024)
-def _members(code: Any, value: Any, flags: int) -> Expression:
+def _members(item: _Item, flags: int, is_ecma: bool) -> Bounds:
+    code, value = item
+    match code.name:
+        case "ANY" if is_ecma and not flags & re.DOTALL:
+            return character_sets.inverse(_ECMA_LINE_ENDS)
+        case "IN" if not flags & re.IGNORECASE:
+            is_negated = value[0][0].name == "NEGATE"
+            members = character_sets.union(*(_members(each, flags, is_ecma) for each in value[int(is_negated) :]))
+            return character_sets.inverse(members) if is_negated else members
+        case "RANGE":
+            return value[0], value[1] + 1
+        case "LITERAL" if not flags & re.IGNORECASE:
+            return character_sets.only(value)
+        case "CATEGORY" if is_ecma and value.name.endswith("SPACE"):
+            spaces = character_sets.matched_by(re.compile(f"{_ECMA_SPACES}+"))
+            return character_sets.inverse(spaces) if "NOT" in value.name else spaces
+        case "CATEGORY":
+            item = (_parser.IN, [item])
+    return _as_matched(item, flags | re.ASCII if is_ecma else flags)
+
+
+def _as_matched(item: _Item, flags: int) -> Bounds:
+    """Asks Python's own matcher what a class holds."""
     state = _parser.State()
     state.flags = flags if flags & re.ASCII else flags | re.UNICODE
-    one = _parser.SubPattern(state, [(code, value)])
-    runs = _compiler.compile(_parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))]))
-    return characters(tuple(bound for run in runs.finditer(_every_character()) for bound in run.span()))
-
-
-@functools.cache
-def _every_character() -> str:
-    return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    one = _parser.SubPattern(state, [item])
+    runs = _parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))])
+    return character_sets.matched_by(_compiler.compile(runs))

@@ -1,19 +1,42 @@
-"""The state machine of a shape, together with the words that its text must and must not hold."""
+"""The state machines of a pattern and of JSON, together with the words that a text must and must not hold."""
 
-import itertools
-import sys
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+import json
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
 
+from jaxctrl.constraints.counting import Change
 from jaxctrl.constraints.matching import MARK
-from jaxctrl.constraints.readers import FIXED, UNKNOWN, Facts, Reading, WordReader
+from jaxctrl.constraints.readers import FIXED, Facts, Read, Reading, Unknown, WordReader
 from jaxctrl.constraints.shapes import expressions
-from jaxctrl.constraints.shapes.expressions import NOTHING, Bounds, Expression
-from jaxctrl.constraints.shapes.scalars import ESCAPES, OPENING
+from jaxctrl.constraints.shapes.character_sets import Bounds, holds, only, ranges
+from jaxctrl.constraints.shapes.derivatives import Derivatives
+from jaxctrl.constraints.shapes.expressions import NOTHING, QUOTE, Expression
+from jaxctrl.core.decoding.automaton import COUNTERS
 
-_FIRST_WIDE = 0x80
-_LARGEST_ALPHABET = 256
 _NEW_STRING = Reading(healed="", required=MARK, banned=MARK)
+_USUALLY_ESCAPED = '"\\\n\t\r'
+_STRUCTURE = '"\\[]{},'
+_NAMED_AMONG = 64
+"""A rare control character is written only if a set of at most so many has it."""
+_OF_CHARACTERS = 0
+_UNCOUNTED = -1
+
+
+class _Syntax(NamedTuple):
+    """Where a JSON text stands.
+
+    Attributes:
+        containers: The bracket of each that is open, and the counter of its items.
+        expects_key: The next string is a key.
+        counts_characters: Those of the string that is open.
+        escape: As much of one as has been read.
+    """
+
+    containers: tuple[tuple[str, int], ...] = ()
+    expects_key: bool = False
+    is_in_string: bool = False
+    counts_characters: bool = False
+    escape: str = ""
 
 
 class _State(NamedTuple):
@@ -21,73 +44,159 @@ class _State(NamedTuple):
 
     healed: str
     rest: Expression
-    reading: Any
+    reading: Reading | None
     met: int = 0
-    is_escaped: bool = False
+    syntax: _Syntax = _Syntax()
 
 
-class ShapeReader:
-    """With `is_json`, `words` reads each string that is a value as a text of its own. Otherwise it reads the whole."""
+class PatternReader:
+    """Reads the texts of an expression. `words` reads the whole of each."""
 
-    def __init__(self, expression: Expression, is_json: bool, words: WordReader) -> None:
+    def __init__(self, expression: Expression, words: WordReader) -> None:
         self._words = words
-        self._is_json = is_json
-        self._sets = list(expressions.sets_in(expression))
-        self._derivatives = expressions.Derivatives(_surely_holds)
-        self._healed = words.start.healed
         self._has_words = bool(words.rules.required or words.rules.banned)
-        self.letters = words.letters + "".join(map(_wide_letters, self._sets))
-        if is_json:
-            expression = expressions.sequence(expressions.optional(expressions.literal(" ")), expression)
-        self.start: Hashable = _State(self._healed, expression, None if is_json else words.start._replace(healed=""))
-        self._sets += [(ord(each), ord(each) + 1) for each in (*self._healed, *ESCAPES, " ")]
+        self._derivatives = Derivatives()
+        healed = words.start.healed
+        self.letters = words.letters
+        self.all_sets: Collection[Bounds] = expressions.sets_in(expression) | _sets_of(healed)
+        self.start = _State(healed, expression, words.start._replace(healed=""))
 
     def kind(self, character: str) -> Hashable:
-        members = tuple(expressions.holds(bounds, character) for bounds in self._sets)
-        return members, self._has_words and self._words.kind(character)
+        return self._has_words and self._words.kind(character)
 
-    def read(self, state: Any, character: str) -> tuple[Hashable, int] | None:
+    def sets(self, state: _State) -> frozenset[Bounds]:
+        return _sets_of(state.healed[0]) if state.healed else self._next_sets(state)
+
+    def read(self, state: _State, character: str) -> Read:
+        if character == FIXED:
+            return None
         if state.healed:
             return (state._replace(healed=state.healed[1:]), 0) if character == state.healed[0] else None
-        if state.reading is None and character == '"':
-            rest = self._derivatives.after(state.rest, OPENING)
-            if rest is not NOTHING:
-                return _State("", rest, _NEW_STRING, state.met), 0
-        if character == FIXED or (rest := self._derivatives.after(state.rest, character)) is NOTHING:
-            return None
-        following = self._with_words(state._replace(rest=rest), character)
+        return self._read(state, character)
+
+    def facts(self, state: _State) -> Facts:
+        of_words = Facts(may_end=True) if state.reading is None else self._words.facts(state.reading)
+        is_whole = not state.healed and state.rest.matches_empty and of_words.may_end
+        has_all = (state.met | of_words.pending).bit_count() == len(self._words.rules.required)
+        return Facts(may_end=is_whole and has_all, ends_in_banned_word=of_words.ends_in_banned_word, has_shape=is_whole)
+
+    def _next_sets(self, state: _State) -> frozenset[Bounds]:
+        return self._derivatives.next_sets(state.rest)
+
+    def _read(self, state: _State, character: str) -> Read:
+        following = self._after_content(state, character)
         return following and (following, 0)
 
-    def facts(self, state: Any) -> Facts:
-        own = Facts(may_end=True) if state.reading is None else self._words.facts(state.reading)
-        is_whole = not state.healed and state.rest.matches_empty and own.may_end
-        has_all = (state.met | own.pending).bit_count() == len(self._words.rules.required)
-        return Facts(may_end=is_whole and has_all, is_wary=own.is_wary, has_shape=is_whole)
-
-    def _with_words(self, state: _State, character: str) -> _State | None:
-        if state.reading is None:
-            return state
-        if state.is_escaped:
-            state = state._replace(is_escaped=False)
-            character = ESCAPES[character]
-        elif self._is_json and character == "\\":
-            return state._replace(is_escaped=True)
-        elif self._is_json and character == '"':
-            own = self._words.facts(state.reading)
-            return state._replace(reading=None, met=state.met | own.pending) if own.may_end else None
-        read = self._words.read(state.reading, character) if self._has_words else (state.reading, 0)
-        return read and state._replace(reading=read[0], met=state.met | read[1])
+    def _after_content(self, state: _State, character: str) -> _State | None:
+        rest = self._derivatives.after(state.rest, _code(character))
+        if rest is NOTHING:
+            return None
+        if state.reading is None or not self._has_words:
+            return state._replace(rest=rest)
+        read = self._words.read(state.reading, character)
+        return read and state._replace(rest=rest, reading=read[0], met=state.met | read[1])
 
 
-def _surely_holds(bounds: Bounds, character: str) -> bool:
-    """An unknown character could be any beyond ASCII. The mark of an opening quote is in its own set alone."""
-    if character == UNKNOWN:
-        return bounds[-2] <= _FIRST_WIDE and bounds[-1] > sys.maxunicode
-    return bounds[0] == ord(OPENING) if character == OPENING else expressions.holds(bounds, character)
+class JsonReader(PatternReader):
+    """Reads escapes, and keeps limits with counters. `words` reads each string that is a value as a text of its own."""
+
+    def __init__(self, expression: Expression, words: WordReader) -> None:
+        super().__init__(expressions.sequence(expressions.optional(expressions.literal(" ")), expression), words)
+        self._without_limits = Derivatives(drops_limits=True)
+        self._escapes = {json.dumps(each)[1:-1]: each for each in _escaped(self.all_sets)}
+        self._sets_in_strings: dict[frozenset[Bounds], frozenset[Bounds]] = {}
+        # Under a smaller limit, the required entries might not fit where a plan puts them. States tell where they do.
+        required = words.rules.required
+        self._least_counted_items = len(required) + 1
+        self._least_counted_characters = sum(max(map(len, choices)) + 2 for choices in required)
+        self.all_sets = {*self.all_sets, *_sets_of("".join(self._escapes)), only(QUOTE)}
+        self.start = self.start._replace(reading=None)
+
+    def kind(self, character: str) -> Hashable:
+        return character if character in _STRUCTURE else character < " ", super().kind(character)
+
+    def _next_sets(self, state: _State) -> frozenset[Bounds]:
+        if begun := state.syntax.escape:
+            return _sets_of(escape[len(begun)] for escape in self._escapes if escape.startswith(begun))
+        sets = super()._next_sets(state)
+        if sets not in self._sets_in_strings:
+            may_escape = any(holds(bounds, ord(each)) for bounds in sets for each in self._escapes.values())
+            marks = _sets_of('"' if only(QUOTE) in sets else "") | _sets_of("\\" if may_escape else "")
+            self._sets_in_strings[sets] = sets | marks
+        return self._sets_in_strings[sets]
+
+    def _read(self, state: _State, character: str) -> Read:
+        syntax = state.syntax
+        if not syntax.is_in_string:
+            return self._after_structure(state, character)
+        if syntax.escape or character == "\\":
+            escape = syntax.escape + character
+            if escape not in self._escapes:
+                is_begun = any(whole.startswith(escape) for whole in self._escapes)
+                return (state._replace(syntax=syntax._replace(escape=escape)), 0) if is_begun else None
+            state = state._replace(syntax=syntax._replace(escape=""))
+            character = self._escapes[escape]
+        elif character == '"':
+            return self._after_string(state)
+        elif character < " ":
+            return None
+        following = self._after_content(state, character)
+        return following and (following, Change.counting(_OF_CHARACTERS) if syntax.counts_characters else 0)
+
+    def _after_string(self, state: _State) -> Read:
+        rest = self._derivatives.after(state.rest, QUOTE)
+        of_words = Facts(may_end=True) if state.reading is None else self._words.facts(state.reading)
+        if rest is NOTHING or not of_words.may_end:
+            return None
+        return _State("", rest, None, state.met | of_words.pending, _Syntax(state.syntax.containers)), 0
+
+    def _after_structure(self, state: _State, character: str) -> Read:
+        code = QUOTE if character == '"' else _code(character)
+        rest = self._derivatives.after(state.rest, code)
+        if rest is NOTHING:
+            return None
+        if character in '"[{':
+            return self._opened(state, character, code)
+        containers = state.syntax.containers
+        if character in "]}":
+            return state._replace(rest=rest, syntax=_Syntax(containers[:-1])), 0
+        if character != ",":
+            return state._replace(rest=rest), 0
+        bracket, counter = containers[-1]
+        following = state._replace(rest=rest, syntax=_Syntax(containers, expects_key=bracket == "{"))
+        return following, 0 if counter == _UNCOUNTED else Change.counting(counter)
+
+    def _opened(self, state: _State, character: str, code: int) -> Read:
+        """Opens a string or a container, and sets a counter to its limit if there is one to spare."""
+        containers = state.syntax.containers
+        limit = self._derivatives.limit(state.rest, code) or 0
+        if character == '"':
+            counter = _OF_CHARACTERS
+            is_counted = limit > self._least_counted_characters
+            reading = None if state.syntax.expects_key else _NEW_STRING
+            syntax = _Syntax(containers, is_in_string=True, counts_characters=is_counted)
+        else:
+            counter = max([_OF_CHARACTERS, *(outer for _, outer in containers)]) + 1
+            is_counted = limit > self._least_counted_items and counter < COUNTERS
+            limit -= 1  # It counts the commas.
+            reading = None
+            syntax = _Syntax((*containers, (character, counter if is_counted else _UNCOUNTED)), character == "{")
+        rest = (self._without_limits if is_counted else self._derivatives).after(state.rest, code)
+        return _State("", rest, reading, state.met, syntax), Change.setting(counter, limit) if is_counted else 0
 
 
-def _wide_letters(bounds: Bounds) -> str:
-    """The characters of a small set that tokens may split."""
-    ranges = (range(max(first, _FIRST_WIDE), end) for first, end in zip(bounds[::2], bounds[1::2], strict=True))
-    codes = list(itertools.islice(itertools.chain(*ranges), _LARGEST_ALPHABET + 1))
-    return "" if len(codes) > _LARGEST_ALPHABET else "".join(map(chr, codes)).encode(errors="ignore").decode()
+def _code(character: str) -> int:
+    return character.like if isinstance(character, Unknown) else ord(character)
+
+
+def _sets_of(characters: Iterable[str]) -> frozenset[Bounds]:
+    return frozenset(only(ord(character)) for character in characters)
+
+
+def _escaped(sets: Iterable[Bounds]) -> set[str]:
+    """Returns the characters that are written with a backslash. A model that began `\\u00e9` could not finish it."""
+    few = [bounds for bounds in sets if sum(end - first for first, end in ranges(bounds)) <= _NAMED_AMONG]
+    named = {
+        chr(code) for code in range(ord(" ")) if any(holds(bounds, code) for bounds in few if bounds[0] < ord(" "))
+    }
+    return named | set(_USUALLY_ESCAPED)

@@ -1,224 +1,195 @@
-"""From a JSON schema to an expression. Every text that it matches is valid, but not every valid text matches."""
+"""From a JSON schema to an expression. Every text that it matches is valid, and what it cannot say is refused."""
 
-import re
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
-from jaxctrl.constraints.shapes import patterns, scalars
-from jaxctrl.constraints.shapes.documents import TYPES, Document, Schema, types_of
-from jaxctrl.constraints.shapes.expressions import (
-    ANY_CHARACTER,
-    EMPTY,
-    NOTHING,
-    TOO_LARGE,
-    Expression,
-    both,
-    either,
-    literal,
-    optional,
-    repeat,
-    sequence,
-)
-from jaxctrl.constraints.shapes.scalars import Limit
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.constraints.shapes import containers, scalars
+from jaxctrl.constraints.shapes.derivatives import TooLargeError
+from jaxctrl.constraints.shapes.documents import TYPES, Document, Json, Schema, types_of
+from jaxctrl.constraints.shapes.expressions import NOTHING, Expression, either
+from jaxctrl.constraints.shapes.negation import DEPENDENCIES, Unwritable, as_schema, violations
+from jaxctrl.constraints.shapes.parts import Parts, every, unenforceable
+from jaxctrl.errors import require
+from jaxctrl.settings import Values
 
-MOST_CHARACTERS = 300
-MOST_ITEMS = 30
-MOST_LEVELS = 3
-"""Counting takes states, so a larger `maxLength` or `maxItems` counts as these. A `$ref` nests so many times."""
+MOST_LEVELS = 10
+"""Recursion and free values nest up to so deep, and less deep where that would add too many values."""
 
-_MOST_VALUES = 10_000
-_MOST_MULTIPLES = 1000
-_REFUSED = ("contains", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef")
-_DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+_LEAST_LEVELS_OF_A_REF = 3
+_VALUES_FOR_NESTING = 450
+_MOST_VALUES = 30_000
+_REFUSED = ("minContains", "maxContains", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef")
 _HINTS = {
-    "object": {"properties", "required", "additionalProperties", "patternProperties", "minProperties"},
-    "array": {"items", "prefixItems", "minItems", "maxItems"},
+    "object": {"properties", "required", "additionalProperties", "patternProperties", "minProperties", "propertyNames"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "contains", "uniqueItems"},
     "string": {"pattern", "format", "minLength", "maxLength"},
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
 }
 _SCALARS = {"type": ["string", "number", "boolean", "null"]}
-_COMMA = literal(", ")
+_FREE = ""
 
-Parts = list[dict[str, Any]]
-"""Schemas that must all hold."""
+Nesting = tuple[str, ...]
+"""The references that were followed on the way to a value, and `_FREE` for each level of which nothing is said."""
 
-Path = tuple[str, ...]
-"""The references that were followed on the way to a value."""
+
+class _Settled(dict[str, object]):
+    """A part that has been said in other words. Only constants are still checked against it."""
 
 
 def valid_under(schema: Schema) -> Expression:
-    translator = _Translator(Document(schema))
-    expression = translator.value([schema], ())
-    if expression is NOTHING and translator.hard:
-        raise _unenforceable(" and ".join(sorted(translator.hard)) + " in this form")
+    """Returns the texts of a schema's values."""
+    document = Document(schema)
+    shallowest = _Translator(document, levels=1)
+    expression = shallowest.value([schema], ())
+    is_cut_off = shallowest.is_cut_off
+    for levels in range(2, MOST_LEVELS + 1):
+        if not is_cut_off:
+            break
+        deeper = _Translator(document, levels, most_size=shallowest.size + _VALUES_FOR_NESTING)
+        try:
+            expression = deeper.value([schema], ())
+        except TooLargeError:
+            break
+        is_cut_off = deeper.is_cut_off
     require(expression is not NOTHING, "No value that we can write meets the schema. Check its limits and recursion.")
     return expression
 
 
-def _unenforceable(what: str) -> JaxctrlError:
-    return JaxctrlError(f"The schema has {what}, which we cannot enforce. Leave that out, and check it afterwards.")
-
-
 class _Translator:
-    """`hard` has the keywords for which values were given up."""
+    """Translates the schemas of one document.
 
-    def __init__(self, document: Document) -> None:
+    Attributes:
+        size: How many values the texts have room for, which decides the automaton's size.
+        is_cut_off: Some value could nest deeper than `levels` lets it.
+    """
+
+    def __init__(self, document: Document, levels: int, most_size: float = math.inf) -> None:
         self._document = document
-        self._values = 0
-        self.hard: set[str] = set()
+        self._levels = levels
+        self._most_size = most_size
+        self._known: dict[tuple[str, Nesting], tuple[Expression, int]] = {}
+        self._place: list[str] = []
+        self.size = 0
+        self.is_cut_off = False
 
-    def value(self, schemas: list[Schema], path: Path) -> Expression:
-        self._values += 1
-        require(self._values <= _MOST_VALUES, TOO_LARGE)
-        parts = Parts()
-        pending = list(schemas)
-        for schema in pending:
-            if schema is False or (schema is not True and path.count(schema.get("$ref")) >= MOST_LEVELS):
+    def value(self, schemas: Sequence[Schema], nesting: Nesting) -> Expression:
+        """Returns the texts of the values that all these schemas allow."""
+        key = (repr(schemas), tuple(sorted(nesting)))
+        if key in self._known:
+            self.size += self._known[key][1]
+        else:
+            before = self.size
+            self._known[key] = (self._new_value(schemas, nesting), self.size - before)
+        if len(self._known) > _MOST_VALUES or self.size > self._most_size:
+            place = "/".join(self._place)
+            raise TooLargeError(f"The schema is too large at /{place:.200}. Give it fewer alternatives or levels.")
+        return self._known[key][0]
+
+    def _new_value(self, schemas: Sequence[Schema], nesting: Nesting) -> Expression:
+        settled = [schema for schema in schemas if isinstance(schema, _Settled)]
+        pending = [schema for schema in schemas if not isinstance(schema, _Settled)]
+        parts: Parts = []
+        followed: set[str] = set()
+        for schema in pending:  # It grows as it is walked.
+            if schema is False:
                 return NOTHING
-            if schema is not True:
-                path += (schema["$ref"],) if "$ref" in schema else ()
-                parts.append(self._simplified(dict(schema), pending))
+            if schema is True:
+                continue
+            part = dict(schema)
+            if (reference := part.pop("$ref", None)) is not None and reference not in followed:
+                if nesting.count(reference) >= max(self._levels, _LEAST_LEVELS_OF_A_REF):
+                    self.is_cut_off = True
+                    return NOTHING
+                followed.add(reference)
+                pending.append(self._document.target(reference))
+            pending += _in_other_words(part)
+            parts.append(part)
+        nesting += tuple(followed)
+
         if branches := _taken("anyOf", parts):
-            return either(*(self.value([*parts, branch], path) for branch in branches[0]))
-        if listed := _all("enum", parts) + [[each] for each in _all("const", parts)]:
-            return self._constants(listed[0], parts)
+            return either(*(self.value([*parts, *settled, branch], nesting) for branch in branches[0]))
+        if listed := _taken("enum", parts) or [[each] for each in every("const", parts)]:
+            return self._constants(listed[0], [*parts, *settled])
         if unwanted := _taken("not", parts):
-            return self._without(unwanted[0], parts, path)
-        return either(*(self._of_type(name, parts, path) for name in _types(parts)))
+            return self._without(unwanted[0], parts, [*settled, _Settled({"not": unwanted[0]})], nesting)
+        return either(*(self._of_type(name, parts, nesting) for name in _types(parts)))
 
-    def _simplified(self, schema: dict[str, Any], pending: list[Schema]) -> dict[str, Any]:
-        """Says in `pending`, with `anyOf` and `not`, what the other keywords of logic say."""
-        for keyword in _REFUSED:
-            if keyword in schema:
-                raise _unenforceable(keyword)
-        pending += [self._document.target(schema.pop("$ref"))] if "$ref" in schema else []
-        pending += schema.pop("allOf", [])
-        if branches := schema.pop("oneOf", None):
-            self.hard.add("oneOf")
-            negated = [{"not": branch} for branch in branches]
-            alone = ([branch, *negated[:at], *negated[at + 1 :]] for at, branch in enumerate(branches))
-            pending.append({"anyOf": [{"allOf": each} for each in alone]})
-        if (condition := schema.pop("if", None)) is not None:
-            self.hard.add("if")
-            cases = [condition, schema.pop("then", True)], [{"not": condition}, schema.pop("else", True)]
-            pending.append({"anyOf": [{"allOf": case} for case in cases]})
-        for keyword in _DEPENDENCIES:
-            for name, needed in schema.pop(keyword, {}).items():
-                needed = {"required": needed} if isinstance(needed, list) else needed
-                pending.append({"anyOf": [{"properties": {name: False}}, needed]})
-        return schema
+    def _constants(self, values: list[Json], parts: Parts) -> Expression:
+        checks = [part for part in parts if any(map(self._document.knows, part))]
+        return scalars.constants(value for value in values if self._document.accepts_all(checks, value))
 
-    def _constants(self, values: Any, parts: Parts) -> Expression:
-        valid = (value for value in values if all(self._document.accepts(part, value) for part in parts))
-        return either(*map(scalars.constant, valid))
-
-    def _without(self, unwanted: Schema, parts: Parts, path: Path) -> Expression:
-        """Takes one way to break the unwanted schema: one that loses no value, or else the first that leaves any."""
-        self.hard.add("not")
-        others = [{name: each for name, each in part.items() if name != "not"} for part in parts]
-        free = self.value(others, path)
-        chosen = False
-        for violation in self._document.violations(unwanted) if free is not NOTHING else ():
-            narrowed = self.value([*others, violation], path)
-            if narrowed is free or (narrowed is not NOTHING and chosen is False):
-                chosen = violation
-            if narrowed is free:
+    def _without(self, unwanted: Schema, parts: Parts, settled: Parts, nesting: Nesting) -> Expression:
+        """Joins the ways to break the unwanted schema. Often one of them loses no value, and that is enough."""
+        size = self.size
+        others = [{keyword: each for keyword, each in part.items() if keyword != "not"} for part in parts]
+        free = self.value(others, nesting)
+        possible: list[Schema] = []
+        unwritable: list[str] = []
+        for violation in violations(unwanted, others, self._document) if free is not NOTHING else ():
+            if isinstance(violation, Unwritable):
+                if self.value([*others, {"type": violation.type}], nesting) is not NOTHING:
+                    unwritable.append(violation.keyword)
+            elif (narrowed := self.value([*others, violation], nesting)) is free:
+                possible = [violation]
+                unwritable = []
                 break
-        return self.value([*parts, chosen], path)
+            elif narrowed is not NOTHING:
+                possible.append(violation)
+        if unwritable:
+            raise unenforceable(f"{unwritable[0]} under not, oneOf or if")
+        self.size = size
+        return either(*(self.value([*parts, *settled, violation], nesting) for violation in possible))
 
-    def _of_type(self, name: str, parts: Parts, path: Path) -> Expression:
+    def _of_type(self, name: str, parts: Parts, nesting: Nesting) -> Expression:
+        self.size += 1
+        inner = functools.partial(self._inner, nesting)
         match name:
             case "object":
-                return sequence(literal("{"), self._members(parts, path), literal("}"))
+                return containers.objects(parts, self._document, inner)
             case "array":
-                return sequence(literal("["), self._items(parts, path), literal("]"))
+                return containers.arrays(parts, self._document, inner)
             case "string":
-                return scalars.quoted(_text(parts))
+                return scalars.strings(parts)
             case "number" | "integer":
-                return self._numbers(parts, are_whole=name == "integer")
-        return either(*map(scalars.constant, [True, False] if name == "boolean" else [None]))
+                return scalars.numeric(parts, are_whole=name == "integer")
+        return scalars.flags([True, False] if name == "boolean" else [None], parts)
 
-    def _inner(self, schemas: list[Schema], path: Path) -> Expression:
-        """What a container holds, where nothing is said of it, is a scalar."""
-        return self.value(schemas if any(each not in (True, {}) for each in schemas) else [_SCALARS], path)
-
-    def _numbers(self, parts: Parts, are_whole: bool) -> Expression:
-        lower = list(_limits("minimum", parts))
-        upper = list(_limits("maximum", parts))
-        if not (steps := [step for step in _all("multipleOf", parts) if step != 1]):
-            return scalars.numbers(lower, upper, are_whole or bool(_all("multipleOf", parts)))
-        least, most = scalars.extremes(lower, upper)
-        step = int(steps[0])
-        if step != steps[0] or (most - least) // step > _MOST_MULTIPLES:
-            raise _unenforceable(f"a multipleOf that is a fraction, or allows over {_MOST_MULTIPLES:,} values")
-        return self._constants(range(-(-least // step) * step, most + 1, step), parts)
-
-    def _items(self, parts: Parts, path: Path) -> Expression:
-        least, most = _counts("Items", parts, MOST_ITEMS)
-        if any(_all("uniqueItems", parts)) and most not in (0, 1):
-            raise _unenforceable("uniqueItems")
-        layouts = [self._layout(part) for part in parts]
-        count = max([1, *(len(firsts) for firsts, _ in layouts)])
-        count = count if most is None else min(count, most)
-
-        def item(place: int) -> Expression:
-            schemas = [firsts[place] if place < len(firsts) else later for firsts, later in layouts]
-            return sequence(_COMMA if place else EMPTY, self._inner(schemas, path))
-
-        rest = repeat(item(count), max(least - count, 0), None if most is None else most - count)
-        for place in reversed(range(count)):
-            rest = sequence(item(place), rest) if place < least else optional(sequence(item(place), rest))
-        return NOTHING if most is not None and least > most else rest
-
-    def _layout(self, part: dict[str, Any]) -> tuple[list[Schema], Schema]:
-        """The schemas of an array's first items, and that of the later ones."""
-        items = part.get("items", True)
-        if isinstance(items, list):
-            return items, part.get("additionalItems", True)
-        if "prefixItems" in part and not self._document.knows("prefixItems"):
-            raise _unenforceable("prefixItems under an older $schema")
-        return part.get("prefixItems", []), items
-
-    def _members(self, parts: Parts, path: Path) -> Expression:
-        required = [name for names in _all("required", parts) for name in names]
-        names = list(dict.fromkeys([*(name for each in _all("properties", parts) for name in each), *required]))
-        least, most = _counts("Properties", parts, len(names) or MOST_ITEMS)
-        if least > max(len(names), 1):
-            raise _unenforceable("a minProperties above the number of its properties")
-        if not names:
-            return self._free_members(parts, path, least, most)
-        counted = max(least, 1) if most is None else max(most, 1)
-        require(len(names) * counted <= 10 * _MOST_VALUES, TOO_LARGE)
-        rest = [EMPTY if count >= least else NOTHING for count in range(counted + 1)]  # By the members so far.
-        for name in reversed(names):
-            is_allowed = all(self._document.accepts(each, name) for each in _all("propertyNames", parts))
-            schemas = [each for part in parts for each in _of_property(name, part)]
-            member = scalars.key(literal(name)), self._inner(schemas, path) if is_allowed else NOTHING
-            rest = [
-                either(
-                    sequence(_COMMA if count else EMPTY, *member, rest[min(count + 1, counted)])
-                    if count != most
-                    else NOTHING,
-                    NOTHING if name in required else rest[count],
-                )
-                for count in range(counted + 1)
-            ]
-        return rest[0]
-
-    def _free_members(self, parts: Parts, path: Path, least: int, most: int | None) -> Expression:
-        """Those of an object that names none."""
-        for keyword in ("patternProperties", "propertyNames"):
-            if any(_all(keyword, parts)) or False in _all(keyword, parts):
-                raise _unenforceable(f"{keyword} in an object with no properties")
-        value = NOTHING if most == 0 else self._inner(_all("additionalProperties", parts), path)
-        member = sequence(scalars.key(repeat(ANY_CHARACTER, 1)), value)
-        members = sequence(member, repeat(sequence(_COMMA, member), 0, most and most - 1))
-        return members if least else optional(members)
+    def _inner(self, nesting: Nesting, schemas: list[Schema], name: str) -> Expression:
+        schemas = [schema for schema in schemas if schema not in (True, {})]
+        if not schemas:
+            if nesting.count(_FREE) >= self._levels:
+                self.is_cut_off = True
+                schemas = [_SCALARS]
+            nesting += (_FREE,)
+        self._place.append(name)
+        expression = self.value(schemas, nesting)
+        self._place.pop()
+        return expression
 
 
-def _all(keyword: str, parts: Parts) -> list[Any]:
-    return [part[keyword] for part in parts if keyword in part]
+def _in_other_words(part: Values) -> list[Schema]:
+    """Takes the other keywords of logic out of a part, and returns what they say with `anyOf` and `not`."""
+    for keyword in _REFUSED:
+        if keyword in part:
+            raise unenforceable(keyword)
+    schemas = list(part.pop("allOf", []))
+    # By OpenAPI's keyword, pydantic tells its branches apart, and needs the tag even where that has a default.
+    tag = part.pop("discriminator", None)
+    if isinstance(tag, dict) and isinstance(tag.get("propertyName"), str):
+        schemas.append({"required": [tag["propertyName"]]})
+    if branches := part.pop("oneOf", None):
+        negated = [{"not": branch} for branch in branches]
+        alone = ([branch, *negated[:at], *negated[at + 1 :]] for at, branch in enumerate(branches))
+        schemas.append({"anyOf": [{"allOf": each} for each in alone]})
+    if (condition := part.pop("if", None)) is not None:
+        cases = [condition, part.pop("then", True)], [{"not": condition}, part.pop("else", True)]
+        schemas.append({"anyOf": [{"allOf": case} for case in cases]})
+    for keyword in DEPENDENCIES:
+        for name, needed in part.pop(keyword, {}).items():
+            schemas.append({"anyOf": [{"properties": {name: False}}, as_schema(needed)]})
+    return schemas
 
 
 def _taken(keyword: str, parts: Parts) -> list[Any]:
@@ -227,41 +198,8 @@ def _taken(keyword: str, parts: Parts) -> list[Any]:
 
 
 def _types(parts: Parts) -> set[str]:
-    """A schema that states no type is taken to mean those that its keywords are about."""
+    """Returns the types to write. A schema that states none is taken to mean those that its keywords are about."""
     types = set(TYPES).intersection(*map(types_of, parts))
     hinted = {name for name, keywords in _HINTS.items() if any(keywords & part.keys() for part in parts)}
-    types = types if _all("type", parts) else hinted or types
+    types = types if every("type", parts) else hinted or types
     return types - {"integer"} if "number" in types else types
-
-
-def _counts(noun: str, parts: Parts, cap: int) -> tuple[int, int | None]:
-    least = int(max(_all(f"min{noun}", parts), default=0))
-    limits = _all(f"max{noun}", parts)
-    return least, int(min(*limits, max(cap, least))) if limits else None
-
-
-def _limits(keyword: str, parts: Parts) -> Iterator[Limit]:
-    """In draft 4, the exclusive keyword is a flag on the other."""
-    for part in parts:
-        exclusive = part.get(f"exclusive{keyword.title()}", False)
-        if keyword in part:
-            yield Limit(part[keyword], exclusive is True)
-        if not isinstance(exclusive, bool):
-            yield Limit(exclusive, True)
-
-
-def _text(parts: Parts) -> Expression:
-    conditions = list(map(patterns.holding, _all("pattern", parts)))
-    for name in _all("format", parts):
-        if name not in scalars.FORMATS:
-            raise _unenforceable(f"the format {name!r}")
-        conditions.append(patterns.matching(scalars.FORMATS[name]))
-    return both(repeat(ANY_CHARACTER, *_counts("Length", parts, MOST_CHARACTERS)), *conditions)
-
-
-def _of_property(name: str, part: dict[str, Any]) -> list[Schema]:
-    schemas = [part["properties"][name]] if name in part.get("properties", {}) else []
-    for pattern, schema in part.get("patternProperties", {}).items():
-        patterns.holding(pattern)  # Refuses what `re` could not read.
-        schemas += [schema] if re.search(pattern, name) else []
-    return schemas or [part.get("additionalProperties", True)]

@@ -6,26 +6,36 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pydantic
 
 from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.shapes import patterns
 from jaxctrl.constraints.shapes.expressions import Expression
+from jaxctrl.constraints.shapes.wrappers import unwrapped
 from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.io.entries import split_entries
+from jaxctrl.io.entries import entries_or_file, split_entries
 from jaxctrl.io.sources import listed
 from jaxctrl.io.text import read_text
 
+if TYPE_CHECKING:
+    from jaxctrl.constraints.shapes.documents import Document
+
 SHAPE_OPTIONS = ("regex", "schema", "choices")
-LONGEST_SOURCE = 100_000
+LONGEST_SOURCES = {"regex": 100_000, "schema": 1_000_000}
 MOST_CHOICES = 1000
 _LONGEST_CHOICE = 200
 
 
 class Shape(NamedTuple):
-    """`source` is a pattern, or a schema or the choices as JSON. A schema may come from a pydantic `model`."""
+    """The form of a whole text.
+
+    Attributes:
+        option: The option that it was given as.
+        source: A pattern; or a schema or the choices, as JSON.
+        model: The pydantic model that the schema came from.
+    """
 
     option: Literal["regex", "schema", "choices"]
     source: str
@@ -38,73 +48,96 @@ class Shape(NamedTuple):
 
     @property
     def choices(self) -> list[str]:
+        """The choices, if it is a list of them."""
         return self.recorded if self.option == "choices" else []
 
     @property
+    def drops_repeats(self) -> bool:
+        """Whether `finished` may change a text."""
+        return self.option == "schema" and '"uniqueItems": true' in self.source
+
     def expression(self) -> Expression:
-        return _expression(self.option, self.source)
-
-    def plain_value(self, text: str) -> Any:
-        return json.loads(text) if self.option == "schema" else text.strip() if self.option == "choices" else text
-
-    def value(self, text: str) -> Any:
-        return self.model.model_validate_json(text) if self.model else self.plain_value(text)
+        """Returns the texts of a pattern or a schema, and refuses what cannot be enforced."""
+        with shallow():
+            return _expression(self)
 
     def finished(self, text: str) -> str:
-        return text
+        """Drops the repeats from arrays whose items must be unique, which no automaton of any use could avoid."""
+        if not self.drops_repeats:
+            return text
+        value = json.loads(text)
+        return json.dumps(value, ensure_ascii=False) if _document(self.source).drop_repeats(value) else text
 
-    @property
-    def drops_repeats(self) -> bool:
-        return False
+    def plain_value(self, text: str) -> object:
+        """Returns what a text stands for, as JSON can hold it."""
+        if self.option == "schema":
+            return json.loads(text)
+        return text.strip() if self.option == "choices" else text
+
+    def value(self, text: str) -> object:
+        """Returns what a text stands for: with a pydantic model, an instance."""
+        return self.model.model_validate_json(text) if self.model else self.plain_value(text)
 
 
 def shape_of(options: Shapes, reads_files: bool) -> Shape | None:
-    """Refuses what cannot be enforced."""
-    given = {name: getattr(options, name) for name in SHAPE_OPTIONS if getattr(options, name) is not None}
+    """Reads the one shape among the options. Only `expression` does the slow work."""
+    given = [name for name in SHAPE_OPTIONS if getattr(options, name) is not None]
     require(len(given) < 2, f"A text has one shape. Give only one of {' and '.join(given)}.")
-    if "choices" in given:
-        return Shape("choices", json.dumps(_choices(given["choices"])))
     if not given:
         return None
+    if options.choices is not None:
+        return Shape("choices", json.dumps(_choices(options.choices, reads_files)))
     with shallow():
-        shape = Shape("regex", given["regex"]) if "regex" in given else _schema(given["schema"], reads_files)
-        require(
-            len(shape.source) <= LONGEST_SOURCE,
-            f"The {shape.option} is over the limit of {LONGEST_SOURCE:,} characters. Use a part of it.",
-        )
-        _expression(shape.option, shape.source)
+        shape = _schema(options.schema, reads_files) if options.regex is None else Shape("regex", options.regex)
+    longest = LONGEST_SOURCES[shape.option]
+    require(
+        len(shape.source) <= longest,
+        f"The {shape.option} is over the limit of {longest:,} characters. Use a part of it.",
+    )
     return shape
 
 
 @contextlib.contextmanager
 def shallow() -> Iterator[None]:
+    """Turns running out of stack into a refusal."""
     try:
         yield
     except RecursionError:
         raise JaxctrlError("The shape is nested too deeply, or refers only to itself. Flatten it.") from None
 
 
-@functools.lru_cache(maxsize=64)
-def _expression(option: str, source: str) -> Expression:
-    if option == "regex":
-        return patterns.matching(source)
-    from jaxctrl.constraints.shapes import schemas  # jsonschema is slow to import.
+@functools.lru_cache(maxsize=32)
+def _expression(shape: Shape) -> Expression:
+    if shape.option == "regex":
+        return patterns.matching(shape.source)
+    from jaxctrl.constraints.shapes import pydantic_models, schemas  # jsonschema is slow to import.
 
-    return schemas.valid_under(json.loads(source))
+    return schemas.valid_under(pydantic_models.enforced_schema(shape.model) if shape.model else shape.recorded)
 
 
-def _schema(given: Any, reads_files: bool) -> Shape:
-    model = given if isinstance(given, type) and issubclass(given, pydantic.BaseModel) else None
+@functools.lru_cache(maxsize=32)
+def _document(source: str) -> "Document":
+    from jaxctrl.constraints.shapes.documents import Document
+
+    return Document(json.loads(source))
+
+
+def _schema(given: object, reads_files: bool) -> Shape:
     if isinstance(given, str | Path):
         given = _parsed(given, reads_files)
-    require(model or isinstance(given, Mapping), "A schema must be a JSON object, a file of one, or a pydantic model.")
     try:
-        return Shape("schema", json.dumps(model.model_json_schema() if model else dict(given), allow_nan=False), model)
+        if isinstance(given, type) and issubclass(given, pydantic.BaseModel):
+            return Shape("schema", json.dumps(given.model_json_schema(), allow_nan=False), given)
+        if isinstance(given, Mapping):
+            return Shape("schema", json.dumps(dict(unwrapped(given)), allow_nan=False))
+    except JaxctrlError:
+        raise
     except (TypeError, ValueError, pydantic.PydanticUserError) as error:
         raise JaxctrlError(f"The schema cannot be written as JSON: {error}. Correct it.") from None
+    raise JaxctrlError("A schema must be a JSON object, a file of one, or a pydantic model.")
 
 
-def _parsed(given: str | Path, reads_files: bool) -> Any:
+def _parsed(given: str | Path, reads_files: bool) -> object:
     is_file = isinstance(given, Path) or not given.lstrip().startswith("{")
     require(reads_files or not is_file, "A request's own schema cannot name a file. Give the schema itself.")
     try:
@@ -118,9 +151,12 @@ def _finite(number: str) -> float:
     return value
 
 
-def _choices(given: Any) -> list[str]:
-    """A text is parted as other lists are. The items of a list stay whole."""
-    items = split_entries(given) if isinstance(given, str) else listed(given)
+def _choices(given: object, reads_files: bool) -> list[str]:
+    """Reads a file or a text as other lists are read. The items of a list stay whole."""
+    if isinstance(given, str | Path):
+        items = entries_or_file(str(given)) if reads_files else split_entries(str(given))
+    else:
+        items = listed(given)
     require(all(isinstance(item, str) for item in items), f"choices takes text or a list of texts, not {given!r:.60}.")
     choices = list(dict.fromkeys(item.strip() for item in items))
     require(

@@ -1,9 +1,7 @@
 """Steering away from an attribute."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
 
@@ -19,20 +17,20 @@ class Avoid(Attribute):
     def is_lexical(self) -> bool:
         return self.attribute.is_lexical
 
-    def init(self, text: Text) -> Any:
+    def init(self, text: Text) -> PyTree:
         return self.attribute.init(text)
 
-    def advance(self, state: Any, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> Any:
+    def advance(self, state: PyTree, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> PyTree:
         return self.attribute.advance(state, token, hidden)
 
-    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
+    def log_likelihood(self, state: PyTree, prediction: Prediction) -> Float[Array, "rows"]:
         return _complement(self.attribute.log_likelihood(state, prediction))
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         return _complement(self.attribute.score(text))
 
-    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        """A bag's weights are boosts, which are inverted; any other's are probabilities."""
+    def token_weights(self, state: PyTree, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        """Inverts a bag's weights, which are boosts. Any other's are probabilities, and it takes the rest."""
         weights = self.attribute.token_weights(state, candidates)
         return -weights if self.is_lexical else _complement(weights)
 

@@ -1,12 +1,12 @@
 """A topic, given as a bag of words (Dathathri et al. 2020, section 4.2)."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.core.numerics import arange
@@ -23,7 +23,7 @@ class BagOfWords(Attribute):
 
     @classmethod
     def from_tokens(cls, token_ids: Sequence[int], vocab_size: int) -> Self:
-        """A token that is listed twice counts twice."""
+        """Makes a bag of `tokens` for a vocabulary of `vocab_size`. One that is listed twice counts twice."""
         require(len(token_ids) > 0, "A bag of words needs at least one token.")
         require(
             0 <= min(token_ids) <= max(token_ids) < vocab_size,
@@ -35,23 +35,23 @@ class BagOfWords(Attribute):
     def is_lexical(self) -> bool:
         return True
 
-    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
+    def log_likelihood(self, state: PyTree, prediction: Prediction) -> Float[Array, "rows"]:
         return jax.nn.logsumexp(prediction.log_probs + jnp.log(self._counts(state)), axis=-1)
 
-    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
+    def token_weights(self, state: PyTree, candidates: Candidates) -> Float[Array, "rows candidates"]:
         counts = candidates.pick(self._counts(state))
         return jnp.broadcast_to(jnp.log1p(WEIGHTED_BOOST * jnp.minimum(counts, 1)), candidates.tokens.shape)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
-        """The log of the smoothed share of the bag that follows the prompt. Repeating a word gains nothing."""
+        """Returns the log of the smoothed share of the bag that follows the prompt. Repeats gain nothing."""
         found, entries = self._found(text)
         return jnp.log((1 + found) / (1 + entries))
 
-    def _counts(self, state: Any) -> Float[Array, "#rows vocab"]:
+    def _counts(self, state: PyTree) -> Float[Array, "#rows vocab"]:
         return self.counts[None]
 
     def _found(self, text: Text) -> tuple[Float[Array, "rows"], Float[Array, ""]]:
-        """How many distinct entries each text has, and how many there are."""
+        """Returns how many distinct entries each text has, and how many there are."""
         rows = arange(len(text.tokens))[:, None]
         used = jnp.zeros((len(rows), len(self.counts)), bool).at[rows, text.tokens].max(text.generated)
         in_bag = self.counts > 0

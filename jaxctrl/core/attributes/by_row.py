@@ -1,11 +1,10 @@
 """Another attribute of the same shape for each row."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.core.numerics import arange
@@ -20,14 +19,14 @@ class ByRow(Attribute):
     def is_lexical(self) -> bool:
         return self.stacked.is_lexical
 
-    def init(self, text: Text) -> Any:
+    def init(self, text: Text) -> PyTree:
         return self._map(lambda own, _, text: own.init(text), text)
 
-    def advance(self, state: Any, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> Any:
+    def advance(self, state: PyTree, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> PyTree:
         return self._map(lambda own, _, *parts: own.advance(*parts), state, token, hidden)
 
-    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
-        def of_row(own: Attribute, row: Array, state: Any, log_probs: Array, hidden: Array) -> Array:
+    def log_likelihood(self, state: PyTree, prediction: Prediction) -> Float[Array, "rows"]:
+        def of_row(own: Attribute, row: Array, state: PyTree, log_probs: Array, hidden: Array) -> Array:
             return own.log_likelihood(state, Prediction(log_probs, hidden, lambda: prediction.look_ahead()[row][None]))
 
         return self._map(of_row, state, prediction.log_probs, prediction.hidden)
@@ -35,23 +34,23 @@ class ByRow(Attribute):
     def score(self, text: Text) -> Float[Array, "rows"]:
         return self._map(lambda own, _, text: own.score(text), text)
 
-    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        def of_row(own: Attribute, row: Array, state: Any, tokens: Array) -> Array:
+    def token_weights(self, state: PyTree, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        def of_row(own: Attribute, row: Array, state: PyTree, tokens: Array) -> Array:
             ours = candidates._replace(tokens=tokens, hidden=lambda: candidates.hidden()[:, row][:, None])
             return own.token_weights(state, ours)
 
         return self._map(of_row, state, candidates.tokens)
 
-    def need(self, state: Any) -> Float[Array, "rows"]:
+    def need(self, state: PyTree) -> Float[Array, "rows"]:
         return self._map(lambda own, _, state: jnp.broadcast_to(own.need(state), (1,)), state)
 
     def amend(
-        self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
-    ) -> tuple[Any, Float[Array, "rows vocab"]]:
+        self, state: PyTree, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[PyTree, Float[Array, "rows vocab"]]:
         return self._map(lambda own, _, *parts: own.amend(*parts), state, log_probs, unsteered)
 
-    def _map(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        def of_row(own: Attribute, row: Array, parts: Any) -> Any:
+    def _map(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+        def of_row(own: Attribute, row: Array, parts: PyTree) -> PyTree:
             result = function(own, row, *jax.tree.map(lambda leaf: leaf[None], parts))
             return jax.tree.map(lambda leaf: leaf[0], result)
 

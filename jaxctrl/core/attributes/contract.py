@@ -1,11 +1,11 @@
 """What steering asks of an attribute."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, Shaped
 
 from jaxctrl.errors import LackError
 
@@ -49,7 +49,7 @@ class Candidates(NamedTuple):
     is_vocabulary: bool = False
 
     def pick(self, values: Shaped[Array, "#rows vocab"]) -> Shaped[Array, "#rows candidates"]:
-        """Each candidate's value. Where they are all tokens in order, that spares a slow gather."""
+        """Returns each candidate's value. Where they are all tokens in order, that spares a slow gather."""
         return values if self.is_vocabulary else jnp.take_along_axis(values, self.tokens, axis=-1)
 
 
@@ -66,33 +66,33 @@ class Attribute(struct.PyTreeNode):
         """Whether it looks at `log_probs` and tokens alone, and need not show in every token, as a topic need not."""
         return False
 
-    def init(self, text: Text) -> Any:
+    def init(self, text: Text) -> PyTree:
         """Returns the state for prompts less their last token, which comes through `advance`."""
         return ()
 
-    def advance(self, state: Any, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> Any:
+    def advance(self, state: PyTree, token: Int[Array, "rows"], hidden: Float[Array, "rows width"]) -> PyTree:
         """Takes in the latest token and its unsteered hidden state, before the next token is steered."""
         return state
 
-    def log_likelihood(self, state: Any, prediction: Prediction) -> Float[Array, "rows"]:
-        """log p(attribute) if the text goes on as predicted. PPLM climbs its gradient."""
+    def log_likelihood(self, state: PyTree, prediction: Prediction) -> Float[Array, "rows"]:
+        """Returns log p(attribute) if the text goes on as predicted. PPLM climbs its gradient."""
         raise self._lacks("log_likelihood(state, prediction)", "PPLM and the vector method need")
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         """Rates finished texts, higher for more of the attribute. Needed only for ranking."""
         raise self._lacks("score(text)", "ranking needs")
 
-    def token_weights(self, state: Any, candidates: Candidates) -> Float[Array, "rows candidates"]:
-        """The log of the factor by which weighted decoding multiplies each candidate. Needed only for that."""
+    def token_weights(self, state: PyTree, candidates: Candidates) -> Float[Array, "rows candidates"]:
+        """Returns the log of the factor by which weighted decoding multiplies each candidate."""
         raise self._lacks("token_weights(state, candidates)", "weighted decoding needs")
 
-    def need(self, state: Any) -> Float[ArrayLike, "#rows"]:
-        """As a guide, what it multiplies a vector's push by: below 1 where the text is likely to get there anyway."""
+    def need(self, state: PyTree) -> Float[ArrayLike, "#rows"]:
+        """Returns what a guide multiplies a vector's push by: below 1 where the text may get there anyway."""
         return 1.0
 
     def amend(
-        self, state: Any, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
-    ) -> tuple[Any, Float[Array, "rows vocab"]]:
+        self, state: PyTree, log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[PyTree, Float[Array, "rows vocab"]]:
         """Has the last word on the steered distribution, for example to finish a phrase."""
         return state, log_probs
 

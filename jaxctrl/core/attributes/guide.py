@@ -19,7 +19,7 @@ class _Evidence(NamedTuple):
 
 
 class TokenGuide(Attribute):
-    """Each token is evidence for or against. The surer a text is to have the attribute, the less it is steered.
+    """A guide that takes each token as evidence. The surer a text is to have the attribute, the less it steers.
 
     Attributes:
         evidence: What a token adds to the log-odds. Writing it again adds nothing in favour.
@@ -54,19 +54,22 @@ class TokenGuide(Attribute):
         )
 
     def opposite(self) -> "TokenGuide":
+        """Returns the guide that steers away."""
         return self.replace(evidence=-self.evidence, bias=-jnp.asarray(self.bias))
 
 
 def faded(present: Bool[Array, "rows positions"]) -> Float[Array, "rows positions"]:
-    """How much each position counts after the last."""
+    """Returns how much each position counts after the last."""
     ages = (present.sum(axis=1, keepdims=True) - present.cumsum(axis=1)).astype(jnp.float32)
     return jnp.where(present, jnp.where(ages == 0, 1.0, MEMORY**ages), 0.0)
 
 
 def used_tokens(text: Text, vocab_size: int) -> Bool[Array, "rows vocab"]:
+    """Marks the tokens that each text has."""
     rows = arange(len(text.tokens))[:, None]
     return jnp.zeros((len(rows), vocab_size), bool).at[rows, text.tokens].max(text.present)
 
 
 def added_evidence(evidence: Float[Array, "*shape"], is_used: Array) -> Array:
+    """Returns what each token would add. One that the text has already can only count against it."""
     return jnp.where(is_used, jnp.minimum(evidence, 0), evidence)

@@ -1,11 +1,9 @@
 """Fitting a linear head to fixed features."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core.numerics import einsum
 
@@ -23,7 +21,7 @@ def fit_head(
     penalty: Float[Array, ""],
     classes: int,
 ) -> Layer:
-    """Logistic regression on the texts that are `used`, with an L2 penalty on standardised features."""
+    """Fits a logistic regression to the texts that are `used`, with an L2 penalty on standardised features."""
     shares = used / used.sum()
     centre = einsum("t,td->d", shares, features)
     spread = jnp.sqrt(einsum("t,td->d", shares, jnp.square(features - centre[None]))) + _SMALLEST_SPREAD
@@ -35,7 +33,7 @@ def fit_head(
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
         return jnp.sum(shares * losses) + penalty / 2 * jnp.square(layer[0]).sum()
 
-    def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
+    def step(carry: tuple[PyTree, PyTree], _: None) -> tuple[tuple[PyTree, PyTree], None]:
         layer, state = carry
         updates, state = optimizer.update(jax.grad(loss_fn)(layer), state)
         return (optax.apply_updates(layer, updates), state), None

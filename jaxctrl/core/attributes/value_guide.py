@@ -67,13 +67,14 @@ class ValueGuide(Attribute):
         return jax.nn.log_sigmoid(self.init(text).log_odds)
 
     def opposite(self) -> "ValueGuide":
+        """Returns the guide that steers away."""
         return self.replace(weights=-self.weights, bias=-jnp.asarray(self.bias), evidence=-self.evidence)
 
 
 def value_features(
     hidden: Float[Array, "rows positions width"], present: Bool[Array, "rows positions"]
 ) -> Float[Array, "rows positions 2 width"]:
-    """What a `ValueGuide` reads after each position."""
+    """Returns what a `ValueGuide` reads after each position."""
     places = jnp.arange(hidden.shape[1], dtype=jnp.float32)
     shares = jnp.where(present[:, None], jnp.tril(MEMORY ** (places[:, None] - places[None]).clip(min=0))[None], 0)
     means = einsum("bts,bsd->btd", shares / shares.sum(axis=2, keepdims=True).clip(min=1), hidden)

@@ -1,10 +1,9 @@
 """Several attributes at once."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Prediction, Text
 from jaxctrl.core.numerics import arange, per_row
@@ -20,33 +19,33 @@ class WeightedSum(Attribute):
     def is_lexical(self) -> bool:
         return all(attribute.is_lexical for attribute in self.attributes)
 
-    def init(self, text: Text) -> tuple[Any, ...]:
+    def init(self, text: Text) -> tuple[PyTree, ...]:
         return tuple(attribute.init(text) for attribute in self.attributes)
 
     def advance(
-        self, state: tuple[Any, ...], token: Int[Array, "rows"], hidden: Float[Array, "rows width"]
-    ) -> tuple[Any, ...]:
+        self, state: tuple[PyTree, ...], token: Int[Array, "rows"], hidden: Float[Array, "rows width"]
+    ) -> tuple[PyTree, ...]:
         pairs = zip(self.attributes, state, strict=True)
         return tuple(attribute.advance(part, token, hidden) for attribute, part in pairs)
 
-    def log_likelihood(self, state: tuple[Any, ...], prediction: Prediction) -> Float[Array, "rows"]:
+    def log_likelihood(self, state: tuple[PyTree, ...], prediction: Prediction) -> Float[Array, "rows"]:
         pairs = zip(self.attributes, state, strict=True)
         return self._total(attribute.log_likelihood(part, prediction) for attribute, part in pairs)
 
     def score(self, text: Text) -> Float[Array, "rows"]:
         return self._total(attribute.score(text) for attribute in self.attributes)
 
-    def token_weights(self, state: tuple[Any, ...], candidates: Candidates) -> Float[Array, "rows candidates"]:
+    def token_weights(self, state: tuple[PyTree, ...], candidates: Candidates) -> Float[Array, "rows candidates"]:
         pairs = zip(self.attributes, state, strict=True)
         return self._total(attribute.token_weights(part, candidates) for attribute, part in pairs)
 
-    def need(self, state: tuple[Any, ...]) -> Float[Array, "#rows"]:
+    def need(self, state: tuple[PyTree, ...]) -> Float[Array, "#rows"]:
         needs = (attribute.need(part) for attribute, part in zip(self.attributes, state, strict=True))
         return jnp.stack(jnp.broadcast_arrays(*needs)).max(axis=0)
 
     def amend(
-        self, state: tuple[Any, ...], log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
-    ) -> tuple[tuple[Any, ...], Float[Array, "rows vocab"]]:
+        self, state: tuple[PyTree, ...], log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"]
+    ) -> tuple[tuple[PyTree, ...], Float[Array, "rows vocab"]]:
         parts = []
         for attribute, part in zip(self.attributes, state, strict=True):
             part, log_probs = attribute.amend(part, log_probs, unsteered)
@@ -61,7 +60,7 @@ class WeightedSum(Attribute):
 class OfReply(WeightedSum):
     """A sum whose attributes see nothing of the prompt but its last token."""
 
-    def init(self, text: Text) -> tuple[Any, ...]:
+    def init(self, text: Text) -> tuple[PyTree, ...]:
         return super().init(text._replace(present=text.generated))
 
     def score(self, text: Text) -> Float[Array, "rows"]:

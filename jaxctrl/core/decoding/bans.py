@@ -24,11 +24,12 @@ class Match(NamedTuple):
 
     @property
     def is_pending(self) -> Bool[Array, "*matches"]:
+        """Whether a boundary would complete a banned entry."""
         return (self.states & PENDING).any(axis=-1)
 
 
 class Bans(struct.PyTreeNode):
-    """Its methods take one row. The inputs are the tokens, and then each character that tokens may split.
+    """The tables of some bans, whose methods take one row. The inputs are the tokens, and then split characters.
 
     Attributes:
         usual: The state that an input leads to by itself: inside a word, and at a boundary.
@@ -55,7 +56,7 @@ class Bans(struct.PyTreeNode):
     closed: Int[Array, "partials closers 2"]
 
     def verdicts(self, match: Match) -> Int[Array, "vocab"]:
-        """For each token, `BANNED`; `PENDING`, if a boundary after it would complete an entry; or 0."""
+        """Returns for each token `BANNED`; `PENDING`, if a boundary after it would complete an entry; or 0."""
         inputs, states = self._edges(match.states)
         usual = self.usual[self.at_boundary[match.states // 2].max()]
         reached = _verdict(usual).at[inputs].max(_verdict(states))
@@ -63,6 +64,7 @@ class Bans(struct.PyTreeNode):
         return reached[: len(self.opened)].at[self.closers].set(reached[self.closed[match.partial, :, 0]], mode="drop")
 
     def after(self, match: Match, token: Int[Array, ""]) -> Match:
+        """Returns the match after a token."""
         is_closer = (self.closers == token)[:, None]
         closed = jnp.sum(self.closed[match.partial], axis=0, where=is_closer, dtype=jnp.int32)
         read, partial = jnp.where(is_closer.any(), closed, jnp.array([token, self.opened[token]]))

@@ -35,6 +35,7 @@ class Budget(NamedTuple):
 
     @property
     def usable(self) -> Float[Array, "#rows"]:
+        """The nats, less a margin for rounding."""
         return jnp.ravel(self.nats) * (1 - _ROUNDING) - _ROUNDING
 
 
@@ -46,7 +47,7 @@ def affordable_log_probs(
     clock: Int[Array, "rows"],
     tokens_left: Int[Array, "rows"],
 ) -> tuple[Float[Array, "rows vocab"], Spent]:
-    """The geometric mean of the method's and the unsteered distribution that has as much of the first as is affordable.
+    """Mixes the method's and the unsteered distribution, with as much of the first as is affordable.
 
     A token's part of what is left is in proportion to what the method wants for it, against its mean so far for each
     token to come. So nats go where the method pushes, and last to the end.
@@ -78,7 +79,7 @@ def affordable_gains(
     log_weights: Float[Array, "rows"],
     gains: Float[Array, "rows"],
 ) -> tuple[Float[Array, "rows"], Spent | None]:
-    """As much of the gains as the weights of a sample's `count` particles can take, whichever of them is chosen."""
+    """Returns as much of the gains as a sample's `count` particles can take, whichever is chosen."""
     gains = jnp.where(jnp.isfinite(gains), gains, 0.0)  # Such a row fails.
     if spent is None:
         return gains, None
@@ -97,7 +98,7 @@ def affordable_gains(
 def _largest_share(
     is_affordable: Callable[[Float[Array, "count"]], Bool[Array, "count"]], affords_all: Bool[Array, "count"]
 ) -> Float[Array, "count"]:
-    """From 0 to 1, by bisecting its log. It is 0, or one that was found to be affordable."""
+    """Finds a share from 0 to 1, by bisecting its log. It is 0, or one that was found to be affordable."""
 
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) / 2
@@ -113,7 +114,7 @@ def _largest_share(
 def _capped(
     log_probs: Float[Array, "rows vocab"], unsteered: Float[Array, "rows vocab"], room: Float[Array, "rows"]
 ) -> Float[Array, "rows vocab"]:
-    """No token's log-ratio passes `room`. What is cut off is spread as the model would, which only lowers the KL."""
+    """Keeps each log-ratio within `room`. What is cut off is spread as the model would, which lowers the KL."""
     log_ratios = log_ratios_of(log_probs, unsteered)
     room = room[:, None]
     kept = jnp.minimum(log_ratios, room + jnp.log(-jnp.expm1(-room)))

@@ -1,18 +1,20 @@
 """What a text must and must not hold, as a mask and a look-ahead for every next token."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, DEAD, LOG_DODGE, NO_TOKEN, START, Automaton, Place
+from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, COUNTERS, DEAD, LOG_DODGE, NO_TOKEN, START, Automaton, Place
 from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match
 from jaxctrl.core.numerics import arange
 
 _NOWHERE = -1
+
+Result = TypeVar("Result")
 
 
 class ConstraintState(NamedTuple):
@@ -33,7 +35,7 @@ class ConstraintState(NamedTuple):
     copied: Int[Array, "rows"]
 
     def lengths(self, written: Int[Array, "rows"]) -> tuple[Int[Array, "rows"], Int[Array, "rows"]]:
-        """The tokens that each text keeps if it ends here, and those that it keeps whatever follows."""
+        """Returns the tokens that each text keeps if it ends here, and those that it keeps whatever follows."""
         return jnp.where(self.is_acceptable, written, self.kept.clip(min=0)), self.settled.clip(min=0)
 
 
@@ -51,16 +53,17 @@ class Constraint(struct.PyTreeNode):
 
 
 def first_constraint_state(constraint: Constraint, rows: int) -> ConstraintState:
+    """Returns the state before any new token."""
     zeros = jnp.zeros(rows, jnp.int32)
     nowhere = jnp.full(rows, _NOWHERE, jnp.int32)
-    place = Place(zeros + START, jnp.zeros(rows, jnp.uint32))
+    place = Place(zeros + START, jnp.zeros(rows, jnp.uint32), jnp.zeros((rows, COUNTERS), jnp.int32))
     with_prompt = jnp.repeat(constraint.first_match, rows // len(constraint.first_match))
     match = Match(jnp.stack([with_prompt, zeros + AT_BOUNDARY], axis=-1), zeros)
     return _state_at(constraint, place, match, nowhere, nowhere, zeros, zeros)
 
 
 def token_of(constraint: Constraint, state: ConstraintState, action: Int[Array, "rows"]) -> Int[Array, "rows"]:
-    """The token that each action writes. It is negative where a template's last blank is closed with none."""
+    """Returns the token that each action writes. It is negative where a template's last blank ends with none."""
     return jnp.where(action == len(constraint.is_boundary), _fixed_tokens(constraint, state), action)
 
 
@@ -81,7 +84,7 @@ def with_fixed_action(
 def look_ahead(
     constraint: Constraint, state: ConstraintState, left: Int[Array, "rows"], is_end: Bool[Array, "#rows actions"]
 ) -> Float[Array, "rows actions"]:
-    """The log of the chance of success after each action, with `left` more to come. It is -inf where there is none."""
+    """Returns the log of the chance of success after each action, with `left` more to come, or else -inf."""
     clear, dodging = _over_rows(_by_class, constraint.automata, state, left)
     may_end = state.is_acceptable | _over_rows(_can_be_cut_back, constraint.automata, state.kept)
     rows, count = clear.shape
@@ -105,7 +108,7 @@ def look_ahead(
 def state_after(
     constraint: Constraint, state: ConstraintState, action: Int[Array, "rows"], written: Int[Array, "rows"]
 ) -> ConstraintState:
-    """`written` counts the tokens with this one."""
+    """Returns the state after an action. `written` counts the tokens with this one."""
 
     def moved(automaton: Automaton, place: Place, action: Array) -> Place:
         return automaton.after(place, automaton.classes[action])
@@ -124,7 +127,9 @@ def state_after(
 def _state_at(
     constraint: Constraint, place: Place, match: Match, kept: Array, settled: Array, written: Array, copied: Array
 ) -> ConstraintState:
-    def of_row(automaton: Automaton, place: Place, match: Match, kept: Array, settled: Array, written: Array) -> Any:
+    def of_row(
+        automaton: Automaton, place: Place, match: Match, kept: Array, settled: Array, written: Array
+    ) -> tuple[Array, Array, Array, Array]:
         is_acceptable = (automaton.cost(place) == 0) & ~match.is_pending
         is_kept = is_acceptable & automaton.is_lasting[place.node]
         kept = jnp.where(is_kept, written, jnp.where(automaton.revokes[place.node], settled, kept))
@@ -145,8 +150,8 @@ def _can_be_cut_back(automaton: Automaton, kept: Array) -> Array:
     return automaton.cuts_back & (kept != _NOWHERE)
 
 
-def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Array]:
-    """One row's look-ahead for each class; and that for a token which spells a banned word, and must be lengthened."""
+def _by_class(automaton: Automaton, state: PyTree, left: Array) -> tuple[Array, Array]:
+    """Returns one row's look-ahead for each class; and that for a token which spells a banned word."""
 
     def chance(place: Place, left: Array) -> Array:
         spare = left - automaton.cost(place)
@@ -157,14 +162,14 @@ def _by_class(automaton: Automaton, state: Any, left: Array) -> tuple[Array, Arr
         guess = jnp.where(is_final | (left == 0), 0.0, guess)
         return jnp.where((place.node != DEAD) & (is_free | (spare >= 0)), guess, -jnp.inf)
 
-    places = automaton.after(state.place, arange(automaton.following.shape[1]))
+    places = automaton.after(state.place, automaton.every_class)
     clear = chance(places, left)
     dodging = chance(automaton.after(places, automaton.escape), left - 1) + LOG_DODGE
     # Where the automaton knows of the banned word, its plan already lengthens it.
-    return clear, jnp.where(automaton.is_wary[places.node], clear, dodging)
+    return clear, jnp.where(automaton.ends_in_banned_word[places.node], clear, dodging)
 
 
-def _over_rows(function: Callable[..., Any], tables: Any, *rows: Any) -> Any:
+def _over_rows(function: Callable[..., Result], tables: Automaton | Bans, *rows: PyTree) -> Result:
     """Maps a function of one table and one row."""
     count = len(jax.tree.leaves(tables)[0])
     runs = jax.tree.map(lambda array: array.reshape(count, -1, *array.shape[1:]), rows)

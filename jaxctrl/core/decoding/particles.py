@@ -1,10 +1,10 @@
 """Sequential Monte Carlo (Lew et al. 2023; Loula et al. 2025): which of a sample's rows go on."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from jaxctrl.core import platform
 from jaxctrl.core.decoding.sampler import choose
@@ -16,7 +16,7 @@ _CHOOSING = 2**31 - 2
 
 
 class ParticleState(NamedTuple):
-    """Each row's log-weight, and the look-ahead log-probability and the score that are already in it.
+    """The log-weight of each row, and the look-ahead log-probability and the score that are already in it.
 
     `favour` is the log of how much more often resampling has kept the row's ancestors than equal weights would have.
     """
@@ -28,15 +28,19 @@ class ParticleState(NamedTuple):
 
     @classmethod
     def first(cls, rows: int) -> Self:
+        """Returns the state before any token."""
         return cls(*jnp.zeros((4, rows), jnp.float32))
 
     def choice_nats(self, count: int) -> Float[Array, "rows"]:
-        """Its mean over the chosen rows bounds their KL from a lone row. With no mask or cut, it is log φ - log Ẑ."""
+        """Returns a bound, in the mean over chosen rows, on their KL from a lone row.
+
+        With no mask or cut, it is log φ - log Ẑ.
+        """
         return self.favour + jnp.log(count) + jax.nn.log_softmax(self.log_weights.reshape(-1, count)).ravel()
 
 
 def choice_change(count: int, log_weights: Float[Array, "rows"], gains: Float[Array, "rows"]) -> Float[Array, "rows"]:
-    """What the log of each row's share of its sample's weight gains, once `gains` are added to the log-weights."""
+    """Returns what the log of each row's share of its sample's weight gains, once `gains` are added."""
     shares = jax.nn.log_softmax(log_weights.reshape(-1, count))
     gains = gains.reshape(-1, count)
     gains -= gains.max(axis=-1, keepdims=True)  # Large scores would round the shares away.
@@ -90,7 +94,7 @@ def leaders(
 def resampled(
     key: Key[Array, ""], log_weights: Float[Array, "particles"], cohorts: Int[Array, "particles"], may: Bool[Array, ""]
 ) -> tuple[Int[Array, "particles"], Float[Array, "particles"]]:
-    """Each particle's parent and weight. A cohort resamples systematically, once its effective size is under half.
+    """Returns each particle's parent and weight. A cohort resamples once its effective size is under half.
 
     It keeps its number of particles and its share of the weight.
     """
@@ -113,7 +117,7 @@ def resampled(
 def likeliest(
     totals: Float[Array, "particles candidates"], cohorts: Int[Array, "particles"]
 ) -> tuple[Int[Array, "particles"], Int[Array, "particles"], Float[Array, "particles"]]:
-    """A step of beam search: the parent, the candidate and the total of each of the best. A cohort keeps its size."""
+    """Takes a step of beam search, and returns the parent, the candidate and the total of each of the best."""
     width = min(totals.shape)
     best, candidates = (each.ravel() for each in jax.lax.top_k(totals, width))
     ranked = jax.lax.sort((jnp.repeat(cohorts, width), -best, arange(len(best))), num_keys=2)[-1]
@@ -125,14 +129,14 @@ def likeliest(
 
 
 def in_place(parents: Int[Array, "particles"]) -> Int[Array, "particles"]:
-    """An order of the children in which every parent's row goes to one of its own."""
+    """Orders the children so that every parent's row goes to one of its own."""
     same = parents[:, None] == parents[None]
     is_first = ~jnp.tril(same, -1).any(axis=-1)
     childless_first = jnp.argsort(jnp.zeros(len(parents), bool).at[parents].set(True), stable=True).astype(jnp.int32)
     return jnp.argsort(jnp.where(is_first, parents, childless_first[jnp.cumsum(~is_first) - 1])).astype(jnp.int32)
 
 
-def inherited(state: Any, parents: Int[Array, "rows"]) -> Any:
+def inherited(state: PyTree, parents: Int[Array, "rows"]) -> PyTree:
     """Gives each row its parent's state. A row that is a parent must be its own, so only the others are copied."""
     is_replaced = parents != arange(len(parents))
     if not platform.on_cpu():
@@ -141,7 +145,7 @@ def inherited(state: Any, parents: Int[Array, "rows"]) -> Any:
         )
     replaced = jnp.argsort(~is_replaced, stable=True)
 
-    def copy(index: Array, state: Any) -> Any:
+    def copy(index: Array, state: PyTree) -> PyTree:
         row = replaced[index]
         # Without the barrier, XLA reads and writes in one kernel, and for that copies the whole cache.
         parent = jax.lax.optimization_barrier(jax.tree.map(lambda leaf: leaf[parents[row]], state))

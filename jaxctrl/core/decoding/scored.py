@@ -1,23 +1,23 @@
 """Scores each text as it is written, so that particles can be weighed by an attribute."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Text
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
 from jaxctrl.core.numerics import arange
 
 
 class ScoredState(NamedTuple):
-    """`score` is that of the text up to the token that the last step read."""
+    """A method's state, and the `score` of the text up to the token that the last step read."""
 
-    inner: Any
-    cache: Any
+    inner: PyTree
+    cache: AnyCache
     text: Text
     score: Float[Array, "rows"]
 
@@ -30,7 +30,7 @@ class Scored(Method):
     method: Method
     attribute: Attribute
 
-    def init(self, model: LanguageModel, text: Text, cache: Any) -> ScoredState:
+    def init(self, model: LanguageModel, text: Text, cache: AnyCache) -> ScoredState:
         def grown(array: Array) -> Array:
             return (
                 jnp.zeros((len(array), cache.capacity, *array.shape[2:]), array.dtype)

@@ -26,6 +26,7 @@ class Replies(NamedTuple):
     present: Bool[Array, "rows length"]
 
     def at_places(self, values: Float[Array, "rows positions width"]) -> Float[Array, "rows length width"]:
+        """Picks the values at the places from which a reply's tokens are predicted."""
         return jnp.take_along_axis(values, self.places[..., None], axis=1)
 
 
@@ -38,14 +39,14 @@ class Lesson(NamedTuple):
 
 
 def read(model: LanguageModel, replies: Replies) -> tuple[Float[Array, "rows length width"], Float[Array, "layers"]]:
-    """The hidden states, and the median length of each layer's residual stream."""
+    """Returns the hidden states, and the median length of each layer's residual stream."""
     hidden, _, streams = model.prefill(replies.tokens)
     lengths = jnp.stack([jnp.linalg.norm(replies.at_places(stream), axis=-1) for stream in streams])
     return replies.at_places(hidden), jnp.nanmedian(jnp.where(replies.present[None], lengths, jnp.nan), axis=(1, 2))
 
 
 def divergence(direction: Direction, model: LanguageModel, lesson: Lesson) -> Float[Array, ""]:
-    """The mean KL for a token, of the instructed model's distribution from the steered one's."""
+    """Returns the mean KL for a token, of the instructed model's distribution from the steered one's."""
     offset = jnp.where(lesson.is_steered[None, :, :, None], direction[:, None, None], 0.0)
     hidden = lesson.replies.at_places(model.prefill(lesson.replies.tokens, offset).hidden)
     wanted, steered = (jax.nn.log_softmax(model.logits(each)) for each in (lesson.instructed, hidden))
@@ -55,6 +56,6 @@ def divergence(direction: Direction, model: LanguageModel, lesson: Lesson) -> Fl
 def distillation_step(
     direction: Direction, moments: optax.OptState, model: LanguageModel, lesson: Lesson, rates: Float[Array, "layers"]
 ) -> tuple[Direction, optax.OptState]:
-    """One step of Adam, at another rate in each layer."""
+    """Takes one step of Adam, at another rate in each layer."""
     update, moments = ADAM.update(jax.grad(divergence)(direction, model, lesson), moments)
     return direction - rates[:, None] * jnp.asarray(update), moments

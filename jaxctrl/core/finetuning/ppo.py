@@ -1,11 +1,11 @@
 """PPO on a reward less an adaptive KL penalty, as GPT2-FT-RL was trained (Ziegler et al. 2019)."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxctrl.core.decoding.state import Prompts
 from jaxctrl.core.finetuning.likelihood import Metrics, log_probs_of
@@ -34,13 +34,14 @@ class PPOState(NamedTuple):
     """Rewards are measured from the mean and in the spread of the first batch in which they differ."""
 
     policy: Policy
-    optimizer_state: Any
+    optimizer_state: optax.OptState
     kl_penalty: Float[Array, ""]
     reward_mean: Float[Array, ""]
     reward_spread: Float[Array, ""]
 
     @classmethod
     def create(cls, adapter: Adapter, width: int, optimizer: optax.GradientTransformation, kl_penalty: float) -> Self:
+        """Returns the state before any step."""
         policy = Policy(adapter, jnp.zeros(width, jnp.float32), jnp.float32(0))
         return cls(policy, optimizer.init(policy), jnp.float32(kl_penalty), jnp.float32(0), jnp.float32(0))
 
@@ -54,7 +55,7 @@ class Episodes(NamedTuple):
 
 
 def advantages(rewards: Grid, values: Grid, counted: Bool[Array, "rows length"]) -> Grid:
-    """Generalised advantage estimation without a discount (Schulman et al. 2016)."""
+    """Estimates generalised advantages, without a discount (Schulman et al. 2016)."""
     values = jnp.where(counted, values, 0)
     positions = jnp.arange(rewards.shape[1], dtype=jnp.float32)
     errors = jnp.where(counted, rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values, 0)
@@ -94,7 +95,7 @@ def ppo_step(
         losses = _VALUE_WEIGHT * jnp.square(values - gains - old_values) / 2 - surrogate
         return losses.mean(where=counted), (old, old_values)
 
-    def update(carry: Any, epoch: Array) -> tuple[Any, Array]:
+    def update(carry: PyTree, epoch: Array) -> tuple[PyTree, Array]:
         policy, optimizer_state, first = carry
         gradient, first = jax.grad(loss_fn, has_aux=True)(policy, first, epoch)
         updates, optimizer_state = optimizer.update(gradient, optimizer_state, policy)
@@ -109,7 +110,7 @@ def ppo_step(
 
 
 def read(model: LanguageModel, episodes: Episodes, temperature: ArrayLike) -> tuple[Grid, Array]:
-    """Each new token's log-probability at the temperature, and the hidden state that it was drawn from."""
+    """Returns each new token's log-probability at the temperature, and the hidden state that it was drawn from."""
     (prompts, lengths), tokens, _ = episodes
     rows = arange(len(tokens))[:, None]
     places = lengths[:, None] + arange(tokens.shape[1])[None]

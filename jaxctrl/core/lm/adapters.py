@@ -15,18 +15,19 @@ Adapter = dict[str, LowRank]
 
 
 def block_maps(model: LanguageModel) -> dict[str, Linear]:
+    """Returns the linear maps of a model's layers, by name."""
     blocks: Any = getattr(model, "blocks", None)
     require(blocks is not None, f"A {type(model).__name__} takes no adapter. Use the default backend.")
     return {name: part for name, part in blocks._asdict().items() if isinstance(part, Linear)}
 
 
 def shape_of(linear: Linear) -> tuple[int, int]:
-    """Its outputs and inputs."""
+    """Returns a map's numbers of outputs and inputs."""
     return jax.tree.leaves(linear.weight)[0].shape[-2:]
 
 
 def new_adapter(model: LanguageModel, key: Key[Array, ""], rank: int = 8) -> Adapter:
-    """A pytree of small matrices for `with_adapter`, which changes nothing until it is trained."""
+    """Draws from a `key` small matrices of this `rank` for a `model`. They change nothing until trained."""
 
     def fresh(key: Array, outputs: int, inputs: int) -> LowRank:
         down = jax.random.uniform(key, (model.depth, rank, inputs), minval=-1) * inputs**-0.5
@@ -37,6 +38,6 @@ def new_adapter(model: LanguageModel, key: Key[Array, ""], rank: int = 8) -> Ada
 
 
 def with_adapter(model: Model, adapter: Adapter) -> Model:
-    """The model with this adapter in place of any other. It shares its weights, and `jax.grad` reaches the adapter."""
+    """Returns the `model` with an `adapter` in place of any other. `jax.grad` reaches the adapter."""
     changed = {name: linear.replace(change=adapter.get(name)) for name, linear in block_maps(model).items()}
     return model.replace(blocks=model.blocks._replace(**changed))  # type: ignore[attr-defined]

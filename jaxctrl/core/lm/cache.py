@@ -33,7 +33,7 @@ def attend_to_past(
     mixed_fn: Callable[[Array], Array],
     cap: float,
 ) -> Float[Array, "rows heads group head_width"]:
-    """The two functions multiply by the past's keys and by its values."""
+    """Attends to the past and the present. The two functions multiply by the past's keys and values."""
     scores = jnp.where(visible[:, None, None], soft_capped(scores_fn(query), cap), -jnp.inf)
     own_score = soft_capped(jnp.sum(query * current.key, axis=-1, keepdims=True), cap)
     highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
@@ -113,7 +113,7 @@ class Cache(struct.PyTreeNode):
         return self.replace(layers=layers, length=self.length + 1)
 
     def split(self, layer: int) -> tuple[Self, Self]:
-        """The caches of the layers below this one, and of the rest."""
+        """Returns the caches of the layers below this one, and of the rest."""
         return self.replace(layers=self.layers[:layer]), self.replace(layers=self.layers[layer:])
 
     def with_delta(self, delta: Layers, start: Int[Array, "rows"]) -> Self:
@@ -140,13 +140,13 @@ class Cache(struct.PyTreeNode):
         return [LayerView(past, visible, delta, placement) for past, delta in zip(self.layers, deltas, strict=True)]
 
     def _delta_positions(self) -> Int[Array, "rows window"] | None:
-        """None where there is nothing to place: no delta, or one as large as the cache."""
+        """Returns where the delta lies, or None if there is none or it is as large as the cache."""
         if self.delta is None or self.delta_start is None:
             return None
         window = self.delta[0].key.shape[2]
         return None if window == self.capacity else self.delta_start[:, None] + arange(window)[None]
 
     def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, Array, Array]:
-        """XLA scatters in place only along leading axes, so the heads are indexed too."""
+        """Indexes the heads too, since XLA scatters in place only along leading axes."""
         rows, heads = self.layers[0].key.shape[:2]
         return arange(rows)[:, None, None], arange(heads)[None, :, None], positions[:, None]

@@ -22,6 +22,9 @@ AnyCache: TypeAlias = Any
 Weights = Mapping[str, Any]
 """A PyTorch state dict, or a Flax parameter tree."""
 
+Fields = Mapping[str, Any]
+"""The fields of a `config.json`."""
+
 Config: TypeAlias = Any
 """A family's frozen config. Where one is made, also transformers' config or the dictionary in `config.json`."""
 

@@ -29,6 +29,7 @@ _ALIGNMENT = 64
 
 
 def to_columns(rows: Float[Array, "*rows features"]) -> Float[Array, "features columns"]:
+    """Lays activations out as the columns of one matrix."""
     count = math.prod(rows.shape[:-1])
     padded = round_up(count, _REGISTER_FLOATS) if platform.on_cpu() and count > _MOST_UNPADDED_COLUMNS else count
     return jnp.pad(rows.reshape(count, -1), ((0, padded - count), (0, 0))).T
@@ -60,7 +61,7 @@ class Source(NamedTuple):
 
 
 class LowRank(NamedTuple):
-    """Each layer's weight gains `up @ down` (Hu et al. 2021)."""
+    """An adapter's factors. Each layer's weight gains `up @ down` (Hu et al. 2021)."""
 
     down: Float[Array, "layers rank inputs"]
     up: Float[Array, "layers outputs rank"]
@@ -95,6 +96,7 @@ class Linear(struct.PyTreeNode):
 
     @classmethod
     def stacked(cls, layers: Sequence[Any]) -> Self:
+        """Joins the maps of several layers into one, with a first axis for them."""
         weights, biases = zip(*((each.weight, each.bias) for each in layers), strict=True)
         return cls(
             weight=weights if platform.on_cpu() else np.stack(weights),
@@ -104,7 +106,7 @@ class Linear(struct.PyTreeNode):
         )
 
     def placed(self, sharding: NamedSharding | None) -> Self:
-        """Each device is sent its own part alone: of the outputs, or if those do not divide, of the inputs."""
+        """Sends each device its own part alone: of the outputs, or if those do not divide, of the inputs."""
 
         def split(matrix: np.ndarray) -> Array:
             if sharding is None:
@@ -118,6 +120,8 @@ class Linear(struct.PyTreeNode):
         return self.replace(weight=jax.tree.map(split, self.weight), bias=on_devices(self.bias, sharding))
 
     def with_transposed(self) -> Self:
+        """Adds a transposed copy of the weight, which makes gradients faster on a CPU."""
+
         def transposed(matrix: Array) -> Array:
             return on_devices(_row_major(np.asarray(matrix).T, matrix.dtype), None)
 
@@ -146,7 +150,7 @@ class Linear(struct.PyTreeNode):
 
 
 def with_plain_products(tree: Any) -> Any:
-    """Without their hand-written gradients, which rule out forward mode, and without their transposed copies."""
+    """Drops the maps' hand-written gradients, which rule out forward mode, and their transposed copies."""
 
     def plain(part: Any) -> Any:
         return part.replace(is_plain=True, transposed=None) if isinstance(part, Linear) else part
@@ -155,7 +159,7 @@ def with_plain_products(tree: Any) -> Any:
 
 
 def on_devices(array: Any, sharding: NamedSharding | None, spec: PartitionSpec | None = None) -> Any:
-    """Without a `spec`, every device of the sharding's mesh gets a copy."""
+    """Places an array. Without a `spec`, every device of the sharding's mesh gets a copy."""
     if array is None or sharding is None:
         return jax.device_put(array, may_alias=True)
     return jax.make_array_from_callback(array.shape, sharding.update(spec=spec or PartitionSpec()), array.__getitem__)

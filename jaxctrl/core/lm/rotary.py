@@ -1,13 +1,13 @@
 """Rotary positions (Su et al. 2021), as the configs of transformers 4 and 5 describe them."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxctrl.core.lm.contract import Fields
 from jaxctrl.errors import JaxctrlError, require
 
 
@@ -18,7 +18,8 @@ class Rotary(NamedTuple):
     factor: float = 1.0
 
     @classmethod
-    def of(cls, rope: Mapping[str, Any], head_width: int) -> Self:
+    def of(cls, rope: Fields, head_width: int) -> Self:
+        """Finds the frequencies that a config's rotary settings ask for."""
         kind = rope.get("rope_type", rope.get("type", "default"))
         width = int(head_width * rope["partial_rotary_factor"])
         known = ("default", "linear", "llama3", "longrope")
@@ -42,7 +43,7 @@ class Rotary(NamedTuple):
         return cls(tuple(frequencies.tolist()), factor)
 
 
-def rope_fields(fields: Mapping[str, Any], **defaults: float) -> dict[str, Any]:
+def rope_fields(fields: Fields, **defaults: float) -> dict[str, Any]:
     """transformers 4 has these at the top of a config and in `rope_scaling`, and 5 in `rope_parameters`."""
     names = ("rope_theta", "partial_rotary_factor", "max_position_embeddings", "original_max_position_embeddings")
     top = {name: fields[name] for name in names if fields.get(name) is not None}

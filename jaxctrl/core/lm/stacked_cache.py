@@ -87,12 +87,14 @@ class StackedCache(struct.PyTreeNode):
         return self.replace(stack=stack, length=cache.length)
 
     def no_taps(self) -> Taps:
+        """Returns taps that change nothing, whose gradients are the factors of the cache's gradient."""
         rows, layers, heads, capacity, head_width = self.stack.key.shape
         shape = layers, rows, heads, self.group
         zeros = Factors(*(jnp.zeros((*shape, size), jnp.float32) for size in (capacity, head_width)))
         return zeros, zeros
 
     def no_entry(self) -> Stack:
+        """Returns zeros in the shape of one position's keys and values."""
         return jax.tree.map(lambda array: jnp.zeros_like(array[:, :, :, :1]), self.stack)
 
     def plus(self, change: Taps, start: Int[Array, "rows"]) -> Self:
@@ -116,7 +118,7 @@ class StackedCache(struct.PyTreeNode):
         return self.replace(stack=Stack(*map(added, self.stack, change)))
 
     def _index(self, positions: Int[Array, "rows count"]) -> tuple[Array, ...]:
-        """XLA scatters in place only along leading axes, so the layers and heads are indexed too."""
+        """Indexes the layers and heads too, since XLA scatters in place only along leading axes."""
         leading = jnp.indices(self.stack.key.shape[:3], jnp.int32, sparse=True)
         return *(axis[..., None] for axis in leading), positions[:, None, None]
 
@@ -135,6 +137,7 @@ class StackedView(NamedTuple):
         visible: Bool[Array, "rows capacity"],
         cap: float,
     ) -> Float[Array, "rows heads group head_width"]:
+        """Attends to this layer's past and to the present."""
         keys, values = self.cache.stack
         place = (self.layer, self.cache.length)
 

@@ -49,6 +49,7 @@ class Norm(NamedTuple):
     bias: Float[Array, "width"] | None = None
 
     def apply(self, stream: Columns, epsilon: float) -> Columns:
+        """Scales and shifts normalised columns."""
         centred = stream if self.bias is None else stream - stream.mean(axis=0, keepdims=True)
         normed = centred * jax.lax.rsqrt(jnp.square(centred).mean(axis=0, keepdims=True) + epsilon)
         scaled = normed * self.scale[:, None]
@@ -56,7 +57,7 @@ class Norm(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`more` holds whatever else a family has in each layer."""
+    """The weights of the layers. `more` holds whatever else a family has in each."""
 
     attention_norm: Norm
     attention_in: Linear

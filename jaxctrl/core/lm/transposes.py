@@ -1,13 +1,12 @@
 """Linear maps whose transpose is written by hand."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax.custom_derivatives import custom_vjp_primal_tree_values
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-Map = Callable[[Any, Array], Array]
+Map = Callable[[PyTree, Array], Array]
 
 
 def with_transpose(forwards: Map, backwards: Map, reference: Map) -> Map:
@@ -18,12 +17,12 @@ def with_transpose(forwards: Map, backwards: Map, reference: Map) -> Map:
     """
     mapped = jax.custom_vjp(forwards)
 
-    def save(constants: Any, x: Any) -> tuple[Array, Any]:
+    def save(constants: PyTree, x: PyTree) -> tuple[Array, PyTree]:
         is_wanted = any(leaf.perturbed for leaf in jax.tree.leaves(constants))
         constants, x = custom_vjp_primal_tree_values((constants, x))
         return forwards(constants, x), (constants, x if is_wanted else None)
 
-    def pull_back(saved: Any, cotangent: Any) -> tuple[Any, Array]:
+    def pull_back(saved: PyTree, cotangent: PyTree) -> tuple[PyTree, Array]:
         constants, x = saved
         (own,) = [None] if x is None else jax.vjp(lambda varied: reference(varied, x), constants)[1](cotangent)
         return own, backwards(constants, cotangent)

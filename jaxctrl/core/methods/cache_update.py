@@ -1,18 +1,19 @@
 """PPLM's updates for one token: by `perturb` for any cache, and in place for a stacked one."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from jaxctrl.core.lm.cache import Cache
+from jaxctrl.core.lm.contract import AnyCache
 from jaxctrl.core.lm.stacked_cache import Factors, StackedCache
 from jaxctrl.core.methods.perturbation import TINY, perturb, rates
 from jaxctrl.core.numerics import arange, einsum
 
-StepFn = Callable[[Any], tuple[Float[Array, "rows width"], Any]]
+StepFn = Callable[[AnyCache], tuple[Float[Array, "rows width"], PyTree]]
 """Runs the latest token on a cache, giving its hidden state and what the cache would append."""
 
 LossFn = Callable[[Float[Array, "rows width"]], Float[Array, "rows"]]
@@ -21,9 +22,9 @@ LossFn = Callable[[Float[Array, "rows width"]], Float[Array, "rows"]]
 class Updated(NamedTuple):
     """The cache; the token's run on it; the loss before each update; and the norms that the last was divided by."""
 
-    cache: Any
+    cache: AnyCache
     hidden: Float[Array, "rows width"]
-    entry: Any
+    entry: PyTree
     losses: Float[Array, "rows updates"]
     norms: Float[Array, "rows layers"]
 
@@ -39,6 +40,7 @@ class Update(NamedTuple):
     decay: Float[Array, "rows window"]
 
     def by_delta(self, step_fn: StepFn, loss_fn: LossFn, cache: Cache) -> Updated:
+        """Finds ΔH as the paper does, adds it to the cache, and takes a step from there."""
         delta, losses, norms = perturb(
             lambda delta: loss_fn(step_fn(cache.with_delta(delta, self.start))[0]),
             jax.tree.map(lambda array: array[:, :, : self.decay.shape[1]], cache.layers),
@@ -51,8 +53,8 @@ class Update(NamedTuple):
         cache = cache.with_delta(delta, self.start).merged()
         return Updated(cache, *step_fn(cache), losses, norms)
 
-    def in_place(self, step_fn: StepFn, loss_fn: LossFn, cache: StackedCache, updates: Any) -> Updated:
-        """The same, but ΔH is never held: each gradient is a few outer products, which go straight into the cache.
+    def in_place(self, step_fn: StepFn, loss_fn: LossFn, cache: StackedCache, updates: ArrayLike) -> Updated:
+        """Does the same without holding ΔH: each gradient is a few outer products, which go into the cache.
 
         Only the first `updates` are made. The last run is one more turn of their loop, so that it needs no compiling.
         """
@@ -66,7 +68,7 @@ class Update(NamedTuple):
                 lambda taps: step_fn(cache.replace(taps=taps)), cache.no_taps(), has_aux=True
             )
 
-            def descent() -> tuple[Any, Array, Array]:
+            def descent() -> tuple[PyTree, Array, Array]:
                 loss, pull_loss = jax.vjp(loss_fn, hidden)
                 (slopes,) = pull_back(*pull_loss(jnp.ones_like(loss)))
                 gradient = list(map(self._windowed, slopes))
@@ -80,7 +82,7 @@ class Update(NamedTuple):
                     norms,
                 )
 
-            def rest() -> tuple[Any, Array, Array]:
+            def rest() -> tuple[PyTree, Array, Array]:
                 size = self.decay.shape[1]
                 return tuple(each._replace(positions=each.positions[..., :size]) for each in cache.no_taps()), *so_far[
                     -2:
@@ -109,7 +111,7 @@ class Update(NamedTuple):
 
 
 def _squared_norms(factors: Factors) -> Float[Array, "rows layers"]:
-    """Of a sum of outer products, from the inner products of their factors."""
+    """Returns those of a sum of outer products, from the inner products of their factors."""
     if factors.positions.shape[3] == 1:
         positions, features = (jnp.square(part).sum(axis=-1, keepdims=True) for part in factors)
     else:

@@ -1,17 +1,17 @@
 """The same text after other prompts, as in PREADD (Pei et al. 2023), or under other models, as in DExperts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.numerics import arange
 
 
 class _Reading(NamedTuple):
-    cache: Any
+    cache: AnyCache
     last_token: Int[Array, "rows"]
 
 
@@ -31,7 +31,7 @@ class OtherPrompts(NamedTuple):
     def read_on(
         self, model: LanguageModel, state: _Reading, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_Reading, Float[Array, "rows vocab"]]:
-        """At first a row reads the end of its own prompt, and then whatever is drawn."""
+        """Reads one more token: at first the end of a row's own prompt, and then whatever is drawn."""
         model = self.model or model
         hidden, entry = model.step(model.embed(jnp.where(index == 0, state.last_token, token)), state.cache)
         return state._replace(cache=state.cache.append(entry)), jax.nn.log_softmax(model.logits(hidden))

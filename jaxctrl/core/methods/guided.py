@@ -1,14 +1,14 @@
 """Reweighs the model's own candidates by guides."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxctrl.core.attributes.contract import Attribute, Candidates, Text
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.core.methods.hidden_states import own_cache, unsteered_hidden
@@ -22,11 +22,11 @@ _CUT = 6.0
 
 
 class _State(NamedTuple):
-    inner: Any
-    attribute: Any
-    cache: Any
-    like: Any
-    unlike: Any
+    inner: PyTree
+    attribute: PyTree
+    cache: AnyCache
+    like: PyTree
+    unlike: PyTree
 
 
 class Guided(Method):
@@ -59,7 +59,7 @@ class Guided(Method):
     def gives_hidden(self) -> bool:
         return self.method.gives_hidden
 
-    def init(self, model: LanguageModel, text: Text, cache: Any) -> _State:
+    def init(self, model: LanguageModel, text: Text, cache: AnyCache) -> _State:
         require(self.candidates >= 0, "A guide takes no negative number of candidates. Use 0 for all.")
         return _State(
             self.method.init(model, text, cache_for(self.method, cache)),

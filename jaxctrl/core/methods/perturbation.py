@@ -1,11 +1,11 @@
 """PPLM's update rule, for any pytree and any loss (Dathathri et al. 2020, equation 3)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxctrl.core.numerics import per_row
 
@@ -18,14 +18,14 @@ _ROUNDING = 3e-4
 class Perturbation(NamedTuple):
     """ΔH, the loss before each update, and the norms that the last update was divided by."""
 
-    delta: tuple[Any, ...]
+    delta: tuple[PyTree, ...]
     losses: Float[Array, "rows updates"]
     norms: Float[Array, "rows layers"]
 
 
 def perturb(
-    loss_fn: Callable[[Any], Float[Array, "rows"]],
-    like: Sequence[Any],
+    loss_fn: Callable[[PyTree], Float[Array, "rows"]],
+    like: Sequence[PyTree],
     *,
     iterations: int,
     step_size: Float[ArrayLike, "#rows"],
@@ -51,11 +51,11 @@ def perturb(
         [[25.0, 16.0, 9.0]]
     """
 
-    def total_loss(delta: tuple[Any, ...]) -> tuple[Array, Array]:
+    def total_loss(delta: tuple[PyTree, ...]) -> tuple[Array, Array]:
         losses = loss_fn(delta)
         return losses.sum(), losses
 
-    def update(carry: tuple[Any, Array], _: None) -> tuple[tuple[Any, Array], Array]:
+    def update(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], Array]:
         delta, earlier_norms = carry
         gradient, losses = jax.grad(total_loss, has_aux=True)(delta)
         if mask is not None:
@@ -76,12 +76,12 @@ def perturb(
 def rates(
     norms: Float[Array, "rows layers"], step_size: Float[ArrayLike, "#rows"], norm_exponent: Float[ArrayLike, "#rows"]
 ) -> Float[Array, "rows layers"]:
-    """What each layer's gradient is multiplied by."""
+    """Returns what each layer's gradient is multiplied by."""
     return per_row(step_size, norms) / jnp.maximum(norms ** per_row(norm_exponent, norms), jnp.finfo(jnp.float32).tiny)
 
 
 def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"]) -> Float[Array, "rows"]:
-    """The term that keeps the steered distribution near the unsteered one."""
+    """Returns the term that keeps the steered distribution near the unsteered one."""
 
     def floored(log_probs: Array) -> Array:
         probs = jnp.exp(log_probs)
@@ -97,15 +97,15 @@ def kl_divergence(log_probs: Float[Array, "rows vocab"], reference: Float[Array,
 def fuse(
     log_probs: Float[Array, "rows vocab"], reference: Float[Array, "rows vocab"], share: Float[ArrayLike, "#rows"]
 ) -> Float[Array, "rows vocab"]:
-    """The normalised geometric mean of the steered distribution, with this share, and the unsteered one."""
+    """Returns the normalised geometric mean of the steered distribution, with this share, and the unsteered one."""
     share = per_row(share, log_probs)
     return jax.nn.log_softmax(share * log_probs + (1 - share) * reference)
 
 
-def _row_norms(layer: Any) -> Float[Array, "rows"]:
+def _row_norms(layer: PyTree) -> Float[Array, "rows"]:
     squares = [jnp.square(leaf).reshape(len(leaf), -1).sum(axis=1) for leaf in jax.tree.leaves(layer)]
     return jnp.sqrt(jnp.stack(squares).sum(axis=0))
 
 
-def _descend(layer: Any, gradient: Any, rate: Float[Array, "rows"]) -> Any:
+def _descend(layer: PyTree, gradient: PyTree, rate: Float[Array, "rows"]) -> PyTree:
     return jax.tree.map(lambda leaf, slope: leaf - per_row(rate, leaf) * slope, layer, gradient)

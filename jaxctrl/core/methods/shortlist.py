@@ -15,7 +15,7 @@ _IMPOSSIBLE = -1e4
 
 
 class Shortlist(NamedTuple):
-    """`tokens` is None for the whole vocabulary. `unsteered` is normalised over them."""
+    """The `tokens` that a loss looks at, or None for all. `unsteered` is normalised over them."""
 
     tokens: Int[Array, "rows size"] | None
     unsteered: Float[Array, "rows size"]
@@ -34,9 +34,11 @@ class Shortlist(NamedTuple):
         return cls(tokens, jax.nn.log_softmax(jnp.take_along_axis(unsteered, tokens, axis=-1)), vocab_size)
 
     def log_probs(self, model: LanguageModel, hidden: Float[Array, "rows width"]) -> Float[Array, "rows size"]:
+        """Returns the distribution over the shortlist after a hidden state."""
         return jax.nn.log_softmax(model.logits(hidden) if self.tokens is None else model.logits_of(hidden, self.tokens))
 
     def spread(self, log_probs: Float[Array, "rows size"]) -> Float[Array, "rows vocab"]:
+        """Turns a distribution over the shortlist into one over the vocabulary."""
         if self.tokens is None:
             return log_probs
         rows = arange(len(log_probs))[:, None]

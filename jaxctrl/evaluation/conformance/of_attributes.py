@@ -39,9 +39,11 @@ class AttributeChecks:
 
     @property
     def all(self) -> list[Check]:
+        """The checks, in order."""
         return [self.state, self.likelihood, self.weights, self.score, self.parts]
 
     def state(self) -> None:
+        """Checks that the state keeps its layout."""
         text, log_probs, hidden = self._inputs()
         before, after = _states(self._attribute, text, hidden)
         require_state(before, after, "advance")
@@ -50,6 +52,7 @@ class AttributeChecks:
         require_distribution("What amend gives", log_probs, self._model)
 
     def likelihood(self) -> None:
+        """Checks `log_likelihood` and its gradient."""
         if not self._has(_log_likelihood):
             return
         self._check("log_likelihood", _log_likelihood, rows=ROWS)
@@ -67,14 +70,17 @@ class AttributeChecks:
         require(not (attribute.is_lexical and by_hidden.any()), "It reads hidden states, so is_lexical must be false.")
 
     def weights(self) -> None:
+        """Checks `token_weights`."""
         if self._has(_two_weights):
             self._check("token_weights", _two_weights, rows=ROWS, candidates=2)
 
     def score(self) -> None:
+        """Checks `score`."""
         if self._has(_score):
             self._check("score", _score, rows=ROWS)
 
     def parts(self) -> None:
+        """Checks that it has at least one of those three."""
         has_one = any(map(self._has, (_log_likelihood, _two_weights, _score)))
         require(has_one, "It has none of log_likelihood, token_weights and score. Add one.")
 

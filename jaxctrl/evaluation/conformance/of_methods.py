@@ -38,12 +38,15 @@ class MethodChecks:
 
     @property
     def all(self) -> list[Check]:
+        """The checks, in order."""
         return [self.state, self.proposal, self.unsteered]
 
     def state(self) -> None:
+        """Checks that the state keeps its layout."""
         require_state(*self._run(self._method)[:2], "step")
 
     def proposal(self) -> None:
+        """Checks that it proposes a distribution, whatever the other rows and the padding."""
         usual, beside_others, padded_otherwise = (
             self._run(self._method, kept)[2] for kept in (True, IS_FIRST_ROW, PRESENT)
         )
@@ -57,6 +60,7 @@ class MethodChecks:
         )
 
     def unsteered(self) -> None:
+        """Checks what it says of the unsteered model."""
         own = self._run(self._method)[2]
         if own.unsteered is None and not self._method.gives_hidden:
             return

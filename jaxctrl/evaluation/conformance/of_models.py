@@ -34,9 +34,11 @@ class ModelChecks:
 
     @property
     def all(self) -> list[Check]:
+        """The checks, in order."""
         return [self.reading, self.embeddings, self.stepping, self.deltas, self.offsets, self.layers, self.context]
 
     def reading(self) -> None:
+        """Checks `prefill`."""
         model = self._model
         hidden, layers, streams = self._read()
         require(jax.tree.leaves(model), "It has no leaves. Hold the weights in a field, and not in a closure.")
@@ -54,6 +56,7 @@ class ModelChecks:
         )
 
     def embeddings(self) -> None:
+        """Checks that the ways into and out of the model agree."""
         model = self._model
         tokens = tokens_of(self._model)
         hidden = self._read().hidden
@@ -64,6 +67,7 @@ class ModelChecks:
         require(are_close(model.embed(tokens[:, 0]), certain), "expected_embedding of one sure token is not its embed.")
 
     def stepping(self) -> None:
+        """Checks `step` against `prefill`."""
         read = self._read()
         hidden, entry = self._stepped(self._cache())
         require(
@@ -74,6 +78,7 @@ class ModelChecks:
         require(are_close(expected, entry), "step must return its position's keys and values, as prefill has them.")
 
     def deltas(self) -> None:
+        """Checks that a step heeds the cache's delta."""
         cache = self._cache()
         moved = cache.with_delta(jax.tree.map(lambda array: -array[:, :, :2], cache.layers), jnp.ones(ROWS, jnp.int32))
         require(
@@ -82,6 +87,7 @@ class ModelChecks:
         )
 
     def offsets(self) -> None:
+        """Checks that both add an offset alike."""
         model = self._model
         read = self._read()
         offset = (
@@ -95,6 +101,7 @@ class ModelChecks:
         )
 
     def layers(self) -> None:
+        """Checks that a step can run some of the layers."""
         if (middle := self._model.depth // 2) == 0:
             return
         lower, upper = self._cache().split(middle)
@@ -105,6 +112,7 @@ class ModelChecks:
         )
 
     def context(self) -> None:
+        """Checks that a step past the context gives NaN."""
         hidden, _ = self._stepped(self._cache().replace(length=np.full(ROWS, self._model.context, np.int32)))
         require(np.isnan(hidden).all(), "Past the context, step must give NaN. JAX clamps an index without a word.")
 

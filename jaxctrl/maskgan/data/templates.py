@@ -12,7 +12,7 @@ from jaxctrl.maskgan.data.vocabulary import END_ID, UNKNOWN_ID, Vocabulary
 
 
 class Order(NamedTuple):
-    """Those samples of a template that have the same number of tokens in each blank, and the same `kind`."""
+    """The samples of a template that have the same number of tokens in each blank, and the same `kind`."""
 
     template: Template
     template_index: int

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class GuideSettings(Checked):
-    """For guides, experts, `like` and `unlike`, beside any method."""
+    """The settings of guides, experts, `like` and `unlike`, beside any method."""
 
     guide_candidates: int = setting(
         100,

@@ -39,7 +39,7 @@ class OwnKind(MethodKind):
         return self._targets
 
     def build(self, spec: Spec, objective: Objective) -> Method:
-        """The object has its own targets, so it gets the strength with its sign."""
+        """Scales the object. It has its own targets, so it gets the strength with its sign."""
         method = self._method if spec.strength == 1 else self._method.scaled(spec.strength)
         return shared(method, key=(ByIdentity(self._method), spec.strength))
 

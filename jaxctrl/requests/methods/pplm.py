@@ -33,7 +33,7 @@ def _tuned(name: str, default: Value, description: str, **limits: float) -> Valu
 
 
 class PPLMSettings(Checked):
-    """For the method `pplm`."""
+    """The settings of the method `pplm`."""
 
     fast: bool = setting(False, "Approximate it, several times faster.")
     step_size: float = _tuned("step_size", 0.22, "The length of an update.", ge=0)

@@ -14,7 +14,7 @@ _PAPER_TOP_K = 5
 
 
 class WeightedSettings(Checked):
-    """For the method `weighted`."""
+    """The settings of the method `weighted`."""
 
     candidates: int = setting(10, "The likeliest tokens that a head weighs.", ge=1, le=1000)
 

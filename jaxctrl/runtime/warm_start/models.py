@@ -101,9 +101,11 @@ class TokenizerStandIn:
         return self._backend.decode(list(token_ids), skip_special_tokens=False)
 
     def convert_ids_to_tokens(self, token: int) -> str | None:
+        """Returns one id's token."""
         return self._backend.id_to_token(token)
 
     def get_vocab(self) -> dict[str, int]:
+        """Returns each token's id."""
         return self._backend.get_vocab()
 
     def __getattr__(self, name: str) -> object:

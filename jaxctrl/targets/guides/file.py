@@ -28,7 +28,7 @@ _OVER_THE_VOCABULARY = ("evidence", "rarity")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Value:
-    """For each label, the fields of a `ValueGuide`. It serves only the weights that it learnt from."""
+    """The fields of a `ValueGuide` for each label. It serves only the weights that it learnt from."""
 
     weights: Float[np.ndarray, "labels 2 width"]
     bias: Float[np.ndarray, "labels"]
@@ -40,6 +40,7 @@ class Value:
     is_chat: bool
 
     def serves(self, pretrained: Pretrained, is_chat: bool) -> bool:
+        """Tells whether it was learnt for this model, and for this kind of text."""
         return is_chat == self.is_chat and pretrained.has_fingerprint(self.fingerprint)
 
     def attribute(self, index: int) -> ValueGuide:
@@ -49,7 +50,7 @@ class Value:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Guide:
-    """For each label, the fields of a `TokenGuide`. It serves every model with the `vocabulary` of its `model`.
+    """The fields of a `TokenGuide` for each label. It serves every model with the `vocabulary` of its `model`.
 
     A model that one of its `values` serves is steered by that instead.
     """
@@ -66,7 +67,7 @@ class Guide:
     def attribute(
         self, label: str | int | None = None, model: Pretrained | None = None, *, chat: bool = False
     ) -> TokenGuide | ValueGuide:
-        """What `Guided` takes: its value for the `model`, or else its words. A guide with one label needs none."""
+        """Returns what `Guided` takes for a `label`: its value for the `model`, or else its words."""
         guide = self if model is None else for_tokens_of(model, self)
         index = self.index(label)
         if value := model and value_for(guide, model, chat):
@@ -99,11 +100,12 @@ class _About:
 
 
 def value_for(guide: Guide, pretrained: Pretrained, is_chat: bool) -> Value | None:
+    """Returns a guide's value for a model, or None."""
     return next((value for value in guide.values if value.serves(pretrained, is_chat)), None)
 
 
 def for_tokens_of(pretrained: Pretrained, guide: Guide) -> Guide:
-    """A guide that ships with jaxctrl has a file for each family of tokenizers."""
+    """Returns the guide for a model's tokens. One that ships has a file for each family of tokenizers."""
     paths = _FOLDER.glob(shipped_path(guide.source, "*").name) if guide.source in guide_names() else ()
     for own in itertools.chain([guide], (_read(path, guide.source) for path in paths)):
         if (own.vocabulary, own.evidence.shape[1]) == (pretrained.vocabulary_hash, pretrained.model.vocab_size):
@@ -116,19 +118,23 @@ def for_tokens_of(pretrained: Pretrained, guide: Guide) -> Guide:
 
 
 def guide_names() -> list[str]:
+    """Returns the guides that ship with jaxctrl."""
     return sorted({path.name.partition(".")[0] for path in _FOLDER.glob("*.safetensors")})
 
 
 def shipped_path(name: str, family: str | None = None) -> Path:
-    """With no `family`, the file for GPT-2's tokens."""
+    """Returns such a guide's file: with no `family`, that for GPT-2's tokens."""
     return _FOLDER / ".".join(filter(None, [name, family, "safetensors"]))
 
 
 def is_guide(source: str) -> bool:
+    """Tells whether this is a guide's name or file."""
     return source in guide_names() or (exists(source) and _KEY in (metadata_of(Path(source)) or ()))
 
 
 def write_guide(path: Path, guide: Guide) -> None:
+    """Writes a guide's file."""
+
     def stored(owner: Guide | Value, name: str) -> Any:
         return getattr(owner, name).astype(np.float16 if name in _OVER_THE_VOCABULARY else np.float32)
 

@@ -34,7 +34,7 @@ def fitted_guide(
     seed: int,
     groups: Int[np.ndarray, "texts"] | None = None,
 ) -> tuple[Guide, Accuracy]:
-    """The accuracy is balanced and cross-validated: of the likeliest label, or with one label of the side of a half.
+    """Fits a guide. Its accuracy is balanced and cross-validated; with one label, of the side of a half.
 
     Texts of one of the `groups`, such as those of one prompt, are held out together.
     """
@@ -64,7 +64,7 @@ def fitted_guide(
 
 
 def unit_embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
-    """Centred, and of length 1. The tokens that end a text are no evidence."""
+    """Returns the embeddings, centred and of length 1. The tokens that end a text are no evidence."""
     embeddings = np.array(pretrained.model.embed(jax.numpy.arange(pretrained.model.vocab_size)))
     embeddings -= embeddings.mean(axis=0)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + np.finfo(np.float32).tiny
@@ -75,7 +75,7 @@ def unit_embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
 def word_classifier(
     texts: Sequence[str], labels: Sequence[str], classes: Sequence[str], ordinary: Sequence[str]
 ) -> Callable[[Sequence[str]], Float[np.ndarray, "texts labels"]]:
-    """A check on a guide that shares nothing with it: naive Bayes on the words that clearly tell a class.
+    """Fits a check that shares nothing with a guide: naive Bayes on the words that clearly tell a class.
 
     A text without any gets no probability at all. A word that `ordinary` texts have too must tell it many times.
     """

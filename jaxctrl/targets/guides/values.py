@@ -33,7 +33,7 @@ _TINY = 1e-6
 
 
 class Written(NamedTuple):
-    """`text` is what a scorer reads: in a chat the reply, and otherwise the prompt too."""
+    """One sample. `text` is what a scorer reads: in a chat the reply, and otherwise the prompt too."""
 
     prompt: list[int]
     continuation: list[int]
@@ -54,7 +54,7 @@ def fitted_value(
     probabilities: Float[np.ndarray, "texts labels"],
     is_chat: bool,
 ) -> Value:
-    """A token's evidence is half from how it changed the value, and half the `guide`'s own, which errs otherwise."""
+    """Fits a value. A token's evidence is half how it changed that, and half the `guide`'s, which errs otherwise."""
     lengths = np.array([len(text.continuation) for text in texts])
     scores = scipy.special.logit(probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
     is_read = np.arange(lengths.max() + 1)[None] <= lengths[:, None]
@@ -79,14 +79,14 @@ def fitted_value(
 
 
 def _read(pretrained: Pretrained, texts: Sequence[Written], is_chat: bool) -> Float[np.ndarray, "prefixes features"]:
-    """After each prompt, and after each token of its continuation. A chat is read from the prompt's last token on."""
+    """Returns the features after each prompt and each later token. A chat is read from the prompt's last token on."""
     model = pretrained.model
     starts = np.array([len(text.prompt) - 1 for text in texts])
     edges = np.cumsum([0, *(len(text.continuation) + 1 for text in texts)])
     require_memory(4 * 2 * edges[-1] * 2 * model.width, f"Learning from {len(texts)} samples", "Use fewer of them.")
     features = np.zeros((edges[-1], 2, model.width), np.float32)
     for batch in batches(model, [text.prompt + text.continuation for text in texts], None):
-        first = np.resize(starts[batch.indices], len(batch.tokens)) * is_chat
+        first = np.where(is_chat, np.resize(starts[batch.indices], len(batch.tokens)), 0)
         read = np.asarray(_features(model, batch.tokens, np.arange(batch.tokens.shape[1])[None] >= first[:, None]))
         for index, row, length in zip(batch.indices, read, batch.lengths, strict=False):
             features[edges[index] : edges[index + 1]] = row[starts[index] : length]
@@ -96,7 +96,7 @@ def _read(pretrained: Pretrained, texts: Sequence[Written], is_chat: bool) -> Fl
 def _regression(
     features: Float[np.ndarray, "prefixes features"], targets: Float[np.ndarray, "prefixes labels"]
 ) -> tuple[Float[np.ndarray, "features labels"], Float[np.ndarray, "labels"]]:
-    """Ridge regression on standardised features. The weights are for the features as they are."""
+    """Fits a ridge regression on standardised features, and returns weights for the features as they are."""
     mean = features.mean(axis=0, dtype=float)
     scale = features.std(axis=0) + _TINY
     standard = features - np.float32(mean)
@@ -111,7 +111,7 @@ def _advantages(
     scores: Float[np.ndarray, "texts labels"],
     lengths: Int[np.ndarray, "texts"],
 ) -> Float[np.ndarray, "texts tokens labels"]:
-    """The score counts as one more value, after the last token's."""
+    """Returns how each token changed the value. The score counts as one more value, after the last token's."""
     rows = np.arange(len(values))
     places = np.arange(values.shape[1])
     changes = np.diff(values, axis=1, append=0) * (places[None] < lengths[:, None])[..., None]
@@ -124,7 +124,7 @@ def _evidence(
     tokens: Int[np.ndarray, "tokens"],
     advantages: Float[np.ndarray, "tokens labels"],
 ) -> Float[np.ndarray, "labels vocab"]:
-    """Linear in the embedding, so that tokens which never came up have some."""
+    """Fits evidence that is linear in the embedding, so that tokens which never came up have some."""
     seen, places, counts = np.unique(tokens, return_inverse=True, return_counts=True)
     inputs = embeddings[seen] - np.average(embeddings[seen], axis=0, weights=counts)
     totals = np.stack([np.bincount(places, own) for own in advantages.T], axis=1)

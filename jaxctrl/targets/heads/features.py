@@ -22,7 +22,7 @@ _FEATURE_COPIES = 4
 
 
 class Features(NamedTuple):
-    """Each text's mean hidden state; each class's sum of mean streams; and the sum of the streams' lengths."""
+    """The mean hidden state of each text, each class's sum of mean streams, and the sum of the streams' lengths."""
 
     means: Float[np.ndarray, "texts width"]
     streams: Float[np.ndarray, "classes layers width"]
@@ -49,6 +49,7 @@ def _summarise(
 def read_features(
     pretrained: Pretrained, texts: Sequence[str], labels: np.ndarray, classes: int, on_progress: CountFn | None
 ) -> Features:
+    """Runs the model over some texts."""
     model = pretrained.model
     require_memory(4 * _FEATURE_COPIES * len(texts) * model.width, f"Reading {len(texts)} texts", "Use fewer of them.")
     means = np.zeros((len(texts), model.width), np.float32)
@@ -66,7 +67,7 @@ def read_features(
 
 
 def class_directions(features: Features, labels: np.ndarray) -> Float[np.ndarray, "classes layers width"]:
-    """From the mean of the classes to each one, and as long in each layer as the stream."""
+    """Returns the direction from the classes' mean to each one, as long in each layer as the stream."""
     means = features.streams / np.bincount(labels)[:, None, None]
     away = means - means.mean(axis=0)
     lengths = features.lengths[None, :, None] / len(labels)

@@ -39,7 +39,7 @@ class Head:
         return class_index(self.classes, label)
 
     def attribute(self, label: str | int) -> LinearHead:
-        """The attribute that steers towards a class, given by name or number."""
+        """Returns the attribute that steers towards a class, given by name or number."""
         index = self.class_index(label)
         if index is None:
             raise JaxctrlError(f"{self.source} has no class {label!r}. Choose from: {', '.join(self.classes)}.")
@@ -54,6 +54,7 @@ class _About:
 
 
 def write_head(path: Path, head: Head) -> None:
+    """Writes a head's file."""
     tensors = {"weight": head.weight, "bias": head.bias}
     if head.directions is not None:
         tensors["directions"] = head.directions.astype(np.float16)
@@ -62,6 +63,7 @@ def write_head(path: Path, head: Head) -> None:
 
 
 def read_head(source: str, path: Path) -> Head:
+    """Reads a head's file."""
     damaged = f"{source} is damaged, or is not a jaxctrl head. Copy it again, or make one with `jaxctrl head train`."
     tensors, text = read_tensors(path, "jaxctrl_head", damaged)
     about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)

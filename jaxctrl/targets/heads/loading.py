@@ -36,7 +36,7 @@ class _AuthorsDescription:
 
 
 def head_names() -> list[str]:
-    """The heads that ship with jaxctrl."""
+    """Returns the heads that ship with jaxctrl."""
     return sorted({path.name.partition(".")[0] for path in _FOLDER.glob("*.safetensors")})
 
 
@@ -45,11 +45,12 @@ def _shipped(name: str) -> list[Head]:
 
 
 def shipped_for(name: str, pretrained: Pretrained) -> Head | None:
-    """The version that learnt on these very weights."""
+    """Returns the version that learnt on these very weights, or None."""
     return next((head for head in _shipped(name) if pretrained.has_fingerprint(head.fingerprint or "")), None)
 
 
 def is_named_head(source: str) -> bool:
+    """Tells whether this names a head of ours or of the PPLM paper."""
     return source in head_names() or source in _PUBLISHED
 
 
@@ -111,6 +112,7 @@ def _described(head: Head, path: Path) -> Head:
 
 
 def check_head(head: Head, pretrained: Pretrained) -> None:
+    """Refuses a head of another width, and warns of one that learnt on other weights."""
     width = head.weight.shape[1]
     require(
         width == pretrained.model.width,

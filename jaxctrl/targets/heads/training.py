@@ -81,7 +81,15 @@ def evaluate_head(
     model: ModelLike | None = None,
     on_progress: CountFn | None = None,
 ) -> HeadReport:
-    """A head's accuracy on labelled text, given as for `train_head`. The model is by default the head's own."""
+    """Measures a head's accuracy on labelled text.
+
+    Args:
+        head: A loaded head, or its name or file.
+        data: As for `train_head`.
+        labels: As for `train_head`.
+        model: By default the head's own.
+        on_progress: As for `train_head`.
+    """
     stored = head if isinstance(head, Head) else load_head(head)
     (texts, names, lines), place = as_labelled(data, labels)
     indices = {name: stored.class_index(name) for name in set(names)}
@@ -104,7 +112,7 @@ def evaluate_head(
 def _fit(
     features: Array, labels: Array, used: Bool[Array, "texts"], penalties: Float[Array, "penalties"], *, classes: int
 ) -> Layer:
-    """One head for each penalty."""
+    """Fits one head for each penalty."""
     return jax.vmap(lambda penalty: fit_head(features, labels, used, penalty, classes))(penalties)
 
 
@@ -127,7 +135,7 @@ def _best_fit(features: Any, labels: np.ndarray, fold: np.ndarray, classes: int)
 def _cross_validated(
     features: Any, labels: np.ndarray, fold: np.ndarray, penalty: float, classes: int
 ) -> Float[np.ndarray, "texts classes"]:
-    """Each text's logits, from a head that did not learn from its fold."""
+    """Returns each text's logits, from a head that did not learn from its fold."""
     logits = np.zeros((len(labels), classes))
     penalties = np.array([penalty], np.float32)
     for part in np.unique(fold):

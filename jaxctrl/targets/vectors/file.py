@@ -22,6 +22,8 @@ FIRST_GGUF_LAYER = 2
 
 @dataclasses.dataclass(frozen=True)
 class About:
+    """A vector's instruction, and the model that it serves."""
+
     instruction: str
     model: str
     fingerprint: str
@@ -29,21 +31,24 @@ class About:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Distilled:
-    """`direction` is what a `Vector` adds at a strength of 1."""
+    """A stored vector. `direction` is what a `Vector` adds at a strength of 1."""
 
     direction: Float[np.ndarray, "layers width"]
     about: About
 
 
 def is_vector(source: str) -> bool:
+    """Tells whether this is a vector's file."""
     return exists(source) and _KEY in (metadata_of(Path(source)) or ())
 
 
 def write_vector(path: Path, vector: Distilled) -> None:
+    """Writes a vector's file."""
     write_tensors(path, {"direction": vector.direction}, _KEY, {"format": FORMAT} | dataclasses.asdict(vector.about))
 
 
 def read_vector(source: str) -> Distilled:
+    """Reads a vector's file."""
     require(exists(source), f"There is no file {source}. Make a vector with `jaxctrl vector train`.")
     damaged = f"{source} is damaged, or is not a vector. Copy it again, or make one with `jaxctrl vector train`."
     tensors, text = read_tensors(Path(source), _KEY, damaged)
@@ -53,6 +58,7 @@ def read_vector(source: str) -> Distilled:
 
 
 def write_gguf(path: Path, direction: Float[np.ndarray, "layers width"], family: str) -> None:
+    """Writes a control vector for llama.cpp."""
     import gguf
 
     with tempfile.TemporaryDirectory() as folder:

@@ -14,11 +14,12 @@ _PUBLISHED = {paper.PREFIX + name: download for name, download in paper.WORD_LIS
 
 
 def topic_names() -> list[str]:
-    """The topics that ship with jaxctrl. Their lists are model-written."""
+    """Returns the topics that ship with jaxctrl. Their lists are model-written."""
     return sorted(path.stem for path in _FOLDER.glob("*.txt"))
 
 
 def is_named_list(source: str) -> bool:
+    """Tells whether this names a list of ours or of the PPLM paper."""
     return source in topic_names() or source in _PUBLISHED
 
 

@@ -121,7 +121,7 @@ class Topic(Target):
         return dataclasses.replace(self, source=join_entries(self.words), option=option)
 
     def as_option(self, taken: Signal) -> tuple[str, str]:
-        """A named method takes both the weights and the direction of a list only if it is given as a guide."""
+        """Returns it as a guide where the method takes both its weights and its direction."""
         if Signal.WEIGHTS | Signal.DIRECTION not in taken:
             return super().as_option(taken)
         # In that option, a comma tells words from the name of a list.

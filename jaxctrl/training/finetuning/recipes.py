@@ -83,5 +83,6 @@ class AdapterRecipe(Recipe[State]):
         return np.array([orders[epoch][place] for epoch, place in zip(epochs, places, strict=True)])
 
     def require_context(self, positions: int) -> None:
+        """Refuses texts that do not fit the model's context."""
         context = self.pretrained.model.context
         require(positions <= context, f"{positions} tokens do not fit the context of {context}. Lower the length.")

@@ -6,7 +6,7 @@ from jaxctrl.settings import Checked, Flag, setting
 
 
 class TrainingSettings(Checked):
-    """For both ways of training."""
+    """The settings of both ways of training."""
 
     steps: int = setting(200, "Batches to learn from. A run can be given more later.", ge=1)
     batch_size: int = setting(32, "Texts, or episodes, in a batch.", ge=2, le=100_000)
@@ -23,14 +23,14 @@ class TrainingSettings(Checked):
 
 
 class LikelihoodSettings(Checked):
-    """For labelled text."""
+    """The settings for labelled text."""
 
     only: str | None = setting(None, "Learn this label's texts alone, with no code: an expert.", Flag(metavar="LABEL"))
     learn_end: bool = setting(True, "Learn where each text ends, so that samples stop.")
 
 
 class PPOSettings(Checked):
-    """For a reward."""
+    """The settings for a reward."""
 
     kl_target: float = setting(6.0, "Nats an episode from the original model, which the penalty seeks.", gt=0)
     kl_penalty: float = setting(0.15, "Its first weight, in standard deviations of the reward.", gt=0)

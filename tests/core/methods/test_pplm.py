@@ -6,6 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl import PPLM, Plain, Prompts, Sampler, Status, WeightedSum
+from tests import helpers
 from tests.core.methods import reference
 from tests.helpers import END, VOCAB, bag, decode, head, keys
 

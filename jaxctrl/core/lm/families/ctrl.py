@@ -1,7 +1,6 @@
 """CTRL (Keskar et al. 2019): a GPT-2 with sinusoidal positions, scaled embeddings, ReLU and a bias on its logits."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxctrl.core.lm.checked_weights import config_fields, known_fields
+from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
 from jaxctrl.core.lm.linear import Layout, Linear
@@ -18,7 +18,7 @@ from jaxctrl.core.lm.transformer import Block, Columns, Positions, load_blocks
 
 @dataclasses.dataclass(frozen=True)
 class CTRLConfig(GPT2Config):
-    """Only the final norm's epsilon can be configured."""
+    """CTRL's config, in which only the final norm's epsilon can be set."""
 
     model_type: str = "ctrl"
     vocab_size: int = 246_534
@@ -30,7 +30,7 @@ class CTRLConfig(GPT2Config):
     final_epsilon: float = 1e-6
 
     @classmethod
-    def of(cls, config: Any) -> Self:
+    def of(cls, config: Config) -> Self:
         if isinstance(config, cls):
             return config
         self = cls(**known_fields(cls, {"layer_norm_epsilon": 1e-6, **config_fields(config)}))
@@ -40,12 +40,12 @@ class CTRLConfig(GPT2Config):
 
 
 class CTRL(GPT2):
-    """`position_embedding` has one row: the frequencies."""
+    """Salesforce's CTRL. Its `position_embedding` has one row: the frequencies."""
 
     config_type = CTRLConfig
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
         modules = Modules(params, "transformer.", layout)
         width = config.n_embd
         vocab = config.vocab_size

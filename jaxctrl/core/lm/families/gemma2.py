@@ -1,7 +1,6 @@
 """Gemma 2: a Llama with two more norms in each block, scaled embeddings, sliding windows, and capped scores."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,6 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
+from jaxctrl.core.lm.contract import Config, Fields, Weights
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.linear import Layout
@@ -33,10 +33,10 @@ class GemmaConfig(LlamaConfig):
     logit_cap: float = 0.0
 
     @classmethod
-    def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _in_our_names(cls, fields: Fields) -> Fields:
         return {**fields, "hidden_act": fields.get("hidden_activation") or "gelu_pytorch_tanh"}
 
-    def _slides(self, fields: Mapping[str, Any], layer: int) -> bool:
+    def _slides(self, fields: Fields, layer: int) -> bool:
         kinds = fields.get("layer_types")
         return kinds[layer] == "sliding_attention" if kinds else (layer + 1) % self.sliding_window_pattern > 0
 
@@ -47,28 +47,32 @@ class GemmaConfig(LlamaConfig):
 
 @dataclasses.dataclass(frozen=True)
 class Gemma2Config(GemmaConfig):
+    """The config of Gemma 2."""
+
     model_types = ("gemma2",)
 
     vocab_size: int = 256_000
     max_position_embeddings: int = 8192
 
     @classmethod
-    def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _in_our_names(cls, fields: Fields) -> Fields:
         rest = dict(super()._in_our_names(fields))
         attention = rest.pop("attn_logit_softcapping", 50.0)
         logits = rest.pop("final_logit_softcapping", 30.0)
         return rest | {"attention_cap": attention, "logit_cap": logits}
 
-    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+    def _layer(self, fields: Fields, layer: int) -> tuple[int, Fields]:
         return self.sliding_window * self._slides(fields, layer), rope_fields(fields)
 
 
 class Gemma2(Llama):
+    """Gemma 2: a Llama with more norms, capped logits and sliding windows."""
+
     config_type: ClassVar[Any] = Gemma2Config
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
-        """The files hold each norm's scale less 1."""
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
+        """Adds 1 to each norm's scale, which the files hold without it."""
 
         def restored(part: Any) -> Any:
             return Norm(part.scale + 1) if isinstance(part, Norm) else part
@@ -78,7 +82,7 @@ class Gemma2(Llama):
         )
 
     @classmethod
-    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+    def _block(cls, modules: Modules, config: Config, layer: str) -> Block:
         block = super()._block(modules, config, layer)
         before, after = (
             modules.norm(f"{layer}{side}_feedforward_layernorm", config.hidden_size) for side in ("pre", "post")

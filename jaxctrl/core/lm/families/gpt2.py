@@ -1,6 +1,5 @@
 """GPT-2, and the original GPT that the PPLM paper measures perplexity with."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
+from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
 from jaxctrl.core.lm.linear import Layout, Linear, Source
 from jaxctrl.core.lm.transformer import (
@@ -31,7 +31,7 @@ class GPT2(Transformer):
     final_norm: Norm | None
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
         weights = GPT2Weights(params, config)
 
         def float32(array: np.ndarray) -> Any:

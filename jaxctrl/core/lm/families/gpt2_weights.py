@@ -1,13 +1,13 @@
 """GPT-2's configuration and weights, read from any of the layouts that transformers has used."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from flax import traverse_util
 
 from jaxctrl.core.lm.checked_weights import CheckedWeights, check_activation, config_fields, known_fields
+from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.errors import require
 
 GPT_TYPES = ("gpt2", "openai-gpt")
@@ -32,7 +32,7 @@ class GPT2Config:
     tie_word_embeddings: bool = True
 
     @classmethod
-    def of(cls, config: Any) -> Self:
+    def of(cls, config: Config) -> Self:
         """Reads a transformers config, or the dictionary in a `config.json`."""
         if isinstance(config, cls):
             return config
@@ -65,29 +65,31 @@ class GPT2Config:
 class GPT2Weights:
     """Reads one tensor at a time, checking its shape, from a PyTorch state dict or a Flax parameter tree."""
 
-    def __init__(self, params: Mapping[str, Any], config: GPT2Config) -> None:
+    def __init__(self, params: Weights, config: GPT2Config) -> None:
         self._is_flax = not any("." in name for name in params)
         flat = traverse_util.flatten_dict(dict(params), sep=".") if self._is_flax else params
         self._weights = CheckedWeights(flat, "transformer.")
         self.config = config
 
     def embedding(self, name: str, entries: int) -> np.ndarray:
+        """Returns an embedding of so many entries."""
         name = _ORIGINAL_NAMES[name] if self.config.norms_last else name
         return self._read(name, "embedding", (entries, self.config.n_embd))
 
     def unembedding(self) -> np.ndarray | None:
-        """The [vocab, width] output matrix, or None if it is the token embedding."""
+        """Returns the [vocab, width] output matrix, or None if it is the token embedding."""
         if self.config.tie_word_embeddings:
             return None
         shape = (self.config.vocab_size, self.config.n_embd)
         return self._read("lm_head", "kernel", shape, transposed=self._is_flax)
 
     def norm(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a norm's scale and bias."""
         shape = (self.config.n_embd,)
         return self._read(name, "scale", shape), self._read(name, "bias", shape)
 
     def linear(self, layer: int, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """An [outputs, inputs] matrix and its bias."""
+        """Returns an [outputs, inputs] matrix and its bias."""
         width = self.config.n_embd
         inner = self.config.n_inner or 4 * width
         shape = {

@@ -1,12 +1,12 @@
 """GPT-Neo: a GPT-2 whose attention is unscaled, and in some layers local."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from jaxctrl.core.lm.checked_weights import check_activation, config_fields, known_fields
+from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
 from jaxctrl.core.lm.linear import Layout
@@ -25,6 +25,8 @@ _OUR_NAMES = {
 
 @dataclasses.dataclass(frozen=True)
 class GPTNeoConfig(GPT2Config):
+    """The config of GPT-Neo."""
+
     n_positions: int = 2048
     n_embd: int = 2048
     n_layer: int = 24
@@ -34,7 +36,7 @@ class GPTNeoConfig(GPT2Config):
     is_local: tuple[bool, ...] = ()
 
     @classmethod
-    def of(cls, config: Any) -> Self:
+    def of(cls, config: Config) -> Self:
         if isinstance(config, cls):
             return config
         fields = {_OUR_NAMES.get(name, name): value for name, value in config_fields(config).items()}
@@ -47,14 +49,17 @@ class GPTNeoConfig(GPT2Config):
 
     @property
     def windows(self) -> tuple[int, ...]:
-        return tuple(self.window_size * is_local for is_local in self.is_local)
+        """Each layer's window, or 0 for none."""
+        return tuple(self.window_size if is_local else 0 for is_local in self.is_local)
 
 
 class GPTNeo(GPT2):
+    """GPT-Neo: a GPT-2 in which some layers see only a window."""
+
     config_type = GPTNeoConfig
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
         modules = Modules(params, "transformer.", layout)
         width = config.n_embd
         vocab = config.vocab_size

@@ -1,13 +1,13 @@
 """GPT-NeoX, which Pythia is: layer norms, partial rotary positions, and attention in parallel with the MLP."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
+from jaxctrl.core.lm.contract import Config, Fields
 from jaxctrl.core.lm.families.llama import Llama, OuterParts
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.modules import Modules
@@ -19,6 +19,8 @@ _OUR_NAMES = {"layer_norm_eps": "rms_norm_eps", "rotary_pct": "partial_rotary_fa
 
 @dataclasses.dataclass(frozen=True)
 class GPTNeoXConfig(LlamaConfig):
+    """The config of GPT-NeoX and Pythia."""
+
     model_types = ("gpt_neox",)
 
     hidden_act: str = "gelu"
@@ -27,19 +29,21 @@ class GPTNeoXConfig(LlamaConfig):
     use_parallel_residual: bool = True
 
     @classmethod
-    def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _in_our_names(cls, fields: Fields) -> Fields:
         return {**{ours: fields[theirs] for theirs, ours in _OUR_NAMES.items() if theirs in fields}, **fields}
 
-    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+    def _layer(self, fields: Fields, layer: int) -> tuple[int, Fields]:
         return 0, rope_fields(fields, partial_rotary_factor=0.25)
 
 
 class GPTNeoX(Llama):
+    """GPT-NeoX and Pythia."""
+
     config_type: ClassVar[Any] = GPTNeoXConfig
     prefix: ClassVar[str] = "gpt_neox."
 
     @classmethod
-    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+    def _outer_parts(cls, modules: Modules, config: Config) -> OuterParts:
         width = config.hidden_size
         vocab = config.vocab_size
         output = {"lm_head" if "lm_head.weight" in modules.names else "embed_out": vocab}
@@ -50,7 +54,7 @@ class GPTNeoX(Llama):
         )
 
     @classmethod
-    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+    def _block(cls, modules: Modules, config: Config, layer: str) -> Block:
         width = config.hidden_size
         inner = config.intermediate_size
         biased = config.attention_bias

@@ -1,6 +1,5 @@
 """The Llama family: rotary positions, grouped-query attention, RMS norm and a gated MLP."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -8,6 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxctrl.core.lm.attention import Attention, Heads
 from jaxctrl.core.lm.cache import KeyValue
+from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.modules import Modules
@@ -27,7 +27,7 @@ class Llama(Transformer):
     final_norm: Norm
 
     @classmethod
-    def _from_weights(cls, params: Mapping[str, Any], config: Any, layout: Layout) -> Self:
+    def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
         modules = Modules(params, cls.prefix, layout)
         embedding, final_norm, unembedding = cls._outer_parts(modules, config)
         blocks = load_blocks(lambda layer: cls._block(modules, config, f"layers.{layer}."), config.depth)
@@ -36,7 +36,7 @@ class Llama(Transformer):
         )
 
     @classmethod
-    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+    def _outer_parts(cls, modules: Modules, config: Config) -> OuterParts:
         width = config.hidden_size
         vocab = config.vocab_size
         return (
@@ -46,7 +46,7 @@ class Llama(Transformer):
         )
 
     @classmethod
-    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+    def _block(cls, modules: Modules, config: Config, layer: str) -> Block:
         width = config.hidden_size
         inner = config.intermediate_size
         attention = f"{layer}self_attn."
@@ -66,7 +66,7 @@ class Llama(Transformer):
 
     @classmethod
     def _projections(cls, queries: int, keys: int, inner: int) -> tuple[dict[str, int], dict[str, int]]:
-        """The names and sizes of the maps into attention, and into the MLP."""
+        """Returns the names and sizes of the maps into attention, and into the MLP."""
         return {"q_proj": queries, "k_proj": keys, "v_proj": keys}, {"gate_proj": inner, "up_proj": inner}
 
     @property

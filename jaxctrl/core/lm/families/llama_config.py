@@ -1,10 +1,10 @@
 """The configuration of the Llama family. What cannot be computed exactly is refused."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from jaxctrl.core.lm.checked_weights import check_activation, config_fields, known_fields
+from jaxctrl.core.lm.contract import Config, Fields
 from jaxctrl.core.lm.rotary import Rotary, rope_fields
 from jaxctrl.errors import require
 
@@ -48,7 +48,8 @@ class LlamaConfig:
     rotaries: tuple[Rotary, ...] = ()
 
     @classmethod
-    def of(cls, config: Any) -> Self:
+    def of(cls, config: Config) -> Self:
+        """Reads a config of transformers or its dictionary, and refuses what we cannot run."""
         if isinstance(config, cls):
             return config
         fields = cls._in_our_names(config_fields(config))
@@ -56,7 +57,8 @@ class LlamaConfig:
         require(self.model_type in cls.model_types, f"This is a {self.model_type!r} model, not {cls.model_types[0]!r}.")
         check_activation(self.hidden_act)
         # Phi-3's repositories still point to the code that transformers took over.
-        for option in (*_UNSUPPORTED, *cls.also_unsupported, *["auto_map"] * (self.model_type != "phi3")):
+        own_code = () if self.model_type == "phi3" else ("auto_map",)
+        for option in (*_UNSUPPORTED, *cls.also_unsupported, *own_code):
             require(not fields.get(option), f"The option {option} is not supported. Choose a model without it.")
         require(
             self.num_attention_heads % self.key_heads == 0,
@@ -71,11 +73,11 @@ class LlamaConfig:
         )
 
     @classmethod
-    def _in_our_names(cls, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _in_our_names(cls, fields: Fields) -> Fields:
         return fields
 
-    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
-        """A layer's window and rotary settings."""
+    def _layer(self, fields: Fields, layer: int) -> tuple[int, Fields]:
+        """Returns a layer's window and rotary settings."""
         rope = rope_fields(fields)
         require(rope["partial_rotary_factor"] == 1, "Partial rotary positions are not supported for this family.")
         return (self.model_type == "mistral" and fields.get("sliding_window", _MISTRAL_WINDOW)) or 0, rope
@@ -86,16 +88,20 @@ class LlamaConfig:
 
     @property
     def group(self) -> int:
+        """How many heads share each key."""
         return self.num_attention_heads // self.key_heads
 
     @property
     def key_heads(self) -> int:
+        """How many heads have keys and values."""
         return self.num_key_value_heads or self.num_attention_heads
 
     @property
     def head_width(self) -> int:
+        """The width of one head."""
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
     @property
     def query_scale(self) -> float:
+        """What multiplies the scores of attention."""
         return self.head_width**-0.5

@@ -1,9 +1,8 @@
 """Phi-1.5 and Phi-2: GPT-NeoX's block, in which attention and the MLP share one norm."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
+from jaxctrl.core.lm.contract import Config, Fields
 from jaxctrl.core.lm.families.gpt_neox import GPTNeoX, GPTNeoXConfig
 from jaxctrl.core.lm.families.llama import OuterParts
 from jaxctrl.core.lm.modules import Modules
@@ -13,21 +12,25 @@ from jaxctrl.core.lm.transformer import Block
 
 @dataclasses.dataclass(frozen=True)
 class Phi2Config(GPTNeoXConfig):
+    """The config of Phi-2."""
+
     model_types = ("phi",)
     also_unsupported = ("qk_layernorm", "tie_word_embeddings")
 
     hidden_act: str = "gelu_new"
 
-    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+    def _layer(self, fields: Fields, layer: int) -> tuple[int, Fields]:
         return 0, rope_fields(fields, partial_rotary_factor=0.5)
 
 
 class Phi2(GPTNeoX):
+    """Phi-2, whose attention and MLP read the same input."""
+
     config_type = Phi2Config
     prefix = "model."
 
     @classmethod
-    def _outer_parts(cls, modules: Modules, config: Any) -> OuterParts:
+    def _outer_parts(cls, modules: Modules, config: Config) -> OuterParts:
         width = config.hidden_size
         vocab = config.vocab_size
         return (
@@ -37,7 +40,7 @@ class Phi2(GPTNeoX):
         )
 
     @classmethod
-    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+    def _block(cls, modules: Modules, config: Config, layer: str) -> Block:
         width = config.hidden_size
         inner = config.intermediate_size
         attention = f"{layer}self_attn."

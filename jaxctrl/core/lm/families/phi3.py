@@ -1,9 +1,8 @@
 """Phi-3: a Llama whose projections are stored fused, with perhaps a window and partial rotary positions."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
+from jaxctrl.core.lm.contract import Fields
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.rotary import rope_fields
@@ -11,16 +10,20 @@ from jaxctrl.core.lm.rotary import rope_fields
 
 @dataclasses.dataclass(frozen=True)
 class Phi3Config(LlamaConfig):
+    """The config of Phi-3."""
+
     model_types = ("phi3",)
 
     max_position_embeddings: int = 4096
     rms_norm_eps: float = 1e-5
 
-    def _layer(self, fields: Mapping[str, Any], layer: int) -> tuple[int, dict[str, Any]]:
+    def _layer(self, fields: Fields, layer: int) -> tuple[int, Fields]:
         return fields.get("sliding_window") or 0, rope_fields(fields, original_max_position_embeddings=4096)
 
 
 class Phi3(Llama):
+    """Phi-3: a Llama whose files have the projections joined."""
+
     config_type = Phi3Config
 
     @classmethod

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxctrl.core.lm.attention import Heads
+from jaxctrl.core.lm.contract import Config
 from jaxctrl.core.lm.families.llama import Llama
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
 from jaxctrl.core.lm.modules import Modules
@@ -16,6 +17,8 @@ from jaxctrl.core.numerics import arange
 
 @dataclasses.dataclass(frozen=True)
 class Qwen3Config(LlamaConfig):
+    """The config of Qwen3."""
+
     model_types = ("qwen3",)
 
     head_dim: int = 128
@@ -23,10 +26,12 @@ class Qwen3Config(LlamaConfig):
 
 
 class Qwen3(Llama):
+    """Qwen3: a Llama that normalises its queries and keys."""
+
     config_type: ClassVar[Any] = Qwen3Config
 
     @classmethod
-    def _block(cls, modules: Modules, config: Any, layer: str) -> Block:
+    def _block(cls, modules: Modules, config: Config, layer: str) -> Block:
         norms = {name: modules.norm(f"{layer}self_attn.{name}", config.head_width) for name in ("q_norm", "k_norm")}
         return super()._block(modules, config, layer)._replace(more=norms)
 

@@ -1,7 +1,6 @@
 """transformers' own Flax GPT-2 modules, unchanged, behind the language-model contract."""
 
 import dataclasses
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core.lm.cache import Cache, KeyValue, Layers
-from jaxctrl.core.lm.contract import LanguageModel, Offset, Prefill
+from jaxctrl.core.lm.contract import Config, LanguageModel, Offset, Prefill, Weights
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
 from jaxctrl.core.lm.transformer import require_tied
 from jaxctrl.core.numerics import einsum, precision_scope
@@ -20,6 +19,7 @@ from jaxctrl.errors import JaxctrlError, require
 
 
 def flax_gpt2_module() -> ModuleType:
+    """Imports transformers' Flax GPT-2, or says how to get it."""
     try:
         from transformers.models.gpt2 import modeling_flax_gpt2
     except ImportError:
@@ -38,7 +38,7 @@ class TransformersGPT2(LanguageModel):
     unembedding: Float[Array, "vocab width"] | None
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any], config: Any) -> Self:
+    def from_params(cls, params: Weights, config: Config) -> Self:
         """Takes the same weights and config as `GPT2.from_params`."""
         flax_gpt2_module()
         config = GPT2Config.of(config)
