@@ -76,7 +76,8 @@ class Checked(pydantic.BaseModel):
 
     def given(self) -> Values:
         """Returns the settings that were given, and leaves out those that took their defaults."""
-        return {name: value for name, value in self if name in self.model_fields_set}
+        names = self.model_fields_set
+        return {name: value for name, value in vars(self).items() if name in names}
 
     @pydantic.field_validator("*", mode="before")
     @classmethod

@@ -1,12 +1,17 @@
 import gc
 import logging
+import math
 import os
+from pathlib import Path
 
 import jax
 import pytest
 
 import jaxctrl
+import jaxctrl.runtime.warm_start.models
 from jaxctrl.cli.app import main
+from jaxctrl.runtime import compiling, warm_start
+from jaxctrl.runtime.process import release_freed_memory
 from tests import helpers
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -17,6 +22,9 @@ os.environ.setdefault(
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {helpers.QUICK_COMPILING}")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # As the command does: tracing makes many small objects.
+
+
+MOST_KEPT_BYTES = 1.7e9
 
 
 def pytest_itemcollected(item):
@@ -38,6 +46,19 @@ def _private_cache(tmp_path_factory):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     jaxctrl.configure_process()
+    warm_start.models._SMALLEST_COPIED = math.inf  # Copying a real model's weights pays only in later processes.
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_memory():
+    """Compiled code is what fills a worker. Freeing it after every module would cost more tracing than it saves."""
+    yield
+    statm = Path("/proc/self/statm")
+    if statm.exists() and int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") > MOST_KEPT_BYTES:
+        compiling._kept.clear()
+        jax.clear_caches()
+        gc.collect()
+        release_freed_memory()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import ast
 import inspect
+import json
 import re
 
 import pytest
@@ -28,18 +29,36 @@ def examples(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 
 
+RUNNER = """
+import contextlib, io, json, os, sys, traceback
+import jaxctrl
+jaxctrl.configure_process()
+results = {}
+for name, code in json.load(sys.stdin).items():
+    os.makedirs(folder := os.path.join(sys.argv[1], name))
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
+        try:
+            exec(code, {"__name__": "__main__"})
+            results[name] = [printed.getvalue(), ""]
+        except Exception:
+            results[name] = ["", traceback.format_exc()]
+print(json.dumps(results))
+"""
+
+
 @pytest.mark.download
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-@pytest.mark.quick_cases("README.md")
-def test_the_python_examples_run(page, tmp_path):
-    result = helpers.python(
-        "-c",
-        examples(page),
-        env=helpers.with_optimised_code() | {"USE_TORCH": "AUTO" if "import transformers" in examples(page) else "0"},
-        cwd=tmp_path,
-    )
+@pytest.mark.parametrize("pages", [PAGES[:1], PAGES[1:]], ids=["readme", "manual"])
+@pytest.mark.quick_cases("readme")
+def test_the_python_examples_run(pages, tmp_path):
+    """One process runs them, so that they share their imports and compiled code. Each page has its own names."""
+    code = {page.name: examples(page) for page in pages if examples(page)}
+    uses_torch = any("import transformers" in each for each in code.values())
+    environment = helpers.with_optimised_code() | {"USE_TORCH": "AUTO" if uses_torch else "0"}
+    result = helpers.python("-c", RUNNER, tmp_path, input=json.dumps(code), env=environment)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.strip()
+    results = json.loads(result.stdout.splitlines()[-1])
+    assert {name: error for name, (printed, error) in results.items() if not printed.strip()} == {}
+    assert results.keys() == code.keys() != set()
 
 
 def test_every_name_that_users_call_is_in_an_example():

@@ -83,7 +83,9 @@ def keywords() -> str:
         types = {field: text for base in reversed(settings.__mro__) for field, text in _annotations(base).items()}
         body = "".join(f"    {field}: {text}\n" for field, text in sorted(types.items()))
         classes.append(f'\n\nclass {name}(TypedDict, total=False):\n    """{about}"""\n\n{body}')
-    used = sorted(name for name in vars(option_types) if re.search(rf": {name}\b", "".join(classes)))
+    used = sorted(
+        name for name in vars(option_types) if name != "Literal" and re.search(rf": {name}\b", "".join(classes))
+    )
     return _KEYWORDS_OPENING.format("".join(f"    {name},\n" for name in used)) + "".join(classes)
 
 

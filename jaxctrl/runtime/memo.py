@@ -23,6 +23,10 @@ class Memo:
         """Returns the value for a key, and calls `make` if there is none."""
         return self._get(key, make)
 
+    def clear(self) -> None:
+        """Forgets every value."""
+        self._get.cache_clear()
+
 
 class ByIdentity:
     """A key that equals only keys of the same object. It holds the object, so that no other can take its address."""

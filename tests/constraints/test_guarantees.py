@@ -15,8 +15,6 @@ from tests import helpers
 from tests.constraints.checker import faults, holds
 from tests.models.trained_tokenizers import trained
 
-pytestmark = pytest.mark.xdist_group("guarantees")
-
 VOCAB = 400
 WORDS = [
     "a",

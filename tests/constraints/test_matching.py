@@ -20,8 +20,6 @@ from jaxctrl.core.decoding import constraint as constraints
 from tests import helpers
 from tests.constraints.checker import holds
 
-pytestmark = pytest.mark.xdist_group("matching")
-
 ALIKE = [
     ["a", "A", "\N{FULLWIDTH LATIN SMALL LETTER A}"],
     ["b", "B"],

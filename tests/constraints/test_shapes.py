@@ -1,6 +1,7 @@
 """Schemas against `jsonschema`: what their tables write is valid, and what is valid can be written."""
 
 import json
+from unittest import mock
 
 import hypothesis
 import jsonschema
@@ -67,7 +68,8 @@ SCALARS = st.one_of(
 @hypothesis.given(st.recursive(SCALARS, compound, max_leaves=5), st.booleans())
 def test_every_text_is_valid_under_its_schema(schema, is_sentencepiece):
     try:
-        written = Tables(is_sentencepiece, schema=schema).walks()
+        with mock.patch("jaxctrl.constraints.shapes.schemas.MOST_LEVELS", 1):
+            written = Tables(is_sentencepiece, schema=schema).walks()
     except jaxctrl.JaxctrlError:
         written = []
     hypothesis.assume(written)

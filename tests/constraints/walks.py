@@ -2,6 +2,7 @@
 
 import functools
 import json
+from unittest import mock
 
 import hypothesis
 import jax
@@ -38,7 +39,8 @@ def compiler(is_sentencepiece=False):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=trained(is_sentencepiece), bos_token="<s>", eos_token="</s>")
     tokenizer.add_tokens(['": "', '",', '"}', "\\n", "0.", "東", '["a", "', '"ab"'])
     model = jaxctrl.GPT2.from_params(helpers.random_state_dict(VOCAB), helpers.CONFIG | {"vocab_size": VOCAB})
-    return Compiler(jaxctrl.Pretrained(model, tokenizer))
+    with mock.patch("jaxctrl.constraints.compiler._BYTES_OF_SHAPES", 2**24):
+        return Compiler(jaxctrl.Pretrained(model, tokenizer))
 
 
 @jax.jit

@@ -16,8 +16,6 @@ from jaxctrl.runtime import compiling, devices
 from jaxctrl.runtime.memo import Memo
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("batches")
-
 
 @pytest.fixture
 def compiles(caplog, monkeypatch):

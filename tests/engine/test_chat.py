@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,8 +10,6 @@ import jaxctrl
 from jaxctrl.engine.runs import Run
 from jaxctrl.requests.planner import Planner
 from tests import helpers
-
-pytestmark = pytest.mark.xdist_group("chat")
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<|endoftext|>{% endfor %}"
@@ -122,3 +121,34 @@ def test_a_chat_is_sampled_as_its_model_asks_and_may_copy_its_prompt(chatty):
     assert settings["repetition_penalty"] == 1
     assert helpers.decoder("go 7", model=model).sampler.unpenalised[0, model.tokenize("7q")].tolist() == [True, False]
     assert helpers.request("go", model=model, chat=False).spec.as_options()["temperature"] == 1
+
+
+def test_a_models_own_repetition_penalty_means_what_it_does_to_transformers(chatty):
+    import torch
+    from transformers import RepetitionPenaltyLogitsProcessor
+
+    model = dataclasses.replace(chatty, generation_config={"do_sample": False, "repetition_penalty": 3.0})
+    (sample,) = jaxctrl.generate("go", model=model, length=8, stop_at_end=False, token_healing=False)
+    ids = helpers.request("go", model=model).prompt.token_ids
+    logits = np.array(model.model.logits(model.model.prefill(np.array([ids + sample.token_ids])).hidden))
+    expected = [
+        int(
+            RepetitionPenaltyLogitsProcessor(3.0)(
+                torch.tensor([ids + sample.token_ids[:at]]), torch.tensor(row[None])
+            ).argmax()
+        )
+        for at, row in enumerate(logits[0, len(ids) - 1 : -1])
+    ]
+    assert sample.token_ids == expected != logits[0, len(ids) - 1 : -1].argmax(axis=-1).tolist()
+
+
+def test_an_adapter_brings_its_chat_template_and_its_end(model_folder, tmp_path):
+    shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
+    config = {"chat_template": "{% for m in messages %}{{ m.content }}~{% endfor %}", "eos_token": "~"}
+    (tmp_path / "adapter" / "tokenizer_config.json").write_text(json.dumps(config))
+    options = {"model": model_folder, "adapter": tmp_path / "adapter"}
+    request = helpers.request("hi", **options)
+    (end,) = request.spec.pretrained.tokenize("~")
+    assert (request.spec.chat, request.prompt.token_ids[-1]) == (True, end)
+    (sample,) = jaxctrl.generate("hi", **options, logit_bias={end: 100}, length=4)
+    assert (sample.continuation, sample.finish_reason) == ("", "end_of_text")

@@ -8,8 +8,6 @@ import jaxctrl
 from tests import helpers
 from tests.constraints.checker import faults
 
-pytestmark = pytest.mark.xdist_group("constraints")
-
 RULES = {"require": ["ab", "c d|e"], "ban": ["a", "zz"]}
 
 

@@ -7,11 +7,10 @@ import pytest
 
 import jaxctrl
 from jaxctrl import JaxctrlError
+from jaxctrl.requests.planner import Planner
 from tests import helpers
 from tests.constraints.checker import faults
 from tests.engine.own import EVEN, Boost
-
-pytestmark = pytest.mark.xdist_group("engine")
 
 BOOST = Boost(EVEN, 2.0)
 STEERING = {
@@ -119,7 +118,9 @@ def test_a_bad_cell_is_named_with_its_prompt(pretrained):
 
 def test_each_prompts_tables_are_built_once_and_only_when_its_turn_is_near(pretrained, monkeypatch, tmp_path):
     built, build = [], jaxctrl.constraints.compiler.transitions
-    monkeypatch.setattr("jaxctrl.constraints.compiler.transitions", lambda *given: built.append(1) or build(*given))
+    monkeypatch.setattr(
+        "jaxctrl.constraints.compiler.transitions", lambda *given, **named: built.append(1) or build(*given, **named)
+    )
     monkeypatch.setattr("jaxctrl.engine.runs._BATCHES_AHEAD", 0.25)
     prompts = [{"prompt": "x", "require": f"a{number}"} for number in range(40)]
     options, path = {"model": pretrained, "length": 8, "particles": 1, "batch_size": 4}, tmp_path / "out"
@@ -167,3 +168,18 @@ def test_a_head_scores_without_reading_the_text_again(pretrained, head_file, met
     monkeypatch.delattr("jaxctrl.engine.programs.score")
     assert {sample.finish_reason for sample in samples()} == {"length", "end_of_text"}
     np.testing.assert_allclose([sample.score for sample in samples()], expected, atol=1e-4)
+
+
+def test_numpy_numbers_give_each_request_its_own_settings(pretrained):
+    planner = Planner({"model": pretrained})
+    seeds, strengths = np.arange(100), np.linspace(1, 2, 100, dtype=np.float32)
+    specs = [planner.request("x", seed=seeds[at], strength=strengths[at], words="a,").spec for at in range(100)]
+    assert [(spec.seed, spec.strength) for spec in specs] == list(zip(seeds.tolist(), strengths.tolist(), strict=True))
+
+
+def test_the_other_samples_are_ranked_when_one_is_cancelled(pretrained):
+    engine = jaxctrl.Engine(model=pretrained, words="a, b", method="plain", length=4, samples=4, keep=2)
+    engine.cancel(engine.submit("x"), 0)
+    samples, _ = finished(engine, {0: []})
+    assert len(samples) == 2
+    assert 0 not in [sample.sample_index for sample in samples]

@@ -12,8 +12,6 @@ from jaxctrl.targets.guides.fitting import fitted_guide
 from jaxctrl.targets.kinds import parse_guide
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("guides")
-
 
 @pytest.fixture(scope="module")
 def guide_file(tmp_path_factory, pretrained):

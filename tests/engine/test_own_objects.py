@@ -10,8 +10,6 @@ from jaxctrl.requests.methods.pplm import HEAD_DEFAULTS
 from tests import helpers
 from tests.engine.own import EVEN, Boost, Counts, Likes, even_share
 
-pytestmark = pytest.mark.xdist_group("own")
-
 OWN = {
     "attribute": {"attributes": [Counts(EVEN)], "step_size": 1.0, "iterations": 2},
     "method": {"method": Boost(EVEN, 2.0), "attributes": Counts(EVEN)},

@@ -9,7 +9,7 @@ import pytest
 import jaxctrl
 from tests.constraints.checker import faults
 
-pytestmark = [pytest.mark.download, pytest.mark.thorough, pytest.mark.xdist_group("real")]
+pytestmark = [pytest.mark.download, pytest.mark.thorough]
 
 load_model = functools.lru_cache(maxsize=1)(jaxctrl.load_model)
 CHAT = "HuggingFaceTB/SmolLM2-360M-Instruct"

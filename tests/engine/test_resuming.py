@@ -1,8 +1,11 @@
 """A file of samples goes on only with all that it was begun with."""
 
+import json
+
 import pytest
 
 import jaxctrl
+from jaxctrl.requests.methods.table import settings_of_others
 from tests import helpers
 
 
@@ -28,3 +31,57 @@ def test_a_file_does_not_resume_under_a_merged_adapter(pretrained, tmp_path):
     helpers.save_model(tmp_path / "model", weights)
     with pytest.raises(jaxctrl.JaxctrlError, match="other contents of the model"):
         jaxctrl.generate_to_file("x", tmp_path / "out", **options)
+
+
+OTHER_VALUES = {
+    "in_order": True, "inflect": True, "whole_sentences": True, "require": "b, a", "ban": "q", "stop": "!",
+    "budget": 0, "steered_tokens": 0, "strength": 0.5, "particles": 2, "words": "c, e", "avoid": "z,",
+    "logit_bias": {"a": 1}, "ask": "Be brief.", "keep": 1, "dtype": "bfloat16", "window_side": "oldest",
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def begun(model_folder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("begun") / "out"
+    options = {"model": model_folder, "words": "c, d", "method": "pplm", "require": "a, b", "particles": 1}
+    options |= {"iterations": 1, "samples": 2, "length": 8}
+    jaxctrl.generate_to_file("x", path, **options)
+    path.write_text(path.read_text().splitlines(keepends=True)[0])
+    return path, options
+
+
+def other_value(name, value):
+    if name in OTHER_VALUES:
+        return OTHER_VALUES[name]
+    if isinstance(value, bool):
+        return not value
+    return value + 1 if isinstance(value, int) else value / 2 or 0.5
+
+
+def test_a_file_refuses_a_change_to_any_setting(begun):
+    path, options = begun
+    stored = json.loads(path.read_text())["settings"]
+    numbers = {name for name, value in stored.items() if isinstance(value, int | float)}
+    names = numbers - {*settings_of_others("pplm"), "chat"} | OTHER_VALUES.keys()
+    assert len(names) > 40
+    for name in sorted(names):
+        with pytest.raises(jaxctrl.JaxctrlError, match="this was written with"):
+            jaxctrl.generate_to_file("x", path, **options | {name: other_value(name, stored.get(name))})
+    assert len(path.read_text().splitlines()) == 1
+
+
+def test_a_models_config_is_part_of_its_identity(begun, pretrained, tmp_path):
+    path, options = begun
+    other = helpers.save_model(tmp_path / options["model"].name, n_head=4)
+    assert jaxctrl.load_model(other).fingerprint != pretrained.fingerprint
+    with pytest.raises(jaxctrl.JaxctrlError, match="other contents of the model"):
+        jaxctrl.generate_to_file("x", path, **options | {"model": other})
+
+
+def test_a_file_of_format_3_resumes(model_folder, tmp_path):
+    whole = (helpers.DATA / "samples_format_3.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "out").write_text(whole[0])
+    control = helpers.DATA / "control_format_3.json"
+    jaxctrl.generate_to_file("x", tmp_path / "out", model=model_folder, control=control, samples=2, length=8)
+    resumed = (tmp_path / "out").read_text().splitlines()
+    assert [json.loads(line)["text"] for line in resumed] == [json.loads(line)["text"] for line in whole]

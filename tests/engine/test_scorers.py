@@ -14,8 +14,6 @@ from tests import helpers
 from tests.core.decoding.seven_tokens import seven_tokens, written
 from tests.models.test_classifiers import saved
 
-pytestmark = pytest.mark.xdist_group("scorers")
-
 SHORT = {"length": 6, "top_k": 0, "stop_at_end": False, "token_healing": False, "log_probs": True, "batch_size": 4}
 
 

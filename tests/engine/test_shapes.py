@@ -8,9 +8,8 @@ import pytest
 
 import jaxctrl
 from jaxctrl.constraints.vocabulary import vocabulary_of
+from jaxctrl.engine import choosing
 from tests.constraints.checker import holds
-
-pytestmark = pytest.mark.xdist_group("shapes")
 
 
 class Ticket(pydantic.BaseModel):
@@ -104,3 +103,52 @@ def test_a_shape_holds_under_steering_and_particles(pretrained, topic):
 def test_what_contradicts_a_shape_is_refused(pretrained, options, message):
     with pytest.raises(jaxctrl.JaxctrlError, match=message):
         jaxctrl.generate("So", model=pretrained, **options)
+
+
+def schema_with(name):
+    return {"properties": {name: {"type": "integer"}}, "required": [name]}
+
+
+def test_schemas_are_built_once_each_when_their_turn_comes_and_share_a_batch(pretrained, monkeypatch):
+    built = []
+    build = jaxctrl.constraints.compiler.transitions
+    monkeypatch.setattr(
+        "jaxctrl.constraints.compiler.transitions", lambda *given, **named: built.append(1) or build(*given, **named)
+    )
+    options = {"model": pretrained, "length": 16, "batch_size": 4}
+    jaxctrl.stream([{"prompt": "x", "schema": schema_with(f"a{number}")} for number in range(200)], **options)
+    assert len(built) <= 20
+
+    built.clear()
+    engine = jaxctrl.Engine(**options)
+    names = "abcdefghij" * 2
+    for name in names:
+        engine.submit("x", schema=schema_with(name))
+    assert (len(built), len(engine._scheduler._batches)) == (10, 1)
+    values = {}
+    while engine.is_busy:
+        values |= {piece.request: piece.sample.value for piece in engine.step() if piece.sample}
+    assert [list(values[ticket]) for ticket in sorted(values)] == [[name] for name in names]
+
+
+def test_counted_lengths_and_unique_items_hold_in_what_is_streamed(pretrained):
+    schema = {"type": "array", "items": {"maxLength": 1, "pattern": "^[ab]*$"}, "maxItems": 9, "uniqueItems": True}
+    options = {"model": pretrained, "schema": schema, "length": 16, "samples": 4, "top_k": 0, "logit_bias": {",": 9}}
+    pieces = list(jaxctrl.stream("x", **options))
+    for sample in (piece.sample for piece in pieces if piece.sample):
+        assert set(sample.value) <= {"", "a", "b"}
+        assert len(set(sample.value)) == len(sample.value)
+        assert (
+            "".join(piece.text for piece in pieces if piece.sample_index == sample.sample_index) == sample.continuation
+        )
+    with pytest.raises(jaxctrl.JaxctrlError, match="cannot enforce uniqueItems"):
+        jaxctrl.make_constraint(pretrained, schema=schema)
+
+
+def test_choices_come_from_a_file_and_the_prompt_is_read_once(pretrained, tmp_path, monkeypatch):
+    (tmp_path / "labels.txt").write_text("".join(f"a {number}\n" for number in range(100)))
+    reads = []
+    read = choosing._read_prompt
+    monkeypatch.setattr(choosing, "_read_prompt", lambda *given, **named: reads.append(1) or read(*given, **named))
+    (sample,) = jaxctrl.generate("So", model=pretrained, choices=str(tmp_path / "labels.txt"))
+    assert (len(sample.choice_probs), len(reads)) == (100, 1)

@@ -17,7 +17,7 @@ QUICK_ON_TRANSFORMERS = "bag_and_head"
 
 def case(trace, backend):
     is_quick = trace in DISTILGPT2 and (backend == "jaxctrl" or trace["name"] == QUICK_ON_TRANSFORMERS)
-    mark = pytest.mark.xdist_group(backend) if is_quick else pytest.mark.slow
+    mark = () if is_quick else pytest.mark.slow
     return pytest.param(trace, backend, id=f"{trace['name']}-{backend}", marks=mark)
 
 

@@ -12,8 +12,6 @@ from jaxctrl.core.attributes.value_guide import value_features
 from jaxctrl.targets.guides.values import _advantages
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("guides")
-
 
 def letters(text):
     return sum(map(str.isalpha, text))

@@ -5,7 +5,7 @@ import pytest
 import jaxctrl
 from tests import helpers
 
-pytestmark = [pytest.mark.download, pytest.mark.xdist_group("side effects")]
+pytestmark = [pytest.mark.download]
 
 REPLIES = {
     "How do I boil an egg?": "Put the egg in boiling water for seven minutes, then cool it.",

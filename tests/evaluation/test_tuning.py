@@ -8,6 +8,8 @@ import subprocess
 import pytest
 
 import jaxctrl
+from jaxctrl.evaluation.tuning import tune as tuning
+from jaxctrl.requests.options import CheckedOptions
 from tests import helpers
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
@@ -117,3 +119,22 @@ def test_a_stored_control_of_format_1_opens_whole(pretrained):
     (sample,) = jaxctrl.generate("x", model=pretrained, control=path, length=3)
     stored = json.loads(path.read_text())
     assert (stored["settings"] | stored["targets"]).items() <= sample.record()["settings"].items()
+
+
+def test_a_control_keeps_how_words_are_required(pretrained):
+    spec = helpers.spec(model=pretrained, words="c, d", require="run, b", in_order=True, inflect=True, budget="none")
+    control = tuning._control(spec, strength=1.0)
+    again = helpers.spec(**control.beneath(CheckedOptions.of({"model": pretrained})))
+    assert (again.rules, again.budget) == (spec.rules, None)
+
+
+def test_a_damaged_control_is_named_with_its_line(tuned, tmp_path):
+    (tmp_path / "control.json").write_text(tuned.control.read_text().replace("\n }\n}", ",\n }\n}"))
+    with pytest.raises(jaxctrl.JaxctrlError, match=r"line \d+"):
+        jaxctrl.generate("x", control=tmp_path / "control.json")
+
+
+def test_the_page_names_the_limit_that_a_strength_broke(tuned):
+    steps = page_data(tuned)["trials"][0]["steps"]
+    assert [bool(step["broken"]) for step in steps] == [not step.within_budget for step in tuned.curve]
+    assert "perplexity" in steps[-1]["broken"] or "dist" in steps[-1]["broken"]

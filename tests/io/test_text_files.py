@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import jaxctrl
 from jaxctrl import JaxctrlError, read_prompts, read_word_list, topic_names
 from jaxctrl.io.downloads import Download
+from jaxctrl.io.entries import read_entries
 from jaxctrl.io.text import read_text
 from jaxctrl.targets import paper
 from tests import helpers
@@ -95,3 +97,27 @@ def test_a_download_is_checked_and_fetched_once(tmp_path):
 def test_the_pinned_hashes_are_those_of_the_papers_files():
     for download in [*paper.WORD_LISTS.values(), *(head.download for head in paper.HEADS.values())]:
         assert hashlib.sha256(helpers.shared(download.name).read_bytes()).hexdigest() == download.digest
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        '[["tapestry", 0.03], ["a testament to", 0.03]]',
+        '[\r\n  [\r\n    "tapestry",\r\n    3\r\n  ],\r\n  [1, "a testament to"]\r\n]\r\n',
+        '{"tapestry": 0.03, "a testament to": 1}',
+        '["tapestry", 0.03]\n["a testament to", 0.03]\n',
+        "[('tapestry', 0.03), ('a testament to', 0.03)]",
+    ],
+)
+def test_words_with_their_weights_are_words(tmp_path, saved):
+    (tmp_path / "bans.json").write_text(saved, newline="")
+    assert read_entries(tmp_path / "bans.json") == ["tapestry", "a testament to"]
+
+
+@pytest.mark.parametrize(
+    "saved", ['[["a", "b"]]', '[{"word": "a"}]', '{"words": ["a"]}', '[["a", 1], ["b", 2]', '["a", null]']
+)
+def test_json_that_is_no_list_of_words_is_never_split_as_text(tmp_path, saved):
+    (tmp_path / "bans.txt").write_text(saved)
+    with pytest.raises(jaxctrl.JaxctrlError, match=r"bans\.txt.*Give a list"):
+        read_entries(tmp_path / "bans.txt")

@@ -12,8 +12,6 @@ from jaxctrl.models.folder import read_tokenizer
 from tests import helpers
 from tests.models.trained_tokenizers import KINDS
 
-pytestmark = pytest.mark.xdist_group("tokenizers")
-
 VERSIONS = {"4": "", "5": str(Path(sys.prefix) / "transformers5")}
 TEXTS = ["The lake was a star", "a", "The  lake\nwas <new> a star .", "The café 好 😀 stars", "The lake<|user|> was"]
 

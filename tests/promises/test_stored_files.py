@@ -12,8 +12,6 @@ from tests import helpers
 from tests.maskgan import runs
 from tests.promises import jobs, record
 
-pytestmark = pytest.mark.xdist_group("promises")
-
 SAMPLE_FILES = [
     pytest.param(release, name, marks=() if name in ("plain", "control", "codes") else pytest.mark.thorough)
     for release in sorted(path.name for path in record.RELEASES.iterdir())

@@ -1,3 +1,4 @@
+import json
 import typing
 
 import numpy as np
@@ -5,7 +6,8 @@ import pytest
 
 import jaxctrl
 from jaxctrl.requests import options, presets, sections
-from jaxctrl.targets.kinds import KINDS
+from jaxctrl.targets.heads.target import HeadClass
+from jaxctrl.targets.kinds import KINDS, parse_avoided, parse_guide
 from tests import helpers
 from tests.promises import surface
 
@@ -58,3 +60,32 @@ def test_mypy_catches_a_wrong_option_and_a_wrong_field(tmp_path):
 def test_what_is_asked_takes_nothing_from_a_length_that_includes_the_prompt(pretrained):
     options = {"model": pretrained, "length": 10, "length_includes_prompt": True}
     assert [helpers.request("xy", **options, ask=ask).length for ask in (None, "a long request")] == [7, 7]
+
+
+@pytest.mark.parametrize("aim", [{}, {"words": "a, b"}, {"words": "a, b", "method": "pplm"}, {"require": "a"}])
+def test_typing_a_setting_at_its_value_changes_nothing(pretrained, aim):
+    untyped = helpers.spec(model=pretrained, **aim).as_options()
+    for name in options.DEFAULTS.keys() - aim.keys():
+        default = options.DEFAULTS[name]
+        if untyped[name] == default or default in (None, ()):
+            assert helpers.spec(model=pretrained, **aim, **{name: default}).as_options() == untyped, name
+
+
+def test_a_spec_is_frozen_and_its_options_make_it_again(pretrained):
+    spec = helpers.spec(model=pretrained, words="a, b", require="c", strength=-2)
+    with pytest.raises(ValueError, match="frozen"):
+        spec.strength = 1
+    again = helpers.spec(model=pretrained, **json.loads(json.dumps(spec.record))["settings"])
+    assert json.dumps(again.as_options()) == json.dumps(spec.as_options())
+
+
+def test_a_word_that_a_list_repeats_counts_once(pretrained):
+    clean, repeated = (jaxctrl.steering_vector(model=pretrained, words=words) for words in ("a, b, c", "a, b, a, c, b"))
+    np.testing.assert_array_equal(repeated.direction, clean.direction)
+
+
+@pytest.mark.parametrize("typed", ["negative", "sentiment:negative", "sentiment:negative@2"])
+def test_what_is_avoided_means_what_it_does_as_a_guide(typed):
+    avoided, wanted = parse_avoided(typed), parse_guide(typed)
+    assert (type(avoided), avoided.source, avoided.weight) == (type(wanted), wanted.source, wanted.weight)
+    assert type(parse_avoided("sentiment-head:negative")) is HeadClass

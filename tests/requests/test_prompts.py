@@ -3,6 +3,7 @@
 import pytest
 
 import jaxctrl
+from jaxctrl.requests.planner import Planner
 from tests import helpers
 
 
@@ -35,3 +36,31 @@ def test_after_a_last_space_a_word_begins():
     pieces = jaxctrl.stream(spaced.prompt, **options)
     assert "".join(spaced.tokens) == "".join(piece.text for piece in pieces) == spaced.continuation
     assert jaxctrl.generate(spaced.prompt, token_healing=False, **options)[0].continuation.startswith("iced")
+
+
+def spec_of_row(pretrained, path):
+    return Planner({"model": pretrained, "length": 9}).request(jaxctrl.read_prompts(path)[0]).spec
+
+
+def test_a_row_may_give_its_shape_as_openai_does(pretrained, tmp_path):
+    def shape(response_format):
+        path = helpers.save_json_lines(tmp_path / "rows.jsonl", [{"prompt": "x", "response_format": response_format}])
+        return spec_of_row(pretrained, path).as_options()["schema"]
+
+    assert shape({"type": "json_schema", "json_schema": {"name": "x", "schema": {"type": "null"}}}) == {"type": "null"}
+    assert shape({"type": "json_object"}) == {"type": "object"}
+    assert shape({"type": "text"}) is None
+
+
+def test_a_quoted_pattern_or_stop_keeps_its_spaces(pretrained, tmp_path):
+    (tmp_path / "rows.csv").write_text('prompt, regex, note\nx, " [0-9]{3} ", " a "\n')
+    assert jaxctrl.read_prompts(tmp_path / "rows.csv") == [{"prompt": "x", "regex": " [0-9]{3} ", "note": "a"}]
+    (tmp_path / "rows.csv").write_text('Title\n\nprompt;Stop\nx;" and "\n')
+    assert spec_of_row(pretrained, tmp_path / "rows.csv").rules.stops == (" and ",)
+
+
+def test_a_column_of_integers_with_gaps_is_read_as_pandas_writes_it(pretrained, tmp_path):
+    path = helpers.save_json_lines(tmp_path / "rows.jsonl", [{"prompt": "x", "length": 20.0, "top_k": None}])
+    assert spec_of_row(pretrained, path).length == 20
+    (tmp_path / "rows.csv").write_text("prompt,length\nx,20.0\n")
+    assert spec_of_row(pretrained, tmp_path / "rows.csv").length == 20

@@ -12,8 +12,6 @@ from jaxctrl.maskgan.training.settings import DEFAULT_STAGES
 from tests import helpers
 from tests.maskgan import runs
 
-pytestmark = pytest.mark.xdist_group("devices")
-
 # Gloo would otherwise listen on the address of the machine's name.
 ON_LOOPBACK = """
 import functools, sys

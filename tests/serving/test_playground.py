@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests import helpers
 
-pytestmark = [pytest.mark.xdist_group("serving"), pytest.mark.thorough]
+pytestmark = pytest.mark.thorough
 
 HOSTILE = "<img src=x onerror=a()>"
 expect.set_options(timeout=120_000)

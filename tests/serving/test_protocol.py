@@ -13,8 +13,6 @@ import jaxctrl
 from jaxctrl.models.reading import token_log_probs
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("serving")
-
 UNSHAPED = {"top_k": 0, "repetition_penalty": 1.0}
 STEERED = {"method": "weighted", "words": "q, r", "budget": 3.0}
 

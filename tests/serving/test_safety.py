@@ -17,8 +17,6 @@ from jaxctrl.serving.limits import Limits
 from jaxctrl.serving.planning import Models
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("serving")
-
 LONG = {"prompt": "x", "max_tokens": 80, "min_length": 80, "seed": 1}
 
 

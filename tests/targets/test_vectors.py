@@ -12,8 +12,6 @@ from jaxctrl.targets.vectors.file import read_vector, write_vector
 from tests import helpers
 from tests.targets import llama_cpp
 
-pytestmark = pytest.mark.xdist_group("vectors")
-
 STORED = helpers.DATA / "vector_format_1.safetensors"
 INSTRUCTION = "z z z z"
 

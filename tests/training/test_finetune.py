@@ -18,8 +18,6 @@ from jaxctrl.training.finetuning.settings import FinetuneSettings
 from tests import helpers
 from tests.maskgan.runs import KILLED_WHILE_SAVING
 
-pytestmark = pytest.mark.xdist_group("finetune")
-
 SMALL = {"batch_size": 16, "length": 8, "learning_rate": 0.02}
 FLAGS = ["--batch-size", 16, "--length", 8, "--learning-rate", 0.02]
 EIGHT = {"samples": 8, "length": 8, "repetition_penalty": 1.0, "top_k": 4}

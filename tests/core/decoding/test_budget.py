@@ -13,8 +13,6 @@ from jaxctrl.core.decoding.divergence import Spent
 from tests.core.decoding.seven_tokens import LIKED, SAMPLES, counted_kl, seven_tokens, unsteered, written
 from tests.engine.own import Boost, Counts
 
-pytestmark = pytest.mark.xdist_group("divergence")
-
 COUNTING_ERROR = 0.08
 
 

@@ -10,8 +10,6 @@ import pytest
 from tests.core.decoding.seven_tokens import LENGTH, LIKED, TEXTS, counted_kl, seven_tokens, unsteered, written
 from tests.engine.own import Boost, Counts
 
-pytestmark = pytest.mark.xdist_group("divergence")
-
 
 @pytest.fixture(scope="module")
 def tiny():

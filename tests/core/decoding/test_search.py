@@ -15,8 +15,6 @@ from tests import helpers
 from tests.constraints.checker import faults
 from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens, unsteered
 
-pytestmark = pytest.mark.xdist_group("search")
-
 LENGTH, SAMPLES = 4, 400
 decode = jax.jit(jaxctrl.decode_constrained, static_argnames=("length", "particles"))
 

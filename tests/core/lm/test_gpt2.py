@@ -124,3 +124,25 @@ def test_a_traced_model_gets_no_transposes(model):
     shapes = jax.eval_shape(jaxctrl.with_transposes, model)
     assert len(jax.tree.leaves(shapes)) == len(jax.tree.leaves(model))
     assert len(jax.tree.leaves(jaxctrl.with_transposes(model))) > len(jax.tree.leaves(model))
+
+
+def test_transformers_own_flax_model_is_taken_as_it_is(model_folder, pretrained):
+    flax_gpt2 = helpers.skip_without_flax_transformers()
+    theirs = flax_gpt2.FlaxGPT2LMHeadModel.from_pretrained(model_folder)
+    expected = jaxctrl.generate("x", model=pretrained, length=4)[0].text
+    assert jaxctrl.generate("x", model=theirs, length=4)[0].text == expected
+    assert jaxctrl.generate("x", model=jaxctrl.Pretrained(theirs, pretrained.tokenizer), length=4)[0].text == expected
+
+    def tokens(model):
+        arguments = jaxctrl.Plain(), jaxctrl.Prompts.pad([[1, 2]]), helpers.keys(1)
+        return jax.jit(lambda: jaxctrl.decode(model, *arguments, length=4).tokens)().tolist()
+
+    assert tokens(theirs) == tokens(pretrained.model)
+
+
+def test_a_long_prompt_is_read_in_chunks_with_the_same_result(model, monkeypatch):
+    tokens, lengths = np.arange(2 * 45, dtype=np.int32).reshape(2, 45), np.array([45, 30], np.int32)
+    whole = jax.jit(lambda: model.read(tokens, lengths))()
+    monkeypatch.setattr("jaxctrl.core.lm.transformer.CHUNK", 8)
+    chunked = jax.jit(lambda: model.read(tokens, lengths))()
+    jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=1e-4), chunked, whole)

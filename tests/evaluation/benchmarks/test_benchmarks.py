@@ -1,4 +1,5 @@
 import dataclasses
+import logging
 
 import pytest
 
@@ -7,8 +8,6 @@ from jaxctrl.evaluation.benchmarks import dexperts
 from jaxctrl.evaluation.benchmarks.topics import _TOPICS, TOPICS
 from tests import helpers
 from tests.engine.own import EVEN, Boost
-
-pytestmark = pytest.mark.xdist_group("scoreboard")
 
 PREFIXES = ["one", "two"]
 
@@ -130,3 +129,9 @@ def test_nothing_is_reused_after_a_change_to_the_users_code_or_the_reader(fudge,
     assert first == perplexity(Mine(EVEN)) != perplexity(Mine(EVEN), perplexity_model=other)
     Mine.step = lambda self, *arguments: Boost.step(self.replace(strength=-9.0), *arguments)
     assert perplexity(Mine(EVEN)) != first
+
+
+def test_a_new_folder_is_not_said_to_hold_samples(fudge, small, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    jaxctrl.run_benchmark("topics", tmp_path / "new", data=fudge, method="plain", **small)
+    assert "already holds" not in caplog.text

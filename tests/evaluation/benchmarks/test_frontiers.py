@@ -11,8 +11,6 @@ from jaxctrl.evaluation.benchmarks.writing import Writer
 from jaxctrl.evaluation.metrics.frontiers import least_nats, mixture, next_strength
 from tests import helpers
 
-pytestmark = pytest.mark.xdist_group("scoreboard")
-
 REPORTED, TUNED = ["r1", "r2", "r3", "r4"], ["t1", "t2", "t3", "r1"]
 METHOD = """
 import jax.numpy as jnp

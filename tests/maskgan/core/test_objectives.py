@@ -13,7 +13,7 @@ from jaxctrl.maskgan import MovingAverage, Objective
 from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.objectives import BASELINES, discriminator_loss
 from tests import helpers
-from tests.maskgan.core.networks import make_gan, window
+from tests.maskgan.core.networks import make_gan, random_params, window
 
 BLANK = np.array([[1, 0, 1, 1], [1, 1, 0, 1]], bool)
 REWARDS = np.array([[-1.0, 0, -2, -4], [-3, -2, 0, -8]], "f")
@@ -158,3 +158,21 @@ def test_an_optimiser_that_needs_the_loss_gets_it():
     learner = maskgan.Learner.create(network, jax.jit(network.init)(key, window), optimizer)
     learner, metrics = jax.jit(maskgan.likelihood_step)(learner, window, key)
     assert learner.optimizer_state[1].best_value == metrics["loss"]
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.sgd(0.1)], ids=["its own", "a new one"])
+def test_a_gans_generator_moves_after_its_earlier_schedule_has_run_out(optimizer):
+    network = maskgan.Generator(SIZES)
+    params = random_params(network, window(TOKENS, MASK))
+    ones = jax.tree.map(np.ones_like, params)
+
+    @jax.jit
+    def moved():
+        spent = maskgan.Learner.create(network, params, optax.sgd(optax.cosine_decay_schedule(0.1, 1))).updated(ones)
+        gan = maskgan.make_gan(spent, jax.random.key(0), len(TOKENS), optimizer=optimizer)
+        return [
+            optax.tree.norm(optax.tree.sub(each.updated(ones).params, each.params)) for each in (spent, gan.generator)
+        ]
+
+    still, moving = moved()
+    assert still == 0 < moving

@@ -19,7 +19,7 @@ from jaxctrl.targets.guides.file import write_guide
 from tests import helpers
 from tests.maskgan import runs
 
-pytestmark = [pytest.mark.xdist_group("adapted"), pytest.mark.thorough]
+pytestmark = pytest.mark.thorough
 
 PAIRS = {"a": "x", "b": "y", "c": "z"}
 LIKELIHOOD = {"batch_size": 16, "learning_rate": 0.02, "evaluate_every": 1000}

@@ -17,8 +17,6 @@ from jaxctrl.maskgan.training.run_folder import RunFolder
 from tests import helpers
 from tests.maskgan import runs
 
-pytestmark = pytest.mark.xdist_group("lab")
-
 CONFIG = runs.CONFIG | {
     "window": 10,
     "validation_windows": 64,
@@ -91,7 +89,18 @@ def test_the_measures_are_those_of_the_printed_samples(run):
     assert report.unknown_share == words.count("<unk>") / len(words) > 0
 
 
-def test_the_discriminator_learns_and_an_untrained_one_is_warned_of(run, caplog):
+def test_the_papers_discriminator_learns(run, corpus, tmp_path):
+    config = CONFIG | {
+        "maskgan": {"batch_size": 16},
+        "warmup": {"steps": 300, "evaluate_every": 300, "learning_rate": 0.02},
+    }
+    best = jaxctrl.train_maskgan(corpus, tmp_path, config=config, stages=["warmup"], start_from=run)
+    network, _ = jaxctrl.load_maskgan(tmp_path, "maskmle").discriminator
+    assert type(network) is jaxctrl.maskgan.Seq2SeqDiscriminator
+    assert best["warmup"].discriminator_accuracy > 0.7
+
+
+def test_the_ratio_discriminator_learns_and_an_untrained_one_is_warned_of(run, caplog):
     model = jaxctrl.load_maskgan(run, "maskmle")
     assert model.evaluate(samples=30).discriminator_accuracy > 0.65
     assert "chance" not in caplog.text

@@ -13,8 +13,6 @@ from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, RunSettin
 from tests import helpers
 from tests.maskgan import runs
 
-pytestmark = pytest.mark.xdist_group("maskgan")
-
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
