@@ -48,7 +48,7 @@ def applying(document: Document, schemas: list[Any]) -> list[Record]:
     for schema in found:
         inner = [document.target(schema["$ref"])] if "$ref" in schema else []
         inner += [each for keyword in ("allOf", "anyOf", "oneOf") for each in schema.get(keyword, [])]
-        inner += [schema.get(keyword) for keyword in ("if", "then", "else")]
+        inner += [schema[keyword] for keyword in ("if", "then", "else") if keyword in schema]
         found += [each for each in inner if isinstance(each, dict) and each not in found]
     return found
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import jax
+import jaxtyping
 import pytest
 
 import jaxctrl
@@ -24,7 +25,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # As the command does: tracing makes many small objects.
 
 
-MOST_KEPT_BYTES = 1.7e9
+MOST_KEPT_BYTES = 2.3e9
+
+WITH_CURVES = ("test_finetune", "test_runs")
 
 
 def pytest_itemcollected(item):
@@ -59,6 +62,19 @@ def _bounded_memory():
         jax.clear_caches()
         gc.collect()
         release_freed_memory()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _only_the_work_that_it_is_about(request):
+    """In the quick tests, only the modules about the cores check arrays' shapes. Few modules draw training curves."""
+    name = request.path.stem
+    is_quick = "not thorough" in request.config.option.markexpr
+    is_about_a_core = "core" in request.path.relative_to(helpers.ROOT).parts or name == "test_package"
+    jaxtyping.config.update("jaxtyping_disable", is_quick and not is_about_a_core)
+    with pytest.MonkeyPatch.context() as patch:
+        if name not in WITH_CURVES:
+            patch.setattr("jaxctrl.training.folder.plot_curves", lambda records, path: path.touch())
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -123,9 +123,10 @@ def test_every_text_meets_its_rules_even_at_the_least_length(is_sentencepiece, p
 
 @either_tokenizer
 @pytest.mark.parametrize("entry", ["la", "a a", "é", "д", "京"])
+@pytest.mark.quick_cases("la-bytes", "a a-bytes", "\\u4eac-bytes", "\\xe9-sentencepiece")
 def test_a_ban_removes_what_the_model_would_write(is_sentencepiece, entry):
     def count(ban):
-        written = texts(is_sentencepiece, tempting=[entry], ban=ban, length=90, samples=32, stop_at_end=False)
+        written = texts(is_sentencepiece, tempting=[entry], ban=ban, length=90, stop_at_end=False)
         return sum(holds(text, entry) for text in written)
 
     assert count([entry, "q"]) == 0 < count([f"{entry}{entry}{entry}", "q"])

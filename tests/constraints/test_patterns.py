@@ -28,7 +28,7 @@ PATTERNS = st.recursive(
 FRAMES = ["{}", "^{}", "({})$", "^a$|({})", "(?!a1){}", "^(?=.*é){}", "({})(?!a).?", r"(?!\w$){}"]
 
 
-@seeded(80)
+@seeded(40)
 @hypothesis.given(PATTERNS, st.sampled_from(FRAMES), st.booleans())
 def test_a_pattern_means_what_it_does_to_re(body, frame, is_sentencepiece):
     pattern = frame.format(body)

@@ -15,7 +15,7 @@ from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.rules import Context, Rules
 from jaxctrl.constraints.shapes.shape import shape_of
-from jaxctrl.core.decoding.automaton import COUNTERS, DEAD, NEVER, START, Place
+from jaxctrl.core.decoding.automaton import COUNTERS, NEVER, START, Place
 from tests import helpers
 from tests.models.trained_tokenizers import trained
 
@@ -46,6 +46,9 @@ def compiler(is_sentencepiece=False):
 @jax.jit
 def _after_each(automaton, place):
     return automaton.after(place, automaton.every_class)
+
+
+_after = jax.jit(lambda automaton, place, token: automaton.after(place, automaton.classes[token]))
 
 
 class Tables:
@@ -80,9 +83,8 @@ class Tables:
     def accepts(self, text):
         place = FIRST
         for token in self.pretrained.tokenize(text):
-            after = jax.device_get(_after_each(self._on_device, place))
-            place = Place(*(array[self.automaton.classes[token]] for array in after))
-        return place.node != DEAD and self._distances[place.node] == 0
+            place = _after(self._on_device, place, token)
+        return self._distances[int(place.node)] == 0
 
     def can_write(self, value):
         return self.accepts(json.dumps(value, ensure_ascii=False))

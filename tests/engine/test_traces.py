@@ -32,7 +32,7 @@ step = jax.jit(jaxctrl.decode_step)
 
 
 @pytest.mark.parametrize(("trace", "backend"), CASES)
-@pytest.mark.quick_cases("bag-jaxctrl", "bag_window_decay-jaxctrl", "bag_and_head-jaxctrl")
+@pytest.mark.quick_cases("bag_window_decay-jaxctrl", "bag_and_head-jaxctrl")
 def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     if backend == "transformers":
         helpers.skip_without_flax_transformers()

@@ -42,6 +42,7 @@ def saved_by_peft(model, folder, **config):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "qwen3", "gemma3_text", "phi3", "gpt_neox", "gpt_neo", "ctrl"])
+@pytest.mark.quick_cases("gpt2", "qwen3", "phi3")
 def test_logits_agree_with_peft_both_ways(name, tmp_path):
     import peft
 

@@ -12,8 +12,10 @@ from tests import helpers
 from tests.maskgan import runs
 from tests.promises import jobs, record
 
+QUICK = {"91310ff": ["plain", "control"], "4bf12f6": ["codes", "control"], "a23707c": ["plain", "codes"]}
+
 SAMPLE_FILES = [
-    pytest.param(release, name, marks=() if name in ("plain", "control", "codes") else pytest.mark.thorough)
+    pytest.param(release, name, marks=() if name in QUICK.get(release, ["plain"]) else pytest.mark.thorough)
     for release in sorted(path.name for path in record.RELEASES.iterdir())
     for name in record.read(release, "jobs")
 ]

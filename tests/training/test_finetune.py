@@ -163,6 +163,7 @@ def test_experts_add_the_difference_of_their_log_probabilities(loaded, teachable
 
 
 @pytest.mark.parametrize("method", ["pplm", "weighted", "vector", "guided"])
+@pytest.mark.quick_cases("pplm", "guided")
 def test_every_method_steers_on_top_of_an_adapter(loaded, expert, method):
     options = {"model": loaded, "adapter": expert, "words": "d,", "method": method, **EIGHT}
     still, steered = (

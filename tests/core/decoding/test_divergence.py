@@ -43,6 +43,7 @@ def test_a_users_method_costs_what_enumeration_says(tiny):
     ids=lambda options: options.get("method", "asking"),
 )
 @pytest.mark.quick_cases("plain", "weighted", "asking")
+@pytest.mark.quick_cases("weighted", "asking")
 def test_the_mean_cost_is_the_divergence_of_the_texts_that_are_drawn(tiny, options):
     samples, plain = written(tiny, **options), unsteered(tiny)
     for sample in samples[:20]:

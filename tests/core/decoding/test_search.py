@@ -94,6 +94,7 @@ def test_a_wide_beam_finds_the_likeliest_text(tiny):
 
 
 @pytest.mark.parametrize(("ending", "bias"), [((2, 5, 1), 0.0), ((2, 5, 5, 5, 5), -10.0)], ids=["likely", "unlikely"])
+@pytest.mark.quick_cases("unlikely")
 def test_fills_follow_the_likelihood_of_the_whole_text(tiny, ending, bias):
     words = [(first, *rest) for first in (1, 2) for size in range(5) for rest in itertools.product((3, 4), repeat=size)]
     rows = [(3, *word, *ending) + (0,) * (5 - len(word)) for word in words]

@@ -127,17 +127,24 @@ def test_a_traced_model_gets_no_transposes(model):
 
 
 def test_transformers_own_flax_model_is_taken_as_it_is(model_folder, pretrained):
-    flax_gpt2 = helpers.skip_without_flax_transformers()
-    theirs = flax_gpt2.FlaxGPT2LMHeadModel.from_pretrained(model_folder)
-    expected = jaxctrl.generate("x", model=pretrained, length=4)[0].text
-    assert jaxctrl.generate("x", model=theirs, length=4)[0].text == expected
-    assert jaxctrl.generate("x", model=jaxctrl.Pretrained(theirs, pretrained.tokenizer), length=4)[0].text == expected
+    modules = helpers.skip_without_flax_transformers()
+    config = modules.GPT2Config(**CONFIG, initializer_range=0.3, name_or_path=str(model_folder))
+    with jax.numpy_rank_promotion("allow"):
+        theirs = modules.FlaxGPT2LMHeadModel(config)
+    converted = jaxctrl.Pretrained(jaxctrl.GPT2.from_params(theirs.params, config), pretrained.tokenizer)
 
-    def tokens(model):
+    def text_of(model):
+        return jaxctrl.generate("x", model=model, length=6, stop_at_end=False)[0].text
+
+    assert text_of(converted) != text_of(pretrained)
+    assert text_of(theirs) == text_of(converted)
+    assert text_of(jaxctrl.Pretrained(theirs, pretrained.tokenizer)) == text_of(converted)
+
+    def tokens_of(model):
         arguments = jaxctrl.Plain(), jaxctrl.Prompts.pad([[1, 2]]), helpers.keys(1)
         return jax.jit(lambda: jaxctrl.decode(model, *arguments, length=4).tokens)().tolist()
 
-    assert tokens(theirs) == tokens(pretrained.model)
+    assert tokens_of(theirs) == tokens_of(converted.model)
 
 
 def test_a_long_prompt_is_read_in_chunks_with_the_same_result(model, monkeypatch):

@@ -20,7 +20,7 @@ def run(model, method, prompts=PROMPTS, row_keys=None, **options):
 
 
 @pytest.mark.parametrize(("side", "decay"), [("newest", False), ("newest", True), ("oldest", True)])
-@pytest.mark.quick_cases("oldest-True", "newest-False")
+@pytest.mark.quick_cases("oldest-True")
 def test_matches_the_plain_reference(model, side, decay):
     method = PPLM(bag(), step_size=0.3, kl_scale=0.2, window=3, window_side=side, decay=decay)
     tokens, losses = reference.run(model, PROMPTS[1], [5, 6, 7], method, length=4)
@@ -38,6 +38,7 @@ def test_step_zero_is_plain_sampling(model):
 
 
 @pytest.mark.parametrize("attribute", [bag(), head()], ids=["bag", "head"])
+@pytest.mark.quick_cases("head")
 def test_updates_lower_the_loss(model, attribute):
     losses = run(model, PPLM(attribute, step_size=0.02, norm_exponent=1.0), PROMPTS[1:]).losses
     assert (np.diff(losses.mean(axis=1)) < 0).all()
