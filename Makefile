@@ -14,7 +14,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2
 
 test-thorough: $(INSTALLED)
-	$(BIN)/pytest -n 2 -m 'thorough and not slow'
+	$(BIN)/pytest -n 2 -m '(thorough or hypothesis) and not slow' --hypothesis-profile thorough
 	PYTHONPATH=$(NEWER) $(BIN)/pytest -n 2 tests/models/test_hub.py tests/models/test_tokenizers.py \
 		tests/core/lm/test_families.py -k 'not every_method'
 

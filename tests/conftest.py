@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+import hypothesis
 import jax
 import jaxtyping
 import pytest
@@ -23,11 +24,24 @@ os.environ.setdefault(
 os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {helpers.QUICK_COMPILING}")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)  # As the command does: tracing makes many small objects.
-
+hypothesis.settings.register_profile("thorough", max_examples=300)
 
 MOST_KEPT_BYTES = 2.3e9
 
 WITH_CURVES = ("test_finetune", "test_runs")
+
+
+def pytest_configure(config):
+    """Where each core has a worker, each worker keeps to its own, so that XLA's threads do not contend."""
+    worker = getattr(config, "workerinput", None)
+    if worker and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        if len(cores) == worker["workercount"] and "not thorough" in config.option.markexpr:
+            os.sched_setaffinity(0, {cores[int(worker["workerid"].removeprefix("gw"))]})
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What the imports made is never garbage, and would be most of each collection's work.
 
 
 def pytest_itemcollected(item):

@@ -13,6 +13,7 @@ from jaxctrl.constraints.compiler import Compiler
 from jaxctrl.models.spelling import token_bytes
 from tests import helpers
 from tests.constraints.checker import faults, holds
+from tests.constraints.walks import seeded
 from tests.models.trained_tokenizers import trained
 
 VOCAB = 400
@@ -41,9 +42,6 @@ BLANKS = {
     "___{/(?i)^t[a-h]+$/}": "(?i)t[a-h]+",
 }
 ENTRIES = st.sampled_from(WORDS)
-seeded = hypothesis.settings(
-    max_examples=25, derandomize=True, deadline=None, database=None, phases=[hypothesis.Phase.generate]
-)
 either_tokenizer = pytest.mark.parametrize("is_sentencepiece", [False, True], ids=["bytes", "sentencepiece"])
 
 
@@ -102,7 +100,7 @@ def least_length(is_sentencepiece, prompt, rules):
 
 
 @either_tokenizer
-@seeded
+@seeded(25)
 @hypothesis.given(
     require=st.lists(st.lists(ENTRIES, min_size=1, max_size=2).map("|".join), max_size=3),
     ban=st.lists(ENTRIES, min_size=1, max_size=5),
@@ -159,7 +157,7 @@ def test_ten_thousand_entries_are_all_kept_out(tmp_path):
 
 
 @either_tokenizer
-@hypothesis.settings(seeded, max_examples=12)
+@seeded(12)
 @hypothesis.given(
     pieces=st.lists(st.sampled_from([" the ", ", a  star ", " ", "\n", "é 東", "</s> ", "s "]), min_size=3, max_size=3),
     ends=st.tuples(st.booleans(), st.booleans()),
@@ -179,7 +177,7 @@ def test_a_fill_has_its_words_and_leaves_the_rest_as_it_was(is_sentencepiece, pi
 
 
 @either_tokenizer
-@hypothesis.settings(seeded, max_examples=10)
+@seeded(10)
 @hypothesis.given(
     blanks=st.lists(st.sampled_from(list(BLANKS)), min_size=2, max_size=2),
     opening=st.sampled_from(["", "The ", "a,"]),

@@ -120,7 +120,9 @@ def test_a_ban_holds_in_the_continuation_alone_while_another_goes_on_from_the_pr
     assert verdicts(rules, "a", texts, random.Random(0), False).tolist() == [False, False, True, True]
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.slow)], ids=["5,000", "100,000"])
+@pytest.mark.parametrize(
+    "count", [6, pytest.param(20, marks=pytest.mark.thorough), pytest.param(400, marks=pytest.mark.slow)]
+)
 def test_seeded_pairs_of_rule_and_text_agree_with_the_plain_matcher(count):
     rng, found = random.Random(count), 0
     for _ in range(count):

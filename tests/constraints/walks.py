@@ -24,8 +24,9 @@ FIRST = Place(np.int32(START), np.uint32(0), np.zeros(COUNTERS, np.int32))
 
 
 def seeded(examples):
+    """The quick tests take the first third of the examples, and the profile `thorough` takes all."""
     return hypothesis.settings(
-        max_examples=examples,
+        max_examples=examples * hypothesis.settings().max_examples // 300,
         derandomize=True,
         deadline=None,
         database=None,

@@ -63,6 +63,7 @@ def test_a_guide_steers_both_ways_and_not_at_all_at_strength_0(guide_file, optio
     assert texts(away) == texts(jaxctrl.generate("x", guides=f"{guide_file}:very_late", **options)) != texts(plain)
 
 
+@pytest.mark.thorough
 def test_guides_combine_with_each_other_a_vector_constraints_and_particles(guide_file, options):
     guides, rules = [f"{guide_file}:early", "a, b@0.5"], {"require": "q", "ban": "c", "particles": 2}
     samples = jaxctrl.generate("x", guides=guides, method="vector", **rules, **options | {"samples": 4})
@@ -94,6 +95,7 @@ def test_like_and_unlike_are_the_contrast_of_two_readings(pretrained):
     assert texts(swapped) == texts(samples)
 
 
+@pytest.mark.thorough
 def test_the_pair_makes_a_vector_and_fills_blanks(pretrained):
     there, back = (jaxctrl.steering_vector(model=pretrained, like=a, unlike=b).direction for a, b in ("ab", "ba"))
     assert np.sum(there * back) == pytest.approx(-np.linalg.norm(there) * np.linalg.norm(back), rel=1e-4)

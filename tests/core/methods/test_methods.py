@@ -90,6 +90,7 @@ def test_fast_mode_is_recorded_as_the_settings_that_it_stands_for(pretrained):
     assert jaxctrl.generate("x", model=pretrained, **settings | {"fast": False})[0].text == sample.text
 
 
+@pytest.mark.thorough
 def test_without_a_horizon_a_head_steers_the_current_hidden_state(model):
     method = PPLM(helpers.head(), step_size=0.05, norm_exponent=1.0, kl_scale=0.0, horizon=0)
     prompts, nothing = jaxctrl.Prompts.pad([TEXT]), np.zeros((1, 1), np.int32)

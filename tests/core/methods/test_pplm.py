@@ -71,6 +71,7 @@ def test_a_row_that_is_not_finite_fails_alone(model):
     np.testing.assert_array_equal(mixed.tokens[::2], healthy.tokens[::2])
 
 
+@pytest.mark.thorough
 def test_an_empty_past_survives_a_large_exponent(model):
     assert run(model, PPLM(bag(), step_size=0.0, norm_exponent=4.0)).status[0] == Status.RUNNING
 
@@ -171,6 +172,7 @@ class Bans(jaxctrl.Attribute):
 
 
 @pytest.mark.download
+@pytest.mark.thorough
 def test_a_gradient_of_rounding_noise_moves_nothing():
     distilgpt2 = jaxctrl.load_model("distilgpt2")
     prompts = jaxctrl.Prompts.pad([distilgpt2.encode("The lake")])

@@ -67,6 +67,7 @@ def padded(run, folder, window):
     return folder
 
 
+@pytest.mark.thorough
 def test_no_measure_changes_when_padding_is_added(run, tmp_path):
     def measures(folder, stage, **options):
         return jaxctrl.load_maskgan(folder, stage).evaluate(samples=16, temperature=0.3, **options) | {"stage": 0}
