@@ -14,6 +14,7 @@ import jaxctrl.runtime.warm_start.models
 from jaxctrl.cli.app import main
 from jaxctrl.runtime import compiling, warm_start
 from jaxctrl.runtime.process import release_freed_memory
+from jaxctrl.training.curves import plot_curves
 from tests import helpers
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -29,6 +30,7 @@ hypothesis.settings.register_profile("thorough", max_examples=300)
 MOST_KEPT_BYTES = 2.3e9
 
 WITH_CURVES = ("test_finetune", "test_runs")
+LONGEST = ("test_docs", "test_lab", "test_runs", "test_devices", "test_frontiers", "test_search", "test_guides")
 
 
 def pytest_configure(config):
@@ -36,8 +38,13 @@ def pytest_configure(config):
     worker = getattr(config, "workerinput", None)
     if worker and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
-        if len(cores) == worker["workercount"] and "not thorough" in config.option.markexpr:
+        if len(cores) == worker["workercount"]:
             os.sched_setaffinity(0, {cores[int(worker["workerid"].removeprefix("gw"))]})
+
+
+def pytest_collection_modifyitems(items):
+    """The longest modules start first, so that no worker is left with one of them at the end."""
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 def pytest_collection_finish():
@@ -80,14 +87,20 @@ def _bounded_memory():
 
 @pytest.fixture(autouse=True, scope="module")
 def _only_the_work_that_it_is_about(request):
-    """In the quick tests, only the modules about the cores check arrays' shapes. Few modules draw training curves."""
+    """In the quick tests, only the modules about the cores check arrays' shapes. Few draw training curves."""
     name = request.path.stem
     is_quick = "not thorough" in request.config.option.markexpr
     is_about_a_core = "core" in request.path.relative_to(helpers.ROOT).parts or name == "test_package"
     jaxtyping.config.update("jaxtyping_disable", is_quick and not is_about_a_core)
+
+    def plot_once(records, path):
+        if name in WITH_CURVES and not path.exists():
+            plot_curves(records, path)
+        path.touch()
+
     with pytest.MonkeyPatch.context() as patch:
-        if name not in WITH_CURVES:
-            patch.setattr("jaxctrl.training.folder.plot_curves", lambda records, path: path.touch())
+        if is_quick:
+            patch.setattr("jaxctrl.training.folder.plot_curves", plot_once)
         yield
 
 

@@ -51,11 +51,12 @@ def two_hosts(*arguments):
     [
         (split_weights, ["--guide", "x, y", "--like", "a b"]),
         (two_hosts, []),
+        (four_devices, []),
         (four_devices, ["--require", "ab", "--ban", "c", "--particles", 2]),
     ],
-    ids=["split_weights", "two_hosts", "particles"],
+    ids=["split_weights", "two_hosts", "four_devices", "particles"],
 )
-@pytest.mark.quick_cases("particles")
+@pytest.mark.quick_cases("four_devices")
 def test_generation(launch, rules, cli, model_folder, topic, tmp_path):
     (tmp_path / "prompts").write_text("one\na longer prompt than one bucket")
     arguments = [
