@@ -3,9 +3,10 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 NEWER := .venv/transformers5
+CUDA := .venv/cuda
 BASELINE := runs/a23707c
 
-.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark prepare-accelerator check-accelerator
+.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark prepare-accelerator check-accelerator check-compiled
 
 demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
@@ -47,6 +48,14 @@ prepare-accelerator: $(INSTALLED)
 
 check-accelerator:
 	$(BIN)/python -m benchmarks.check
+
+check-compiled: $(CUDA)/installed
+	PYTHONPATH=$(CUDA) PATH="$(CUDA)/nvidia/cu13/bin:$$PATH" USE_TORCH=0 $(BIN)/python -m benchmarks.compiled $(FLAGS)
+
+$(CUDA)/installed: $(RUNNABLE)
+	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $(CUDA) -c constraints.txt \
+		jax-cuda13-pjrt jax-cuda13-plugin nvidia-cuda-nvcc
+	@touch $@
 
 $(BASELINE):
 	mkdir -p $(BASELINE)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PYTEST = ("-m", "pytest", "-q", "--tb=short")
-_TRACES = (*_PYTEST, "tests/engine/test_traces.py")
-_CASES = ("plain/jaxctrl/10", "topic/jaxctrl/1", "topic/jaxctrl/10", "adversarial/jaxctrl")
+TRACES = (*_PYTEST, "tests/engine/test_traces.py")
+CASES = ("plain/jaxctrl/10", "topic/jaxctrl/1", "topic/jaxctrl/10", "adversarial/jaxctrl")
 _DEVICES = "import jax; print('jax', jax.__version__, *(device.device_kind for device in jax.devices()))"
 # Several processes share the device, and each would take most of its memory.
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONUNBUFFERED": "1"}
@@ -63,17 +63,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.check", description=__doc__)
     parser.add_argument("--prepare", action="store_true", help="only fetch what the traces need, by running them")
     parser.add_argument("--minutes", type=float, default=10, help="stop after this long")
+    parser.add_argument("--out", type=Path, default=Path(time.strftime("runs/accelerator-%Y%m%d-%H%M%S.md")))
     arguments = parser.parse_args()
     if arguments.prepare:
-        sys.exit(subprocess.call([sys.executable, *_TRACES]))
-    report = Path(time.strftime("runs/accelerator-%Y%m%d-%H%M%S.md"))
+        sys.exit(subprocess.call([sys.executable, *TRACES]))
+    report = arguments.out
     report.parent.mkdir(exist_ok=True)
     workers = str(min(os.cpu_count() or 1, _MOST_WORKERS))
     with tempfile.TemporaryDirectory() as scratch:
         parts = {
             "Devices": ("-c", _DEVICES),
-            "Traces": _TRACES,
-            "Benchmark": ("-m", "benchmarks", "--only", *_CASES, "--seconds", "3", "--json", f"{scratch}/cases.json"),
+            "Traces": TRACES,
+            "Benchmark": ("-m", "benchmarks", "--only", *CASES, "--seconds", "3", "--json", f"{scratch}/cases.json"),
             "Tests": (*_PYTEST, "-n", workers, "-m", "not slow and not thorough and not download"),
         }
         has_passed = check(parts, 60 * arguments.minutes, report)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.cases import Case
-from jaxctrl.core.lm.stacked_cache import BLOCK
+from jaxctrl.core.lm.cache_products import BLOCK
 from jaxctrl.engine import runs as generation
 from jaxctrl.io.labelled import Labelled
 from jaxctrl.maskgan.data.corpus import Split

@@ -59,8 +59,9 @@ class Batch:
             head = self.waiting[0]
             if None not in self._rows and not self._grow():
                 return
-            if head.first_row is None and head.read():
-                yield self.waiting.popleft()
+            if head.first_row is None:
+                if head.read_on():
+                    yield self.waiting.popleft()
                 continue
             self._insert(head, head.samples.popleft(), self._rows.index(None))
             room -= 1
@@ -135,12 +136,12 @@ class Batch:
         if slots and self._expected:
             return None
         demand = max(slots + sum(len(waiting.samples) for waiting in self.waiting), self._expected)
-        prefill = self.waiting[0].prefill
+        readers = self.waiting[0].programs
         if self._background is None:
-            return self._fitter.larger(demand, slots, prefill)
+            return self._fitter.larger(demand, slots, readers)
 
         if self._growing is None:
-            self._growing = self._background.submit(self._compile_larger, demand, slots, prefill)
+            self._growing = self._background.submit(self._compile_larger, demand, slots, readers)
             wait([self._growing], _SECONDS_IF_COMPILED)
         if not self._growing.done():
             return None
@@ -148,8 +149,8 @@ class Batch:
         self._growing = None
         return grown.result()
 
-    def _compile_larger(self, demand: int, slots: int, prefill: Traced) -> Size | None:
-        size = self._fitter.larger(demand, slots, prefill)
+    def _compile_larger(self, demand: int, slots: int, readers: list[Traced]) -> Size | None:
+        size = self._fitter.larger(demand, slots, readers)
         if size:
             self._fitter.precompile(size.slots, slots)
         return size

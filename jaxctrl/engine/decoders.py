@@ -109,9 +109,9 @@ def constraint_of(request: Request, compiler: Compiler) -> Constraint:
     return constraint.replace(is_boundary=shared(constraint.is_boundary))
 
 
-def padded(token_ids: list[int]) -> Prompts:
-    """Pads one text to one of a few widths. The arrays stay on the host."""
-    tokens = np.zeros((1, length_bucket(round_up(len(token_ids), _SHORTEST_PROMPT))), np.int32)
+def padded(token_ids: list[int], width: int = 0) -> Prompts:
+    """Pads one text to a width, or else to one of a few. The arrays stay on the host."""
+    tokens = np.zeros((1, width or length_bucket(round_up(len(token_ids), _SHORTEST_PROMPT))), np.int32)
     tokens[0, : len(token_ids)] = token_ids
     return Prompts._make((tokens, np.array([len(token_ids)], np.int32)))
 

@@ -40,24 +40,24 @@ class Fitter:
 
         self._groups = self._mesh.shape.get("rows", 1)
         self._weight_bytes = devices.bytes_on_one(self._model)
-        self._slot_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._shapes(1)))
+        self._slot_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes(1)))
         if batch_size:
             self._most_in_a_group = math.ceil(batch_size / self._groups)
         else:
             by_memory = int(sizes.memory_limit(self._weight_bytes) // self._slot_bytes)
             self._most_in_a_group = max(min(sizes.most_rows() // self._particles, by_memory), 1)
 
-    def larger(self, demand: int, slots_now: int, prefill: Traced) -> Size | None:
+    def larger(self, demand: int, slots_now: int, readers: list[Traced]) -> Size | None:
         """Returns a size for `demand` samples, as far as XLA finds that it fits, or None if that is no larger."""
         while (slots := sizes.slots_for(demand, self._particles, self._most_in_a_group, self._groups)) > slots_now:
             work = f"A batch of {slots} samples"
             in_a_group = slots // self._groups
             require_memory(self._weight_bytes + in_a_group * self._slot_bytes, work, _REMEDY)
 
-            per_row, state = self._shapes(slots)
-            # XLA compiles the prefill on another thread, while Python traces the step.
+            per_row, state = self.shapes(slots)
+            # XLA compiles what reads the prompt on another thread, while Python traces the step.
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(prefill.compile)
+                pool.map(Traced.compile, readers)
                 step = programs.step.traced(self._model, per_row, self._common, state, mesh=self._mesh, code=self._code)
                 needed = step.working_bytes()
 
@@ -70,27 +70,27 @@ class Fitter:
 
     def precompile(self, slots: int, slots_now: int) -> None:
         """Compiles the small programs that growing to this size will need."""
-        before = self._shapes(slots_now) if slots_now else self._row
+        before = self.shapes(slots_now) if slots_now else self._row
         kept = slots_now * self._particles
         programs.resize.traced(before, sizes=self.leaf_sizes(slots), kept=kept, mesh=self._mesh).compile()
         place = np.zeros(4, np.int32)
-        programs.insert.traced(self._shapes(slots), self._row, place, slots=slots, mesh=self._mesh).compile()
+        programs.insert.traced(self.shapes(slots), self._row, place, slots=slots, mesh=self._mesh).compile()
 
     def leaf_sizes(self, slots: int) -> tuple[int, ...]:
         """Returns the length of each leaf of a batch."""
-        return tuple(leaf.shape[0] for leaf in jax.tree.leaves(self._shapes(slots)))
+        return tuple(leaf.shape[0] for leaf in jax.tree.leaves(self.shapes(slots)))
 
-    def _shapes(self, slots: int) -> Slots:
+    def shapes(self, slots: int) -> Slots:
         """Returns the shapes of a batch.
 
         A constraint has tables for each sample, and all else has a row for each particle.
         """
-        sharding = devices.by_rows(self._mesh) if slots % self._groups == 0 else None
 
         def with_rows(tree: PyTree, rows: int) -> PyTree:
-            return jax.tree.map(
-                lambda leaf: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype, sharding=sharding), tree
-            )
+            return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), leaf.dtype), tree)
 
         per_row, state = with_rows(self._row, slots * self._particles)
-        return per_row.replace(constraint=with_rows(per_row.constraint, slots)), state
+        batch = per_row.replace(constraint=with_rows(per_row.constraint, slots)), state
+        if self._mesh.size == 1 or slots % self._groups:
+            return batch
+        return jax.tree.map(lambda leaf, own: leaf.update(sharding=own), batch, devices.by_rows(batch, self._mesh))

@@ -79,7 +79,8 @@ class LiveScheduler(Scheduler):
 
     def _waiting(self, ticket: int, request: Request, samples: Iterable[int]) -> Waiting:
         waiting = super()._waiting(ticket, request, samples)
-        waiting.prefill.compile()
+        for program in waiting.programs:
+            program.compile()
         return waiting
 
     def _defer(

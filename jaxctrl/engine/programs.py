@@ -18,7 +18,7 @@ from jaxctrl.core.decoding import state as states
 from jaxctrl.core.decoding import step as steps
 from jaxctrl.core.decoding.budget import Budget, affordable_gains
 from jaxctrl.core.decoding.divergence import Spent
-from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts
+from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, Reading
 from jaxctrl.core.decoding.step import FULL, Step
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.numerics import arange, narrowed
@@ -44,13 +44,15 @@ def prefill(
     common: Decoder,
     prompt: Prompts,
     candidates: HealingCandidates,
+    reading: Reading | None,
     *,
     capacity: int,
     mesh: Mesh,
     code: str,
 ) -> tuple[DecodeState, Bool[Array, ""]]:
     """Returns one row's first state, and whether the model prefers a longer token to the prompt's last."""
-    state, text = states.prefill(model, narrowed(joined(per_row, common)), prompt, jax.random.key(0)[None], capacity)
+    decoder = narrowed(joined(per_row, common))
+    state, text = states.prefill(model, decoder, prompt, jax.random.key(0)[None], capacity, reading=reading)
     logits = model.logits_of(text.hidden[:, (prompt.lengths[0] - 2).clip(min=0)], jnp.asarray(candidates.tokens))
     return devices.gather((state, jax.nn.logsumexp(logits + candidates.log_weights) > logits[0, 0]), mesh)
 

@@ -12,9 +12,10 @@ from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.engine import programs, sizes
 from jaxctrl.engine.decoders import healing_candidates, padded
 from jaxctrl.engine.programs import ShardedModel, Slots
+from jaxctrl.engine.reading import Reader, reading_shapes
 from jaxctrl.requests.request import Request
 from jaxctrl.runtime import devices, sharing
-from jaxctrl.runtime.compiling import signature
+from jaxctrl.runtime.compiling import Traced, signature
 
 
 class Waiting:
@@ -24,7 +25,6 @@ class Waiting:
         per_row: The part of its decoder that fills its own row.
         common: The part that the rows of a batch share.
         key: Requests with the same key can run in one batch.
-        prefill: The program that reads its prompt.
         first_row: Its row, once the prompt is read.
     """
 
@@ -48,17 +48,21 @@ class Waiting:
 
         spec = request.spec
         per_row, common = sharing.split(decoder)
-        self._arguments = (per_row, common, padded(request.prompt.token_ids), healing_candidates(request))
+        token_ids = request.prompt.token_ids
         capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
-        self.prefill = programs.prefill.traced(
-            model.model, *self._arguments, capacity=capacity, mesh=model.mesh, code=spec.users_code
+        shapes = reading_shapes(model.model, capacity)
+        self._reader = shapes and Reader(model, token_ids[:-1], shapes)
+        prompt = padded(token_ids, capacity if shapes else 0)
+        self._arguments = (per_row, common, prompt, healing_candidates(request))
+        self._prefill = programs.prefill.traced(
+            model.model, *self._arguments, shapes, capacity=capacity, mesh=model.mesh, code=spec.users_code
         )
 
         self.per_row = _without_prompts(per_row)
         self.common = _without_prompts(common)
         adapter = spec.pretrained.adapter
         self.key: Hashable = (
-            signature((self.per_row, self.prefill.results)),
+            signature((self.per_row, self._prefill.results)),
             sharing.shared_keys(decoder),
             spec.users_code,
             adapter and adapter.digest,
@@ -67,12 +71,20 @@ class Waiting:
     @property
     def row_shapes(self) -> Slots:
         """The shapes of `first_row`."""
-        return self.per_row, self.prefill.results[0]
+        return self.per_row, self._prefill.results[0]
 
-    def read(self) -> bool:
-        """Reads the prompt. Returns whether the model finds its last token cut short."""
+    @property
+    def programs(self) -> list[Traced]:
+        """Those that reading its prompt will run."""
+        return [*(self._reader.programs if self._reader else ()), self._prefill]
+
+    def read_on(self) -> bool:
+        """Reads a chunk of the prompt, and after the last makes `first_row`. Returns whether it must be healed."""
+        reading = self._reader and self._reader.advance()
+        if self._reader and reading is None:
+            return False
         model, mesh = self.model
-        state, is_cut_short = self.prefill.compile()(model, *devices.replicate(self._arguments, mesh))
+        state, is_cut_short = self._prefill.compile()(model, *devices.replicate(self._arguments, mesh), reading)
         self.first_row = (devices.placed(self.per_row, mesh), state)
         return bool(self.request.prompt.if_cut_short and is_cut_short)
 

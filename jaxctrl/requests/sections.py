@@ -143,6 +143,6 @@ class Machine(Checked):
     """How it is computed."""
 
     backend: Literal["jaxctrl", "transformers"] = setting("jaxctrl", "Our tuned models, or transformers' Flax GPT-2.")
-    dtype: Literal["float32", "bfloat16"] = setting("float32", "Of the model's matrices.")
+    dtype: Literal["float32", "bfloat16"] = setting("float32", "Of the model's matrices and its cache.")
     shards: int = setting(1, "Split the weights over this many devices. Rows go over the rest.", ge=1)
     batch_size: int | None = setting(None, "The most samples at once.", Flag(default="by memory"), ge=1)

@@ -10,6 +10,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from jaxctrl.core.lm.stacked_cache import Stack
 from jaxctrl.errors import require
 
 Tree = TypeVar("Tree")
@@ -73,24 +74,34 @@ def placed(tree: Tree, over: Mesh) -> Tree:
     return jax.device_put(tree) if over.size == 1 else replicate(tree, over)
 
 
-def by_rows(over: Mesh) -> NamedSharding | None:
-    """Returns the sharding that `split_rows` leaves an array with."""
-    return NamedSharding(over, PartitionSpec("rows" if "rows" in over.shape else None)) if over.size > 1 else None
+def by_rows(tree: PyTree, over: Mesh) -> PyTree:
+    """Returns the sharding of each leaf of a batch: its first axis over the rows, and a cache's heads as the weights.
+
+    With whole caches, each step would gather them from the devices that hold their heads' weights.
+    """
+    rows = "rows" if "rows" in over.shape else None
+
+    def of_leaf(leaf: PyTree) -> NamedSharding:
+        return NamedSharding(over, PartitionSpec(rows) if leaf.ndim else PartitionSpec())
+
+    def of_cache(leaf: PyTree) -> NamedSharding:
+        if "weights" not in over.shape or leaf.shape[-3] % over.shape["weights"]:
+            return of_leaf(leaf)
+        return NamedSharding(over, PartitionSpec(rows, *[None] * (leaf.ndim - 4), "weights"))
+
+    def of_part(part: PyTree) -> PyTree:
+        return jax.tree.map(of_cache, part) if isinstance(part, Stack) else of_leaf(part)
+
+    return jax.tree.map(of_part, tree, is_leaf=lambda part: isinstance(part, Stack))
 
 
 def split_rows(tree: Tree, over: Mesh | None = None) -> Tree:
-    """Shards, inside `jit`, the first axis of every leaf that has one, if the mesh has an axis named rows."""
+    """Shards a batch, inside `jit`, as `by_rows` says."""
     over = over or mesh()
-    return _constrain(tree, over, PartitionSpec("rows" if "rows" in over.shape else None))
+    return tree if over.size == 1 else jax.lax.with_sharding_constraint(tree, by_rows(tree, over))
 
 
 def gather(tree: Tree, over: Mesh | None = None) -> Tree:
     """Makes values whole on every device, inside `jit`, so that any host can read them."""
-    return _constrain(tree, over or mesh(), PartitionSpec())
-
-
-def _constrain(tree: Tree, over: Mesh, spec: PartitionSpec) -> Tree:
-    def constrain(leaf: jax.Array) -> jax.Array:
-        return jax.lax.with_sharding_constraint(leaf, NamedSharding(over, spec if leaf.ndim else PartitionSpec()))
-
-    return tree if over.size == 1 else jax.tree.map(constrain, tree)
+    over = over or mesh()
+    return tree if over.size == 1 else jax.lax.with_sharding_constraint(tree, NamedSharding(over, PartitionSpec()))

@@ -28,6 +28,7 @@ RULES = {
     "particles": lambda word: {"require": word, "particles": 2},
 }
 QUICK = [("plain", "particles"), ("pplm", "free"), ("guided", "free")]
+THOROUGH = [("plain", "ruled"), *((method, "particles") for method in STEERING)]
 
 
 def finished(engine, arrivals):
@@ -45,7 +46,9 @@ def finished(engine, arrivals):
 @pytest.mark.parametrize(
     ("method", "rules"),
     [
-        case if case in QUICK else pytest.param(*case, marks=pytest.mark.thorough)
+        case
+        if case in QUICK
+        else pytest.param(*case, marks=pytest.mark.thorough if case in THOROUGH else pytest.mark.slow)
         for case in itertools.product(STEERING, RULES)
     ],
 )

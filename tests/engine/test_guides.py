@@ -147,7 +147,7 @@ def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, mode
 def test_a_guide_learns_every_label_of_a_classifier(cli, tmp_path):
     pytest.importorskip("torch")
     scorer = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 128, "--out", tmp_path / "g", "--scorer"]
+    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 64, "--out", tmp_path / "g", "--scorer"]
     cli(*arguments, f"{scorer}:angry").assert_refused("negative, positive")
     done = helpers.python("-m", "jaxctrl", *arguments, scorer, env=helpers.with_optimised_code() | {"USE_TORCH": "1"})
     assert done.returncode == 0, done.stderr

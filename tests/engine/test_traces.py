@@ -36,7 +36,25 @@ step = jax.jit(jaxctrl.decode_step)
 def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     if backend == "transformers":
         helpers.skip_without_flax_transformers()
-    pretrained = load_model(trace["model"], backend=backend)
+    assert_meets(trace, load_model(trace["model"], backend=backend), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        trace if trace["name"] == "bag_window_decay" else pytest.param(trace, marks=pytest.mark.slow)
+        for trace in DISTILGPT2
+    ],
+    ids=lambda trace: trace["name"],
+)
+@pytest.mark.thorough
+def test_the_accelerators_path_meets_it_too(trace, accelerator_layout, tmp_path):
+    pretrained = jaxctrl.load_model(trace["model"])
+    assert pretrained.model.token_embedding.padding
+    assert_meets(trace, pretrained, tmp_path)
+
+
+def assert_meets(trace, pretrained, tmp_path):
     heads = [f"{traces.head_file(trace)}:{trace['class_index']}"] if trace["head"] else []
     options = script_options(trace["settings"]) | {"topics": traces.bag_files(trace, tmp_path), "heads": heads}
     request = helpers.request(trace["prompt"], model=pretrained, **options)

@@ -69,7 +69,7 @@ def test_in_a_browser_the_slider_changes_the_samples_and_text_stays_text(tuned, 
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "Strength 30 (over the budget)" in dom
+    assert re.search(r"Strength 30 \(past the limit on [^)]*(perplexity|dist)", dom)
     assert (dom.count('<p class="sample">'), dom.count("<circle")) == (8, 16)
     assert "--control" in re.search(r'<pre id="command".*?</pre>', dom)[0]
     assert html.escape(HOSTILE) in dom

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import jaxctrl
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.settings import DEFAULT_STAGES
 from tests import helpers
@@ -110,24 +111,24 @@ def test_fine_tuning(cli, model_folder, tmp_path):
 def on_one_device(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")
     config = runs.CONFIG | {"lm": runs.SHORT | {"batch_size": 6}, "maskmle": runs.SHORT | {"batch_size": 8}}
-    train = [
+    corpus = runs.write_corpus(folder / "corpus")
+    jaxctrl.train_maskgan(corpus, folder / "run", config=config)
+    return [
         "maskgan",
         "train",
-        runs.write_corpus(folder / "corpus"),
+        corpus,
         "--config",
         runs.write_config(folder / "config", config),
         "--out",
-    ]
-    command(*train, folder / "run")
-    return train, folder / "run"
+    ], folder / "run"
 
 
 @pytest.mark.parametrize("launch", [four_devices, two_hosts])
 @pytest.mark.thorough
-def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, tmp_path):
+def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, cli, tmp_path):
     train, expected = on_one_device
     launch(*train, tmp_path, "--stage", "lm", "--stage", "maskmle")
-    command(*train, tmp_path, "--stage", "warmup")
+    assert cli(*train, tmp_path, "--stage", "warmup").code == 0
     launch(*train, tmp_path)
     runs.assert_same_weights(expected, tmp_path, DEFAULT_STAGES, tolerance=1e-3)
     assert len(RunFolder(tmp_path).read_metrics()) == len(RunFolder(expected).read_metrics())

@@ -2,15 +2,16 @@
 
 import dataclasses
 import shutil
+import subprocess
 
 import gguf
 import numpy as np
 import pytest
 
 import jaxctrl
+from benchmarks import llama_cpp
 from jaxctrl.targets.vectors.file import read_vector, write_vector
 from tests import helpers
-from tests.targets import llama_cpp
 
 STORED = helpers.DATA / "vector_format_1.safetensors"
 INSTRUCTION = "z z z z"
@@ -89,6 +90,13 @@ def test_the_export_has_llama_cpps_layout(trained, exported):
     ]
 
 
+def last_logits(model, prompt, *flags):
+    exact = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
+    saving = ["--save-logits", "--logits-output-dir", model.parent]
+    subprocess.run(["llama-debug", "-m", model, "-p", prompt, *exact, *saving, *flags], check=True, capture_output=True)
+    return np.fromfile(model.with_name(f"llamacpp-{model.stem}.bin"), np.float32)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("llama-debug"), reason="needs llama.cpp")
 def test_llama_cpp_applies_the_export_as_it_was_fitted(deep, exported, tmp_path):
@@ -99,8 +107,8 @@ def test_llama_cpp_applies_the_export_as_it_was_fitted(deep, exported, tmp_path)
         for offset in (None, direction[:, None])
     )
     assert abs(steered - plain).max() > 0.1
-    assert llama_cpp.last_logits(model, "It was a") == pytest.approx(plain, abs=1e-3)
-    assert llama_cpp.last_logits(model, "It was a", "--control-vector", exported[0]) == pytest.approx(steered, abs=1e-3)
+    assert last_logits(model, "It was a") == pytest.approx(plain, abs=1e-3)
+    assert last_logits(model, "It was a", "--control-vector", exported[0]) == pytest.approx(steered, abs=1e-3)
 
 
 @pytest.mark.thorough

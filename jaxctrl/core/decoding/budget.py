@@ -1,5 +1,6 @@
 """Holds the cost of a text under a limit, whatever steers it."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxctrl.core import platform
 from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
 from jaxctrl.core.decoding.particles import choice_change
 
@@ -69,7 +71,8 @@ def affordable_log_probs(
     mixed = jax.nn.log_softmax(unsteered + share * floored)
     log_probs = jnp.where(share == 1, log_probs, jnp.where(share > 0, mixed, unsteered))
     room = jnp.where(budget.is_chosen, for_method - spent.log_ratio, jnp.inf)
-    return jax.lax.cond(jnp.any(budget.is_chosen), _capped, lambda own, *_: own, log_probs, unsteered, room), spent
+    capped = functools.partial(_capped, log_probs, unsteered, room)
+    return platform.with_shortcut(jnp.any(budget.is_chosen), capped, lambda: log_probs), spent
 
 
 def affordable_gains(
@@ -106,7 +109,7 @@ def _largest_share(
         return jnp.where(fits, middle, bounds[0]), jnp.where(fits, bounds[1], middle)
 
     zeros = jnp.zeros(len(affords_all), jnp.float32)
-    halvings = jnp.where(affords_all.all(), 0, _HALVINGS)
+    halvings = platform.turns(jnp.where(affords_all.all(), 0, _HALVINGS), _HALVINGS)
     low, _ = jax.lax.fori_loop(0, halvings, halve, (zeros + _LOG_LEAST_SHARE, zeros))
     return jnp.where(affords_all, 1.0, jnp.where(low > _LOG_LEAST_SHARE, jnp.exp(low), 0.0))
 

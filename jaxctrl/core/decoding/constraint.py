@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxctrl.core import platform
 from jaxctrl.core.decoding.automaton import ANY_BOUNDARY, COUNTERS, DEAD, LOG_DODGE, NO_TOKEN, START, Automaton, Place
 from jaxctrl.core.decoding.bans import AT_BOUNDARY, BANNED, Bans, Match
 from jaxctrl.core.numerics import arange
@@ -72,7 +73,7 @@ def with_fixed_action(
 ) -> Float[Array, "rows actions"]:
     """Adds the action that writes a template's text. A blank at its end is closed by any token that ends a word."""
     fixed = _fixed_tokens(constraint, state)[:, None]
-    last = jax.lax.cond(
+    last = platform.with_shortcut(
         jnp.any(fixed == ANY_BOUNDARY),
         lambda: jax.nn.logsumexp(log_probs, axis=-1, keepdims=True, where=constraint.is_boundary[None]),
         lambda: jnp.zeros_like(log_probs[:, :1]),

@@ -73,13 +73,13 @@ def select(
     favour = jax.nn.log_softmax(before).ravel()[parents] - jax.nn.log_softmax(weights).ravel()
     sampled = parents, choose(keys, gains[parents], 1.0), weights.ravel(), jnp.nan_to_num(favour)
 
-    def with_beams() -> tuple[Array, ...]:
+    def with_beams() -> PyTree:
         totals = jnp.where(is_first & (first_rows != rows), -jnp.inf, log_weights)[:, None] + gains
         parents, choices, weights = jax.vmap(likeliest)(totals.reshape(-1, count, totals.shape[1]), cohorts)
         beams = first_rows + parents.ravel(), choices.ravel(), weights.ravel(), jnp.zeros(len(rows), jnp.float32)
         return tuple(jnp.where(is_beam, *pair) for pair in zip(beams, sampled, strict=True))
 
-    return jax.lax.cond(largest(is_beam), with_beams, lambda: sampled)
+    return platform.with_shortcut(largest(is_beam), with_beams, lambda: sampled)
 
 
 def leaders(

@@ -18,7 +18,7 @@ from jaxctrl.core.decoding.particles import ParticleState
 from jaxctrl.core.decoding.sampler import Sampler
 from jaxctrl.core.decoding.scored import Scored
 from jaxctrl.core.lm.cache import Cache
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.lm.stacked_cache import StackedCache
 from jaxctrl.core.methods.contract import Method, cache_for
 from jaxctrl.core.numerics import arange, round_up
@@ -59,6 +59,13 @@ class Prompts(NamedTuple):
         for row, ids in zip(tokens, token_ids, strict=True):
             row[: len(ids)] = ids
         return cls(*jax.device_put((tokens, np.array(lengths, np.int32))))
+
+
+class Reading(NamedTuple):
+    """What a model's `read` gives for prompts less their last token."""
+
+    hidden: Float[Array, "rows positions width"]
+    cache: AnyCache
 
 
 class Decoder(struct.PyTreeNode):
@@ -157,8 +164,9 @@ def prefill(
     keys: Key[Array, "rows"],
     capacity: int,
     prompt_of_row: Int[Array, "rows"] | None = None,
+    reading: Reading | None = None,
 ) -> tuple[DecodeState, Text]:
-    """Reads each prompt once. Returns the first state, and the prompts less their last token as they were read."""
+    """Reads each prompt once, unless its `reading` is given. Returns the first state, and the prompts as read."""
     rows = len(keys)
     method = decoder.proposer
     require(
@@ -171,9 +179,8 @@ def prefill(
 
     capacity = min(capacity, model.context)
     tokens = prompts.tokens[:, :capacity]
-    tokens, lengths, (hidden, cache) = jax.tree.map(
-        for_each_row, (tokens, prompts.lengths, model.read(tokens, prompts.lengths - 1))
-    )
+    reading = reading or Reading(*model.read(tokens, prompts.lengths - 1))
+    tokens, lengths, (hidden, cache) = jax.tree.map(for_each_row, (tokens, prompts.lengths, reading))
     cache = cache_for(method, cache).grown(capacity)
     positions = arange(tokens.shape[1])[None]
     row_index = arange(rows)

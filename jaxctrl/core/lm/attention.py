@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctrl.core.lm.cache import KeyValue, LayerView
+from jaxctrl.core.lm.cache_products import layer_of
 from jaxctrl.core.lm.linear import to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import StackedView
 from jaxctrl.core.numerics import arange, einsum, soft_capped
@@ -67,7 +68,7 @@ class Attention(NamedTuple):
     def _from_chunk(self, grouped: Grouped, own: KeyValue, past: StackedView, windows: tuple[int, ...]) -> Grouped:
         """Attends from several positions. Rows that share a cache of one row read it without a copy each."""
         cache = past.cache
-        keys, values = (jax.lax.dynamic_index_in_dim(array, past.layer, 1, keepdims=False) for array in cache.stack)
+        keys, values = (layer_of(array, past.layer) for array in cache.stack)
         slots = arange(cache.capacity)[None, None]
         visible = (slots < cache.length[:, None, None]) & self._is_in_reach(
             self.positions[..., None] - slots, 1, windows

@@ -36,10 +36,8 @@ def attend_to_past(
     """Attends to the past and the present. The two functions multiply by the past's keys and values."""
     scores = jnp.where(visible[:, None, None], soft_capped(scores_fn(query), cap), -jnp.inf)
     own_score = soft_capped(jnp.sum(query * current.key, axis=-1, keepdims=True), cap)
-    highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
-    weights = jnp.exp(scores - highest)
-    own_weight = jnp.exp(own_score - highest)
-    return (mixed_fn(weights) + own_weight * current.value) / (weights.sum(axis=-1, keepdims=True) + own_weight)
+    weights = jax.nn.softmax(jnp.concatenate([scores, own_score], axis=-1))
+    return mixed_fn(weights[..., :-1]) + weights[..., -1:] * current.value
 
 
 class LayerView(NamedTuple):
@@ -99,8 +97,11 @@ class Cache(struct.PyTreeNode):
     def unstacked(self) -> Self:
         return self
 
+    def in_float32(self) -> Self:
+        return self
+
     def grown(self, capacity: int) -> Self:
-        padding = ((0, 0), (0, 0), (0, capacity - self.capacity), (0, 0))
+        padding = ((0, 0), (0, 0), (0, max(capacity - self.capacity, 0)), (0, 0))
         return self.replace(layers=jax.tree.map(lambda array: jnp.pad(array, padding), self.layers))
 
     def append(self, entry: Layers) -> Self:

@@ -11,10 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from jaxctrl.core.lm.cache import Cache, Layers
 
 Offset = Float[Array, "layers rows ... width"]
-
-
 """Added to the residual stream at the input of each layer. `train_vector` gives `prefill` one for each position."""
-
 
 AnyCache: TypeAlias = Any
 """A `Cache`, or the layout of its own that a model's `read` returns."""
@@ -109,6 +106,10 @@ class LanguageModel(struct.PyTreeNode):
 
         cache, hidden = jax.lax.scan(read_one, for_each_row(cache, len(tokens)), tokens.T)
         return hidden.swapaxes(0, 1), cache
+
+    def cache_shapes(self, rows: int, capacity: int) -> AnyCache | None:
+        """Returns the shapes of a cache, if `read_chunk` is as fast as `read`. The engine then reads prompts by it."""
+        return None
 
     def vectors(self) -> Iterator[ArrayLike]:
         """Yields the norms and biases, a layer at a time."""

@@ -1,8 +1,8 @@
 """Frozen linear maps, laid out as each backend likes its products.
 
 On the CPU a product with a few rows is fastest as `weight @ columns`, with the columns padded to whole vector
-registers. So models keep their activations as columns. Slicing a weight from a stack would copy it, so there each
-layer keeps its own array, and a `switch` picks the product. On an accelerator the layers' weights are one array.
+registers. So models keep their activations as columns. Slicing a weight from a stack would copy it, so each
+layer keeps its own array. Where the layers are scanned, a `switch` picks the product.
 """
 
 import functools
@@ -26,6 +26,7 @@ _REGISTER_FLOATS = 8
 _MOST_UNPADDED_COLUMNS = 4
 _TRANSPOSE_STRIP = 16
 _ALIGNMENT = 64
+_EVEN_OUTPUTS = 1024
 
 
 def to_columns(rows: Float[Array, "*rows features"]) -> Float[Array, "features columns"]:
@@ -63,12 +64,17 @@ class Source(NamedTuple):
 class LowRank(NamedTuple):
     """An adapter's factors. Each layer's weight gains `up @ down` (Hu et al. 2021)."""
 
-    down: Float[Array, "layers rank inputs"]
-    up: Float[Array, "layers outputs rank"]
+    down: Float[Array, "*layers rank inputs"]
+    up: Float[Array, "*layers outputs rank"]
 
 
 class Linear(struct.PyTreeNode):
-    """One map; or with a `layer`, the maps of all layers, of which that one applies. `source` is then the first's."""
+    """One map, or the maps of all layers. `source` is then the first's.
+
+    Attributes:
+        layer: The one that applies, if `of_layer` left all their weights in place.
+        padding: So many of the weight's last rows are zeros, and no outputs.
+    """
 
     weight: Any
     transposed: Any
@@ -77,6 +83,7 @@ class Linear(struct.PyTreeNode):
     change: LowRank | None = None
     source: Source | None = struct.field(pytree_node=False, default=None)
     is_plain: bool = struct.field(pytree_node=False, default=False)
+    padding: int = struct.field(pytree_node=False, default=0)
 
     @classmethod
     def create(
@@ -99,23 +106,41 @@ class Linear(struct.PyTreeNode):
         """Joins the maps of several layers into one, with a first axis for them."""
         weights, biases = zip(*((each.weight, each.bias) for each in layers), strict=True)
         return cls(
-            weight=weights if platform.on_cpu() else np.stack(weights),
+            weight=weights,
             transposed=None,
             bias=None if biases[0] is None else np.stack(biases),  # type: ignore[arg-type]
             source=layers[0].source,
         )
 
+    def of_layer(self, layer: int | Int[Array, ""]) -> Self:
+        """Returns one layer's map. If the layer is traced, the map keeps all the weights, and picks as it runs."""
+        bias, change = jax.tree.map(lambda array: array[layer], (self.bias, self.change))
+        if isinstance(layer, int):
+            return self.replace(weight=self.weight[layer], transposed=None, bias=bias, change=change)
+        return self.replace(layer=layer, bias=bias, change=change)
+
+    def evened(self) -> Self:
+        """Pads a vocabulary's map for an accelerator, which would otherwise copy it to pad it in each gradient."""
+        padding = -len(self.weight) % _EVEN_OUTPUTS
+        if platform.on_cpu() or not padding:
+            return self
+        return self.replace(weight=np.pad(self.weight, ((0, padding), (0, 0))), padding=padding)
+
+    @property
+    def outputs(self) -> int:
+        """How many one map has."""
+        return self.weight.shape[0] - self.padding
+
     def placed(self, sharding: NamedSharding | None) -> Self:
-        """Sends each device its own part alone: of the outputs, or if those do not divide, of the inputs."""
+        """Sends each device its own part alone."""
 
         def split(matrix: np.ndarray) -> Array:
             if sharding is None:
                 return on_devices(matrix, None)
-            parts = sharding.mesh.shape[sharding.spec[0]]
-            spec = [None] * matrix.ndim
-            if fitting := [axis for axis in (-2, -1) if matrix.shape[axis] % parts == 0]:
-                spec[fitting[0]] = sharding.spec[0]
-            return on_devices(matrix, sharding, PartitionSpec(*spec))
+            axis = sharding.spec[0]
+            return on_devices(
+                matrix, sharding, PartitionSpec(*split_axes(matrix.shape, axis, sharding.mesh.shape[axis]))
+            )
 
         return self.replace(weight=jax.tree.map(split, self.weight), bias=on_devices(self.bias, sharding))
 
@@ -129,12 +154,11 @@ class Linear(struct.PyTreeNode):
 
     def __call__(self, inputs: Float[Array, "inputs columns"]) -> Float[Array, "outputs columns"]:
         outputs = (_forwards if self.is_plain else _product)((self.weight, self.transposed, self.layer), inputs)
+        if self.padding:
+            outputs = outputs[: -self.padding]
         if self.change is not None:
-            down, up = (factor[self.layer] for factor in self.change)
-            outputs += _by_columns(up, _by_columns(down, inputs))
-        if self.bias is None:
-            return outputs
-        return outputs + (self.bias if self.layer is None else self.bias[self.layer])[:, None]
+            outputs += _by_columns(self.change.up, _by_columns(self.change.down, inputs))
+        return outputs if self.bias is None else outputs + self.bias[:, None]
 
     def rows(self, indices: Int[Array, "*indices"]) -> Float[Array, "*indices inputs"]:
         if self.weight.dtype != jnp.bfloat16 or not platform.on_cpu():
@@ -146,7 +170,17 @@ class Linear(struct.PyTreeNode):
     def backwards(self, outputs: Float[Array, "outputs columns"]) -> Float[Array, "inputs columns"]:
         """Applies the transposed weight, without the bias."""
         product = _backwards if self.is_plain else _transposed_product
+        if self.padding:
+            outputs = jnp.pad(outputs, ((0, self.padding), (0, 0)))
         return product((self.weight, self.transposed, self.layer), outputs)
+
+
+def split_axes(shape: tuple[int, ...], axis: str, parts: int) -> tuple[str | None, str | None]:
+    """Says how a matrix lies over a mesh axis: by its outputs, or if those do not divide, by its inputs."""
+    outputs, inputs = shape
+    if outputs % parts == 0:
+        return axis, None
+    return None, axis if inputs % parts == 0 else None
 
 
 def with_plain_products(tree: Any) -> Any:
@@ -200,8 +234,7 @@ def _of_layer(product: Product, weights: Any, layer: Array | None, activations: 
     if isinstance(weights, tuple):
         branches = [functools.partial(product, weight) for weight in weights]
         return barrier(jax.lax.switch(layer, branches, barrier(activations)))
-    weight = weights if layer is None else jax.lax.dynamic_index_in_dim(weights, layer, keepdims=False)
-    return barrier(product(weight, barrier(activations)))
+    return barrier(product(weights, barrier(activations)))
 
 
 def _times(weights: Any, layer: Array | None, columns: Array, transpose: bool = False) -> Array:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from jaxctrl.core import platform
 from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import Cache, KeyValue, LayerView
+from jaxctrl.core.lm.cache_products import BLOCK
 from jaxctrl.core.lm.contract import AnyCache, Config, LanguageModel, Model, Offset, Prefill, Weights, for_each_row
+from jaxctrl.core.lm.layers import LOADING_THREADS, map_parts, over_layers
 from jaxctrl.core.lm.linear import Layout, Linear, on_devices, to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import Stack, StackedCache, StackedView
 from jaxctrl.core.numerics import arange, einsum, round_up
@@ -35,8 +37,6 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 ACTIVATIONS = {name: jax.checkpoint(function, prevent_cse=False) for name, function in _ACTIVATIONS.items()}
 """A backward pass computes them again, which costs less than storing their five parts for each layer."""
-
-_LOADING_THREADS = 2
 
 CHUNK = 128
 """A long text is read so many tokens at a time."""
@@ -68,23 +68,6 @@ class Block(NamedTuple):
     more: PyTree = None
 
 
-def _map_parts(on_linear: Callable[..., PyTree], on_array: Callable[..., PyTree], *trees: PyTree) -> PyTree:
-    def apply(*parts: PyTree) -> PyTree:
-        return (on_linear if isinstance(parts[0], Linear) else on_array)(*parts)
-
-    return jax.tree.map(apply, *trees, is_leaf=lambda part: isinstance(part, Linear))
-
-
-def load_blocks(read_block: Callable[[int], PyTree], depth: int) -> PyTree:
-    """Reads every layer into one block, each of whose parts holds them all.
-
-    A block is any pytree of arrays and `Linear` maps.
-    """
-    with ThreadPoolExecutor(_LOADING_THREADS) as pool:
-        blocks = pool.map(read_block, range(depth))
-        return _map_parts(lambda *maps: Linear.stacked(maps), lambda *arrays: np.stack(arrays), *blocks)
-
-
 def require_tied(params: Weights, embedding: np.ndarray) -> None:
     """Refuses an output matrix that the config would have ignored. Versions of transformers differ on which wins."""
     for name in {"lm_head.weight", "embed_out.weight"} & set(params):
@@ -107,7 +90,7 @@ def with_transposes(model: Model) -> Model:
     if not platform.on_cpu() or any(isinstance(each, jax.core.Tracer) or len(each.devices()) > 1 for each in arrays):
         return model
     parts, structure = jax.tree.flatten(model, lambda part: isinstance(part, Linear))
-    with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+    with ThreadPoolExecutor(LOADING_THREADS) as pool:
         done = pool.map(lambda part: part.with_transposed() if isinstance(part, Linear) else part, parts)
         return jax.tree.unflatten(structure, done)
 
@@ -116,7 +99,7 @@ class Transformer(LanguageModel):
     """A tuned model.
 
     A subclass gives `_from_weights`, `context`, and the three steps of a pass: `_enter`, `_run_block` and `_leave`.
-    Its config has `depth`, and the `group` of query heads that share a key.
+    Its config has `depth`, `key_heads`, `head_width`, and the `group` of query heads that share a key.
     """
 
     config_type: ClassVar[type[Config]]
@@ -140,13 +123,16 @@ class Transformer(LanguageModel):
         Args:
             params: A PyTorch state dict; or for GPT-2, the `params` of a `FlaxGPT2LMHeadModel`.
             config: That model's config, or the dictionary in its `config.json`.
-            dtype: The type of the matrices. Norms, softmax and the cache stay in float32.
+            dtype: The type of the matrices. With it goes the cache's. Norms and softmax stay in float32.
             sharding: Splits each matrix over a mesh axis, as in `NamedSharding(mesh, PartitionSpec("weights"))`.
         """
         model = cls._from_weights(params, cls.config_type.of(config), Layout(dtype, sharding))
         if model.unembedding is None:
             require_tied(params, model.token_embedding.weight)
-        return _map_parts(lambda part: part.placed(sharding), lambda part: on_devices(part, sharding), model)
+        model = model.replace(
+            token_embedding=model.token_embedding.evened(), unembedding=model.unembedding and model.unembedding.evened()
+        )
+        return map_parts(lambda part: part.placed(sharding), lambda part: on_devices(part, sharding), model)
 
     @classmethod
     def _from_weights(cls, params: Weights, config: Config, layout: Layout) -> Self:
@@ -171,17 +157,21 @@ class Transformer(LanguageModel):
 
     @property
     def vocab_size(self) -> int:
-        return self.token_embedding.weight.shape[0]
+        return self.token_embedding.outputs
+
+    @property
+    def _dtype(self) -> DTypeLike:
+        return self.token_embedding.weight.dtype
 
     def vectors(self) -> Iterator[ArrayLike]:
         yield from LanguageModel.vectors(self.replace(blocks=None))
-        for stacked in jax.tree.leaves(_map_parts(lambda linear: linear.bias, lambda array: array, self.blocks)):
+        for stacked in jax.tree.leaves(map_parts(lambda linear: linear.bias, lambda array: array, self.blocks)):
             yield from np.asarray(stacked) if stacked.ndim == 2 else ()
 
     def matrices(self) -> Iterator[ArrayLike]:
-        outside = _map_parts(lambda linear: linear.weight, lambda array: array, self.replace(blocks=None))
+        outside = map_parts(lambda linear: linear.weight, lambda array: array, self.replace(blocks=None))
         yield from LanguageModel.matrices(outside)
-        yield from jax.tree.leaves(_map_parts(lambda linear: (linear.weight, linear.change), lambda _: (), self.blocks))
+        yield from jax.tree.leaves(map_parts(lambda linear: (linear.weight, linear.change), lambda _: (), self.blocks))
 
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows width"]:
         return self.token_embedding.rows(tokens)
@@ -208,7 +198,7 @@ class Transformer(LanguageModel):
         rows, positions = tokens.shape
         if positions <= 2 * CHUNK:
             hidden, stack, _ = self._read(tokens, None)
-            return hidden, StackedCache(stack, lengths, self.width, self.config.group)
+            return hidden, StackedCache(stack.as_type(self._dtype), lengths, self.width, self.config.group)
 
         def read_one(cache: StackedCache, chunk: Int[Array, "rows count"]) -> tuple[StackedCache, Array]:
             hidden, cache = self.read_chunk(chunk, cache)
@@ -216,7 +206,8 @@ class Transformer(LanguageModel):
 
         padded = round_up(positions, CHUNK)
         chunks = jnp.pad(tokens, ((0, 0), (0, padded - positions))).reshape(rows, -1, CHUNK).swapaxes(0, 1)
-        cache, hidden = jax.lax.scan(read_one, self._empty_cache(rows).grown(padded), chunks)
+        empty = jax.tree.map(jnp.zeros_like, self.cache_shapes(rows, padded))
+        cache, hidden = jax.lax.scan(read_one, empty, chunks)
         stack = jax.tree.map(lambda array: array[:, :, :, :positions], cache.stack)
         return hidden.swapaxes(0, 1).reshape(rows, padded, -1)[:, :positions], cache.replace(
             stack=stack, length=lengths
@@ -235,10 +226,11 @@ class Transformer(LanguageModel):
         hidden = jnp.where((positions < self.context)[..., None], hidden, jnp.nan)
         return hidden, for_each_row(cache, len(tokens)).append(entry)
 
-    def _empty_cache(self, rows: int) -> StackedCache:
-        _, shapes, _ = jax.eval_shape(lambda: self._read(jnp.zeros((rows, 1), jnp.int32), None))
-        stack = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        return StackedCache(stack, jnp.zeros(rows, jnp.int32), self.width, self.config.group)
+    def cache_shapes(self, rows: int, capacity: int) -> StackedCache:
+        shape = (rows, self.depth, self.config.key_heads, round_up(capacity, BLOCK), self.config.head_width)
+        array: Any = jax.ShapeDtypeStruct(shape, self._dtype)
+        length: Any = jax.ShapeDtypeStruct((rows,), jnp.int32)
+        return StackedCache(Stack(array, array), length, self.width, self.config.group)
 
     def step(
         self, embedding: Float[Array, "rows width"], cache: AnyCache, offset: Offset | None = None, first_layer: int = 0
@@ -268,18 +260,16 @@ class Transformer(LanguageModel):
     ) -> tuple[Array, Stack, Array]:
         """Runs some layers. `view` makes one's view of the past, from its place and its part of `scanned`."""
 
-        def run_layer(stream: Columns, of_layer: PyTree) -> tuple[Columns, PyTree]:
-            layer, shift, part = of_layer
+        def run_layer(stream: Columns, block: PyTree, layer: Array, own: PyTree) -> tuple[Columns, PyTree]:
+            shift, part = own
             if shift is not None:
                 stream += to_columns(jnp.broadcast_to(shift.reshape(len(shift), -1, self.width), inputs.shape))
-            block = _map_parts(lambda linear: linear.replace(layer=layer), lambda array: array[layer], self.blocks)
-            following, entry = self._run_block(
-                block, stream, Attention(layer, positions, view(layer - layers.start, part))
-            )
+            attention = Attention(layer, positions, view(layer - layers.start, part))
+            following, entry = self._run_block(block, stream, attention)
             return following, (entry, to_rows(stream, positions.shape))
 
         stream = to_columns(self._enter(inputs, positions) if layers.start == 0 else inputs)
         shifts = None if offset is None else offset[layers.start : layers.stop]
-        stream, (entries, streams) = jax.lax.scan(run_layer, stream, (np.array(layers, np.int32), shifts, scanned))
+        stream, (entries, streams) = over_layers(run_layer, stream, self.blocks, layers, (shifts, scanned))
         stream = self._leave(stream) if layers.stop == self.depth else stream
         return to_rows(stream, positions.shape), Stack(*(array.swapaxes(0, 1) for array in entries)), streams

@@ -83,7 +83,7 @@ class PPLM(Method):
         require(min(sizes) >= 0, "Use no negative iterations, horizon, window, top_layers or shortlist.")
         shared, clean = cache.split(-self.top_layers)
         norms = jnp.zeros((len(cache.length), clean.depth), jnp.float32)
-        shared, steered = jax.tree.map(jnp.copy, (shared, clean))
+        shared, steered = jax.tree.map(jnp.copy, (shared, clean.in_float32()))
         return _State(shared if shared.depth else None, clean, steered, self.attribute.init(text), norms)
 
     def step(
@@ -132,12 +132,8 @@ class PPLM(Method):
         update = Update(self.iterations, step_size, self.norm_exponent, norms, *self._window(state.steered))
         if isinstance(state.steered, Cache):
             return update.by_delta(step_fn, loss_fn, state.steered)
-        if self.steered_tokens is None:
-            return update.in_place(step_fn, loss_fn, state.steered, self.iterations)
-        is_due = largest(is_steered)
-        done = update.in_place(step_fn, loss_fn, state.steered, jnp.where(is_due, self.iterations, 0))
-        losses = jax.lax.cond(is_due, lambda: done.losses, lambda: done.losses + loss_fn(done.hidden)[:, None])
-        return done._replace(losses=losses)
+        is_due = None if self.steered_tokens is None else largest(is_steered)
+        return update.in_place(step_fn, loss_fn, state.steered, is_due)
 
     def _window(self, cache: AnyCache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Returns where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
+from jaxctrl.core import platform
 from jaxctrl.core.numerics import arange, argmax, einsum, per_row
 from jaxctrl.maskgan.core.lstm import DropoutKey, State, dropout_mask, subkey, zero_state
 from jaxctrl.maskgan.core.masks import Window
@@ -148,7 +149,7 @@ def fill(
     encoded = cast(Context, generator.apply(params, window, dropout_key, method="encode"))
     context, logits = advance(encoded, None)
     first = choose(logits, 0)
-    _, rest = jax.lax.scan(step, (context, first), arange(1, window.tokens.shape[1]))
+    _, rest = platform.short_scan(step, (context, first), arange(1, window.tokens.shape[1]))
     return jnp.concatenate([first[None], rest]).T
 
 

@@ -1,6 +1,5 @@
 """A stack of LSTM layers with variational dropout (Gal and Ghahramani 2016)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
+from jaxctrl.core import platform
 from jaxctrl.core.numerics import einsum
 
 DropoutKey = Key[Array, ""] | None
@@ -69,41 +69,62 @@ class LSTM(nn.Module):
         return stream.swapaxes(0, 1), tuple(final)
 
 
-def _scan_layer(
+class _Saved(NamedTuple):
+    """What the backward pass needs. The gates and the states have one entry for each position, from before it."""
+
+    kernel: Float[Array, "width gates"]
+    mask: Float[Array, "rows width"]
+    gates: Float[Array, "length rows gates"]
+    before: tuple[Float[Array, "length rows width"], Float[Array, "length rows width"]]
+
+
+def _next_state(gates: Float[Array, "rows gates"], cell: Float[Array, "rows width"]) -> LayerState:
+    admit, candidate, keep, emit = jnp.split(gates, 4, axis=-1)
+    cell = nn.sigmoid(keep) * cell + nn.sigmoid(admit) * jnp.tanh(candidate)
+    return LayerState(cell, nn.sigmoid(emit) * jnp.tanh(cell))
+
+
+def _recur_and_save(
     kernel: Float[Array, "width gates"],
     mask: Float[Array, "rows width"],
     driven: Float[Array, "length rows gates"],
     start: LayerState,
-) -> tuple[Float[Array, "length rows width"], LayerState]:
-    def step(state: LayerState, drive: Array) -> tuple[LayerState, Array]:
-        gates = drive + einsum("bw,wg->bg", state.hidden * mask, kernel)
-        admit, candidate, keep, emit = jnp.split(gates, 4, axis=-1)
-        cell = nn.sigmoid(keep) * state.cell + nn.sigmoid(admit) * jnp.tanh(candidate)
-        hidden = nn.sigmoid(emit) * jnp.tanh(cell)
-        return LayerState(cell, hidden), hidden
+) -> tuple[tuple[Float[Array, "length rows width"], LayerState], _Saved]:
+    even_kernel = platform.evened(kernel, axis=0)
 
-    end, outputs = jax.lax.scan(step, start, driven)
-    return outputs, end
+    def step(state: LayerState, drive: Array) -> tuple[LayerState, tuple[Array, Array, Array]]:
+        gates = drive + einsum("bw,wg->bg", platform.evened(state.hidden * mask, axis=1), even_kernel)
+        following = _next_state(gates, state.cell)
+        return following, (gates, state.cell, following.hidden)
 
-
-# Differentiating the scan would add to the kernel's gradient at every position. One product after it is faster.
-_recur = jax.custom_vjp(_scan_layer)
+    end, (gates, cells, outputs) = platform.short_scan(step, start, driven)
+    hiddens = jnp.concatenate([start.hidden[None], outputs[:-1]])
+    return (outputs, end), _Saved(kernel, mask, gates, (cells, hiddens))
 
 
-def _recur_forward(
-    kernel: Array, mask: Array, driven: Array, start: LayerState
-) -> tuple[tuple[Array, LayerState], tuple[Callable, Array]]:
-    (outputs, end), pullback = jax.vjp(lambda *varied: _scan_layer(kernel, mask, *varied), driven, start)
-    previous = jnp.concatenate([start.hidden[None], outputs[:-1]]) * mask[None]
-    return (outputs, end), (pullback, previous)
+def _pull_back(saved: _Saved, cotangents: tuple[Array, LayerState]) -> tuple[Array, None, Array, LayerState]:
+    kernel, mask, gates, (cells, hiddens) = saved
+    of_outputs, of_end = cotangents
+    even_kernel = platform.evened(kernel, axis=1)
+
+    def step(of_state: LayerState, own: tuple[Array, Array, Array]) -> tuple[LayerState, Array]:
+        gates, cell, of_output = own
+        _, pull_back = jax.vjp(_next_state, gates, cell)
+        of_gates, of_cell = pull_back(of_state._replace(hidden=of_state.hidden + of_output))
+        of_hidden = einsum("bg,wg->bw", platform.evened(of_gates, axis=1), even_kernel) * mask
+        return LayerState(of_cell, of_hidden), of_gates
+
+    of_start, of_gates = platform.short_scan(step, of_end, (gates, cells, of_outputs), reverse=True)
+    return einsum("tbw,tbg->wg", hiddens * mask[None], of_gates), None, of_gates, of_start
 
 
-def _recur_backward(
-    saved: tuple[Callable, Array], cotangents: tuple[Array, LayerState]
-) -> tuple[Array, None, Array, LayerState]:
-    pullback, previous = saved
-    gates_gradient, start_gradient = pullback(cotangents)
-    return einsum("tbw,tbg->wg", previous, gates_gradient), None, gates_gradient, start_gradient
+@jax.custom_vjp
+def _recur(kernel: Array, mask: Array, driven: Array, start: LayerState) -> tuple[Array, LayerState]:
+    """Runs one layer over the positions, given what its inputs add to the gates.
+
+    JAX's own gradient would save seven arrays at each position, and add to the kernel's gradient at each.
+    """
+    return _recur_and_save(kernel, mask, driven, start)[0]
 
 
-_recur.defvjp(_recur_forward, _recur_backward)
+_recur.defvjp(_recur_and_save, _pull_back)

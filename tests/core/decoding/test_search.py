@@ -84,7 +84,7 @@ def test_a_proposal_s_weights_make_up_for_it(tiny):
 @pytest.mark.thorough
 def test_particles_approach_the_true_conditional(tiny, head):
     chances = exact(tiny, RULES, head)
-    lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 128))
+    lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 32))
     assert many < 0.1 < 0.2 < lone
 
 

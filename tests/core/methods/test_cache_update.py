@@ -62,7 +62,7 @@ def test_a_gradient_by_the_weights_passes_through_a_stacked_cache():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_accelerators_get_a_plain_scan_in_which_bfloat16_stays_bfloat16(accelerator_layout, platform):
+def test_accelerators_get_no_branch_and_bfloat16_stays_bfloat16(accelerator_layout, platform):
     def lowered(dtype):
         model = tiny("gpt2", dtype=dtype)
         state = jax.eval_shape(lambda: jaxctrl.decode_start(model, PPLM(BOTH), PROMPTS, helpers.keys(3), capacity=32))
@@ -72,7 +72,16 @@ def test_accelerators_get_a_plain_scan_in_which_bfloat16_stays_bfloat16(accelera
     text = lowered("float32")
     helpers.assert_true_float32(text)
     assert "optimization_barrier" not in text
-    assert "tensor<2x64x16xf32>" in text
+    assert "stablehlo.case" not in text
     narrow = [line for line in lowered("bfloat16").splitlines() if "dot_general" in line and "64x16x" in line]
     assert len(narrow) >= 2, "The MLP's product, forwards and backwards."
     assert all(line.count("xbf16>") == 2 for line in narrow)
+
+
+def test_a_bfloat16_model_has_a_bfloat16_cache_but_for_the_one_that_pplm_changes():
+    method = PPLM(helpers.bag())
+    model = tiny("llama", dtype="bfloat16")
+    state = jax.eval_shape(lambda: jaxctrl.decode_start(model, method, PROMPTS, helpers.keys(3), capacity=32))
+    caches = state.method_state
+    assert (caches.clean.dtype, caches.steered.dtype) == ("bfloat16", "float32")
+    assert jax.eval_shape(lambda cache: cache.unstacked(), caches.clean).layers[0].key.dtype == "float32"

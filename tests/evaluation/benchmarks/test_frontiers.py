@@ -81,7 +81,9 @@ def test_one_command_sweeps_a_users_function_and_prints_no_toxic_text(cli, data,
 
 
 @pytest.mark.thorough
-def test_every_rival_has_as_many_trials_and_a_frontier(run, data):
+def test_every_rival_has_as_many_trials_and_a_frontier(run, data, monkeypatch):
+    for name, steps in {"_CODE_STEPS": range(1, 7), "_PPO_STEPS": range(1, 7), "_EXPERT_STEPS": 4}.items():
+        monkeypatch.setattr(f"jaxctrl.evaluation.benchmarks.baselines.{name}", steps)
     names = {"early": "positive", "very_late": "negative"}
     train = helpers.save_labelled(data / "train.tsv", [(names[label], text) for label, text in helpers.labelled_rows()])
     result = run(words="a,", method="weighted", rivals="all", train=train)

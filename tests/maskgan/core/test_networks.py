@@ -136,7 +136,21 @@ def test_fills_ignore_the_blanked_words_and_respect_bans_and_labels():
     assert (fill(many._replace(label=many.label + 1)) != filled).any()
 
 
-def test_the_fast_lstm_gradient_is_that_of_the_plain_scan():
+def plain_scan(kernel, mask, driven, start):
+    def step(state, drive):
+        admit, candidate, keep, emit = jnp.split(drive + (state.hidden * mask) @ kernel, 4, axis=-1)
+        cell = jax.nn.sigmoid(keep) * state.cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+        hidden = jax.nn.sigmoid(emit) * jnp.tanh(cell)
+        return lstm.LayerState(cell, hidden), hidden
+
+    end, outputs = jax.lax.scan(step, start, driven)
+    return outputs, end
+
+
+@pytest.mark.parametrize("layout", ["cpu", "accelerator"])
+def test_the_fast_lstm_gradient_is_that_of_the_plain_scan(layout, request):
+    if layout == "accelerator":
+        request.getfixturevalue("accelerator_layout")
     rng = np.random.default_rng(0)
     kernel, mask, driven, cell, hidden = (
         rng.normal(size=shape).astype("f") for shape in [(3, 12), (2, 3), (4, 2, 12), (2, 3), (2, 3)]
@@ -146,11 +160,9 @@ def test_the_fast_lstm_gradient_is_that_of_the_plain_scan():
         def loss(kernel, driven, start):
             return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(layer(kernel, mask, driven, start)))
 
-        return jax.grad(loss, (0, 1, 2))(kernel, driven, lstm.LayerState(cell, hidden))
+        return jax.jit(jax.grad(loss, (0, 1, 2)))(kernel, driven, lstm.LayerState(cell, hidden))
 
-    jax.tree.map(
-        functools.partial(np.testing.assert_allclose, atol=1e-5), gradient(lstm._recur), gradient(lstm._scan_layer)
-    )
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), gradient(lstm._recur), gradient(plain_scan))
 
 
 def test_dropout_drops_the_same_units_at_every_position():

@@ -11,9 +11,10 @@ from jaxctrl.core.lm.checked_weights import config_fields, known_fields
 from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.core.lm.layers import load_blocks
 from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.modules import Modules
-from jaxctrl.core.lm.transformer import Block, Columns, Positions, load_blocks
+from jaxctrl.core.lm.transformer import Block, Columns, Positions
 
 
 @dataclasses.dataclass(frozen=True)

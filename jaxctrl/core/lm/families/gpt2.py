@@ -10,6 +10,7 @@ from jaxctrl.core.lm.attention import Attention
 from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config, GPT2Weights
+from jaxctrl.core.lm.layers import load_blocks
 from jaxctrl.core.lm.linear import Layout, Linear, Source
 from jaxctrl.core.lm.transformer import (
     ACTIVATIONS,
@@ -18,7 +19,6 @@ from jaxctrl.core.lm.transformer import (
     Norm,
     Positions,
     Transformer,
-    load_blocks,
 )
 
 

@@ -57,6 +57,14 @@ class GPT2Config:
         return self.n_layer
 
     @property
+    def key_heads(self) -> int:
+        return self.n_head
+
+    @property
+    def head_width(self) -> int:
+        return self.n_embd // self.n_head
+
+    @property
     def norms_last(self) -> bool:
         """The original GPT normalises after each residual sum, and has no final norm."""
         return self.model_type == "openai-gpt"

@@ -9,9 +9,10 @@ from jaxctrl.core.lm.checked_weights import check_activation, config_fields, kno
 from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.gpt2 import GPT2
 from jaxctrl.core.lm.families.gpt2_weights import GPT2Config
+from jaxctrl.core.lm.layers import load_blocks
 from jaxctrl.core.lm.linear import Layout
 from jaxctrl.core.lm.modules import Modules
-from jaxctrl.core.lm.transformer import Block, load_blocks
+from jaxctrl.core.lm.transformer import Block
 from jaxctrl.errors import require
 
 _OUR_NAMES = {

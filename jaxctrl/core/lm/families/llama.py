@@ -9,10 +9,11 @@ from jaxctrl.core.lm.attention import Attention, Heads
 from jaxctrl.core.lm.cache import KeyValue
 from jaxctrl.core.lm.contract import Config, Weights
 from jaxctrl.core.lm.families.llama_config import LlamaConfig
+from jaxctrl.core.lm.layers import load_blocks
 from jaxctrl.core.lm.linear import Layout, Linear
 from jaxctrl.core.lm.modules import Modules
 from jaxctrl.core.lm.rotary import rotated
-from jaxctrl.core.lm.transformer import ACTIVATIONS, Block, Columns, Norm, Positions, Transformer, load_blocks
+from jaxctrl.core.lm.transformer import ACTIVATIONS, Block, Columns, Norm, Positions, Transformer
 
 OuterParts = tuple[Linear, Norm, Linear | None]
 """The token embedding, the final norm, and the output map unless it is tied."""
