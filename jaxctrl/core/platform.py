@@ -39,6 +39,14 @@ def evened(array: Array, axis: int) -> Array:
     return jnp.pad(array, padding)
 
 
+def moving(move: Callable[..., Array], *arrays: Array) -> Array:
+    """Calls a function that only moves numbers. A CPU would first widen a whole bfloat16 array, but not integers."""
+    if not on_cpu() or arrays[0].dtype != jnp.bfloat16:
+        return move(*arrays)
+    bits = (jax.lax.bitcast_convert_type(array, jnp.uint16) for array in arrays)
+    return jax.lax.bitcast_convert_type(move(*bits), jnp.bfloat16)
+
+
 def short_scan(step: Callable[..., PyTree], first: PyTree, inputs: PyTree, reverse: bool = False) -> PyTree:
     """Scans a step of few kernels. An accelerator unrolls a short loop, whose bookkeeping would double them."""
     length = len(jax.tree.leaves(inputs)[0])

@@ -18,6 +18,9 @@ from jaxctrl.runtime.compiling import Program, Traced
 _SMALL_CHUNK = 16
 """The end of a prompt, and so all of a short one, is read so many tokens at a time."""
 
+_MOST_IN_SMALL_CHUNKS = 80
+"""Past this, one large chunk is quicker, though part of it is padding."""
+
 
 @functools.partial(Program, donate=(1,))
 def read_chunk(model: LanguageModel, reading: Reading, chunk: Prompts, *, mesh: Mesh) -> Reading:
@@ -73,7 +76,7 @@ def _chunks(token_ids: list[int]) -> list[Prompts]:
     chunks = []
     start = 0
     while (left := len(token_ids) - start) > 0:
-        size = CHUNK if left > CHUNK - _SMALL_CHUNK else _SMALL_CHUNK
+        size = CHUNK if left > _MOST_IN_SMALL_CHUNKS else _SMALL_CHUNK
         chunks.append(padded(token_ids[start : start + size], size))
         start += size
     return chunks

@@ -1,6 +1,7 @@
 """The state of a batch. Every row has its own clock, so a new prompt can take the slot of one that has ended."""
 
 import enum
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
+from jaxctrl.core import platform
 from jaxctrl.core.attributes.contract import Attribute, Text
 from jaxctrl.core.decoding.budget import Budget
 from jaxctrl.core.decoding.constraint import Constraint, ConstraintState, first_constraint_state
@@ -212,7 +214,7 @@ def insert(batch: Tree, slots: int, slot: Int[ArrayLike, ""], fresh: Tree) -> Tr
         rows = jnp.broadcast_to(row, (run, *leaf.shape[1:]))
         return jax.lax.dynamic_update_slice_in_dim(leaf, rows, slot * run, 0, allow_negative_indices=False)
 
-    return jax.tree.map(put, batch, fresh)
+    return jax.tree.map(functools.partial(platform.moving, put), batch, fresh)
 
 
 def without_idle_caches(state: DecodeState) -> DecodeState:

@@ -4,17 +4,41 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import KeyValue, LayerView
-from jaxctrl.core.lm.cache_products import layer_of
+from jaxctrl.core.lm.cache_products import block_of
 from jaxctrl.core.lm.linear import to_columns, to_rows
 from jaxctrl.core.lm.stacked_cache import StackedView
-from jaxctrl.core.numerics import arange, einsum, soft_capped
+from jaxctrl.core.numerics import arange, einsum, largest, soft_capped
 
 Heads = Float[Array, "rows _heads positions head_width"]
 Grouped = Float[Array, "rows heads queries head_width"]
 """The queries of the heads that share a key, one head's positions after another's."""
+
+_BLOCK = 128
+"""On a CPU, a chunk attends to so many positions at a time, and stops at the longest row."""
+
+
+class _Mixture(NamedTuple):
+    """A softmax's weighted sum of values, which takes the positions in parts. Weights are relative to `highest`."""
+
+    highest: Float[Array, "rows heads queries 1"]
+    total: Float[Array, "rows heads queries 1"]
+    values: Grouped
+
+    @classmethod
+    def of(cls, scores: Array, values: Array, highest: ArrayLike = -jnp.inf) -> "_Mixture":
+        highest = jax.lax.stop_gradient(jnp.maximum(highest, scores.max(axis=-1, keepdims=True)))
+        weights = jnp.exp(scores - highest)
+        return cls(highest, weights.sum(axis=-1, keepdims=True), einsum("bhqt,bhtd->bhqd", weights, values))
+
+    def plus(self, scores: Array, values: Array) -> "_Mixture":
+        new = self.of(scores, values, self.highest)
+        scale = jnp.exp(self.highest - new.highest)
+        return _Mixture(new.highest, new.total + scale * self.total, new.values + scale * self.values)
 
 
 class Attention(NamedTuple):
@@ -68,17 +92,24 @@ class Attention(NamedTuple):
     def _from_chunk(self, grouped: Grouped, own: KeyValue, past: StackedView, windows: tuple[int, ...]) -> Grouped:
         """Attends from several positions. Rows that share a cache of one row read it without a copy each."""
         cache = past.cache
-        keys, values = (layer_of(array, past.layer) for array in cache.stack)
-        slots = arange(cache.capacity)[None, None]
-        visible = (slots < cache.length[:, None, None]) & self._is_in_reach(
-            self.positions[..., None] - slots, 1, windows
-        )
-        visible = jnp.tile(visible, (1, cache.group, 1))[:, None]
+        size = min(cache.capacity, _BLOCK) if platform.on_cpu() else cache.capacity
 
-        scores = soft_capped(einsum("bhqd,bhtd->bhqt", grouped, keys), self.cap)
-        scores = jnp.concatenate([jnp.where(visible, scores, -jnp.inf), self._own_scores(grouped, own, windows)], -1)
-        of_past, of_own = jnp.split(jax.nn.softmax(scores), [cache.capacity], axis=-1)
-        return einsum("bhqt,bhtd->bhqd", of_past, values) + einsum("bhqt,bhtd->bhqd", of_own, own.value)
+        def with_block(mixture: _Mixture, first: Int[Array, ""]) -> _Mixture:
+            start = jnp.minimum(first, cache.capacity - size)  # The last block may overlap the one before.
+            keys, values = (block_of(array, past.layer, start, size) for array in cache.stack)
+            slots = (start + arange(size))[None, None]
+            is_held = (first <= slots) & (slots < cache.length[:, None, None])
+            visible = is_held & self._is_in_reach(self.positions[..., None] - slots, 1, windows)
+            scores = soft_capped(einsum("bhqd,bhtd->bhqt", grouped, keys), self.cap)
+            return mixture.plus(jnp.where(jnp.tile(visible, (1, cache.group, 1))[:, None], scores, -jnp.inf), values)
+
+        def turn(mixture: _Mixture, first: Int[Array, ""]) -> tuple[_Mixture, None]:
+            is_needed = first < largest(cache.length)
+            return platform.with_shortcut(is_needed, lambda: with_block(mixture, first), lambda: mixture), None
+
+        of_own = _Mixture.of(self._own_scores(grouped, own, windows), own.value)
+        mixture, _ = jax.lax.scan(turn, of_own, np.arange(0, cache.capacity, size, np.int32))
+        return mixture.values / mixture.total
 
     def _is_in_reach(self, distance: Array, nearest: int, windows: tuple[int, ...]) -> Array:
         if not any(windows):

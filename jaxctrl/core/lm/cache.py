@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxctrl.core import platform
 from jaxctrl.core.numerics import arange, einsum, soft_capped
 
 
@@ -36,8 +37,14 @@ def attend_to_past(
     """Attends to the past and the present. The two functions multiply by the past's keys and values."""
     scores = jnp.where(visible[:, None, None], soft_capped(scores_fn(query), cap), -jnp.inf)
     own_score = soft_capped(jnp.sum(query * current.key, axis=-1, keepdims=True), cap)
-    weights = jax.nn.softmax(jnp.concatenate([scores, own_score], axis=-1))
-    return mixed_fn(weights[..., :-1]) + weights[..., -1:] * current.value
+    if not platform.on_cpu():  # An accelerator has one kernel for a softmax. A CPU would copy the scores.
+        weights = jax.nn.softmax(jnp.concatenate([scores, own_score], axis=-1))
+        return mixed_fn(weights[..., :-1]) + weights[..., -1:] * current.value
+
+    highest = jax.lax.stop_gradient(jnp.maximum(scores.max(axis=-1, keepdims=True), own_score))
+    weights = jnp.exp(scores - highest)
+    own_weight = jnp.exp(own_score - highest)
+    return (mixed_fn(weights) + own_weight * current.value) / (weights.sum(axis=-1, keepdims=True) + own_weight)
 
 
 class LayerView(NamedTuple):

@@ -26,8 +26,19 @@ def outer(positions: Array, features: Array) -> Float[Array, "rows layers heads 
     return jnp.moveaxis((positions[..., None] * features[..., None, :]).sum(axis=3), 0, 1)
 
 
-def layer_of(stack: Stacked, layer: Int[Array, ""]) -> Float[Array, "rows heads capacity head_width"]:
-    """Returns one layer, in float32."""
+def block_of(
+    stack: Stacked, layer: Int[Array, ""], start: Int[Array, ""], size: int = BLOCK
+) -> Float[Array, "rows heads size head_width"]:
+    """Returns some positions of one layer, in float32."""
+    rows, _, heads, _, head_width = stack.shape
+    first = np.int32(0)
+    corner = (first, layer, first, start, first)
+    sizes = (rows, 1, heads, size, head_width)
+    block = platform.moving(lambda own: jax.lax.dynamic_slice(own, corner, sizes, allow_negative_indices=False), stack)
+    return block[:, 0].astype(jnp.float32)
+
+
+def _layer_of(stack: Stacked, layer: Int[Array, ""]) -> Float[Array, "rows heads capacity head_width"]:
     return jax.lax.dynamic_index_in_dim(stack, layer, 1, keepdims=False).astype(jnp.float32)
 
 
@@ -40,12 +51,12 @@ class _Whole:
     @staticmethod
     def along_features(held: LayerOfStack, vectors: OverFeatures) -> OverPositions:
         stack, layer, _ = held
-        return (layer_of(stack, layer)[:, :, None] * vectors[:, :, :, None]).sum(axis=-1)
+        return (_layer_of(stack, layer)[:, :, None] * vectors[:, :, :, None]).sum(axis=-1)
 
     @staticmethod
     def along_positions(held: LayerOfStack, weights: OverPositions) -> OverFeatures:
         stack, layer, _ = held
-        return (layer_of(stack, layer)[:, :, None] * weights[..., None]).sum(axis=-2)
+        return (_layer_of(stack, layer)[:, :, None] * weights[..., None]).sum(axis=-2)
 
     @staticmethod
     def plus_outer(stack: Stacked, positions: Array, features: Array, reach: Int[Array, "rows"]) -> Stacked:
@@ -61,7 +72,7 @@ class _InBlocks:
         capacity = stack.shape[3]
 
         def fill(start: Array, result: Array) -> Array:
-            part = einsum("bhgd,bhtd->bhgt", vectors, _layer_block(stack, layer, start))
+            part = einsum("bhgd,bhtd->bhgt", vectors, block_of(stack, layer, start))
             return jax.lax.dynamic_update_slice_in_dim(result, part, start, 3, allow_negative_indices=False)
 
         return _over_blocks(length, capacity, fill, jnp.zeros((*vectors.shape[:3], capacity), jnp.float32))
@@ -72,7 +83,7 @@ class _InBlocks:
         capacity, head_width = stack.shape[3:]
 
         def add(start: Array, total: Array) -> Array:
-            return total + einsum("bhgt,bhtd->bhgd", _block(weights, start, 3), _layer_block(stack, layer, start))
+            return total + einsum("bhgt,bhtd->bhgd", _block(weights, start, 3), block_of(stack, layer, start))
 
         return _over_blocks(length, capacity, add, jnp.zeros((*weights.shape[:3], head_width), jnp.float32))
 
@@ -108,14 +119,6 @@ along_positions = with_transpose(_by_positions, _by_features, _Whole.along_posit
 
 def _block(array: Array, start: Array, axis: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, BLOCK, axis, allow_negative_indices=False)
-
-
-def _layer_block(stack: Stacked, layer: Array, start: Array) -> Array:
-    rows, _, heads, _, head_width = stack.shape
-    sizes = (rows, 1, heads, BLOCK, head_width)
-    first = np.int32(0)
-    block = jax.lax.dynamic_slice(stack, (first, layer, first, start, first), sizes, allow_negative_indices=False)
-    return block[:, 0].astype(jnp.float32)
 
 
 def _over_blocks(

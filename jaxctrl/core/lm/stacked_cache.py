@@ -1,5 +1,6 @@
 """The cache of the tuned models: all layers in one array, so that one kernel writes to them all."""
 
+import functools
 from typing import NamedTuple, Self
 
 import jax
@@ -8,6 +9,7 @@ from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import Cache, KeyValue, attend_to_past
 from jaxctrl.core.lm.cache_products import BLOCK, along_features, along_positions, outer, plus_outer
 from jaxctrl.core.numerics import arange, round_up
@@ -73,9 +75,11 @@ class StackedCache(struct.PyTreeNode):
         """Adds the entry's positions to every row."""
         count = entry.key.shape[3]
         index = self._index(self.length[:, None] + arange(count)[None])
-        stack = jax.tree.map(
-            lambda array, new: array.at[index].set(new, mode="drop"), self.stack, entry.as_type(self.dtype)
-        )
+
+        def written(array: Array, new: Array) -> Array:
+            return array.at[index].set(new, mode="drop")
+
+        stack = jax.tree.map(functools.partial(platform.moving, written), self.stack, entry.as_type(self.dtype))
         return self.replace(stack=stack, length=self.length + count)
 
     def split(self, layer: int) -> tuple[Self, Self]:
