@@ -1,11 +1,14 @@
 """From starting Python to the first token on a terminal."""
 
+import compileall
 import os
 import pty
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import jaxctrl
 
 _THEIR_SCRIPT = """
 import sys
@@ -42,6 +45,8 @@ def _command(folder: Path) -> list[str | Path]:
 
 def steered(folder: Path, cache: Path) -> float:
     """The command prints the prompt together with its first token."""
+    # pip has done this for transformers, and does it for any jaxctrl but a checkout.
+    compileall.compile_dir(Path(jaxctrl.__file__).parent, quiet=1)
     return _seconds(*_command(folder), JAXCTRL_CACHE=str(cache))
 
 

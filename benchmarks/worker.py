@@ -49,11 +49,11 @@ def measure(case: Case, folder: Path, seconds: float) -> dict[str, Any]:
         "compile_seconds": max(first - np.mean(steady), 0.0),
         "step_seconds": np.mean(steady),
         "steps_timed": len(steady),
-        "peak_bytes": runners.device_peak_bytes() or _peak_resident_bytes(),
+        "peak_bytes": runners.device_peak_bytes() or peak_resident_bytes(),
     }
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts from the size of the parent process.
         return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])

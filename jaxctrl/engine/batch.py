@@ -107,14 +107,16 @@ class Batch:
     def _insert(self, waiting: Waiting, sample_index: int, slot: int) -> None:
         request = waiting.request
         slots = len(self._rows)
-        if self._slots is None:
-            self._slots = programs.resize(
-                waiting.first_row, sizes=self._fitter.leaf_sizes(slots), kept=0, mesh=self._mesh
-            )
-        place = devices.replicate(
-            np.array([slot, request.spec.seed, request.index, sample_index], np.int32), self._mesh
-        )
-        self._slots = programs.insert(self._slots, waiting.first_row, place, slots=slots, mesh=self._mesh)
+        row = waiting.first_row
+        assert row is not None
+        place = np.array([slot, request.spec.seed, request.index, sample_index], np.int32)
+        place = devices.replicate(place, self._mesh)
+        if slots * self._particles == 1 and not waiting.samples:
+            self._slots = programs.alone(*row, place, mesh=self._mesh)
+        else:
+            if self._slots is None:
+                self._slots = programs.resize(row, sizes=self._fitter.leaf_sizes(slots), kept=0, mesh=self._mesh)
+            self._slots = programs.insert(self._slots, row, place, slots=slots, mesh=self._mesh)
         self._rows[slot] = Row(waiting.ticket, request, sample_index, slot, waiting.last_step, waiting.scorer)
 
     def _grow(self) -> bool:

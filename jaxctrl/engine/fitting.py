@@ -75,6 +75,8 @@ class Fitter:
         programs.resize.traced(before, sizes=self.leaf_sizes(slots), kept=kept, mesh=self._mesh).compile()
         place = np.zeros(4, np.int32)
         programs.insert.traced(self.shapes(slots), self._row, place, slots=slots, mesh=self._mesh).compile()
+        if slots * self._particles == 1:
+            programs.alone.traced(*self._row, place, mesh=self._mesh).compile()
 
     def leaf_sizes(self, slots: int) -> tuple[int, ...]:
         """Returns the length of each leaf of a batch."""

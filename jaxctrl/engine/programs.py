@@ -20,7 +20,7 @@ from jaxctrl.core.decoding.budget import Budget, affordable_gains
 from jaxctrl.core.decoding.divergence import Spent
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, Reading
 from jaxctrl.core.decoding.step import FULL, Step
-from jaxctrl.core.lm.contract import LanguageModel
+from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.numerics import arange, narrowed
 from jaxctrl.engine.decoders import HealingCandidates
 from jaxctrl.runtime import devices
@@ -37,20 +37,25 @@ class ShardedModel(NamedTuple):
     mesh: Mesh
 
 
-@Program
+@functools.partial(Program, donate=(6,))
 def prefill(
     model: LanguageModel,
     per_row: Decoder,
     common: Decoder,
     prompt: Prompts,
     candidates: HealingCandidates,
-    reading: Reading | None,
+    hidden: Float[Array, "1 positions width"] | None,
+    cache: AnyCache | None,
     *,
     capacity: int,
     mesh: Mesh,
     code: str,
 ) -> tuple[DecodeState, Bool[Array, ""]]:
-    """Returns one row's first state, and whether the model prefers a longer token to the prompt's last."""
+    """Returns one row's first state, and whether the model prefers a longer token to the prompt's last.
+
+    `hidden` and `cache` are the prompt's `Reading`, if it has been read.
+    """
+    reading = None if hidden is None else Reading(hidden, cache)
     decoder = narrowed(joined(per_row, common))
     state, text = states.prefill(model, decoder, prompt, jax.random.key(0)[None], capacity, reading=reading)
     logits = model.logits_of(text.hidden[:, (prompt.lengths[0] - 2).clip(min=0)], jnp.asarray(candidates.tokens))
@@ -72,6 +77,13 @@ def insert(batch: Slots, row: Slots, place: Int[Array, "4"], *, slots: int, mesh
     """Puts a row in a slot. `place` has the slot, and the seed and the two indices that decide its draws."""
     keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), len(batch[1].keys) // slots)
     return devices.split_rows(states.insert(batch, slots, place[0], (row[0], row[1]._replace(keys=keys))), mesh)
+
+
+@functools.partial(Program, donate=(1,))
+def alone(per_row: Decoder, state: DecodeState, place: Int[Array, "4"], *, mesh: Mesh) -> Slots:
+    """Makes one row a whole batch, as `insert` would, with no copy of its cache."""
+    keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), 1)
+    return devices.split_rows((per_row, state._replace(keys=keys)), mesh)
 
 
 @functools.partial(Program, donate=(3,))

@@ -17,6 +17,8 @@ from jaxctrl.requests.request import Request
 from jaxctrl.runtime import devices, sharing
 from jaxctrl.runtime.compiling import Traced, signature
 
+_UNREAD = (None, None)
+
 
 class Waiting:
     """A request whose `samples` have no slot yet. Its prompt is read once for all of them.
@@ -55,7 +57,12 @@ class Waiting:
         prompt = padded(token_ids, capacity if shapes else 0)
         self._arguments = (per_row, common, prompt, healing_candidates(request))
         self._prefill = programs.prefill.traced(
-            model.model, *self._arguments, shapes, capacity=capacity, mesh=model.mesh, code=spec.users_code
+            model.model,
+            *self._arguments,
+            *(shapes or _UNREAD),
+            capacity=capacity,
+            mesh=model.mesh,
+            code=spec.users_code,
         )
 
         self.per_row = _without_prompts(per_row)
@@ -84,7 +91,9 @@ class Waiting:
         if self._reader and reading is None:
             return False
         model, mesh = self.model
-        state, is_cut_short = self._prefill.compile()(model, *devices.replicate(self._arguments, mesh), reading)
+        state, is_cut_short = self._prefill.compile()(
+            model, *devices.replicate(self._arguments, mesh), *(reading or _UNREAD)
+        )
         self.first_row = (devices.placed(self.per_row, mesh), state)
         return bool(self.request.prompt.if_cut_short and is_cut_short)
 

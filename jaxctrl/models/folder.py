@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import huggingface_hub as hub  # It imports each part only when that is first used.
 import numpy as np
 from flax import serialization, traverse_util
-from huggingface_hub import model_info, snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError
 from safetensors import SafetensorError, safe_open
 
 from jaxctrl.core.lm.contract import Weights
@@ -40,13 +39,13 @@ def locate(name: str, check_config: Callable[[Values], object] = dict, formats: 
     if Path(name).is_dir():
         return Path(name)
     with _explained(name, "model", "gpt2"):
-        config = try_to_load_from_cache(name, "config.json")
+        config = hub.try_to_load_from_cache(name, "config.json")
         if isinstance(config, str) and _is_complete(Path(config).parent, formats):
             return Path(config).parent
         logger.info("Downloading %s", name)
         # A repository often has its weights in several formats, of which the first that is there is enough.
         for weights in ([], *([each, each.replace(".", "-*.")] for each in formats)):
-            folder = Path(snapshot_download(name, allow_patterns=[*_SMALL_FILES, *weights]))
+            folder = Path(hub.snapshot_download(name, allow_patterns=[*_SMALL_FILES, *weights]))
             check_config(read_config(folder))
             if _has_weights(folder, formats):
                 return folder
@@ -61,20 +60,20 @@ def locate_adapter(name: str | Path, files: Sequence[str], weights: Sequence[str
         return path
     repository = str(name)
     with _explained(repository, "adapter", "OWNER/NAME"):
-        cached = [try_to_load_from_cache(repository, file) for file in weights]
+        cached = [hub.try_to_load_from_cache(repository, file) for file in weights]
         folder = next((Path(file).parent for file in cached if isinstance(file, str)), None)
         if folder and _fetched_mark(folder).exists():
             return folder
         # PEFT caches only its own two files. And when the network fails, a download returns what is there.
         try:
-            model_info(repository, revision="main")
+            hub.model_info(repository, revision="main")
         except Exception:
             if folder is None:
                 raise
             logger.warning("The hub cannot be reached, so %s has only the files that are cached.", name)
             return folder
         logger.info("Downloading %s", name)
-        folder = Path(snapshot_download(repository, allow_patterns=[*files, *weights]))
+        folder = Path(hub.snapshot_download(repository, allow_patterns=[*files, *weights]))
         write_atomically(_fetched_mark(folder), b"")
         return folder
 
@@ -86,6 +85,8 @@ def _fetched_mark(snapshot: Path) -> Path:
 
 @contextlib.contextmanager
 def _explained(name: str, kind: str, example: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError
+
     try:
         yield
     except JaxctrlError:

@@ -34,7 +34,10 @@ _kept = Memo(MOST_KEPT)
 
 
 class Program(Generic[Result]):
-    """Like `jax.jit(function)`, whose keyword arguments are static. The least recently used code is freed."""
+    """Like `jax.jit(function)`, whose keyword arguments are static. The least recently used code is freed.
+
+    The arguments that `donate` numbers give up their memory, if the results have a use for it.
+    """
 
     def __init__(self, function: Callable[..., Result], donate: tuple[int, ...] = ()) -> None:
         self.function = function
@@ -61,7 +64,9 @@ class Program(Generic[Result]):
 
         function.__name__ = stored.named(self.function.__name__) if stored else self.function.__name__
         with _AT_WORK:
-            return Traced(jax.jit(function, donate_argnums=self.donate).lower(*arguments), stored)
+            results = jax.eval_shape(function, *arguments)
+            donated = [place for place in self.donate if _shapes(arguments[place]) <= _shapes(results)]
+            return Traced(jax.jit(function, donate_argnums=donated).lower(*arguments), stored)
 
 
 class Traced:
@@ -87,6 +92,10 @@ class Traced:
         """Returns what XLA says that it takes on one device, beside its arguments."""
         analysis = self.compile().memory_analysis()
         return analysis.temp_size_in_bytes + analysis.output_size_in_bytes if analysis else 0
+
+
+def _shapes(tree: PyTree) -> set[Hashable]:
+    return {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(tree)}
 
 
 def signature(tree: PyTree) -> Hashable:

@@ -47,3 +47,20 @@ def test_one_program_starts_the_rows_of_every_length(pretrained):
         engine.submit("x" * length)
     (batch,) = engine._scheduler._batches.values()
     assert len({waiting.programs[-1] for waiting in batch.waiting}) == 1
+
+
+def test_a_lone_sample_keeps_the_cache_that_its_prompt_was_read_onto(pretrained, monkeypatch):
+    addresses = []
+    advance = reading.Reader.advance
+
+    def noting(self):
+        if read := advance(self):
+            addresses.append(read.cache.stack.key.unsafe_buffer_pointer())
+        return read
+
+    monkeypatch.setattr(reading.Reader, "advance", noting)
+    engine = jaxctrl.Engine(model=pretrained, length=4, stop_at_end=False)
+    engine.submit("x" * 20)
+    engine.step()
+    (batch,) = engine._scheduler._batches.values()
+    assert addresses == [batch._slots[1].method_state.stack.key.unsafe_buffer_pointer()]

@@ -51,11 +51,11 @@ def hub(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.commit, server.requests = helpers.save_model(tmp_path / "remote"), "a" * 40, []
         address = f"http://127.0.0.1:{server.server_port}"
-        download = folder.snapshot_download
+        download = folder.hub.snapshot_download
         monkeypatch.setattr(
-            folder, "snapshot_download", lambda *name, **rest: download(*name, endpoint=address, **rest)
+            folder.hub, "snapshot_download", lambda *name, **rest: download(*name, endpoint=address, **rest)
         )
-        monkeypatch.setattr(folder, "model_info", HfApi(endpoint=address).model_info)
+        monkeypatch.setattr(folder.hub, "model_info", HfApi(endpoint=address).model_info)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -87,7 +87,7 @@ def test_an_adapter_of_which_peft_cached_only_its_two_files_gets_its_codes(hub, 
     shutil.unpack_archive(helpers.DATA / "adapter_format_1.zip", tmp_path)
     hub.folder = tmp_path / "files"
     shutil.copytree(tmp_path / "adapter", hub.folder, ignore=lambda root, names: [n for n in names if "." not in n])
-    folder.snapshot_download("some/adapter", allow_patterns=["adapter_config.json", "adapter_model.safetensors"])
+    folder.hub.snapshot_download("some/adapter", allow_patterns=["adapter_config.json", "adapter_model.safetensors"])
     codes = jaxctrl.load_model(model_folder, adapter="some/adapter").adapter.codes
     assert codes
     assert codes == jaxctrl.load_model(model_folder, adapter=hub.folder).adapter.codes
@@ -126,6 +126,6 @@ def test_a_sentencepiece_model_is_fetched_and_its_packages_are_named(hub):
     ],
 )
 def test_a_failed_download_names_its_cause(monkeypatch, error, remedy):
-    monkeypatch.setattr(folder, "snapshot_download", mock.Mock(side_effect=error))
+    monkeypatch.setattr(folder.hub, "snapshot_download", mock.Mock(side_effect=error))
     with pytest.raises(jaxctrl.JaxctrlError, match=remedy):
         jaxctrl.load_model("some/model")
