@@ -23,7 +23,7 @@ _QUICK = ("plain, 32 rows", "pplm, topic, 10 rows")
 _JOBS: dict[str, Callable[[], Job]] = jobs.JOBS | {
     "8B, plain, 32 rows": functools.partial(large.step, "plain", 32),
     "8B, guided, 32 rows": functools.partial(large.step, "guided", 32),
-    "8B, pplm, 24 rows": functools.partial(large.step, "pplm", 24),
+    "8B, pplm, 22 rows": functools.partial(large.step, "pplm", 22),
     "8B, plain, 32 rows, 8 shards": functools.partial(large.step, "plain", 32, cards=8),
 }
 _COLUMNS = (
@@ -60,7 +60,7 @@ def print_row(name: str, result: Result) -> None:
         name,
         f"{counts.kernels:,}",
         str(counts.waits),
-        f"{counts.copied / 1e9:.2f}",
+        f"{counts.copied / 1e9:.3f}",
         f"{result.memory / 1e9:.1f}",
         f"{1000 * counts.traffic / h100.BYTES_A_SECOND:.2f}",
         f"{counts.exchanged / 1e6:.1f}" if counts.exchanged else "",

@@ -1,10 +1,10 @@
 """One layer's attention: within a text, or from new positions to a cache."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxctrl.core import platform
@@ -108,7 +108,7 @@ class Attention(NamedTuple):
             return platform.with_shortcut(is_needed, lambda: with_block(mixture, first), lambda: mixture), None
 
         of_own = _Mixture.of(self._own_scores(grouped, own, windows), own.value)
-        mixture, _ = jax.lax.scan(turn, of_own, np.arange(0, cache.capacity, size, dtype=np.int32))
+        mixture, _ = jax.lax.scan(turn, of_own, size * arange(math.ceil(cache.capacity / size)))
         return mixture.values / mixture.total
 
     def _is_in_reach(self, distance: Array, nearest: int, windows: tuple[int, ...]) -> Array:
