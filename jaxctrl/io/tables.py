@@ -79,6 +79,9 @@ def parse_records(
             f"{path}, line {line}: there are {len(cells)} cells, but the table has {len(columns)} columns. "
             f"Put double quotes around text that holds {delimiter!r}, or remove it.",
         )
+    # A separator at the end of each line makes a column with no name and no cells.
+    while not header[len(columns) - 1] and not any(any(cells[len(columns) - 1 :]) for _, cells in rows):
+        columns.pop()
     return [Record(line, dict(zip(columns, cells + [""] * len(columns), strict=False))) for line, cells in rows]
 
 

@@ -37,6 +37,7 @@ _OTHER_NAMES = {
     "choices": ("guided_choice",),
 }
 _DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(\d\d?)$")
+_THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.000")
 _NUMBERS = (int, float, int | None, float | None)
 
 
@@ -119,6 +120,8 @@ def _from_cell(name: str, cell: str) -> object:
     kind = CheckedOptions.model_fields[name].annotation
     if kind in _NUMBERS:
         cell = _DECIMAL_COMMA.sub(r"\1.\2", unicodedata.normalize("NFKC", cell).strip())
+    if kind in (int, int | None) and _THOUSANDS_POINT.fullmatch(cell):
+        raise JaxctrlError(f"{name} is {cell!r}, whose point may mark thousands. Write it with digits alone.")
     if name == "budget":  # It also takes a word, and reads text itself.
         return cell
     try:

@@ -59,6 +59,16 @@ def test_a_quoted_pattern_or_stop_keeps_its_spaces(pretrained, tmp_path):
     assert spec_of_row(pretrained, tmp_path / "rows.csv").rules.stops == (" and ",)
 
 
+def test_a_point_that_may_mark_thousands_is_refused(pretrained):
+    with pytest.raises(jaxctrl.JaxctrlError, match="may mark thousands"):
+        jaxctrl.generate([{"prompt": "x", "length": "1.000"}], model=pretrained)
+
+
+def test_a_separator_at_the_end_of_each_line_adds_no_field(tmp_path):
+    (tmp_path / "prompts.csv").write_text("prompt,length,\nx,3,\ny,,\n")
+    assert [set(record) for record in jaxctrl.read_prompts(tmp_path / "prompts.csv")] == [{"prompt", "length"}] * 2
+
+
 def test_a_column_of_integers_with_gaps_is_read_as_pandas_writes_it(pretrained, tmp_path):
     path = helpers.save_json_lines(tmp_path / "rows.jsonl", [{"prompt": "x", "length": 20.0, "top_k": None}])
     assert spec_of_row(pretrained, path).length == 20
