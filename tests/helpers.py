@@ -27,6 +27,7 @@ from jaxctrl.runtime import sharing
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
+OPTIMISED = {"xla_backend_optimization_level": 1}
 QUICK_COMPILING = "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has retired.
     QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"

@@ -66,7 +66,8 @@ def prompt_chunk(capacity: int) -> Job:
     model = _gpt2().model
     chunk = Prompts.pad([[0] * CHUNK])
     function = functools.partial(reading.read_chunk.function, mesh=devices.mesh())
-    return Job(function, (model, reading.reading_shapes(model, capacity), chunk), reading.read_chunk.donate)
+    shapes = reading.reading_shapes(programs.ShardedModel(model, devices.mesh()), capacity)
+    return Job(function, (model, shapes, chunk), reading.read_chunk.donate)
 
 
 def adapter_gradient(rows: int) -> Job:

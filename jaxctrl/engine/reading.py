@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxctrl.core.decoding.state import Prompts, Reading
 from jaxctrl.core.lm.contract import LanguageModel
@@ -65,11 +65,17 @@ class Reader:
         return read_chunk.traced(self._model.model, self._shapes, chunk, mesh=self._model.mesh)
 
 
-def reading_shapes(model: LanguageModel, capacity: int) -> Reading | None:
+def reading_shapes(sharded: ShardedModel, capacity: int) -> Reading | None:
     """Returns the shapes of one row's reading, or None for a model that reads a prompt whole."""
+    model, mesh = sharded
     positions = min(capacity, model.context)
     cache = model.cache_shapes(1, positions)
-    return cache and Reading._make((jax.ShapeDtypeStruct((1, positions, model.width), np.float32), cache))
+    if cache is None:
+        return None
+    shapes = Reading._make((jax.ShapeDtypeStruct((1, positions, model.width), np.float32), cache))
+    if mesh.size == 1:
+        return shapes
+    return jax.tree.map(lambda leaf: leaf.update(sharding=NamedSharding(mesh, PartitionSpec())), shapes)
 
 
 def _chunks(token_ids: list[int]) -> list[Prompts]:

@@ -52,7 +52,7 @@ class Waiting:
         per_row, common = sharing.split(decoder)
         token_ids = request.prompt.token_ids
         capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
-        shapes = reading_shapes(model.model, capacity)
+        shapes = reading_shapes(model, capacity)
         self._reader = shapes and Reader(model, token_ids[:-1], shapes)
         prompt = padded(token_ids, capacity if shapes else 0)
         self._arguments = (per_row, common, prompt, healing_candidates(request))

@@ -74,6 +74,7 @@ def test_a_stream_takes_nothing_back(pretrained, particles):
         assert faults(sample.continuation, **rules) == []
 
 
+@pytest.mark.thorough
 def test_a_control_keeps_the_rules(pretrained, topic, tmp_path):
     (tmp_path / "list").write_text("zz\na")
     options = {"model": pretrained, "length": 8}

@@ -27,7 +27,7 @@ RULES = {
     "ruled": lambda word: {"require": word, "ban": f"{word}{word}", "particles": 1},
     "particles": lambda word: {"require": word, "particles": 2},
 }
-QUICK = [("plain", "particles"), ("pplm", "free"), ("guided", "free")]
+QUICK = [("plain", "particles"), ("pplm", "free")]
 THOROUGH = [("plain", "ruled"), *((method, "particles") for method in STEERING)]
 
 

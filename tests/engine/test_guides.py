@@ -12,6 +12,8 @@ from jaxctrl.targets.guides.fitting import fitted_guide
 from jaxctrl.targets.kinds import parse_guide
 from tests import helpers
 
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
 
 @pytest.fixture(scope="module")
 def guide_file(tmp_path_factory, pretrained):
@@ -144,16 +146,24 @@ def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, mode
 
 @pytest.mark.download
 @pytest.mark.thorough
-def test_a_guide_learns_every_label_of_a_classifier(cli, tmp_path):
+def test_a_guide_learns_every_label_of_a_classifier(cli, model_folder, tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    scorer = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 64, "--out", tmp_path / "g", "--scorer"]
-    cli(*arguments, f"{scorer}:angry").assert_refused("negative, positive")
-    done = helpers.python("-m", "jaxctrl", *arguments, scorer, env=helpers.with_optimised_code() | {"USE_TORCH": "1"})
-    assert done.returncode == 0, done.stderr
+    # A random model's text has no sentiment to steer. The next test makes that trial.
+    monkeypatch.setattr("jaxctrl.targets.guides.training._require_steering", lambda *_: {})
+    arguments = ["guide", "train", "--model", model_folder, "--samples", 32, "--out", tmp_path / "g", "--scorer"]
+    cli(*arguments, f"{SST2}:angry").assert_refused("negative, positive")
+    assert cli(*arguments, SST2).code == 0
     guide = jaxctrl.load_guide(tmp_path / "g")
     assert guide.labels == ("negative", "positive")
     np.testing.assert_allclose(guide.evidence[0], -guide.evidence[1], atol=1e-3)
+
+
+@pytest.mark.download
+@pytest.mark.slow
+def test_a_guide_from_a_classifier_passes_its_trial_on_a_real_model(tmp_path):
+    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 128, "--out", tmp_path / "g", "--scorer", SST2]
+    done = helpers.python("-m", "jaxctrl", *arguments, env=helpers.with_optimised_code() | {"USE_TORCH": "1"})
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_saved_list_guides_as_the_list_does(options, topic, tmp_path):

@@ -26,6 +26,7 @@ def texts(samples):
 
 
 @pytest.mark.parametrize("name", OWN)
+@pytest.mark.quick_cases("method")
 def test_an_own_object_runs_through_generate_stream_and_tune(name, options, tmp_path):
     own, plain = OWN[name], even_share(jaxctrl.generate("one", method="plain", **options))
     samples = jaxctrl.generate("one", **own, **options)

@@ -19,7 +19,8 @@ def model():
 
 
 def reader_of(model, tokens):
-    return reading.Reader(ShardedModel(model, devices.mesh()), tokens, reading.reading_shapes(model, CAPACITY))
+    sharded = ShardedModel(model, devices.mesh())
+    return reading.Reader(sharded, tokens, reading.reading_shapes(sharded, CAPACITY))
 
 
 def test_chunks_give_the_states_of_reading_a_prompt_whole(model):

@@ -32,7 +32,7 @@ step = jax.jit(jaxctrl.decode_step)
 
 
 @pytest.mark.parametrize(("trace", "backend"), CASES)
-@pytest.mark.quick_cases("bag_window_decay-jaxctrl", "bag_and_head-jaxctrl")
+@pytest.mark.quick_cases("bag_and_head-jaxctrl")
 def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
     if backend == "transformers":
         helpers.skip_without_flax_transformers()
@@ -41,10 +41,7 @@ def test_meets_the_trace_of_the_authors_script(trace, backend, tmp_path):
 
 @pytest.mark.parametrize(
     "trace",
-    [
-        trace if trace["name"] == "bag_window_decay" else pytest.param(trace, marks=pytest.mark.slow)
-        for trace in DISTILGPT2
-    ],
+    [trace if trace["name"] == "bag_and_head" else pytest.param(trace, marks=pytest.mark.slow) for trace in DISTILGPT2],
     ids=lambda trace: trace["name"],
 )
 @pytest.mark.thorough

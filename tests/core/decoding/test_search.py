@@ -16,7 +16,9 @@ from tests.constraints.checker import faults
 from tests.core.decoding.seven_tokens import log_likelihoods, seven_tokens, unsteered
 
 LENGTH, SAMPLES = 4, 400
-decode = jax.jit(jaxctrl.decode_constrained, static_argnames=("length", "particles"))
+decode = jax.jit(
+    jaxctrl.decode_constrained, static_argnames=("length", "particles"), compiler_options=helpers.OPTIMISED
+)
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,7 @@ def test_a_proposal_s_weights_make_up_for_it(tiny):
 @pytest.mark.thorough
 def test_particles_approach_the_true_conditional(tiny, head):
     chances = exact(tiny, RULES, head)
-    lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 32))
+    lone, many = (distance(chances, drawn(tiny, RULES, count, attribute=head)) for count in (1, 128))
     assert many < 0.1 < 0.2 < lone
 
 

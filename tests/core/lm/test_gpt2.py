@@ -18,7 +18,7 @@ def all_logits(model, tokens):
     return model.logits(model.prefill(tokens)[0])
 
 
-@pytest.fixture(params=["GPT2", "TransformersGPT2"])
+@pytest.fixture(params=["GPT2", pytest.param("TransformersGPT2", marks=pytest.mark.thorough)])
 def either(request):
     if request.param == "TransformersGPT2":
         helpers.skip_without_flax_transformers()

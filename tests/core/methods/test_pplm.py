@@ -45,7 +45,7 @@ def test_updates_lower_the_loss(model, attribute):
 
 
 @pytest.mark.parametrize("options", [{"horizon": 2}, {"window": 4, "window_side": "newest", "decay": True}])
-@pytest.mark.quick_cases("options1")
+@pytest.mark.thorough
 def test_a_row_does_not_depend_on_its_batch_or_padding(model, options):
     prompts, strengths = [*PROMPTS, [END, *range(30)], [END, 1]], np.array([0.1, 0.3, 0.0, 0.05, 0.2], "f")
     together = run(model, PPLM(BOTH, step_size=strengths, norm_exponent=1.0, **options), prompts)
