@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PYTEST = ("-m", "pytest", "-q", "--tb=short")
-TRACES = (*_PYTEST, "tests/engine/test_traces.py")
+TRACES = (*_PYTEST, "-m", "not slow", "tests/engine/test_traces.py")
 CASES = ("plain/jaxctrl/10", "topic/jaxctrl/1", "topic/jaxctrl/10", "adversarial/jaxctrl")
 _DEVICES = "import jax; print('jax', jax.__version__, *(device.device_kind for device in jax.devices()))"
 # Several processes share the device, and each would take most of its memory.

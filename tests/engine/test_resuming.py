@@ -85,3 +85,9 @@ def test_a_file_of_format_3_resumes(model_folder, tmp_path):
     jaxctrl.generate_to_file("x", tmp_path / "out", model=model_folder, control=control, samples=2, length=8)
     resumed = (tmp_path / "out").read_text().splitlines()
     assert [json.loads(line)["text"] for line in resumed] == [json.loads(line)["text"] for line in whole]
+
+
+def test_a_model_has_the_same_fingerprint_in_an_accelerators_layout(pretrained, model_folder, accelerator_layout):
+    laid_out = jaxctrl.load_model(model_folder)
+    assert laid_out.model.token_embedding.padding
+    assert laid_out.fingerprint == pretrained.fingerprint
