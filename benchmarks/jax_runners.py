@@ -19,6 +19,7 @@ from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PRESETS
+from jaxctrl.maskgan.training.stages import Stage
 from jaxctrl.models.loading import load_model
 from jaxctrl.requests.planner import Planner
 from jaxctrl.runtime import devices
@@ -65,12 +66,17 @@ def generate(case: Case, folder: Path, tick: Callable[[], None]) -> None:
     list(run.samples(lambda progress: tick()))
 
 
-def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
+def paper_stage(name: str, scratch: Path) -> Stage:
+    """Makes a stage of MaskGAN at the paper's size, on random text."""
     vocabulary = {"split": "spaces", "tokens": list(map(str, range(cases.VOCAB))), "labels": []}
     corpus = {"layout": "stream", "digest": ""}
     RunFolder(scratch).write_manifest({"settings": PRESETS["paper"], "corpus": corpus, "vocabulary": vocabulary})
     text = Split(np.random.default_rng(0).integers(cases.VOCAB, size=(1, 100_000)), np.zeros(1, int))
-    stage = make_stage("maskmle" if case.task == "maskmle" else "maskgan", Run(scratch), text)
+    return make_stage(name, Run(scratch), text)
+
+
+def train(case: Case, scratch: Path, tick: Callable[[], None]) -> None:
+    stage = paper_stage("maskmle" if case.task == "maskmle" else "maskgan", scratch)
     state = jax.block_until_ready(devices.replicate(stage.fresh()))
     tick()
     for step in itertools.count():

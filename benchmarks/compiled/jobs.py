@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks import cases
 from benchmarks.compiled.h100 import Job
+from benchmarks.jax_runners import paper_stage
 from jaxctrl.core.decoding.state import Prompts
 from jaxctrl.core.finetuning import likelihood
 from jaxctrl.core.lm.adapters import Adapter, new_adapter, with_adapter
@@ -22,11 +23,7 @@ from jaxctrl.engine.scheduler import Scheduler
 from jaxctrl.engine.waiting import Waiting
 from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.masks import Window
-from jaxctrl.maskgan.data.corpus import Split
-from jaxctrl.maskgan.training.adversarial import AdversarialStage, make_stage
-from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PRESETS
+from jaxctrl.maskgan.training.adversarial import AdversarialStage
 from jaxctrl.maskgan.training.stages import Stage
 from jaxctrl.models.loading import load_model
 from jaxctrl.models.pretrained import Pretrained
@@ -84,14 +81,7 @@ def adapter_gradient(rows: int) -> Job:
 
 def _paper_stage(name: str) -> Stage:
     with tempfile.TemporaryDirectory() as scratch:
-        vocabulary = {"split": "spaces", "tokens": list(map(str, range(cases.VOCAB))), "labels": []}
-        manifest = {
-            "settings": PRESETS["paper"],
-            "corpus": {"layout": "stream", "digest": ""},
-            "vocabulary": vocabulary,
-        }
-        RunFolder(Path(scratch)).write_manifest(manifest)
-        return make_stage(name, Run(Path(scratch)), Split(np.zeros((1, 100_000), int), np.zeros(1, int)))
+        return paper_stage(name, Path(scratch))
 
 
 def _on_a_batch(stage: Stage, function: Callable) -> Job:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding import loop, particles
@@ -75,15 +75,18 @@ def resize(batch: Slots, *, sizes: tuple[int, ...], kept: int, mesh: Mesh) -> Sl
 @functools.partial(Program, donate=(0,))
 def insert(batch: Slots, row: Slots, place: Int[Array, "4"], *, slots: int, mesh: Mesh) -> Slots:
     """Puts a row in a slot. `place` has the slot, and the seed and the two indices that decide its draws."""
-    keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), len(batch[1].keys) // slots)
+    keys = _keys(place, len(batch[1].keys) // slots)
     return devices.split_rows(states.insert(batch, slots, place[0], (row[0], row[1]._replace(keys=keys))), mesh)
 
 
 @functools.partial(Program, donate=(1,))
 def alone(per_row: Decoder, state: DecodeState, place: Int[Array, "4"], *, mesh: Mesh) -> Slots:
     """Makes one row a whole batch, as `insert` would, with no copy of its cache."""
-    keys = states.particle_keys(states.sample_keys(place[1], place[2], place[3]), 1)
-    return devices.split_rows((per_row, state._replace(keys=keys)), mesh)
+    return devices.split_rows((per_row, state._replace(keys=_keys(place, 1))), mesh)
+
+
+def _keys(place: Int[Array, "4"], particles: int) -> Key[Array, "particles"]:
+    return states.particle_keys(states.sample_keys(place[1], place[2], place[3]), particles)
 
 
 @functools.partial(Program, donate=(3,))

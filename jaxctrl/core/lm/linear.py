@@ -161,11 +161,7 @@ class Linear(struct.PyTreeNode):
         return outputs if self.bias is None else outputs + self.bias[:, None]
 
     def rows(self, indices: Int[Array, "*indices"]) -> Float[Array, "*indices inputs"]:
-        if self.weight.dtype != jnp.bfloat16 or not platform.on_cpu():
-            return jnp.take(self.weight, indices, axis=0).astype(jnp.float32)
-        # XLA's CPU backend would convert the whole matrix to take a row of it, but takes integers as they are.
-        bits = jnp.take(jax.lax.bitcast_convert_type(self.weight, jnp.uint16), indices, axis=0)
-        return jax.lax.bitcast_convert_type(bits, jnp.bfloat16).astype(jnp.float32)
+        return platform.moving(lambda weight: jnp.take(weight, indices, axis=0), self.weight).astype(jnp.float32)
 
     def backwards(self, outputs: Float[Array, "outputs columns"]) -> Float[Array, "inputs columns"]:
         """Applies the transposed weight, without the bias."""
