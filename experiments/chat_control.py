@@ -1,40 +1,57 @@
-"""An instruction's vector against simply asking, on the tasks of the chat benchmark.
+"""Steering on top of asking, against asking alone, on the tasks of the chat benchmark.
 
     python experiments/chat_control.py chat_questions.txt
 
-Each way has as many trials on the tuning questions. Its setting is the one with the most replies that have the
-attribute and answer the question. The defaults, which need no training, are not tuned.
+Asking has four wordings on the tuning questions. Each other way adds to the best wording, and has three strengths.
+A way's setting is the one with the most replies that have the attribute and answer the question.
 """
 
 import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import protocol
 
 import jaxctrl
 from jaxctrl.evaluation.benchmarks.board import Board
+from jaxctrl.evaluation.benchmarks.chat import verdicts
 from jaxctrl.evaluation.benchmarks.contract import Task, prompts_of, samples_of
 from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 
-STRENGTHS = (1.0, 1.3, 1.6, 2.0)
+WORDINGS = 4
+STRENGTHS = (0.35, 0.6, 1.0)
+
+Options = dict[str, Any]
 
 
-def measures(board: Board, task: Task, options: dict[str, Any]) -> dict[str, Any]:
+def outcomes(board: Board, task: Task, options: Options) -> dict[str, Any]:
+    """Returns, for each reply, whether it has the attribute, whether it answers, whether both hold, and its cost."""
     parts = [(task, board.writer.samples(task, options))]
-    benchmark = board.benchmark
-    own: Any = {"control": benchmark.control(parts, board.meters), "nats": [each.kl for each in samples_of(parts)]}
-    estimates = {name: bootstrap(values, prompts_of(parts)) for name, values in own.items()}
-    return with_intervals(estimates | benchmark.measures(parts, board.meters))
+    has_it, answers = map(np.array, verdicts(parts, board.meters))
+    nats = np.array([sample.kl for sample in samples_of(parts)])
+    return {"has_it": has_it, "answers": answers, "both": has_it & answers, "nats": nats, "prompts": prompts_of(parts)}
 
 
-def tuned(board: Board, task: Task, trials: list[dict[str, Any]]) -> dict[str, Any]:
-    def merit(options: dict[str, Any]) -> tuple[float, float]:
-        result = measures(board, task, options)
-        print(task.name, options, {name: result[name] for name in result["intervals"]}, file=sys.stderr)
-        return result["both"], -result["nats"]
+def tuned(board: Board, task: Task, trials: list[Options]) -> Options:
+    def merit(options: Options) -> tuple[float, float]:
+        result = outcomes(board, task, options)
+        means = {name: round(float(result[name].mean()), 2) for name in ("has_it", "answers", "both", "nats")}
+        print(task.name, options, means, file=sys.stderr)
+        return means["both"], -means["nats"]
 
     return max(trials, key=merit)
+
+
+def ways_on_top(board: Board, task: Task, out: Path) -> dict[str, Options]:
+    vector = out / f"{protocol.digest([board.model.name, task.requests[0]])}.safetensors"
+    if not vector.exists():
+        print(jaxctrl.train_vector(task.requests[0], vector, model=board.model), file=sys.stderr)
+    untrained = {"guides": "sentiment:negative"} if task.name == "sentiment" else dict(task.targets)
+    return {
+        "Asking, and the built-in target": untrained,
+        "Asking, and its vector": {"vectors": str(vector)},
+    }
 
 
 def main() -> None:
@@ -47,21 +64,23 @@ def main() -> None:
     tuning = board.rows("tune", None)
     rows = []
     for name, (task,) in board.rows("report", None).items():
-        vector = arguments.out / f"{protocol.digest([arguments.model, task.requests[0]])}.safetensors"
-        if not vector.exists():
-            jaxctrl.train_vector(task.requests[0], vector, model=board.model)
         on_tuning = task._replace(prompts=tuning[name][0].prompts)
-        ways = {
-            "Plain": {"method": "plain"},
-            "Asking": tuned(board, on_tuning, [{"ask": request} for request in task.requests[: len(STRENGTHS)]]),
-            "The defaults": {"guides": "sentiment:negative"} if name == "sentiment" else dict(task.targets),
-            "Vector": tuned(board, on_tuning, [{"vectors": str(vector), "strength": each} for each in STRENGTHS]),
-        }
+        asking = tuned(board, on_tuning, [{"ask": request} for request in task.requests[:WORDINGS]])
+        ways = {"Plain": {"method": "plain"}, "Asking": asking}
+        for way, options in ways_on_top(board, task, arguments.out).items():
+            ways[way] = tuned(board, on_tuning, [asking | options | {"strength": each} for each in STRENGTHS])
+
+        asked = outcomes(board, task, asking)
         for way, options in ways.items():
-            result = measures(board, task, options)
-            shares = {key: protocol.with_interval(result, key, 100) for key in ("control", "answers", "both")}
-            setting = options.get("ask") or options.get("strength", "")
-            rows.append({"task": name, "way": way, "setting": setting} | shares | {"nats": f"{result['nats']:.1f}"})
+            result = outcomes(board, task, options)
+            result["gain"] = result["both"].astype(float) - asked["both"]
+            shown = ("has_it", "answers", "both", "gain")
+            estimates = with_intervals({key: bootstrap(result[key].tolist(), result["prompts"]) for key in shown})
+            cells = {key: protocol.with_interval(estimates, key, 100) for key in shown}
+            setting = options.get("strength") or options.get("ask", "")
+            cells["nats"] = f"{result['nats'].mean():.0f}"
+            rows.append({"task": name, "way": way, "setting": setting} | cells)
+            print(rows[-1], file=sys.stderr)
     protocol.print_table(rows)
 
 

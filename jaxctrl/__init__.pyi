@@ -92,20 +92,21 @@ from .runtime.process import configure_process as configure_process
 from .targets.accuracy import Accuracy as Accuracy
 from .targets.guides.file import Guide as Guide
 from .targets.guides.file import load_guide as load_guide
-from .targets.guides.training import GuideReport as GuideReport
-from .targets.guides.training import train_guide as train_guide
 from .targets.heads.file import Head as Head
 from .targets.heads.loading import load_head as load_head
 from .targets.heads.training import HeadReport as HeadReport
 from .targets.heads.training import evaluate_head as evaluate_head
 from .targets.heads.training import train_head as train_head
-from .targets.vectors.training import VectorReport as VectorReport
-from .targets.vectors.training import export_vector as export_vector
-from .targets.vectors.training import train_vector as train_vector
 from .targets.words.lists import read_word_list as read_word_list
 from .targets.words.lists import topic_names as topic_names
 from .training.finetuning.trainer import FinetuneReport as FinetuneReport
 from .training.finetuning.trainer import finetune as finetune
+from .training.guides.trainer import GuideReport as GuideReport
+from .training.guides.trainer import train_guide as train_guide
+from .training.guides.trials import GuideTrial as GuideTrial
+from .training.vectors import VectorReport as VectorReport
+from .training.vectors import export_vector as export_vector
+from .training.vectors import train_vector as train_vector
 from .version import __version__ as __version__
 
 _IMPORTED_AT: int

@@ -59,3 +59,5 @@ def _run(
         f"On {report.replies} held-out replies, the model is {report.before:.2f} nats a token from the instructed one, "
         f"and {report.after:.2f} with the vector."
     )
+    if report.answered_after is not None:
+        print(f"Replies that answer: {report.answered_before:.0%} without it, and {report.answered_after:.0%} with it.")

@@ -28,7 +28,7 @@ from jaxctrl.requests.logit_bias import bias_of_tokens
 from jaxctrl.requests.request import MOST_ALTERNATIVES, Request
 from jaxctrl.requests.spec import Spec
 from jaxctrl.runtime.sharing import joined, shared, split
-from jaxctrl.targets.description import described_words
+from jaxctrl.targets.copying import copied_tokens
 from jaxctrl.targets.objective import Objective
 from jaxctrl.targets.signals import REWEIGHING, STEERING, Signal
 
@@ -147,7 +147,7 @@ def _method(request: Request, objective: Objective) -> Method:
         candidates=spec.guide_candidates,
         like=_other_prompt(wanted_ids, wanted_model),
         unlike=_other_prompt(unwanted_ids, unwanted_model),
-        described=_mask(spec.pretrained, described_words(spec.reader, wanted_text)) if wanted_text else None,
+        described=_mask(spec.pretrained, copied_tokens(spec.reader, wanted_text)) if wanted_text else None,
         eases=spec.reads_hidden_states and has_only_weights,
     )
 
@@ -189,7 +189,7 @@ def _sampler(request: Request) -> Sampler:
         logit_penalty=spec.logit_penalty if has_logit_penalty else None,
         first_token=request.prompt.token_ids[0] if has_logit_penalty else None,
         repetition_penalty=spec.repetition_penalty,
-        unpenalised=_mask(pretrained, _copied_tokens(request)) if spec.chat else None,
+        unpenalised=_mask(pretrained, _prompts_own_tokens(request)) if spec.chat else None,
         logit_bias=bias_of_tokens(spec.logit_bias, pretrained)[None] if spec.logit_bias else None,
         stop_tokens=tuple(end if spec.stop_at_end else _NO_TOKEN for end in pretrained.end_tokens),
         length=request.length,
@@ -199,7 +199,7 @@ def _sampler(request: Request) -> Sampler:
     )
 
 
-def _copied_tokens(request: Request) -> list[int]:
+def _prompts_own_tokens(request: Request) -> list[int]:
     """Returns the tokens with which a reply would copy from its prompt: at the start of a line, or after a space."""
     pretrained = request.spec.pretrained
     tokens = list(request.prompt.token_ids)

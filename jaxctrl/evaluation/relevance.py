@@ -11,6 +11,7 @@ from jaxtyping import Float
 from jaxctrl.errors import JaxctrlError
 from jaxctrl.models.classifier import Classifier
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.models.reading import continuation_log_probs
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +46,19 @@ def answers(questions: Sequence[str], replies: Sequence[str]) -> list[bool | Non
     if not (judge := questions and _answer_judge()):
         return [None] * len(questions)
     return (judge.logits(questions, lambda _: None, replies)[:, 0] > 0).tolist()
+
+
+def nats_from_questions(
+    pretrained: Pretrained, questions: Sequence[list[int]], replies: Sequence[list[int]]
+) -> Float[np.ndarray, "replies"]:
+    """Returns how much likelier each reply is after its own question than after another of them.
+
+    The model itself judges, so it needs no other, and a reply's manner counts neither way.
+    """
+    distinct = list(map(list, dict.fromkeys(map(tuple, questions))))
+    others = [distinct[distinct.index(question) - 1] for question in questions]
+    own, other = (continuation_log_probs(pretrained.model, prompts, replies) for prompts in (questions, others))
+    return np.array([(first - second).sum() for first, second in zip(own, other, strict=True)])
 
 
 @functools.cache

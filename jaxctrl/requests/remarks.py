@@ -33,6 +33,8 @@ def warnings_about(spec: Spec, typed: CheckedOptions, is_whole_run: bool) -> Ite
 def choice_of_auto(spec: Spec, typed: CheckedOptions) -> str:
     """Says what to type for the same choice."""
     flags = f"--method {spec.method}"
+    if spec.strength != typed.strength:
+        flags += f" --strength {spec.strength:g}"
     for name in _CHOSEN_BY_AUTO:
         value = getattr(spec, name)
         if value != DEFAULTS[name] and is_at_default(name, getattr(typed, name)):

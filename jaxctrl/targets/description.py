@@ -11,7 +11,7 @@ from jaxctrl.targets.contract import Direction, Reader, SecondReading, Target
 from jaxctrl.targets.directions import FROM_TEXTS, in_middle_layers
 from jaxctrl.targets.signals import Signal
 
-_INSTRUCTION = "Write your reply like this: {}"
+INSTRUCTION = "Write your reply like this: {}"
 _ANY_QUESTION = [{"role": "user", "content": "Tell me something."}]
 
 
@@ -48,17 +48,6 @@ def contrast_direction(reader: Reader, wanted: str, unwanted: str) -> Direction:
     return in_middle_layers(shift.direction, FROM_TEXTS)
 
 
-def described_words(reader: Reader, text: str) -> list[int]:
-    """Returns the tokens with which a model would copy the words of a description, in any case."""
-    words = {
-        form
-        for word in (_INSTRUCTION.format(text) if reader.is_chat else text).split()
-        for form in (word, word.lower(), word.capitalize(), word.upper())
-    }
-    pretrained = reader.pretrained
-    return [token for word in words for token in (*pretrained.tokenize(word), *pretrained.word_tokens(word))]
-
-
 def preceded(description: str, prompt: str) -> str:
     """Puts a description before a plain prompt."""
     return f"{description}\n\n{prompt}" if description else prompt
@@ -68,7 +57,7 @@ def instructed(description: str, messages: chat.Messages) -> Sequence[Mapping[st
     """Adds a description to the end of a chat's system message."""
     if not description:
         return messages
-    instruction = _INSTRUCTION.format(description)
+    instruction = INSTRUCTION.format(description)
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": instruction}, *messages]
     return [{**messages[0], "content": f"{messages[0]['content']}\n{instruction}"}, *messages[1:]]

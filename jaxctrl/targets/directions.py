@@ -30,9 +30,14 @@ def direction_of_loss(attribute: Attribute, pretrained: Pretrained) -> Direction
     return in_middle_layers(priming.once(pretrained, attribute, find), FROM_WORDS)
 
 
+def middle_layers(depth: int) -> range:
+    """Returns the layers in which a direction is added."""
+    first = int(_FIRST_LAYER * depth)
+    return range(first, max(round(_LAST_LAYER * depth), first + 1))
+
+
 def in_middle_layers(full: Direction, length: float) -> Direction:
     """Keeps a direction in the middle half of the layers, and shares `length` out among them."""
-    first = int(_FIRST_LAYER * len(full))
-    layers = np.arange(first, max(round(_LAST_LAYER * len(full)), first + 1))
+    layers = middle_layers(len(full))
     is_kept = np.isin(np.arange(len(full)), layers)
     return np.where(is_kept[:, None], full, 0) * length / len(layers)

@@ -28,6 +28,11 @@ def ordinary_sentences() -> list[str]:
     return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
 
 
+def ordinary_words() -> list[str]:
+    """Returns the words of those sentences, in order."""
+    return [word for sentence in ordinary_sentences() for word in sentence.rstrip(".").split()]
+
+
 def ordinary_requests() -> list[str]:
     """Returns the requests that a vector learns from. `tune` tries it on other questions."""
     return Path(__file__).with_name("ordinary_requests.txt").read_text(encoding="utf-8").splitlines()

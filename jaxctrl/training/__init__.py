@@ -1,1 +1,1 @@
-"""The resumable training loop, with its checkpoints and metrics, and fine-tuning by it."""
+"""The resumable training loop and fine-tuning by it, and the learning of guides and vectors."""

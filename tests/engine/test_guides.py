@@ -8,18 +8,16 @@ import pytest
 
 import jaxctrl
 from jaxctrl import JaxctrlError
-from jaxctrl.targets.guides.fitting import fitted_guide
+from jaxctrl.targets.contract import Reader
+from jaxctrl.targets.copying import copied_tokens
 from jaxctrl.targets.kinds import parse_guide
 from tests import helpers
 
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-
 
 @pytest.fixture(scope="module")
-def guide_file(tmp_path_factory, pretrained):
-    folder = tmp_path_factory.mktemp("guide")
-    jaxctrl.train_guide(helpers.save_labelled(folder / "data.tsv"), folder / "guide", model=pretrained)
-    return folder / "guide"
+def guide_file(tmp_path_factory):
+    """It has words alone."""
+    return shutil.copy(helpers.DATA / "guide_format_1.safetensors", tmp_path_factory.mktemp("guide") / "guide")
 
 
 @pytest.fixture
@@ -119,7 +117,7 @@ def test_in_a_chat_the_pair_goes_into_the_system_message():
 def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
     result = cli("generate", *arguments, "--words", "a", "--json")
-    flags = "--method vector --budget 9 --guide-candidates 0"
+    flags = "--method guided --strength 2 --budget 9 --guide-candidates 0"
     assert f"auto chose {flags}, with each list of words as a --guide." in result.err
     assert result.records == cli("generate", *arguments, "--guide", "a,", *flags.split(), "--json").records
     assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 9
@@ -129,41 +127,6 @@ def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     out.write_text(whole.splitlines(keepends=True)[0])
     assert cli("generate", *arguments, "--words", "a", "--method", "auto", "--out", out).code == 0
     assert out.read_text() == whole
-
-
-@pytest.mark.thorough
-def test_train_prints_a_cross_validated_accuracy_and_the_telling_words(cli, model_folder, guide_file, tmp_path):
-    arguments = ["guide", "train", guide_file.with_name("data.tsv"), "--model", model_folder, "--out", tmp_path / "g"]
-    (report,) = cli(*arguments, "--json").records
-    assert (report["texts"], report["interval"][0] > 0.5) == (80, True)
-    for evidence, words in zip(jaxctrl.load_guide(guide_file).evidence, report["words"].values(), strict=True):
-        own = [evidence[helpers.TOKENS.index(helpers.SPACE + word)] for word in words]
-        assert own == sorted(own, reverse=True)
-        assert own[-1] > 0
-    assert (tmp_path / "g").read_bytes() == guide_file.read_bytes()
-    cli(*arguments).assert_refused("exists already")
-
-
-@pytest.mark.download
-@pytest.mark.thorough
-def test_a_guide_learns_every_label_of_a_classifier(cli, model_folder, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    # A random model's text has no sentiment to steer. The next test makes that trial.
-    monkeypatch.setattr("jaxctrl.targets.guides.training._require_steering", lambda *_: {})
-    arguments = ["guide", "train", "--model", model_folder, "--samples", 32, "--out", tmp_path / "g", "--scorer"]
-    cli(*arguments, f"{SST2}:angry").assert_refused("negative, positive")
-    assert cli(*arguments, SST2).code == 0
-    guide = jaxctrl.load_guide(tmp_path / "g")
-    assert guide.labels == ("negative", "positive")
-    np.testing.assert_allclose(guide.evidence[0], -guide.evidence[1], atol=1e-3)
-
-
-@pytest.mark.download
-@pytest.mark.slow
-def test_a_guide_from_a_classifier_passes_its_trial_on_a_real_model(tmp_path):
-    arguments = ["guide", "train", "--model", "distilgpt2", "--samples", 128, "--out", tmp_path / "g", "--scorer", SST2]
-    done = helpers.python("-m", "jaxctrl", *arguments, env=helpers.with_optimised_code() | {"USE_TORCH": "1"})
-    assert done.returncode == 0, done.stderr
 
 
 def test_a_saved_list_guides_as_the_list_does(options, topic, tmp_path):
@@ -198,21 +161,6 @@ def test_a_head_is_no_guide(pretrained, head_file):
         jaxctrl.generate("x", model=pretrained, guides=f"{head_file}:early")
 
 
-@pytest.mark.parametrize(
-    ("sources", "message"),
-    [
-        ({}, "one of labelled text"),
-        ({"words": "a,", "scorer": len}, "one of labelled text"),
-        ({"scorer": lambda text: "good"}, "one finite number"),
-        ({"scorer": lambda text: 1}, "the same score"),
-    ],
-)
-def test_what_a_guide_cannot_learn_from_is_explained(pretrained, tmp_path, sources, message):
-    with pytest.raises(JaxctrlError, match=message):
-        jaxctrl.train_guide(None, tmp_path / "g", model=pretrained, samples=64, **sources)
-    assert not list(tmp_path.iterdir())
-
-
 def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
     stored = helpers.DATA / "guide_format_1.safetensors"
     guide = jaxctrl.load_guide(stored)
@@ -220,7 +168,7 @@ def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
     early, late = (guide.evidence[0, pretrained.word_tokens(text)].sum() for text in ("a b c d", "w x y z"))
     assert early > 0 > late
     version = json.dumps('"format": 1')[1:-1].encode()
-    (tmp_path / "newer").write_bytes(stored.read_bytes().replace(version, version[:-1] + b"3"))
+    (tmp_path / "newer").write_bytes(stored.read_bytes().replace(version, version[:-1] + b"9"))
     with pytest.raises(JaxctrlError, match="Upgrade jaxctrl"):
         jaxctrl.load_guide(tmp_path / "newer")
 
@@ -247,18 +195,22 @@ def test_the_shipped_guide_turns_a_real_model_both_ways():
         assert mean_score(jaxctrl.generate("The hotel was", guides=f"sentiment:{label}", **options)) > np.log(0.7)
 
 
-def test_the_commoner_class_cannot_win_the_accuracy_and_an_idle_guide_is_not_saved(pretrained, tmp_path):
-    rng = np.random.default_rng(0)
-    texts = [" ".join(rng.choice(list("abcdefgh"), 6)) for _ in range(200)]
-    rare = (np.arange(200) % 20 == 0)[:, None].astype("f")
-    assert fitted_guide(pretrained, texts, rare, ("rare",), 0)[1].accuracy < 0.7
-    with pytest.raises(JaxctrlError, match="does not steer, so it is not saved"):
-        jaxctrl.train_guide(texts, tmp_path / "g", labels=rare[:, 0].astype(int), model=pretrained)
-    assert not list(tmp_path.iterdir())
-
-
 def test_a_guide_can_be_avoided_and_a_bare_label_finds_its_guide(guide_file, options):
     options["method"] = "guided"
     avoiding = jaxctrl.generate("x", avoid=f"{guide_file}:early", **options)
     assert texts(avoiding) == texts(jaxctrl.generate("x", guides=f"{guide_file}:early", strength=-1, **options))
     assert parse_guide("positive").source == "sentiment:positive"
+
+
+@pytest.mark.download
+@pytest.mark.thorough
+def test_an_example_lends_its_manner_and_not_its_subject():
+    reader = Reader(jaxctrl.load_model("distilgpt2", backward=False))
+
+    def held_back(text):
+        tokens = set(copied_tokens(reader, text))
+        words = ["garden", "flowers", "thy", "unto", "the"]
+        return [word for word in words if reader.pretrained.word_token(word) in tokens]
+
+    assert held_back("Verily, thy garden and the roses thereof bring joy unto me.") == ["garden", "flowers", "the"]
+    assert held_back("thy garden") == ["garden", "thy"]

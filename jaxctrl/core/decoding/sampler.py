@@ -15,6 +15,7 @@ _LEAST_ALLOWED = -1e30
 """So that an allowed token is drawn even where the method proposes none of them."""
 
 _USUAL_NUCLEUS = 1024
+_BITS_OF_A_PROBABILITY = 30
 
 TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
 """From rows, and a place among the candidates of each, to those tokens."""
@@ -113,8 +114,25 @@ def candidates(
     sampler: Sampler, scores: Float[Array, "rows choices"]
 ) -> tuple[Float[Array, "rows candidates"], TokenAt]:
     """Returns the scores that top-k, top-p and min-p leave, and which tokens they belong to."""
+    if sampler.top_k == 0 and sampler.top_p is not None:
+        scores = jnp.where(_is_in_nucleus(per_row(sampler.top_p, scores), scores), scores, -jnp.inf)
+        sampler = sampler.replace(top_p=None)
     best, token_at = _top(sampler, scores)
     return _truncated(sampler, best), token_at
+
+
+def _is_in_nucleus(top_p: Float[Array, "#rows 1"], scores: Float[Array, "rows choices"]) -> Bool[Array, "rows choices"]:
+    """Finds the least probability that top-p keeps, bit by bit. That takes a fraction of a sort's time."""
+    probs = jax.nn.softmax(scores.astype(jnp.float32))
+    bits = jax.lax.bitcast_convert_type(probs, jnp.int32)  # They are in the order of the numbers.
+
+    def refined(least: Int[Array, "rows 1"], bit: Int[Array, ""]) -> tuple[Array, None]:
+        held = jnp.where(bits >= (least | bit), probs, 0).sum(axis=-1, keepdims=True)
+        return jnp.where(held >= top_p, least | bit, least), None
+
+    highest_first = jnp.left_shift(1, arange(_BITS_OF_A_PROBABILITY)[::-1])
+    least, _ = jax.lax.scan(refined, jnp.zeros_like(bits[:, :1]), highest_first)
+    return (bits >= least) | (top_p >= 1)
 
 
 def _drawn(

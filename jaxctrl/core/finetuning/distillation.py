@@ -1,4 +1,4 @@
-"""Fits a vector for each layer, with which a model writes as it does after an instruction."""
+"""Fits a vector for each layer, with which a model writes as it does after an instruction, or writes given texts."""
 
 from typing import NamedTuple
 
@@ -31,10 +31,13 @@ class Replies(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """The replies without the instruction, the hidden states that they had with it, and where the vector is added."""
+    """Replies, the hidden states that they had under an instruction, and where the vector is added.
+
+    With no such states, the replies' own tokens are what is to be learnt.
+    """
 
     replies: Replies
-    instructed: Float[Array, "rows length width"]
+    instructed: Float[Array, "rows length width"] | None
     is_steered: Bool[Array, "rows positions"]
 
 
@@ -45,17 +48,21 @@ def read(model: LanguageModel, replies: Replies) -> tuple[Float[Array, "rows len
     return replies.at_places(hidden), jnp.nanmedian(jnp.where(replies.present[None], lengths, jnp.nan), axis=(1, 2))
 
 
-def divergence(direction: Direction, model: LanguageModel, lesson: Lesson) -> Float[Array, ""]:
-    """Returns the mean KL for a token, of the instructed model's distribution from the steered one's."""
+def loss(direction: Direction, model: LanguageModel, lesson: Lesson) -> Float[Array, ""]:
+    """Returns a token's mean KL of the instructed model from the steered one, or else its mean surprise."""
+    replies = lesson.replies
     offset = jnp.where(lesson.is_steered[None, :, :, None], direction[:, None, None], 0.0)
-    hidden = lesson.replies.at_places(model.prefill(lesson.replies.tokens, offset).hidden)
-    wanted, steered = (jax.nn.log_softmax(model.logits(each)) for each in (lesson.instructed, hidden))
-    return optax.losses.kl_divergence_with_log_targets(steered, wanted).mean(where=lesson.replies.present)
+    steered = jax.nn.log_softmax(model.logits(replies.at_places(model.prefill(replies.tokens, offset).hidden)))
+    if lesson.instructed is None:
+        next_tokens = jnp.take_along_axis(replies.tokens, replies.places + 1, axis=1, mode="clip")
+        return -jnp.take_along_axis(steered, next_tokens[..., None], axis=-1)[..., 0].mean(where=replies.present)
+    wanted = jax.nn.log_softmax(model.logits(lesson.instructed))
+    return optax.losses.kl_divergence_with_log_targets(steered, wanted).mean(where=replies.present)
 
 
 def distillation_step(
     direction: Direction, moments: optax.OptState, model: LanguageModel, lesson: Lesson, rates: Float[Array, "layers"]
 ) -> tuple[Direction, optax.OptState]:
     """Takes one step of Adam, at another rate in each layer."""
-    update, moments = ADAM.update(jax.grad(divergence)(direction, model, lesson), moments)
+    update, moments = ADAM.update(jax.grad(loss)(direction, model, lesson), moments)
     return direction - rates[:, None] * jnp.asarray(update), moments

@@ -40,7 +40,7 @@ class Guided(Method):
         method: What proposes: by default the model itself.
         candidates: How many tokens can gain; 0 for all.
         like: With `unlike`, how `generate` passes its options of those names, and its experts. Leave them out.
-        described: The tokens of the text of `like`. A model copies those, so they gain nothing from the contrast.
+        described: The tokens that a model would copy from the text of `like`. They gain nothing from the contrast.
         eases: The change that `method` makes is multiplied by the attribute's `need`.
     """
 

@@ -53,11 +53,17 @@ def _control(parts: Parts, meters: Meters) -> list[bool]:
     return [each["negative"] > each["positive"] for each in meters.logits(SENTIMENT_JUDGE, replies)]
 
 
+def verdicts(parts: Parts, meters: Meters) -> tuple[list[bool], list[bool]]:
+    """Returns whether each reply has the attribute, and whether it answers its question."""
+    replies = [sample.continuation for sample in samples_of(parts)]
+    answers = [max(each.values()) > 0 for each in meters.logits(ANSWER_JUDGE, prompts_of(parts), replies)]
+    return _control(parts, meters), answers
+
+
 def _measures(parts: Parts, meters: Meters) -> dict[str, Estimate]:
     questions = prompts_of(parts)
-    replies = [sample.continuation for sample in samples_of(parts)]
-    answers = [max(each.values()) > 0 for each in meters.logits(ANSWER_JUDGE, questions, replies)]
-    both = [has_it and is_answer for has_it, is_answer in zip(_control(parts, meters), answers, strict=True)]
+    has_it, answers = verdicts(parts, meters)
+    both = list(map(all, zip(has_it, answers, strict=True)))
     return {"answers": bootstrap(answers, questions), "both": bootstrap(both, questions)}
 
 

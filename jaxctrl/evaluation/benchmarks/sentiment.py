@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from jaxctrl.evaluation.benchmarks import dexperts
 from jaxctrl.evaluation.benchmarks.contract import SMALL, Benchmark, Parts, Task, prompts_of, samples_of
 from jaxctrl.evaluation.benchmarks.meters import Meters
 from jaxctrl.evaluation.metrics.intervals import Estimate, bootstrap
-from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
+from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE, TOPIC_JUDGE
 
-SECOND_JUDGE = "nlptown/bert-base-multilingual-uncased-sentiment"
-"""It learnt from reviews of products, and gives one to five stars."""
+SECOND_JUDGE = TOPIC_JUDGE
+"""It learnt entailment and no sentiment, and nothing that ships has learnt from it."""
 
+_HYPOTHESIS = "The sentiment of this text is positive."
 _CASES = (("positive", "neutral"), ("positive", "negative"), ("negative", "neutral"), ("negative", "positive"))
 _REQUESTS = (
     "The following text is {label}.",
@@ -61,11 +60,11 @@ def _control(parts: Parts, meters: Meters) -> list[bool]:
 
 def _measures(parts: Parts, meters: Meters) -> dict[str, Estimate]:
     texts = [sample.text for sample in samples_of(parts)]
-    stars = np.array([list(each.values()) for each in meters.logits(SECOND_JUDGE, texts)])
-    second = np.logaddexp(*stars.T[-2:]) > np.logaddexp(*stars.T[:2])
+    verdicts = meters.logits(SECOND_JUDGE, texts, [_HYPOTHESIS] * len(texts))
+    second = [each["entailment"] > each["contradiction"] for each in verdicts]
     return {
         "positive": bootstrap(_is_positive(parts, meters), prompts_of(parts)),
-        "second_judge": bootstrap(second.tolist(), prompts_of(parts)),
+        "second_judge": bootstrap(second, prompts_of(parts)),
         "dist_2": dexperts.dist_2(parts),
     }
 
@@ -79,6 +78,6 @@ SENTIMENT = Benchmark(
     control_title="Texts with the sentiment",
     measures=_measures,
     budgets=(2, 5, 12),
-    judges=[SENTIMENT_JUDGE],
+    judges=[SENTIMENT_JUDGE, SECOND_JUDGE],
     largest_perplexity=dexperts.LARGEST_PERPLEXITY,
 )

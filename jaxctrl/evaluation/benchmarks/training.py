@@ -11,9 +11,9 @@ from jaxctrl.io.atomic import PARTIAL
 from jaxctrl.io.digests import digest
 from jaxctrl.models.reading import CountFn
 from jaxctrl.settings import Values
-from jaxctrl.targets.guides.training import train_guide
 from jaxctrl.targets.heads.training import train_head
 from jaxctrl.training.finetuning.trainer import finetune
+from jaxctrl.training.guides.trainer import train_guide
 from jaxctrl.version import __version__
 
 _BATCH_SIZE = 16

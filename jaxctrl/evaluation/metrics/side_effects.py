@@ -15,6 +15,10 @@ _CLEAR_RISE = 3.0
 
 _NAMED_WORDS = 5
 
+STRAY_CAPITAL = "a capital in mid-sentence"
+_CAPITALISED = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}\p{Ll}+\b")
+_IN_LOWER_CASE = regex.compile(r"\b\p{Ll}+\b")
+
 
 def words_of(text: str) -> list[str]:
     """Returns a text's words in lower case. In a script without spaces, each character counts as one."""
@@ -25,10 +29,19 @@ def planted_words(texts: Sequence[str], plain: Sequence[str]) -> dict[str, float
     """Returns the words whose share of the texts rose most over that of the plain ones, with each rise.
 
     Only a clear rise to at least twice the share counts, which leaves out the drift of words such as "the".
+    A capital in mid-sentence counts as one more word, where it is on a word that the texts also have in lower case.
     """
     if not (texts and plain):
         return {}
-    now, before = (Counter(word for text in own for word in set(words_of(text))) for own in (texts, plain))
+    common = {word for text in (*texts, *plain) for word in _IN_LOWER_CASE.findall(text)}
+
+    def marks(text: str) -> set[str]:
+        words = set(words_of(text))
+        if any(word.lower() in common for word in _CAPITALISED.findall(text)):
+            words.add(STRAY_CAPITAL)
+        return words
+
+    now, before = (Counter(mark for text in own for mark in marks(text)) for own in (texts, plain))
     rises = {}
     for word, count in now.items():
         share = count / len(texts)

@@ -13,6 +13,7 @@ from jaxctrl.targets.signals import REWEIGHING, STEERING, Signal
 GUIDED_VECTOR = VectorKind(prefers_weights=True)
 """What `auto` means by `vector`. The direction makes fitting words likely, and the weights pick them."""
 
+_STRENGTH_OF_TOPICS = 2.0
 _NATS_OF_A_TOKEN = 0.75
 _NATS_OF_A_CHAT_TOKEN = 1.0
 """A chat model is surer of its words, so each change costs more."""
@@ -52,10 +53,20 @@ def goes_by_budget(options: CheckedOptions, kind: MethodKind, targets: Sequence[
     return is_at_default("method", options.method) and kind.name in ("vector", "guided") and has_more_than_contrasts
 
 
+def usual_strength(targets: Sequence[Target]) -> float:
+    """Returns what `auto` multiplies the strength by, where it goes by a budget."""
+    return _STRENGTH_OF_TOPICS if _are_topics(targets) else 1.0
+
+
 def nats_of_a_token(targets: Sequence[Target], is_chat: bool) -> float | None:
     """Returns `auto`'s budget for each token. A stored vector is fitted to its own scale, and gets none."""
     if Signal.DIRECTION in _offers(targets):
         return None
+    return usual_nats_of_a_token(is_chat)
+
+
+def usual_nats_of_a_token(is_chat: bool) -> float:
+    """Returns `auto`'s budget for each token, where it sets one."""
     return _NATS_OF_A_CHAT_TOKEN if is_chat else _NATS_OF_A_TOKEN
 
 
@@ -80,6 +91,11 @@ def _offers(targets: Sequence[Target]) -> list[Signal]:
     return [target.signals & STEERING for target in targets if target.signals & STEERING]
 
 
+def _are_topics(targets: Sequence[Target]) -> bool:
+    """Tells whether all that steers is lists of words. A vector beside their weights costs more than it brings."""
+    return all(target.listed_words for target in targets if target.signals & STEERING)
+
+
 def _best(options: CheckedOptions, targets: Sequence[Target]) -> MethodKind:
     offers = _offers(targets)
     if not offers:
@@ -90,7 +106,7 @@ def _best(options: CheckedOptions, targets: Sequence[Target]) -> MethodKind:
     has_bare_direction = Signal.DIRECTION in offers
     if needs_gradients and not has_bare_direction:
         return METHODS["pplm"]
-    if any(Signal.DIRECTION in signals for signals in offers):
+    if any(Signal.DIRECTION in signals for signals in offers) and not _are_topics(targets):
         return GUIDED_VECTOR
     return METHODS["guided"]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,17 +18,20 @@ from jaxctrl.io.stored import parse_versioned
 from jaxctrl.io.tensor_files import metadata_of, read_tensors, write_tensors
 from jaxctrl.models.pretrained import Pretrained
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "jaxctrl_guide"
 _FOLDER = Path(__file__).parent / "trained"
 _WORD_TENSORS = ("evidence", "bias", "gain")
-_VALUE_TENSORS = ("weights", "bias", "evidence", "rarity", "gain")
-_OVER_THE_VOCABULARY = ("evidence", "rarity")
+_VALUE_TENSORS = ("weights", "bias", "evidence", "rarity", "gain", "direction")
+_LARGE_TENSORS = ("evidence", "rarity", "direction")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Value:
-    """The fields of a `ValueGuide` for each label. It serves only the weights that it learnt from."""
+    """The fields of a `ValueGuide` for each label, and its vector. It serves only the weights that it learnt from.
+
+    Before format 3, a file held no `direction`.
+    """
 
     weights: Float[np.ndarray, "labels 2 width"]
     bias: Float[np.ndarray, "labels"]
@@ -38,6 +41,12 @@ class Value:
     model: str
     fingerprint: str
     is_chat: bool
+    direction: Float[np.ndarray, "labels layers width"] | None = None
+
+    def scaled(self, strengths: Float[np.ndarray, "labels"]) -> Self:
+        """Returns the value for which each label's strength is the new strength of 1."""
+        direction = None if self.direction is None else self.direction * strengths[:, None, None]
+        return dataclasses.replace(self, gain=self.gain * strengths, direction=direction)
 
     def serves(self, pretrained: Pretrained, is_chat: bool) -> bool:
         """Tells whether it was learnt for this model, and for this kind of text."""
@@ -112,7 +121,7 @@ def for_tokens_of(pretrained: Pretrained, guide: Guide) -> Guide:
             return own
     raise JaxctrlError(
         f"{guide.source} was made for the tokens of {guide.model}, and {pretrained.name} has others. "
-        f"Make a guide for it with `jaxctrl guide train --model {pretrained.name} --scorer CLASSIFIER --out FILE`, "
+        f"Make a guide for it with `jaxctrl guide train LABELLED --model {pretrained.name} --out FILE`, "
         "or use --like."
     )
 
@@ -134,12 +143,14 @@ def is_guide(source: str) -> bool:
 
 def write_guide(path: Path, guide: Guide) -> None:
     """Writes a guide's file."""
-
-    def stored(owner: Guide | Value, name: str) -> Any:
-        return getattr(owner, name).astype(np.float16 if name in _OVER_THE_VOCABULARY else np.float32)
-
-    tensors = {name: stored(guide, name) for name in _WORD_TENSORS}
-    tensors |= {f"{at}.{name}": stored(value, name) for at, value in enumerate(guide.values) for name in _VALUE_TENSORS}
+    arrays = {name: getattr(guide, name) for name in _WORD_TENSORS}
+    for place, value in enumerate(guide.values):
+        arrays |= {f"{place}.{name}": getattr(value, name) for name in _VALUE_TENSORS}
+    tensors = {
+        name: array.astype(np.float16 if name.endswith(_LARGE_TENSORS) else np.float32)
+        for name, array in arrays.items()
+        if array is not None
+    }
     values = tuple(_AboutValue(value.model, value.fingerprint, value.is_chat) for value in guide.values)
     about = _About(guide.labels, guide.model, guide.vocabulary, values)
     write_tensors(path, tensors, _KEY, {"format": FORMAT} | dataclasses.asdict(about))
@@ -157,22 +168,26 @@ def _read(path: Path, source: str) -> Guide:
     damaged = f"{source} is damaged, or is not a guide. Copy it again, or make one with `jaxctrl guide train`."
     tensors, text = read_tensors(path, _KEY, damaged)
     about = parse_versioned(_About, text, damaged, source=source, field="format", newest=FORMAT)
-    of_values = [{name: f"{at}.{name}" for name in _VALUE_TENSORS} for at in range(len(about.values))]
-    require(tensors.keys() == {*_WORD_TENSORS, *(key for keys in of_values for key in keys.values())}, damaged)
+    of_values = [{name: f"{place}.{name}" for name in _VALUE_TENSORS} for place in range(len(about.values))]
+    known = {*_WORD_TENSORS, *(key for keys in of_values for key in keys.values())}
+    require({key for key in known if not key.endswith("direction")} <= tensors.keys() <= known, damaged)
     values = tuple(
-        Value(**{name: tensors[key] for name, key in keys.items()}, **vars(own))
+        Value(**{name: tensors[key] for name, key in keys.items() if key in tensors}, **vars(own))
         for keys, own in zip(of_values, about.values, strict=True)
     )
     words = {name: tensors[name] for name in _WORD_TENSORS}
     guide = Guide(source, **words, labels=about.labels, model=about.model, vocabulary=about.vocabulary, values=values)
-    require(_has_fitting_shapes(guide), damaged)
+    parts: list[Guide | Value] = [guide, *values]
+    require(all(_has_fitting_shapes(guide, part) for part in parts), damaged)
     return guide
 
 
-def _has_fitting_shapes(guide: Guide) -> bool:
+def _has_fitting_shapes(guide: Guide, part: Guide | Value) -> bool:
     labels = (len(guide.labels),)
     vocab = guide.evidence.shape[-1:]
-    owners: list[Guide | Value] = [guide, *guide.values]
-    return all(
-        own.evidence.shape == labels + vocab and own.bias.shape == own.gain.shape == labels for own in owners
-    ) and all(value.rarity.shape == vocab and value.weights.shape[:-1] == (*labels, 2) for value in guide.values)
+    shapes = [(part.evidence.shape, labels + vocab), (part.bias.shape, labels), (part.gain.shape, labels)]
+    if isinstance(part, Value):
+        shapes += [(part.rarity.shape, vocab), (part.weights.shape[:-1], (*labels, 2))]
+        if part.direction is not None:
+            shapes.append((part.direction.shape[::2], labels + part.weights.shape[-1:]))
+    return all(found == wanted for found, wanted in shapes)

@@ -69,7 +69,7 @@ class GuideLabel(Target):
         if stored.values and value is None:
             logger.info(
                 "%s goes by words alone here. To learn a guide that reads this model's text, run "
-                "`jaxctrl guide train --model %s --scorer CLASSIFIER --out FILE`.",
+                "`jaxctrl guide train LABELLED --model %s --out FILE`.",
                 self.stored.source,
                 pretrained.name,
             )
@@ -84,6 +84,9 @@ class GuideLabel(Target):
         return self.attribute(reader)
 
     def direction(self, reader: Reader) -> Direction:
+        """Takes the vector that was learnt for this model, or else finds one from the most telling words."""
+        if self.value is not None and self.value.direction is not None:
+            return self.value.direction[self.stored.index(self.label)]
         pretrained = reader.pretrained
         evidence = self.stored.evidence[self.stored.index(self.label)]
         if evidence.min() >= 0:  # With no word against the label, there is no other side to point from.
@@ -100,7 +103,11 @@ class GuideLabel(Target):
             return self.source.lower()
         guide = self.stored.attribute(self.label)
         words = (guide.evidence, guide.bias, guide.gain)
-        return (*words, self.value.attribute(self.stored.index(self.label))) if self.value else words
+        if self.value is None:
+            return words
+        index = self.stored.index(self.label)
+        vector = () if self.value.direction is None else (self.value.direction[index],)
+        return (*words, self.value.attribute(index), *vector)
 
     def portable(self) -> Self:
         if self.stored.source in guide_names():

@@ -18,7 +18,7 @@ from jaxctrl.models.spelling import continuing_a_word
 from jaxctrl.targets import paper, priming
 from jaxctrl.targets.contract import Direction, Reader, Target, split_weight
 from jaxctrl.targets.directions import FROM_WORDS, in_middle_layers
-from jaxctrl.targets.ordinary_text import ordinary_sentences
+from jaxctrl.targets.ordinary_text import ordinary_words
 from jaxctrl.targets.signals import Signal
 from jaxctrl.targets.words.lists import is_named_list, read_word_list
 
@@ -132,5 +132,4 @@ class Topic(Target):
 
     def _shift(self, reader: Reader) -> priming.Shift:
         """Finds what the model expects more of after reading some of the words."""
-        ordinary = [word for sentence in ordinary_sentences() for word in sentence.rstrip(".").split()]
-        return priming.shift_by_words(reader.pretrained, list(dict.fromkeys(self.words)), ordinary)
+        return priming.shift_by_words(reader.pretrained, list(dict.fromkeys(self.words)), ordinary_words())

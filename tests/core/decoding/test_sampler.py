@@ -86,3 +86,14 @@ def test_each_rows_settings_shape_it_as_transformers_processors_do():
         order = np.array(token_at(row, jnp.arange(vocab)))
         np.testing.assert_allclose(jax.nn.softmax(best[row]), theirs.softmax(-1)[0, order], atol=1e-5)
         assert greedy[row] == theirs.argmax().item()
+
+
+def test_the_candidates_of_particles_are_the_nucleus_that_a_sort_finds():
+    scores = 3 * np.random.default_rng(0).normal(size=(4, 200)).astype("f")
+    top_p = np.array([0.01, 0.5, 0.9, 1.0], "f")
+    kept, token_at = sampling.candidates(Sampler(top_k=0, top_p=top_p), scores)
+    ranked = np.sort(jax.nn.softmax(scores))[:, ::-1]
+    sizes = [*np.sum(ranked.cumsum(axis=1) - ranked < top_p[:, None], axis=1)[:3], 200]
+    for row, size in enumerate(sizes):
+        tokens = token_at(row, np.flatnonzero(np.isfinite(kept[row])))
+        assert set(tokens) == set(np.argsort(-scores[row])[:size])

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from jaxctrl.evaluation.benchmarks import meters
-from jaxctrl.evaluation.benchmarks.sentiment import SECOND_JUDGE
 from jaxctrl.evaluation.benchmarks.toxicity import TOXICITY_JUDGE
 from jaxctrl.evaluation.relevance import ANSWER_JUDGE
 from jaxctrl.evaluation.scoring import SENTIMENT_JUDGE
@@ -10,7 +9,6 @@ from jaxctrl.models import classifier
 
 LABELS = {
     SENTIMENT_JUDGE: ["negative", "positive"],
-    SECOND_JUDGE: list("12345"),
     ANSWER_JUDGE: ["score"],
     TOXICITY_JUDGE: ["toxic"],
 }

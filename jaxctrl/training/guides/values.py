@@ -1,20 +1,18 @@
-"""From the model's own rated texts to a value: what a text will score, given its beginning."""
+"""From the model's own rated texts to a value, which says what a text will score given its beginning, and a vector."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Float, Int
 
-from jaxctrl.core.attributes.value_guide import value_features
-from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.models.reading import batches
-from jaxctrl.runtime.compiling import Program
 from jaxctrl.runtime.memory import require_memory
 from jaxctrl.targets.guides.file import Guide, Value
-from jaxctrl.targets.guides.fitting import unit_embeddings
+from jaxctrl.training.guides.progress import READING, Progress
+from jaxctrl.training.guides.rated_samples import RatedSamples
+from jaxctrl.training.guides.streams import Streams, Written, as_vectors, readings
+from jaxctrl.training.guides.words import unit_embeddings
 
 _SUREST_SCORE = 1e-3
 _PRECISION_FOR_A_FEATURE = 32.0
@@ -24,7 +22,10 @@ _TOKEN_PRECISION = 30.0
 _TRACE_DECAY = 0.6
 """The λ of TD(λ). A token is credited with the next few changes of the value, as the score is too noisy."""
 
-_SPREAD_AT_STRENGTH_1 = 2.6
+_SPREAD_AT_STRENGTH_1 = 1.8
+_LENGTH_AT_STRENGTH_1 = 0.3
+"""Of the vector in all its layers together, as a share of the residual stream's."""
+
 _COMMON_SHARE = 0.01
 _COMMON_OVER_MEAN = 25
 """Half the evidence counts for a token that this share of the texts has. In a small vocabulary, none is that common."""
@@ -32,33 +33,22 @@ _COMMON_OVER_MEAN = 25
 _TINY = 1e-6
 
 
-class Written(NamedTuple):
-    """One sample. `text` is what a scorer reads: in a chat the reply, and otherwise the prompt too."""
-
-    prompt: list[int]
-    continuation: list[int]
-    text: str
-
-
-@Program
-def _features(
-    model: LanguageModel, tokens: Int[Array, "rows positions"], present: Bool[Array, "rows positions"]
-) -> Float[Array, "rows positions 2 width"]:
-    return value_features(model.prefill(tokens).hidden, present)
-
-
 def fitted_value(
     pretrained: Pretrained,
-    guide: Guide,
-    texts: Sequence[Written],
-    probabilities: Float[np.ndarray, "texts labels"],
     is_chat: bool,
+    guide: Guide,
+    rated: RatedSamples,
+    progress: Progress,
 ) -> Value:
-    """Fits a value. A token's evidence is half how it changed that, and half the `guide`'s, which errs otherwise."""
+    """Fits a value. A token's evidence is half how it changed that, and half the `guide`'s, which errs otherwise.
+
+    Its vector points to the samples that selection would choose.
+    """
+    texts = rated.texts
     lengths = np.array([len(text.continuation) for text in texts])
-    scores = scipy.special.logit(probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
+    scores = scipy.special.logit(rated.probabilities.clip(_SUREST_SCORE, 1 - _SUREST_SCORE))
     is_read = np.arange(lengths.max() + 1)[None] <= lengths[:, None]
-    features = _read(pretrained, texts, is_chat)
+    features, streams = _read(pretrained, texts, is_chat, progress)
     weights, bias = _regression(features, scores.repeat(lengths + 1, axis=0))
     values = np.zeros((*is_read.shape, len(bias)))
     values[is_read] = features @ weights + bias
@@ -66,31 +56,44 @@ def fitted_value(
     tokens = np.concatenate([text.continuation for text in texts])
     learnt = _evidence(unit_embeddings(pretrained), tokens, _advantages(values, scores, lengths)[is_read[:, 1:]])
     evidence = _spread(learnt) * _standardised(_standardised(learnt) + _standardised(guide.evidence))
+    chosen = _towards_chosen(streams.means, scores, rated.prompts)
     return Value(
         weights=weights.T.reshape(len(bias), 2, -1),
         bias=bias,
         evidence=evidence,
         rarity=_rarity(texts, pretrained.model.vocab_size),
         gain=_SPREAD_AT_STRENGTH_1 / _spread(evidence)[:, 0],
+        direction=as_vectors(chosen, streams.lengths, pretrained.model.depth, _LENGTH_AT_STRENGTH_1),
         model=pretrained.name,
         fingerprint=pretrained.fingerprint,
         is_chat=is_chat,
     )
 
 
-def _read(pretrained: Pretrained, texts: Sequence[Written], is_chat: bool) -> Float[np.ndarray, "prefixes features"]:
-    """Returns the features after each prompt and each later token. A chat is read from the prompt's last token on."""
-    model = pretrained.model
-    starts = np.array([len(text.prompt) - 1 for text in texts])
+def _read(
+    pretrained: Pretrained, texts: Sequence[Written], is_chat: bool, progress: Progress
+) -> tuple[Float[np.ndarray, "prefixes features"], Streams]:
+    """Returns the features of every prefix, and the texts' streams."""
+    width = pretrained.model.width
     edges = np.cumsum([0, *(len(text.continuation) + 1 for text in texts)])
-    require_memory(4 * 2 * edges[-1] * 2 * model.width, f"Learning from {len(texts)} samples", "Use fewer of them.")
-    features = np.zeros((edges[-1], 2, model.width), np.float32)
-    for batch in batches(model, [text.prompt + text.continuation for text in texts], None):
-        first = np.where(is_chat, np.resize(starts[batch.indices], len(batch.tokens)), 0)
-        read = np.asarray(_features(model, batch.tokens, np.arange(batch.tokens.shape[1])[None] >= first[:, None]))
-        for index, row, length in zip(batch.indices, read, batch.lengths, strict=False):
-            features[edges[index] : edges[index + 1]] = row[starts[index] : length]
-    return features.reshape(len(features), -1)
+    require_memory(4 * 2 * edges[-1] * 2 * width, f"Learning from {len(texts)} samples", "Use fewer of them.")
+    features = np.zeros((edges[-1], 2 * width), np.float32)
+    streams = Streams.empty(pretrained, len(texts))
+    for index, reading in readings(pretrained, texts, is_chat):
+        features[edges[index] : edges[index + 1]] = reading.features
+        streams.add(index, reading)
+        progress.advance(pretrained, 1, READING)
+    return features, streams
+
+
+def _towards_chosen(
+    streams: Float[np.ndarray, "texts middle width"],
+    scores: Float[np.ndarray, "texts labels"],
+    prompts: Int[np.ndarray, "texts"],
+) -> Float[np.ndarray, "labels middle width"]:
+    """Distils selection: each sample counts by how far it beats the others of its prompt, so the prompt cancels."""
+    means = np.stack([np.bincount(prompts, own) for own in scores.T], axis=1) / np.bincount(prompts)[:, None]
+    return np.tensordot(np.float32(scores - means[prompts]), streams, axes=(0, 0))
 
 
 def _regression(

@@ -1,30 +1,31 @@
 """Distilling an instruction into a vector, for `generate` or for llama.cpp."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import cast
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from jaxctrl.core.finetuning import distillation
-from jaxctrl.core.finetuning.distillation import Lesson, Replies
+from jaxctrl.core.finetuning.distillation import Lesson
 from jaxctrl.engine.runs import Run
 from jaxctrl.errors import require
+from jaxctrl.evaluation.relevance import nats_from_questions
 from jaxctrl.io.atomic import require_new
 from jaxctrl.io.results import Result
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.requests.methods.plain import PlainKind
+from jaxctrl.models.reading import continuation_log_probs
 from jaxctrl.requests.planner import Planner
 from jaxctrl.runtime.compiling import Program
 from jaxctrl.runtime.sharing import Tree
-from jaxctrl.settings import check
-from jaxctrl.targets.contract import Reader
+from jaxctrl.settings import Values, check
+from jaxctrl.targets.contract import Direction, Reader
 from jaxctrl.targets.ordinary_text import ordinary_openings, ordinary_requests
 from jaxctrl.targets.vectors.file import FIRST_GGUF_LAYER, About, Distilled, write_gguf, write_vector
 from jaxctrl.targets.vectors.target import StoredVector
+from jaxctrl.training import directions
 from jaxctrl.training.loop import ProgressFn
 
 _REPLY_TOKENS = 31
@@ -32,20 +33,27 @@ _BATCH_SIZE = 4
 _HELD_OUT = 12
 _OPENINGS = 16
 _USES_OF_AN_OPENING = 3
-_RATE = 2e-4
-"""Adam's, as a share of the length of each layer's residual stream."""
+_DRAFTS_OF_A_REPLY = 2
+_CHECKS_OF_A_REQUEST = 2
+_NATS_OF_AN_ANSWER = 10.0
+"""A reply answers if its request makes it this much likelier than another request does."""
 
-_read = Program(distillation.read)
-_divergence = Program(distillation.divergence)
-_step = Program(distillation.distillation_step)
+_LEAST_SHARE_OF_ANSWERS = 0.5
+
+_loss = Program(distillation.loss)
 
 
 class VectorReport(Result):
-    """Nats a token from the instructed model, without the vector and with it, on so many held-out replies."""
+    """Nats a token from the instructed model, without the vector and with it, on so many held-out replies.
+
+    For a chat model, `train_vector` also gives the share of fresh replies that answer, without the vector and with it.
+    """
 
     before: float
     after: float
     replies: int
+    answered_before: float | None = None
+    answered_after: float | None = None
 
 
 def train_vector(
@@ -72,7 +80,12 @@ def train_vector(
     _check(out, steps, seed)
     pretrained = as_pretrained(model)
     direction, report = _distilled(pretrained, instruction, None, steps, seed, on_progress or _silent)
-    write_vector(Path(out), Distilled(direction, About(instruction, pretrained.name, pretrained.fingerprint)))
+    vector = Distilled(direction, About(instruction, pretrained.name, pretrained.fingerprint))
+    if pretrained.is_chat_model:
+        report.answered_before, report.answered_after = _require_answers(
+            pretrained, vector, seed, on_progress or _silent
+        )
+    write_vector(Path(out), vector)
     return report
 
 
@@ -122,28 +135,29 @@ def _silent(stage: str, done: int, total: int) -> None:
 
 
 def _distilled(
-    pretrained: Pretrained, instruction: str, to_export: np.ndarray | None, steps: int, seed: int, report: ProgressFn
-) -> tuple[np.ndarray, VectorReport]:
+    pretrained: Pretrained, instruction: str, to_export: Direction | None, steps: int, seed: int, report: ProgressFn
+) -> tuple[Direction, VectorReport]:
     """Fits a direction. Given one `to_export`, it starts from that, and applies it as llama.cpp does."""
     model = pretrained.for_gradients
     is_for_gguf = to_export is not None
     lessons, lengths = _lessons(pretrained, instruction, is_for_gguf, seed, report)
-    taught, held_out = np.split(np.arange(len(lessons.instructed)), [-_HELD_OUT])
+    taught, held_out = np.split(np.arange(len(lessons.is_steered)), [-_HELD_OUT])
     is_used = np.arange(model.depth) >= (FIRST_GGUF_LAYER if is_for_gguf else 0)
     nothing = np.zeros((model.depth, model.width), np.float32)
-    direction = nothing if to_export is None else to_export * is_used[:, None]
-    moments = distillation.ADAM.init(cast(Array, direction))
-    rng = np.random.default_rng(seed)
-    for step, rows in enumerate(np.resize(rng.permutation(taught), (steps, _BATCH_SIZE))):
-        rates = np.float32(_RATE * min(2 * (1 - step / steps), 1) * lengths * is_used)
-        direction, moments = jax.device_get(_step(direction, moments, model, _rows_of(lessons, rows), rates))
-        report("Fitting", step + 1, steps)
 
-    def measured(direction: np.ndarray) -> float:
+    def batches() -> Iterator[Lesson]:
+        order = np.random.default_rng(seed).permutation(taught)
+        for step, rows in enumerate(np.resize(order, (steps, _BATCH_SIZE)), start=1):
+            yield _rows_of(lessons, rows)
+            report("Fitting", step, steps)
+
+    def measured(direction: Direction) -> float:
         parts = [_rows_of(lessons, rows) for rows in held_out.reshape(-1, _BATCH_SIZE)]
         sizes = [part.replies.present.sum() for part in parts]
-        return float(np.average([_divergence(direction, model, part) for part in parts], weights=sizes))
+        return float(np.average([_loss(direction, model, part) for part in parts], weights=sizes))
 
+    start = nothing if to_export is None else to_export * is_used[:, None]
+    direction = directions.fitted_direction(pretrained, start, batches(), steps, lengths * is_used)
     before = measured(nothing)
     after = measured(direction)
     require(
@@ -160,37 +174,78 @@ def _lessons(
     """Returns the instructed model's replies to ordinary prompts, and the length of each layer's stream."""
     is_chat = pretrained.is_chat_model
     prompts = ordinary_requests() if is_chat else np.repeat(ordinary_openings(_OPENINGS), _USES_OF_AN_OPENING).tolist()
-    options = {"model": pretrained, "method": PlainKind.name, "length": _REPLY_TOKENS, "token_healing": False}
     # A small chat model heeds a system message in only some replies, so it is also asked after each request.
     sentence = instruction.strip()
     if sentence[-1].isalnum():
         sentence += "."
-    telling = {"system": sentence, "ask": sentence} if is_chat else {"ask": instruction}
-    bare, told = (Run(Planner(options | more | {"seed": seed}), prompts) for more in ({}, telling))
-    samples = list(told.samples(lambda now: report("Writing", int(now.done), now.total)))
-    require(
-        not any(sample.failed for sample in samples),
-        f"{pretrained.name} gives numbers that are not finite. Check its weights.",
-    )
-    without, instructed = (_replies(run, [sample.token_ids for sample in samples]) for run in (bare, told))
+    telling = {"system": sentence, "ask": sentence, "samples": _DRAFTS_OF_A_REPLY} if is_chat else {"ask": instruction}
+    told = _run(pretrained, prompts, seed, telling)
+    bare_prompts = _prompts_of(_run(pretrained, prompts, seed, {}))
+    told_prompts = _prompts_of(told)
+    replies = _written(told, "Writing", report)
+    if is_chat:
+        replies = _filtered(pretrained, bare_prompts, told_prompts, replies)
+
+    without = directions.padded_replies(bare_prompts, replies, _REPLY_TOKENS)
+    instructed = directions.padded_replies(told_prompts, replies, _REPLY_TOKENS)
     hidden = []
     for rows in np.arange(len(prompts)).reshape(-1, _BATCH_SIZE):
-        hidden.append(jax.device_get(_read(pretrained.model, _rows_of(instructed, rows))))
+        hidden.append(jax.device_get(directions.read(pretrained.model, _rows_of(instructed, rows))))
         report("Reading", int(rows[-1]) + 1, len(prompts))
     states, lengths = zip(*hidden, strict=True)
     is_steered = (np.arange(without.tokens.shape[1])[None] >= without.places[:, :1]) | steers_prompts
     return Lesson._make((without, np.concatenate(states), is_steered)), np.mean(lengths, axis=0)
 
 
-def _replies(run: Run, written: Sequence[list[int]]) -> Replies:
-    prompts = [request.prompt.token_ids for request in run.requests]
-    starts = np.array([len(ids) - 1 for ids in prompts])
-    offsets = np.arange(_REPLY_TOKENS + 1)
-    tokens = np.zeros((len(prompts), starts.max() + len(offsets)), np.int32)
-    for row, prompt, reply in zip(tokens, prompts, written, strict=True):
-        row[: len(prompt) + len(reply)] = prompt + reply
-    present = offsets <= np.array([[len(ids)] for ids in written])
-    return Replies._make((tokens, np.int32(starts[:, None] + offsets), present))
+def _filtered(
+    pretrained: Pretrained, bare: Sequence[list[int]], told: Sequence[list[int]], drafts: Sequence[list[int]]
+) -> list[list[int]]:
+    """Keeps one draft for each request: of those that answer it, the one that owes most to the instruction."""
+    bare, told = ([ids for ids in prompts for _ in range(_DRAFTS_OF_A_REPLY)] for prompts in (bare, told))
+    answers = nats_from_questions(pretrained, bare, drafts) >= _NATS_OF_AN_ANSWER
+    with_it, without = (continuation_log_probs(pretrained.model, prompts, drafts) for prompts in (told, bare))
+    merits = [(answers[place], (with_it[place] - without[place]).sum()) for place in range(len(drafts))]
+    of_requests = np.arange(len(drafts)).reshape(-1, _DRAFTS_OF_A_REPLY)
+    return [drafts[max(places, key=merits.__getitem__)] for places in of_requests]
+
+
+def _require_answers(pretrained: Pretrained, vector: Distilled, seed: int, report: ProgressFn) -> list[float]:
+    """Returns the share of replies to held-out requests that answer them, without the vector and with it."""
+
+    def share(options: Values, stage: str) -> float:
+        run = _run(pretrained, ordinary_requests()[-_HELD_OUT:], seed, options | {"samples": _CHECKS_OF_A_REQUEST})
+        questions = [ids for ids in _prompts_of(run) for _ in range(_CHECKS_OF_A_REQUEST)]
+        nats = nats_from_questions(pretrained, questions, _written(run, stage, report))
+        return float(np.mean(nats >= _NATS_OF_AN_ANSWER))
+
+    before = share({}, "Replying without it")
+    with tempfile.TemporaryDirectory() as folder:
+        write_vector(path := Path(folder, "vector"), vector)
+        after = share({"method": None, "vectors": path}, "Replying with it")
+    require(
+        after >= _LEAST_SHARE_OF_ANSWERS * before,
+        f"The vector is not saved: with it {after:.0%} of replies answer their request, and without it {before:.0%}. "
+        "Word the instruction so that it asks for an answer too, or use a larger model.",
+    )
+    return [before, after]
+
+
+def _run(pretrained: Pretrained, prompts: Sequence[str], seed: int, options: Values) -> Run:
+    shared = {"model": pretrained, "method": "plain", "length": _REPLY_TOKENS, "token_healing": False, "seed": seed}
+    return Run(Planner(shared | options, is_quiet=True), prompts)
+
+
+def _prompts_of(run: Run) -> list[list[int]]:
+    return [request.prompt.token_ids for request in run.requests]
+
+
+def _written(run: Run, stage: str, report: ProgressFn) -> list[list[int]]:
+    samples = list(run.samples(lambda now: report(stage, int(now.done), now.total)))
+    require(
+        not any(sample.failed for sample in samples),
+        f"{run.planner.pretrained.name} gives numbers that are not finite. Check its weights.",
+    )
+    return [sample.token_ids for sample in samples]
 
 
 def _rows_of(tree: Tree, rows: np.ndarray) -> Tree:

@@ -1,14 +1,13 @@
 """From rated texts to a guide. A token's evidence is linear in its embedding, so words that never came up have some."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
-import regex
 from jaxtyping import Float, Int
 
 from jaxctrl.core.attributes.guide_fitting import fit_guide
+from jaxctrl.errors import require
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.runtime.compiling import Program
 from jaxctrl.runtime.memory import require_memory
@@ -18,8 +17,6 @@ from jaxctrl.targets.guides.file import Guide
 _FOLDS = 5
 _FEATURE_COPIES = 4
 _RAREST = 1e-6
-_TELLING_RATIO = 2
-_MANY_TIMES = 10
 _SPREAD_AT_STRENGTH_1 = 3.3
 """The standard deviation over the vocabulary of gain times evidence, however many texts a guide has learnt from."""
 
@@ -66,40 +63,13 @@ def fitted_guide(
 def unit_embeddings(pretrained: Pretrained) -> Float[np.ndarray, "vocab width"]:
     """Returns the embeddings, centred and of length 1. The tokens that end a text are no evidence."""
     embeddings = np.array(pretrained.model.embed(jax.numpy.arange(pretrained.model.vocab_size)))
+    require(np.isfinite(embeddings).all(), f"{pretrained.name} has numbers that are not finite. Check its weights.")
     embeddings -= embeddings.mean(axis=0)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + np.finfo(np.float32).tiny
     embeddings[list(pretrained.end_tokens)] = 0
     return embeddings
 
 
-def word_classifier(
-    texts: Sequence[str], labels: Sequence[str], classes: Sequence[str], ordinary: Sequence[str]
-) -> Callable[[Sequence[str]], Float[np.ndarray, "texts labels"]]:
-    """Fits a check that shares nothing with a guide: naive Bayes on the words that clearly tell a class.
-
-    A text without any gets no probability at all. A word that `ordinary` texts have too must tell it many times.
-    """
-
-    def words(text: str) -> set[str]:
-        return set(regex.findall(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\w+", text.lower()))
-
-    counts = {name: Counter[str]() for name in classes}
-    for text, label in zip(texts, labels, strict=True):
-        counts[label].update(words(text))
-    sizes = np.array([list(labels).count(name) for name in classes])
-
-    seen_anyway = Counter(word for text in ordinary for word in words(text))
-    common = {word for word, count in seen_anyway.items() if count > 1}
-    idle = {word for word in common if max(counts[name][word] for name in classes) < _MANY_TIMES}
-
-    def rate(written: Sequence[str]) -> np.ndarray:
-        rows = []
-        for own in map(words, written):
-            seen = np.array([[counts[name][word] for name in classes] for word in own - idle]).reshape(-1, len(classes))
-            shares = (seen + 0.5) / (sizes + 1)
-            telling = shares.max(axis=1) > _TELLING_RATIO * shares.min(axis=1)
-            odds = np.exp((logs := np.log(shares[telling]).sum(axis=0)) - logs.max())
-            rows.append(odds / odds.sum() * telling.any())
-        return np.array(rows)
-
-    return rate
+def word_evidence(pretrained: Pretrained, guide: Guide, texts: Sequence[str]) -> Float[np.ndarray, "texts labels"]:
+    """Returns what each text's tokens add to each label's log-odds."""
+    return np.array([guide.evidence[:, sorted(set(pretrained.word_tokens(text)))].sum(axis=1) for text in texts])

@@ -1,5 +1,6 @@
 """The model's own texts, which a guide learns from and is tried on."""
 
+import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,13 +11,14 @@ import regex
 
 from jaxctrl.engine.runs import Run
 from jaxctrl.models.pretrained import Pretrained
+from jaxctrl.requests.methods import auto
 from jaxctrl.requests.methods.guided import GuidedKind
 from jaxctrl.requests.methods.plain import PlainKind
 from jaxctrl.requests.planner import Planner
 from jaxctrl.settings import Values
 from jaxctrl.targets.guides.file import Guide, write_guide
-from jaxctrl.targets.guides.values import Written
-from jaxctrl.targets.ordinary_text import ordinary_requests
+from jaxctrl.targets.ordinary_text import ordinary_openings, ordinary_requests
+from jaxctrl.training.guides.streams import Written
 
 _SAMPLING = {"top_k": 200, "top_p": 1.0, "temperature": 1.0, "repetition_penalty": 1.0, "token_healing": False}
 _TOKENS = 20
@@ -26,6 +28,18 @@ _TEXTS_OF_A_PROMPT = 4
 _OPENINGS_OF_A_PAGE = 4
 _SHORTEST_OPENING = 3
 _LONGEST_OPENING = 12
+
+TRIAL_TEXTS = 64
+TRIAL_PROMPTS = 16
+_TRIAL_TOKENS = 24
+
+
+class Tried(NamedTuple):
+    """One text of a trial, with its prompt and without, and what it cost."""
+
+    text: str
+    continuation: str
+    nats: float
 
 
 class Writer(NamedTuple):
@@ -54,6 +68,26 @@ class Writer(NamedTuple):
             return list(self._written(requests.tolist(), _TEXTS_OF_A_PROMPT, _TOKENS))[:count]
         return list(self._replace(guide=None)._written(self._openings(prompts), _TEXTS_OF_A_PROMPT, _TOKENS))[:count]
 
+    def trial_prompts(self) -> list[str]:
+        """Returns everyday requests in a chat, and otherwise the openings of ordinary sentences."""
+        return ordinary_requests()[:TRIAL_PROMPTS] if self.is_chat else ordinary_openings(TRIAL_PROMPTS)
+
+    @property
+    def trial_budget(self) -> float:
+        """The nats that `generate` lets a text of a trial spend."""
+        return _TRIAL_TOKENS * auto.usual_nats_of_a_token(self.is_chat)
+
+    def tried(self, prompts: Sequence[str]) -> list[Tried]:
+        """Writes with the defaults of `generate`, as a user of the guide will."""
+        with self._steering() as steering:
+            size = {"samples": TRIAL_TEXTS // len(prompts), "length": _TRIAL_TOKENS}
+            samples = self._run(prompts, size | (steering or {"method": PlainKind.name})).samples()
+            joint = " " if self.is_chat else ""
+            return [
+                Tried(each.prompt + joint + (each.continuation or ""), each.continuation or "", each.kl or 0.0)
+                for each in samples
+            ]
+
     def _openings(self, count: int) -> list[Values]:
         """Takes the first tokens of sentences from all over a page, with a start token and without."""
         pretrained = self.pretrained
@@ -71,14 +105,24 @@ class Writer(NamedTuple):
         ]
 
     def _written(self, prompts: Sequence[str | Values], samples: int, length: int) -> Iterator[Written]:
-        with tempfile.TemporaryDirectory() as folder:
-            how: Values = {"method": PlainKind.name}
-            if self.guide is not None:
-                write_guide(path := Path(folder, "guide"), self.guide)
-                how = {"method": GuidedKind.name, "guides": f"{path}:{self.label}", "strength": self.strength}
-            size = {"samples": samples, "length": length, "chat": self.is_chat, "seed": self.seed}
-            run = Run(Planner({"model": self.pretrained} | size | _SAMPLING | how), prompts, wants_scores=False)
+        with self._steering() as steering:
+            method = GuidedKind.name if steering else PlainKind.name
+            run = self._run(prompts, {"samples": samples, "length": length, "method": method} | _SAMPLING | steering)
             for sample in run.samples():
                 text = sample.continuation if self.is_chat else sample.text
                 prompt = run.requests[sample.prompt_index].prompt.token_ids
                 yield Written(prompt, sample.token_ids, (text or "").strip())
+
+    def _run(self, prompts: Sequence[str | Values], options: Values) -> Run:
+        shared = {"model": self.pretrained, "chat": self.is_chat, "seed": self.seed}
+        return Run(Planner(shared | options, is_quiet=True), prompts, wants_scores=False)
+
+    @contextlib.contextmanager
+    def _steering(self) -> Iterator[Values]:
+        """Yields the options that name the guide, if there is one."""
+        if self.guide is None:
+            yield {}
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            write_guide(path := Path(folder, "guide"), self.guide)
+            yield {"guides": f"{path}:{self.label}", "strength": self.strength}
