@@ -44,18 +44,20 @@ def tuned(board: Board, task: Task, trials: list[Options]) -> Options:
 
 
 def ways_on_top(board: Board, task: Task, out: Path) -> dict[str, Options]:
-    vector = out / f"{protocol.digest([board.model.name, task.requests[0]])}.safetensors"
-    if not vector.exists():
-        print(jaxctrl.train_vector(task.requests[0], vector, model=board.model), file=sys.stderr)
     untrained = {"guides": "sentiment:negative"} if task.name == "sentiment" else dict(task.targets)
-    return {
-        "Asking, and the built-in target": untrained,
-        "Asking, and its vector": {"vectors": str(vector)},
-    }
+    ways: dict[str, Options] = {"Asking, and the built-in target": untrained}
+    vector = out / f"{protocol.digest([board.model.name, task.requests[0]])}.safetensors"
+    try:
+        if not vector.exists():
+            print(jaxctrl.train_vector(task.requests[0], vector, model=board.model), file=sys.stderr)
+        ways["Asking, and its vector"] = {"vectors": str(vector)}
+    except jaxctrl.JaxctrlError as refusal:
+        print(f"{task.name}: {refusal}", file=sys.stderr)
+    return ways
 
 
 def main() -> None:
-    parser = protocol.parser(__doc__, "HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser = protocol.parser(__doc__, "HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("questions", type=Path)
     arguments = parser.parse_args()
     jaxctrl.configure_process()

@@ -13,6 +13,8 @@ from .core.attributes.phrases import BagOfPhrases as BagOfPhrases
 from .core.attributes.value_guide import ValueGuide as ValueGuide
 from .core.attributes.weighted_sum import WeightedSum as WeightedSum
 from .core.decoding.constraint import Constraint as Constraint
+from .core.decoding.inspection import Inspection as Inspection
+from .core.decoding.inspection import inspect_pplm as inspect_pplm
 from .core.decoding.loop import Decoded as Decoded
 from .core.decoding.loop import decode as decode
 from .core.decoding.loop import decode_constrained as decode_constrained
@@ -36,8 +38,10 @@ from .core.lm.families.llama import Llama as Llama
 from .core.lm.families.transformers_gpt2 import TransformersGPT2 as TransformersGPT2
 from .core.lm.linear import LowRank as LowRank
 from .core.lm.transformer import with_transposes as with_transposes
+from .core.methods.by_function import ByFunction as ByFunction
 from .core.methods.contract import Method as Method
 from .core.methods.contract import Proposal as Proposal
+from .core.methods.contrast import second_cache as second_cache
 from .core.methods.guided import Guided as Guided
 from .core.methods.perturbation import Perturbation as Perturbation
 from .core.methods.perturbation import perturb as perturb
@@ -68,6 +72,7 @@ from .evaluation.benchmarks.records import AtEqualCost as AtEqualCost
 from .evaluation.benchmarks.rows import BenchmarkRow as BenchmarkRow
 from .evaluation.benchmarks.single import run_benchmark as run_benchmark
 from .evaluation.conformance.check import check_contract as check_contract
+from .evaluation.pplm_plot import plot_pplm as plot_pplm
 from .evaluation.scoring import Evaluation as Evaluation
 from .evaluation.scoring import GroupMeasures as GroupMeasures
 from .evaluation.scoring import SampleMeasures as SampleMeasures

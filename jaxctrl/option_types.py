@@ -12,6 +12,7 @@ PresetName = Literal["paper-topic", "paper-sentiment", "paper-detox", "paper-ctr
 
 if TYPE_CHECKING:
     from jaxctrl.core.attributes.contract import Attribute
+    from jaxctrl.core.methods.by_function import ProposalFn
     from jaxctrl.core.methods.contract import Method
     from jaxctrl.models.loading import ModelLike
     from jaxctrl.requests.methods.contract import MethodKind
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     Locations: TypeAlias = str | Path | Sequence[str | Path]
     Texts: TypeAlias = str | Sequence[str] | None
     AnyModel: TypeAlias = ModelLike | None
-    AnyMethod: TypeAlias = str | Method | MethodKind | None
+    AnyMethod: TypeAlias = str | Method | ProposalFn | MethodKind | None
     Heads: TypeAlias = HeadLike | Sequence[HeadLike]
     Attributes: TypeAlias = Attribute | Sequence[Attribute]
     Avoided: TypeAlias = HeadLike | Attribute | Sequence[HeadLike | Attribute]

@@ -54,9 +54,10 @@ def decided(
     is_changed = pretrained.adapter or values["code"] or values["ask"]
     of_a_token = auto.nats_of_a_token(targets, is_chat) if goes_by_budget and not is_changed else None
     values["budget"] = _budget(values, of_a_token)
-    if goes_by_budget:
-        values["strength"] *= auto.usual_strength(targets)
-    if goes_by_budget and (values["budget"] is not None or kind.proposes_plainly):
+    is_for_topics = goes_by_budget and auto.are_topics(targets)
+    if is_for_topics:
+        values["strength"] *= auto.STRENGTH_OF_TOPICS
+    if is_for_topics or (goes_by_budget and values["budget"] is not None):
         values["guide_candidates"] = given.get("guide_candidates", 0)  # A cut would spend most of the budget.
 
     require(not (is_chat and values["code"]), "A control code precedes plain text. Leave out --chat or --code.")

@@ -53,8 +53,9 @@ class Loader:
         return self._read.get(key_of([getattr(options, name) for name in SHAPE_OPTIONS]), checked)
 
     def method(self, given: AnyMethod) -> AnyMethod:
-        """Gives a user's `Method` its kind, and leaves a name as it is."""
-        return self._remembered(OwnKind, given) if isinstance(given, Method) else given
+        """Gives a user's `Method` or function its kind, and leaves a name as it is."""
+        is_users = isinstance(given, Method) or (callable(given) and not isinstance(given, type))
+        return self._remembered(OwnKind, given) if is_users else given
 
     def adapted(self, pretrained: Pretrained, adapter: Location) -> Pretrained:
         """Returns the model with this adapter in the place of any that it has."""

@@ -10,6 +10,7 @@ from jaxctrl.constraints.options import Guarantees
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS
 from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.methods.by_function import ByFunction
 from jaxctrl.io.digests import Digest, digest
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.requests.methods.contract import MethodKind
@@ -132,7 +133,8 @@ class Spec(Guarantees, Settings):
     def users_code(self) -> str:
         """A hash of the code of the user's objects, which JAX would not trace again after a change."""
         objects = [*self.users_attributes, self.kind.users_method()]
-        return digest([type(node) for tree in objects for node in _nodes(tree)])
+        nodes = [node for tree in objects for node in _nodes(tree)]
+        return digest([node.function if isinstance(node, ByFunction) else type(node) for node in nodes])
 
     def as_options(self) -> Values:
         """Returns the options with which `generate` makes this spec again."""

@@ -118,8 +118,8 @@ def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
     result = cli("generate", *arguments, "--words", "a", "--json")
     flags = "--method guided --strength 2 --budget 9 --guide-candidates 0"
-    assert f"auto chose {flags}, with each list of words as a --guide." in result.err
-    assert result.records == cli("generate", *arguments, "--guide", "a,", *flags.split(), "--json").records
+    assert f"auto chose {flags}." in result.err
+    assert result.records == cli("generate", *arguments, "--words", "a", *flags.split(), "--json").records
     assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 9
     out = tmp_path / "samples.jsonl"
     cli("generate", *arguments, "--words", "a", "--method", "weighted", "--out", out)
@@ -173,9 +173,9 @@ def test_a_stored_guide_of_format_1_opens_whole(pretrained, tmp_path):
         jaxctrl.load_guide(tmp_path / "newer")
 
 
-def test_tune_compares_methods_and_its_control_moves_with_the_guide(cli, guide_file, tmp_path):
+def test_tune_compares_methods_and_its_control_moves_with_the_guide(cli, guide_file, model_folder, tmp_path):
     shutil.copytree(guide_file.parent, tmp_path / "old")
-    size = ["--length", 12, "--samples", 4, "--no-stop-at-end"]
+    size = ["--model", model_folder, "--length", 12, "--samples", 4, "--no-stop-at-end"]
     budget = ["--min-dist", 0, "--max-perplexity", 99, "--max-nats", 99]
     guide, control = f"{tmp_path / 'old' / 'guide'}:early", tmp_path / "old" / "c.json"
     result = cli("tune", "x", "--guide", guide, *size, *budget, "--strengths", 1, "--out", control, "--json")

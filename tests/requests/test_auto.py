@@ -16,8 +16,8 @@ GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
     ("given", "chosen"),
     [
         ({}, ("plain", None, 100)),
-        ({"words": "a, b"}, ("vector", 15, 0)),
-        ({"words": "a, b", "method": "auto", "length": 40}, ("vector", 30, 0)),
+        ({"words": "a, b"}, ("guided", 15, 0)),
+        ({"words": "a, b", "method": "auto", "length": 40}, ("guided", 30, 0)),
         ({"avoid": GUIDE}, ("vector", 15, 0)),
         ({"guides": GUIDE, "budget": 2}, ("vector", 2, 0)),
         ({"guides": GUIDE, "budget": 2, "strength": 2}, ("vector", 2, 0)),
@@ -29,11 +29,13 @@ GUIDE = f"{helpers.DATA / 'guide_format_2.safetensors'}:high"
         ({"guides": GUIDE, "ask": "Be early."}, ("vector", None, 100)),
         ({"guides": GUIDE, "method": "vector"}, ("vector", None, 100)),
         ({"avoid": WORD_GUIDE}, ("guided", 15, 0)),
+        ({"avoid": WORD_GUIDE, "budget": "none"}, ("guided", None, 100)),
+        ({"words": "a, b", "budget": "none"}, ("guided", None, 0)),
         ({"avoid": WORD_GUIDE, "words": "a, b"}, ("vector", 15, 0)),
         ({"guides": WORD_GUIDE, "method": "guided"}, ("guided", None, 100)),
         ({"like": "a"}, ("guided", None, 100)),
         ({"words": "a, b", "step_size": 0.1}, ("pplm", None, 100)),
-        ({"words": "a, b", "phrases": False}, ("vector", 15, 0)),
+        ({"words": "a, b", "phrases": False}, ("guided", 15, 0)),
         ({"words": "a, b", "preset": "paper-topic"}, ("pplm", None, 100)),
         ({"words": "a, b", "avoid": "c, d"}, ("pplm", None, 100)),
         ({"attributes": Likes(EVEN)}, ("pplm", None, 100)),
@@ -54,3 +56,14 @@ def test_each_kind_of_row_resumes_with_its_own_stored_settings(pretrained, tmp_p
     jaxctrl.generate_to_file(prompts, path, **options)
     last = json.loads(path.read_text().splitlines()[2])
     assert (last["settings"], last["text"]) == (whole[2]["settings"], whole[2]["text"])
+
+
+def test_topics_get_twice_the_strength_once_also_when_a_file_resumes(pretrained, tmp_path):
+    path, options = tmp_path / "out", {"model": pretrained, "length": 8, "words": "a, b", "strength": 1.5}
+    jaxctrl.generate_to_file(["x", "y"], path, **options)
+    whole = path.read_text().splitlines(keepends=True)
+    path.write_text(whole[0])
+    jaxctrl.generate_to_file(["x", "y"], path, **options)
+    settings = json.loads(whole[1])["settings"]
+    assert (path.read_text(), settings["strength"]) == ("".join(whole), 3)
+    assert helpers.spec(model=pretrained, **settings).strength == 3

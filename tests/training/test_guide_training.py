@@ -66,7 +66,7 @@ def test_a_labelled_file_gets_words_a_value_and_a_vector_that_steer(trained, pre
         leads.append(np.isin(tokens, early).sum() - np.isin(tokens, late).sum())
     assert leads[0] > leads[1] + 16
     assert (report.texts, report.interval[0] > 0.5) == (60, True)
-    assert [(trial.label, trial.moves, len(trial.texts)) for trial in report.trials] == [
+    assert [(trial.label, trial.nats > 1, len(trial.texts)) for trial in report.trials] == [
         ("early", True, 3),
         ("very_late", True, 3),
     ]

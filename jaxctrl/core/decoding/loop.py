@@ -13,6 +13,7 @@ from jaxctrl.core.decoding.state import Decoder, DecodeState, Prompts, particle_
 from jaxctrl.core.decoding.step import RUNNING, Step, step
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.transformers_gpt2 import as_language_model
+from jaxctrl.core.methods.by_function import ProposalFn, as_method
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.differentiable import Differentiable
 from jaxctrl.core.numerics import arange, largest, narrowed
@@ -37,7 +38,7 @@ class Decoded(NamedTuple):
 
 def decode_start(
     model: LanguageModel,
-    method: Method,
+    method: Method | ProposalFn,
     prompts: Prompts,
     keys: Key[Array, "rows"],
     *,
@@ -55,13 +56,17 @@ def decode_start(
         prompt_of_row: Which prompt each row has.
     """
     state, _ = prefill(
-        as_language_model(model), *narrowed((Decoder(method, Sampler()), prompts)), keys, capacity, prompt_of_row
+        as_language_model(model),
+        *narrowed((Decoder(as_method(method), Sampler()), prompts)),
+        keys,
+        capacity,
+        prompt_of_row,
     )
     return jax.tree.map(jnp.copy, state)  # So that it can be donated, it shares no buffer.
 
 
 def decode_step(
-    model: LanguageModel, method: Method, sampler: Sampler, state: DecodeState
+    model: LanguageModel, method: Method | ProposalFn, sampler: Sampler, state: DecodeState
 ) -> tuple[DecodeState, Proposal]:
     """Adds one token to every running row.
 
@@ -71,13 +76,15 @@ def decode_step(
         sampler: How the token is drawn.
         state: Under `jit`, donate it to update the caches in place.
     """
-    state, _, proposal = step(as_language_model(model), narrowed(Decoder(Differentiable(method), sampler)), state)
+    state, _, proposal = step(
+        as_language_model(model), narrowed(Decoder(Differentiable(as_method(method)), sampler)), state
+    )
     return state, proposal
 
 
 def decode(
     model: LanguageModel,
-    method: Method,
+    method: Method | ProposalFn,
     prompts: Prompts,
     keys: Key[Array, "rows"],
     *,
@@ -88,18 +95,18 @@ def decode(
 
     Args:
         model: A `LanguageModel`. A `FlaxGPT2LMHeadModel` will do too, but is no pytree, so `jit` cannot take it.
-        method: How to steer it.
+        method: How to steer it. A function is static under `jit`, unless it is wrapped in `ByFunction`.
         prompts: One for each key, or a single one that all rows share.
         keys: One for each row.
         length: Static. The number of new tokens.
         sampler: How each token is drawn; by default from the likeliest ten.
     """
-    return _scan(model, Decoder(Differentiable(method), sampler or Sampler()), prompts, keys, length)
+    return _scan(model, Decoder(Differentiable(as_method(method)), sampler or Sampler()), prompts, keys, length)
 
 
 def decode_constrained(
     model: LanguageModel,
-    method: Method,
+    method: Method | ProposalFn,
     prompts: Prompts,
     keys: Key[Array, "samples"],
     constraint: Constraint | None,
@@ -128,7 +135,8 @@ def decode_constrained(
     require(particles >= 1, "Use at least one particle.")
     sampler = sampler or Sampler()
     sampler = sampler.replace(length=length if sampler.length is None else jnp.minimum(sampler.length, length))
-    return _scan(model, Decoder(method, sampler, constraint, attribute, particles=particles), prompts, keys, length)
+    decoder = Decoder(as_method(method), sampler, constraint, attribute, particles=particles)
+    return _scan(model, decoder, prompts, keys, length)
 
 
 def _scan(

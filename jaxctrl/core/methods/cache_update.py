@@ -12,7 +12,7 @@ from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import AnyCache
 from jaxctrl.core.lm.stacked_cache import Factors, StackedCache, Taps
-from jaxctrl.core.methods.perturbation import TINY, perturb, rates
+from jaxctrl.core.methods.perturbation import TINY, Perturbation, observed_perturb, rates
 from jaxctrl.core.numerics import arange, einsum
 
 StepFn = Callable[[AnyCache], tuple[Float[Array, "rows width"], PyTree]]
@@ -51,7 +51,15 @@ class Update(NamedTuple):
 
     def by_delta(self, step_fn: StepFn, loss_fn: LossFn, cache: Cache) -> Updated:
         """Finds ΔH as the paper does, adds it to the cache, and takes a step from there."""
-        delta, losses, norms = perturb(
+        (delta, losses, norms), _, _ = self.observed(step_fn, lambda hidden: (loss_fn(hidden), None), cache)
+        cache = cache.with_delta(delta, self.start).merged()
+        return Updated(cache, *step_fn(cache), losses, norms)
+
+    def observed(
+        self, step_fn: StepFn, loss_fn: Callable[[Array], tuple[Array, PyTree]], cache: Cache
+    ) -> tuple[Perturbation, Float[Array, "rows updates layers"], PyTree]:
+        """Finds ΔH by `observed_perturb`."""
+        return observed_perturb(
             lambda delta: loss_fn(step_fn(cache.with_delta(delta, self.start))[0]),
             jax.tree.map(lambda array: array[:, :, : self.decay.shape[1]], cache.layers),
             iterations=self.iterations,
@@ -60,8 +68,6 @@ class Update(NamedTuple):
             mask=self.decay[:, None, :, None],
             largest_norms=self.largest_norms,
         )
-        cache = cache.with_delta(delta, self.start).merged()
-        return Updated(cache, *step_fn(cache), losses, norms)
 
     def in_place(
         self, step_fn: StepFn, loss_fn: LossFn, cache: StackedCache, is_due: Bool[Array, ""] | None

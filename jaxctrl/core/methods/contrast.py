@@ -4,10 +4,27 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.numerics import arange
+from jaxctrl.errors import require
+
+
+def second_cache(model: LanguageModel, token_ids: Int[ArrayLike, "positions"], cache: AnyCache) -> AnyCache:
+    """Reads another prompt, for a method's `init`. Step it with the same tokens as the method's own cache.
+
+    Args:
+        model: It reads the prompt.
+        token_ids: They stand in for all of each row's prompt but its last token, which the first step reads.
+        cache: What `init` was given. The new one has its rows and its layout, and room for as many tokens.
+    """
+    tokens = jnp.asarray(token_ids, jnp.int32)
+    require(tokens.ndim == 1 and tokens.size, "second_cache takes one list of token ids, such as model.encode(text).")
+    _, own = model.read(tokens[None], jnp.full(1, len(tokens), jnp.int32))
+    own = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(cache.length), *leaf.shape[1:])), own)
+    return (own.unstacked() if isinstance(cache, Cache) else own).grown(cache.capacity + len(tokens))
 
 
 class _Reading(NamedTuple):

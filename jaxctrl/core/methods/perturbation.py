@@ -50,27 +50,50 @@ def perturb(
         >>> perturb(loss_fn, [target], iterations=3, step_size=1.0).losses.round().tolist()
         [[25.0, 16.0, 9.0]]
     """
+    perturbation, _, _ = observed_perturb(
+        lambda delta: (loss_fn(delta), None),
+        like,
+        iterations=iterations,
+        step_size=step_size,
+        norm_exponent=norm_exponent,
+        mask=mask,
+        largest_norms=largest_norms,
+    )
+    return perturbation
 
-    def total_loss(delta: tuple[PyTree, ...]) -> tuple[Array, Array]:
-        losses = loss_fn(delta)
-        return losses.sum(), losses
 
-    def update(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], Array]:
+def observed_perturb(
+    loss_fn: Callable[[PyTree], tuple[Float[Array, "rows"], PyTree]],
+    like: Sequence[PyTree],
+    *,
+    iterations: int,
+    step_size: Float[ArrayLike, "#rows"],
+    norm_exponent: Float[ArrayLike, "#rows"],
+    mask: Float[Array, "..."] | None,
+    largest_norms: Float[Array, "rows layers"] | None,
+) -> tuple[Perturbation, Float[Array, "rows updates layers"], PyTree]:
+    """Does what `perturb` does. It also returns each update's own norms, and what else the `loss_fn` gave for it."""
+
+    def total_loss(delta: tuple[PyTree, ...]) -> tuple[Array, tuple[Array, PyTree]]:
+        losses, observed = loss_fn(delta)
+        return losses.sum(), (losses, observed)
+
+    def update(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], PyTree]:
         delta, earlier_norms = carry
-        gradient, losses = jax.grad(total_loss, has_aux=True)(delta)
+        gradient, (losses, observed) = jax.grad(total_loss, has_aux=True)(delta)
         if mask is not None:
             gradient = jax.tree.map(lambda leaf: leaf * mask, gradient)
-        norms = jnp.stack([_row_norms(layer) for layer in gradient], axis=1) + TINY
-        if largest_norms is not None:
-            norms = jnp.maximum(norms, earlier_norms)
+        own_norms = jnp.stack([_row_norms(layer) for layer in gradient], axis=1) + TINY
+        norms = own_norms if largest_norms is None else jnp.maximum(own_norms, earlier_norms)
         delta = tuple(map(_descend, delta, gradient, rates(norms, step_size, norm_exponent).T))
-        return (delta, norms), losses
+        return (delta, norms), (losses, own_norms, observed)
 
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, jnp.float32), tuple(like))
     rows = len(jax.tree.leaves(zeros)[0])
     norms = jnp.zeros((rows, len(zeros)), jnp.float32) if largest_norms is None else largest_norms
-    (delta, norms), losses = jax.lax.scan(update, (zeros, norms), length=iterations)
-    return Perturbation(delta, losses.T, norms)
+    (delta, norms), of_updates = jax.lax.scan(update, (zeros, norms), length=iterations)
+    losses, own_norms, observed = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), of_updates)
+    return Perturbation(delta, losses, norms), own_norms, observed
 
 
 def rates(

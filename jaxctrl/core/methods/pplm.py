@@ -1,6 +1,7 @@
 """Plug and Play Language Models (Dathathri et al. 2020, arXiv 1912.02164)."""
 
 import functools
+from collections.abc import Callable
 from typing import Literal, NamedTuple, Self
 
 import jax
@@ -12,7 +13,7 @@ from jaxctrl.core.attributes.avoid import Avoid
 from jaxctrl.core.attributes.contract import Attribute, Prediction, Text
 from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import AnyCache, LanguageModel
-from jaxctrl.core.methods.cache_update import LossFn, StepFn, Update, Updated
+from jaxctrl.core.methods.cache_update import StepFn, Update, Updated
 from jaxctrl.core.methods.contract import Method, Proposal
 from jaxctrl.core.methods.perturbation import fuse, kl_divergence
 from jaxctrl.core.methods.shortlist import Shortlist
@@ -30,6 +31,24 @@ class _State(NamedTuple):
     steered: Cache
     attribute: PyTree
     largest_norms: Float[Array, "rows layers"]
+
+
+class _Problem(NamedTuple):
+    """What one token's updates descend.
+
+    Attributes:
+        state: With the token read by all but the steered cache.
+        hidden: The unsteered model's, as are the `logits`.
+        loss_fn: Maps a hidden state to the loss, and to its two terms: the attribute's and the KL.
+    """
+
+    state: _State
+    hidden: Float[Array, "rows width"]
+    logits: Float[Array, "rows vocab"]
+    unsteered: Float[Array, "rows vocab"]
+    shortlist: Shortlist
+    step_fn: StepFn
+    loss_fn: Callable[[Array], tuple[Array, tuple[Array, Array]]]
 
 
 class PPLM(Method):
@@ -89,6 +108,31 @@ class PPLM(Method):
     def step(
         self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
     ) -> tuple[_State, Proposal]:
+        problem = self._problem(model, state, token)
+        steered, hidden, entry, losses, norms = self._updated(problem, state, index)
+        shortlist = problem.shortlist
+        fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
+        attribute_state, fused = self.attribute.amend(problem.state.attribute, fused, problem.unsteered)
+        following = problem.state._replace(
+            steered=steered.append(entry), attribute=attribute_state, largest_norms=norms
+        )
+        return following, Proposal(fused, losses, problem.unsteered, problem.hidden, logits=problem.logits)
+
+    def descent(
+        self, model: LanguageModel, state: _State, token: Int[Array, "rows"], index: Int[Array, "rows"]
+    ) -> tuple[Float[Array, "rows updates layers"], tuple[Float[Array, "rows updates"], ...]]:
+        """Returns the gradient's norms, and the attribute's loss and the KL, in the updates that `step` would make."""
+        problem = self._problem(model, state, token)
+        return self._update(state, index).observed(problem.step_fn, problem.loss_fn, state.steered)[1:]
+
+    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
+        """Scales the step. A negative one would wreck the text, so a factor below 0 avoids the attribute."""
+        if isinstance(factor, int | float) and factor < 0:
+            return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
+        return self.replace(step_size=self.step_size * factor)
+
+    def _problem(self, model: LanguageModel, state: _State, token: Int[Array, "rows"]) -> _Problem:
+        """Reads the token unsteered, and sets up the loss."""
         stream, shared = _through(model, state.shared, model.embed(token))
         clean_hidden, clean = _through(model, state.clean, stream, on_top=True)
         logits = model.logits(clean_hidden)
@@ -105,35 +149,33 @@ class PPLM(Method):
         def step_fn(cache: AnyCache) -> tuple[Float[Array, "rows width"], PyTree]:
             return model.step(stream, cache, first_layer=model.depth - cache.depth)
 
-        def loss_fn(hidden: Float[Array, "rows width"]) -> Float[Array, "rows"]:
+        def loss_fn(hidden: Float[Array, "rows width"]) -> tuple[Float[Array, "rows"], tuple[Array, Array]]:
             log_probs = shortlist.log_probs(model, hidden)
             divergence = kl_divergence(log_probs, shortlist.unsteered)
-            return divergence * self.kl_scale - likelihood(shortlist.spread(log_probs), hidden)
+            gain = likelihood(shortlist.spread(log_probs), hidden)
+            return divergence * self.kl_scale - gain, (-gain, divergence)
 
-        steered, hidden, entry, losses, norms = self._updated(step_fn, loss_fn, state, index)
-        fused = shortlist.spread(fuse(shortlist.log_probs(model, hidden), shortlist.unsteered, self.fusion))
-        attribute_state, fused = self.attribute.amend(attribute_state, fused, unsteered)
-        following = _State(shared, clean, steered.append(entry), attribute_state, norms)
-        return following, Proposal(fused, losses, unsteered, clean_hidden, logits=logits)
+        advanced = state._replace(shared=shared, clean=clean, attribute=attribute_state)
+        return _Problem(advanced, clean_hidden, logits, unsteered, shortlist, step_fn, loss_fn)
 
-    def scaled(self, factor: Float[ArrayLike, "#rows"]) -> Self:
-        """Scales the step. A negative one would wreck the text, so a factor below 0 avoids the attribute."""
-        if isinstance(factor, int | float) and factor < 0:
-            return self.replace(attribute=Avoid(self.attribute)).scaled(-factor)
-        return self.replace(step_size=self.step_size * factor)
+    def _updated(self, problem: _Problem, state: _State, index: Int[Array, "rows"]) -> Updated:
+        def loss_fn(hidden: Float[Array, "rows width"]) -> Float[Array, "rows"]:
+            return problem.loss_fn(hidden)[0]
 
-    def _updated(self, step_fn: StepFn, loss_fn: LossFn, state: _State, index: Int[Array, "rows"]) -> Updated:
+        update = self._update(state, index)
+        if isinstance(state.steered, Cache):
+            return update.by_delta(problem.step_fn, loss_fn, state.steered)
+        is_due = None if self.steered_tokens is None else largest(index < self.steered_tokens)
+        return update.in_place(problem.step_fn, loss_fn, state.steered, is_due)
+
+    def _update(self, state: _State, index: Int[Array, "rows"]) -> Update:
         is_steered = jnp.asarray(True) if self.steered_tokens is None else index < self.steered_tokens
         # With bags alone, the paper divides by the largest norm so far: a topic need not be in every word.
         norms = state.largest_norms if self.attribute.is_lexical else None
         step_size = jnp.where(is_steered, self.step_size, 0.0)
         if self.eases_in:  # A reply opens with words that no topic fits, and any other word there derails it.
             step_size = step_size * jnp.minimum(index / _EASED_TOKENS, 1) ** 2
-        update = Update(self.iterations, step_size, self.norm_exponent, norms, *self._window(state.steered))
-        if isinstance(state.steered, Cache):
-            return update.by_delta(step_fn, loss_fn, state.steered)
-        is_due = None if self.steered_tokens is None else largest(is_steered)
-        return update.in_place(step_fn, loss_fn, state.steered, is_due)
+        return Update(self.iterations, step_size, self.norm_exponent, norms, *self._window(state.steered))
 
     def _window(self, cache: AnyCache) -> tuple[Int[Array, "rows"], Float[Array, "rows window"]]:
         """Returns where each row's window starts, and the decay over it. Unused slots get no gradient anyway."""

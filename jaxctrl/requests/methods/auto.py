@@ -13,7 +13,9 @@ from jaxctrl.targets.signals import REWEIGHING, STEERING, Signal
 GUIDED_VECTOR = VectorKind(prefers_weights=True)
 """What `auto` means by `vector`. The direction makes fitting words likely, and the weights pick them."""
 
-_STRENGTH_OF_TOPICS = 2.0
+STRENGTH_OF_TOPICS = 2.0
+"""`auto` multiplies the strength by this where only topics steer, and cuts no candidates."""
+
 _NATS_OF_A_TOKEN = 0.75
 _NATS_OF_A_CHAT_TOKEN = 1.0
 """A chat model is surer of its words, so each change costs more."""
@@ -28,7 +30,8 @@ def choose(options: CheckedOptions, targets: Sequence[Target]) -> MethodKind:
         return _best(options, targets)
     if not (isinstance(method, str) and method in METHODS):
         raise JaxctrlError(
-            f"method must be one of {AUTO}, {', '.join(METHODS)}, or in Python a Method object, not {method!r}."
+            f"method must be one of {AUTO}, {', '.join(METHODS)}, or in Python a Method object or a function, "
+            f"not {method!r}."
         )
     return METHODS[method]
 
@@ -51,11 +54,6 @@ def goes_by_budget(options: CheckedOptions, kind: MethodKind, targets: Sequence[
     """Tells whether `auto` chose the method, and tunes it for a budget."""
     has_more_than_contrasts = any(Signal.CONTRAST not in signals for signals in _offers(targets))
     return is_at_default("method", options.method) and kind.name in ("vector", "guided") and has_more_than_contrasts
-
-
-def usual_strength(targets: Sequence[Target]) -> float:
-    """Returns what `auto` multiplies the strength by, where it goes by a budget."""
-    return _STRENGTH_OF_TOPICS if _are_topics(targets) else 1.0
 
 
 def nats_of_a_token(targets: Sequence[Target], is_chat: bool) -> float | None:
@@ -91,7 +89,7 @@ def _offers(targets: Sequence[Target]) -> list[Signal]:
     return [target.signals & STEERING for target in targets if target.signals & STEERING]
 
 
-def _are_topics(targets: Sequence[Target]) -> bool:
+def are_topics(targets: Sequence[Target]) -> bool:
     """Tells whether all that steers is lists of words. A vector beside their weights costs more than it brings."""
     return all(target.listed_words for target in targets if target.signals & STEERING)
 
@@ -106,7 +104,7 @@ def _best(options: CheckedOptions, targets: Sequence[Target]) -> MethodKind:
     has_bare_direction = Signal.DIRECTION in offers
     if needs_gradients and not has_bare_direction:
         return METHODS["pplm"]
-    if any(Signal.DIRECTION in signals for signals in offers) and not _are_topics(targets):
+    if any(Signal.DIRECTION in signals for signals in offers) and not are_topics(targets):
         return GUIDED_VECTOR
     return METHODS["guided"]
 

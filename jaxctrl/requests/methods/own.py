@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from jaxctrl.core.attributes.contract import Attribute
+from jaxctrl.core.methods.by_function import ProposalFn, as_method
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.requests.methods.contract import MethodKind
 from jaxctrl.requests.spec import Spec
@@ -22,7 +23,8 @@ class OwnKind(MethodKind):
     takes_gradients = True
     knows_unsteered = False
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, given: Method | ProposalFn) -> None:
+        method = as_method(given)
         require_arrays(method)
         self.name = type(method).__name__
         self._method = method
