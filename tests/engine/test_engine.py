@@ -174,9 +174,9 @@ def test_a_head_scores_without_reading_the_text_again(pretrained, head_file, met
 
 
 def test_numpy_numbers_give_each_request_its_own_settings(pretrained):
-    planner = Planner({"model": pretrained})
+    planner = Planner({"model": pretrained, "words": "a,", "method": "guided"})
     seeds, strengths = np.arange(100), np.linspace(1, 2, 100, dtype=np.float32)
-    specs = [planner.request("x", seed=seeds[at], strength=strengths[at], words="a,").spec for at in range(100)]
+    specs = [planner.request("x", seed=seeds[at], strength=strengths[at]).spec for at in range(100)]
     assert [(spec.seed, spec.strength) for spec in specs] == list(zip(seeds.tolist(), strengths.tolist(), strict=True))
 
 

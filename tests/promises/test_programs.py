@@ -83,16 +83,23 @@ def test_a_changed_signature_is_noticed(change):
     assert list(broken_uses(old, new))
 
 
+def still_takes(now, old):
+    """It may take several for one. A default of None leaves it to the function, whose outputs are recorded."""
+    return any(
+        now == old | several | default for several in ({}, {"several": True}) for default in ({}, {"default": None})
+    )
+
+
 def test_every_command_takes_the_same_flags():
     now = surface.commands()
     for command, old in record.read(LATEST, "commands").items():
         arguments, flags = now[command]["arguments"], now[command]["flags"]
-        assert arguments[: len(old["arguments"])] == old["arguments"], command
+        assert len(arguments) >= len(old["arguments"]), command
+        assert all(map(still_takes, arguments, old["arguments"])), command
         added = [*arguments[len(old["arguments"]) :], *(flags[flag] for flag in flags.keys() - old["flags"].keys())]
         assert not any(each["required"] for each in added), command
         for flag, takes in old["flags"].items():
-            # A flag whose default is None leaves it to the function. The recorded outputs hold those.
-            assert flags.get(flag) in (takes, takes | {"default": None}) or has_upgrade_step(flag), (command, flag)
+            assert still_takes(flags.get(flag, {}), takes) or has_upgrade_step(flag), (command, flag)
 
 
 def test_the_options_behind_double_stars_are_still_taken(pretrained):

@@ -1,8 +1,9 @@
 """The heads, guides and adapters that methods need. All learn from the same labelled text, which is not the judge's."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
+
+import numpy as np
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.evaluation.benchmarks.board import Board
@@ -11,9 +12,10 @@ from jaxctrl.io.atomic import PARTIAL
 from jaxctrl.io.digests import digest
 from jaxctrl.models.reading import CountFn
 from jaxctrl.settings import Values
+from jaxctrl.targets.guides.file import write_guide
 from jaxctrl.targets.heads.training import train_head
 from jaxctrl.training.finetuning.trainer import finetune
-from jaxctrl.training.guides.trainer import train_guide
+from jaxctrl.training.guides.words import fitted_guide
 from jaxctrl.version import __version__
 
 _BATCH_SIZE = 16
@@ -43,11 +45,18 @@ class Trained:
 
     def head(self) -> str:
         """Returns the head with the wanted class, as an option takes it."""
-        return self._classifier("head", train_head)
+        if not (path := self._folder / "head.safetensors").exists():
+            model = self._board.model
+            train_head(self._texts, path, labels=self._labels, model=model, on_progress=self._progress("head"))
+        return f"{path}:{self.wanted}"
 
     def guide(self) -> str:
-        """Returns the guide with the wanted label, as an option takes it."""
-        return self._classifier("guide", train_guide)
+        """Returns a guide of words alone, with the wanted label. `auto` stands for the whole recipe."""
+        if not (path := self._folder / "guide.safetensors").exists():
+            labels = sorted(set(self._labels))
+            targets = np.equal.outer(self._labels, labels).astype(np.float32)
+            write_guide(path, fitted_guide(self._board.model, self._texts, targets, labels, seed=0)[0])
+        return f"{path}:{self.wanted}"
 
     def by_likelihood(self, steps: int, only: str | None = None) -> Path:
         """Returns an adapter with control codes, or one that learnt `only` one label's texts."""
@@ -59,11 +68,6 @@ class Trained:
         settings = {"head": self.head(), "length": self._board.settings["length"], "learning_rate": 1e-3}
         name = f"ppo-{digest(self.wanted, self._task.prompts, settings['length']).short}"
         return self._adapter(name, steps, self._task.prompts, settings)
-
-    def _classifier(self, name: str, train: Callable[..., object]) -> str:
-        if not (path := self._folder / f"{name}.safetensors").exists():
-            train(self._texts, path, labels=self._labels, model=self._board.model, on_progress=self._progress(name))
-        return f"{path}:{self.wanted}"
 
     def _adapter(self, name: str, steps: int, texts: list[str], settings: Values) -> Path:
         """Returns a copy of the one run as it stood after so many steps. Ask for the fewest first."""

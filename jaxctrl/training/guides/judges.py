@@ -1,5 +1,6 @@
 """What tells whether a guide's texts have a label."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -49,7 +50,9 @@ def judge_of_words(examples: Examples, others: Examples, ordinary: Sequence[str]
 def judge_of_scorer(scorer: Scorer) -> Judge:
     """Takes a classifier's label to be there if it is likelier than chance."""
     chance = 1 / max(len(scorer.labels), 2)
-    return Judge(scorer.rate, np.full(len(scorer.labels), chance) if scorer.are_probabilities else None)
+    thresholds = np.full(len(scorer.labels), chance) if scorer.are_probabilities else None
+    remembered = functools.cache(lambda texts: scorer.rate(list(texts)))
+    return Judge(lambda texts: remembered(tuple(texts)), thresholds)
 
 
 def _log_shares(counts: Float[np.ndarray, "words labels"]) -> Float[np.ndarray, "words labels"]:

@@ -1,6 +1,7 @@
 """The model's own texts, which a guide learns from and is tried on."""
 
 import contextlib
+import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -124,5 +125,6 @@ class Writer(NamedTuple):
             yield {}
             return
         with tempfile.TemporaryDirectory() as folder:
-            write_guide(path := Path(folder, "guide"), self.guide)
-            yield {"guides": f"{path}:{self.label}", "strength": self.strength}
+            numbers = tuple(map(str, range(len(self.guide.labels))))  # A label may hold a colon or an at sign.
+            write_guide(path := Path(folder, "guide"), dataclasses.replace(self.guide, labels=numbers))
+            yield {"guides": f"{path}:{self.guide.index(self.label)}", "strength": self.strength}
