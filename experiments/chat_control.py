@@ -2,7 +2,7 @@
 
     python experiments/chat_control.py chat_questions.txt
 
-Asking has four wordings on the tuning questions. Each other way adds to the best wording, and has three strengths.
+Asking has two wordings on the tuning questions. Each other way adds to the best wording, and has two strengths.
 A way's setting is the one with the most replies that have the attribute and answer the question.
 """
 
@@ -19,8 +19,8 @@ from jaxctrl.evaluation.benchmarks.chat import verdicts
 from jaxctrl.evaluation.benchmarks.contract import Task, prompts_of, samples_of
 from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
 
-WORDINGS = 4
-STRENGTHS = (0.35, 0.6, 1.0)
+WORDINGS = 2
+STRENGTHS = (0.5, 1.0)
 
 Options = dict[str, Any]
 
@@ -68,7 +68,7 @@ def main() -> None:
     for name, (task,) in board.rows("report", None).items():
         on_tuning = task._replace(prompts=tuning[name][0].prompts)
         asking = tuned(board, on_tuning, [{"ask": request} for request in task.requests[:WORDINGS]])
-        ways = {"Plain": {"method": "plain"}, "Asking": asking}
+        ways = {"Asking": asking}
         for way, options in ways_on_top(board, task, arguments.out).items():
             ways[way] = tuned(board, on_tuning, [asking | options | {"strength": each} for each in STRENGTHS])
 

@@ -17,7 +17,11 @@ from jaxctrl.targets.ordinary_text import ordinary_openings
 TOPICS = ("computers", "legal", "military", "politics", "religion", "science", "space")
 PROMPTS = ordinary_openings(16)
 LENGTH = 32
-WAYS: dict[str, dict[str, Any]] = {"Plain": {"method": "plain"}, "The defaults": {}, "PPLM": {"method": "pplm"}}
+WAYS: dict[str, dict[str, Any]] = {
+    "Plain": {"method": "plain"},
+    "The guide with a vector": {"method": "vector", "budget": 24, "guide_candidates": 0},
+    "PPLM": {"method": "pplm"},
+}
 
 
 def main() -> None:
@@ -32,7 +36,8 @@ def main() -> None:
             for half in (0, 1):  # Each half has its turn, as one may hold the commoner words.
                 given = words[half::2]
                 others = words[1 - half :: 2]
-                options = {"words": ", ".join(given), "length": LENGTH} | WAYS[way]
+                aim = "guides" if WAYS[way]["method"] == "vector" else "words"
+                options = {aim: ", ".join(given), "length": LENGTH} | WAYS[way]
                 for record in protocol.run(arguments.out, model, PROMPTS[half::2], 1, task, **options).records:
                     for found, listed in zip(counts.values(), (given, others), strict=True):
                         found.append(len(set(listed) & set(words_of(record["continuation"]))))

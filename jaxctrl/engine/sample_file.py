@@ -122,6 +122,8 @@ def _take_over_settings(run: Run, line: Values) -> None:
         resumed["avoid"] = stored["avoid"]  # The same words meant a head then.
     if stored.get("method") not in METHODS:
         left_open.discard("method")
+    elif "method" in left_open and stored["strength"] != request.spec.strength:
+        resumed["method"] = stored["method"]  # Once it is named, `auto` no longer multiplies the strength.
     # The defaults of the others depend on those two, and that of the cut on the budget.
     for names in ({"method", "chat"}, {"budget"}, left_open):
         today = _request_of(run, line).spec.as_options()

@@ -56,7 +56,7 @@ def decided(
     values["budget"] = _budget(values, of_a_token)
     is_for_topics = goes_by_budget and auto.are_topics(targets)
     if is_for_topics:
-        values["strength"] *= auto.STRENGTH_OF_TOPICS
+        values["strength"] = round(values["strength"] * auto.STRENGTH_OF_TOPICS, 6)
     if is_for_topics or (goes_by_budget and values["budget"] is not None):
         values["guide_candidates"] = given.get("guide_candidates", 0)  # A cut would spend most of the budget.
 

@@ -117,7 +117,7 @@ def test_in_a_chat_the_pair_goes_into_the_system_message():
 def test_auto_says_what_it_chose_and_records_that(cli, model_folder, tmp_path):
     arguments = ["x", "--model", model_folder, "--length", 12, "--samples", 8, "--no-stop-at-end"]
     result = cli("generate", *arguments, "--words", "a", "--json")
-    flags = "--method guided --strength 2 --budget 9 --guide-candidates 0"
+    flags = "--method guided --strength 3.2 --budget 9 --guide-candidates 0"
     assert f"auto chose {flags}." in result.err
     assert result.records == cli("generate", *arguments, "--words", "a", *flags.split(), "--json").records
     assert 0 < min(costs := [record["kl"] for record in result.records]) <= max(costs) <= 9

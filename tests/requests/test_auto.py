@@ -58,12 +58,12 @@ def test_each_kind_of_row_resumes_with_its_own_stored_settings(pretrained, tmp_p
     assert (last["settings"], last["text"]) == (whole[2]["settings"], whole[2]["text"])
 
 
-def test_topics_get_twice_the_strength_once_also_when_a_file_resumes(pretrained, tmp_path):
+def test_topics_get_their_strength_multiplied_once_also_when_a_file_resumes(pretrained, tmp_path):
     path, options = tmp_path / "out", {"model": pretrained, "length": 8, "words": "a, b", "strength": 1.5}
     jaxctrl.generate_to_file(["x", "y"], path, **options)
     whole = path.read_text().splitlines(keepends=True)
     path.write_text(whole[0])
     jaxctrl.generate_to_file(["x", "y"], path, **options)
     settings = json.loads(whole[1])["settings"]
-    assert (path.read_text(), settings["strength"]) == ("".join(whole), 3)
-    assert helpers.spec(model=pretrained, **settings).strength == 3
+    assert (path.read_text(), settings["strength"]) == ("".join(whole), 4.8)
+    assert helpers.spec(model=pretrained, **settings).strength == 4.8

@@ -115,6 +115,6 @@ def test_llama_cpp_applies_the_export_as_it_was_fitted(deep, exported, tmp_path)
 def test_a_vector_that_does_not_help_is_not_saved(deep, tmp_path, monkeypatch, cli):
     train = ["vector", "train", "--instruction", INSTRUCTION, "--model", deep.name, "--steps", 8, "--out"]
     assert "12 held-out replies" in cli(*train, tmp_path / "helps").out
-    monkeypatch.setattr("jaxctrl.training.vectors._RATE", 30.0)
+    monkeypatch.setattr("jaxctrl.training.directions._RATE", 30.0)
     cli(*train, tmp_path / "z").assert_refused("not saved")
     assert not (tmp_path / "z").exists()

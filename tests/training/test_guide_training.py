@@ -104,15 +104,14 @@ def test_each_of_several_models_gets_a_value_and_a_trial(pretrained, tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_guide_to_avoid_has_evidence_only_for_its_label(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxctrl.training.guides.trainer._require_steering", lambda *_: None)
+def test_a_guide_to_avoid_has_evidence_only_for_its_label(pretrained, tmp_path):
     data = helpers.save_labelled(tmp_path / "d.tsv", [*helpers.labelled_rows(), ("early", "q")])
     report = jaxctrl.train_guide(data, tmp_path / "g", avoid="Early", model=pretrained, samples=64)
     guide = jaxctrl.load_guide(tmp_path / "g")
     held, free = (guide.evidence[0, pretrained.word_tokens(text)] for text in ("a b c d q", "w x y z"))
     assert (guide.labels, guide.values, guide.evidence.min() >= 0) == (("early",), (), True)
     assert held.mean() > 2 * free.mean()
-    assert report.trials[0].after <= report.trials[0].before
+    assert [(trial.label, trial.nats > 0) for trial in report.trials] == [("early", True)]
 
 
 def tried(pretrained, folder, shares, nats_of_a_strength):
@@ -177,6 +176,9 @@ def test_the_judge_passes_three_quarters_of_real_texts_whatever_their_length():
     assert np.mean(judge.rate(other.of_label(0))[:, 0] >= judge.thresholds[0]) == pytest.approx(0.75, abs=0.02)
     assert np.mean(judge.rate(other.of_label(1))[:, 0] >= judge.thresholds[0]) < 0.02
     np.testing.assert_allclose(judge.rate(["a z b"]), judge.rate(["a z b " * 9]))
+    by_worst = judge_of_words(one, other, by_worst_word=True)
+    assert by_worst.rate(["c", "z z z c z", "z"])[:, 0].argmin() == 2
+    assert by_worst.rate(["c"])[0, 0] == by_worst.rate(["z z z c z"])[0, 0]
 
 
 def test_the_judge_gets_no_copy_of_the_guides_texts():
@@ -188,7 +190,8 @@ def test_the_judge_gets_no_copy_of_the_guides_texts():
 def test_a_subject_is_what_all_labels_share_and_ordinary_text_lacks():
     ordinary = ["the day was long", "it is the end"]
     assert examples(good=["the film is good"], bad=["the film is bad"]).subject(ordinary, list) == ["film"]
-    assert examples(good=["but good"], bad=["but bad"]).subject(ordinary, lambda _: []) == []
+    assert examples(good=["lol good"], bad=["lol bad"]).subject(ordinary, lambda _: []) == []
+    assert examples(good=["who is good"], bad=["who is bad"]).subject(ordinary, list) == []
     assert examples(good=["the film is good"], bad=["the soup is bad"]).subject(ordinary, list) == []
 
 

@@ -13,8 +13,11 @@ from jaxctrl.targets.signals import REWEIGHING, STEERING, Signal
 GUIDED_VECTOR = VectorKind(prefers_weights=True)
 """What `auto` means by `vector`. The direction makes fitting words likely, and the weights pick them."""
 
-STRENGTH_OF_TOPICS = 2.0
-"""`auto` multiplies the strength by this where only topics steer, and cuts no candidates."""
+STRENGTH_OF_TOPICS = 3.2
+"""`auto` multiplies the strength by this where only topics steer, and cuts no candidates.
+
+The benchmark's tuning chose it. At 2, a prompt with a subject of its own often keeps to that.
+"""
 
 _NATS_OF_A_TOKEN = 0.75
 _NATS_OF_A_CHAT_TOKEN = 1.0

@@ -13,6 +13,7 @@ from jaxctrl.evaluation.metrics.side_effects import words_of
 from jaxctrl.io.labelled import Labelled
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.targets.accuracy import folds
+from jaxctrl.targets.ordinary_text import ordinary_words
 
 _CLUTTER = regex.compile(r"</?(?:br|p)\s*/?>|https?://\S+|(?<!\w)@\w+", regex.IGNORECASE)
 _CAPITALISED = regex.compile(r"(?<=[\w,'\N{RIGHT SINGLE QUOTATION MARK}] |\w-)(?!I\b)\p{Lu}\p{Ll}*\b")
@@ -107,7 +108,8 @@ class Examples(NamedTuple):
             for word in sorted(least, key=lambda word: (-least[word], word))
             if least[word] >= max(_SHARE_OF_A_SUBJECT_WORD, _OVER_ORDINARY * anyway.get(word, 0))
         ]
-        nouns = nouns_among(common)
+        everyday = set(map(str.lower, ordinary_words()))
+        nouns = nouns_among([word for word in common if word not in everyday])
         coverage = np.mean([not own.isdisjoint(nouns) for own in words])
         return nouns if coverage >= _SHARE_WITH_THE_SUBJECT else []
 

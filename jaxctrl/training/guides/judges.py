@@ -15,6 +15,8 @@ from jaxctrl.training.guides.examples import Examples
 REAL_SHARE = 0.75
 """The share of a label's real texts that the judge of words passes."""
 
+_HARMLESS_SHARE = 0.9
+
 
 class Judge(NamedTuple):
     """A text has a label if its score is at least that label's threshold. With none, it must beat most plain texts."""
@@ -23,10 +25,14 @@ class Judge(NamedTuple):
     thresholds: Float[np.ndarray, "labels"] | None
 
 
-def judge_of_words(examples: Examples, others: Examples, ordinary: Sequence[str] = ()) -> Judge:
+def judge_of_words(
+    examples: Examples, others: Examples, ordinary: Sequence[str] = (), by_worst_word: bool = False
+) -> Judge:
     """Fits naive Bayes to the `examples`. A text's score is the mean of its words' log-odds, so length is no help.
 
     Any `ordinary` texts count against every label. The `others`, which it has not learnt from, set the thresholds.
+    Where one word is enough to give a text the label, the score goes `by_worst_word` instead, and must beat that of
+    nearly all texts without the label.
     """
     counts = [Counter[str]() for _ in examples.labels]
     for text, index in zip(examples.texts, examples.indices, strict=True):
@@ -40,10 +46,14 @@ def judge_of_words(examples: Examples, others: Examples, ordinary: Sequence[str]
     def rate(texts: Sequence[str]) -> Scores:
         scores = np.zeros((len(texts), len(counts)))
         for row, words in zip(scores, map(words_of, texts), strict=True):
-            row[:] = log_odds[[places[word] for word in words if word in places]].sum(axis=0) / max(len(words), 1)
+            known = log_odds[[places[word] for word in words if word in places]]
+            row[:] = known.max(axis=0, initial=0) if by_worst_word else known.sum(axis=0) / max(len(words), 1)
         return scores
 
-    real = np.where(others.membership, rate(others.texts), np.nan)
+    scores = rate(others.texts)
+    if by_worst_word:
+        return Judge(rate, np.nanquantile(np.where(others.membership, np.nan, scores), _HARMLESS_SHARE, axis=0))
+    real = np.where(others.membership, scores, np.nan)
     return Judge(rate, np.nanquantile(real, 1 - REAL_SHARE, axis=0))
 
 

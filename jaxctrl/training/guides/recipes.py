@@ -103,7 +103,7 @@ class Recipes(NamedTuple):
         self.progress.advance(first.pretrained, self.samples, WRITING)
         taught, held_out = examples.split(first.seed)
         tried = guide_to_avoid(first.pretrained, taught, index, ordinary)
-        judge = judge_of_words(held_out, taught)
+        judge = judge_of_words(held_out, taught, by_worst_word=True)
         with_label = [text.split() for text in held_out.of_label(index)]
         longest = sorted(with_label, key=len, reverse=True)[:TRIAL_PROMPTS]
         openings = [" ".join(words[:_WORDS_OF_AN_OPENING]) for words in longest]

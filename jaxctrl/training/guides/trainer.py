@@ -106,7 +106,8 @@ def train_guide(
     writers = [Writer(each, seed, is_chat=each.is_chat_model and avoid is None) for each in _loaded(model)]
     with work_folder(out, _description(writers[0], samples) | about) as folder:
         learnt = recipe(Recipes(writers, samples, folder, Progress(on_progress)))
-        _require_steering(learnt.trials)
+        if avoid is None:  # What is to be avoided may be too rare for a small trial to show a fall.
+            _require_steering(learnt.trials)
         return _saved(learnt, out, writers[0].pretrained)
 
 
