@@ -11,6 +11,7 @@ import pytest
 import jaxctrl
 from benchmarks import llama_cpp
 from jaxctrl.targets.vectors.file import read_vector, write_vector
+from jaxctrl.training import vectors
 from tests import helpers
 
 STORED = helpers.DATA / "vector_format_1.safetensors"
@@ -118,3 +119,14 @@ def test_a_vector_that_does_not_help_is_not_saved(deep, tmp_path, monkeypatch, c
     monkeypatch.setattr("jaxctrl.training.directions._RATE", 30.0)
     cli(*train, tmp_path / "z").assert_refused("not saved")
     assert not (tmp_path / "z").exists()
+
+
+def test_a_vector_with_which_replies_stop_answering_is_refused(deep, monkeypatch):
+    def checked(*answering):
+        counts = iter(answering)
+        monkeypatch.setattr(vectors, "nats_from_questions", lambda *_: 20 * (np.arange(24) < next(counts)))
+        return vectors._require_answers(deep, read_vector(str(STORED)), 0, lambda *_: None)
+
+    assert checked(24, 12) == [1, 0.5]
+    with pytest.raises(jaxctrl.JaxctrlError, match="with it 25% of replies answer their request, and without it 100%"):
+        checked(24, 6)
