@@ -16,9 +16,9 @@ from jaxctrl.engine import runs as generation
 from jaxctrl.io.labelled import Labelled
 from jaxctrl.maskgan.data.corpus import Split
 from jaxctrl.maskgan.training.adversarial import make_stage
+from jaxctrl.maskgan.training.presets import PRESETS
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PRESETS
 from jaxctrl.maskgan.training.stages import Stage
 from jaxctrl.models.loading import load_model
 from jaxctrl.requests.planner import Planner

@@ -57,7 +57,7 @@ class Declaration(NamedTuple):
             takes=kind if flag.takes is ... else flag.takes,
             metavar=flag.metavar,
             description=description,
-            default=flag.default or _shown(field.default),
+            default=flag.default or shown(field.default),
             limits=", ".join(limits),
             section=section,
             is_basic=flag.is_basic,
@@ -69,7 +69,8 @@ class Declaration(NamedTuple):
         return f"{', '.join(self.spellings)} {self.metavar or ''}".rstrip()
 
 
-def _shown(default: object) -> str:
+def shown(default: object) -> str:
+    """Writes a default as the help and the reference do."""
     if isinstance(default, bool):
         return "on" if default else "off"
     return "" if default in (None, ()) else str(default)

@@ -17,7 +17,8 @@ from jaxctrl.errors import require
 from jaxctrl.io.sources import exists
 from jaxctrl.io.templates import read_templates
 from jaxctrl.io.text import harmless
-from jaxctrl.maskgan.training.settings import DEFAULT_PRESET, DEFAULT_STAGES, PRESETS, STAGES, Markers
+from jaxctrl.maskgan.training.presets import DEFAULT_PRESET, PRESETS
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, STAGES, Markers
 
 app = typer.Typer(help="Train MaskGAN, and fill in blanks with it.", no_args_is_help=True)
 
@@ -53,7 +54,7 @@ def train(
     seed: Annotated[int | None, Option(help="Decides the weights and every draw.", show_default="0")] = None,
     stages: Annotated[
         list[str] | None,
-        Option("--stage", help=f"Run only these of {', '.join(STAGES)}.", show_default="all but seqgan and ratiogan"),
+        Option("--stage", help=f"Run only these of {', '.join(STAGES)}.", show_default="the first four"),
     ] = None,
     start_from: Annotated[
         str | None, Option("--from", metavar="RUN[:STAGE]", help="Copy another run up to this stage, or to maskmle.")

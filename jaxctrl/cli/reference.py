@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxctrl import option_types
-from jaxctrl.cli.flags import FINETUNE_FLAGS, OPTIONS, SCRIPT_FLAGS, Declaration
+from jaxctrl.cli.flags import FINETUNE_FLAGS, OPTIONS, SCRIPT_FLAGS, Declaration, shown
 from jaxctrl.cli.pplm_script.flags import ScriptFlags
+from jaxctrl.maskgan.training.presets import DEFAULT_PRESET, PRESETS
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings
 from jaxctrl.requests.options import SECTIONS, CheckedOptions, CheckedRowOptions
 from jaxctrl.settings import Checked
@@ -68,12 +69,20 @@ def lines() -> Iterator[str]:
     yield "## finetune\n\nFlags and keywords. `only` is for labelled text, and those after it are for PPO."
     yield from _table(FINETUNE_FLAGS)
     yield "## MaskGAN\n\nThe keys of `maskgan train --config`, with the values of the preset `cpu`."
-    fields = RunSettings.model_fields
-    yield from _table({name: Declaration.of(fields[name], "") for name in fields if name not in STAGES})
+    preset = RunSettings().overridden(PRESETS[DEFAULT_PRESET])
+    yield from _table(_with_values(preset))
     for stage in STAGES:
         yield f"### [{stage}]"
-        own = type(getattr(RunSettings(), stage)).model_fields
-        yield from _table({name: Declaration.of(field, "") for name, field in own.items()})
+        yield from _table(_with_values(getattr(preset, stage)))
+
+
+def _with_values(settings: Checked) -> dict[str, Declaration]:
+    """Describes a MaskGAN table's own settings, with their values as the defaults."""
+    return {
+        name: Declaration.of(field, "")._replace(default=shown(getattr(settings, name)))
+        for name, field in type(settings).model_fields.items()
+        if name not in STAGES
+    }
 
 
 def keywords() -> str:

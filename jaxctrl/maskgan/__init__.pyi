@@ -14,6 +14,7 @@ from .core.objectives import advantages as advantages
 from .core.objectives import returns as returns
 from .core.objectives import rewards as rewards
 from .core.seq2seq import Context as Context
+from .core.seq2seq import Memory as Memory
 from .core.seq2seq import Sizes as Sizes
 from .core.seq2seq import inherit as inherit
 from .core.seqgan import seqgan_step as seqgan_step
@@ -25,3 +26,4 @@ from .core.steps import generator_step as generator_step
 from .core.steps import likelihood_step as likelihood_step
 from .core.steps import make_gan as make_gan
 from .core.steps import policy_gradient as policy_gradient
+from .core.steps import stream_step as stream_step

@@ -19,7 +19,7 @@ from jaxctrl.maskgan.training.networks import Design
 from jaxctrl.maskgan.training.settings import STAGES, RunSettings, before_ratiogan
 from jaxctrl.settings import Values
 
-FORMAT = 2
+FORMAT = 3
 _EXAMPLE_LENGTH = 8
 _KEY = "jaxctrl_maskgan"
 

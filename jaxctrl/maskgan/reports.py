@@ -58,6 +58,7 @@ class MaskGANMeasures(Result):
     reverse_perplexity: float
     sample_length: float
     unknown_share: float
+    carried_infill_perplexity: float | None = None
     discriminator_accuracy: float | None = None
     discriminator_word_accuracy: float | None = None
 

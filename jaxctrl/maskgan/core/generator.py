@@ -13,10 +13,10 @@ from jaxctrl.core import platform
 from jaxctrl.core.numerics import arange, argmax, einsum, per_row
 from jaxctrl.maskgan.core.lstm import DropoutKey, State, dropout_mask, subkey, zero_state
 from jaxctrl.maskgan.core.masks import Window
-from jaxctrl.maskgan.core.seq2seq import Context, Params, Seq2Seq, Sizes
+from jaxctrl.maskgan.core.seq2seq import Context, Memory, Params, Seq2Seq, Sizes
 from jaxctrl.maskgan.core.steered import Steering
 
-_ALWAYS_SCORED = 1000
+ALWAYS_SCORED = 1000
 
 
 class Generator(nn.Module):
@@ -41,17 +41,18 @@ class Generator(nn.Module):
 
     def __call__(self, window: Window, key: DropoutKey = None) -> Float[Array, "rows length"]:
         """Returns the log-probability of each of the window's tokens, with the ones before it fed back."""
-        context = self.encode(window, key)
-        is_read = dropout_mask(subkey(key, 5), self.word_dropout, (*window.tokens.shape, 1))
-        outputs, _ = self.trunk.decode(context, self.trunk.delayed(context, window.tokens) * is_read, key)
-        embeddings = self.trunk.embeddings
-        # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
-        chosen = jnp.sum(outputs * embeddings(window.tokens), axis=-1) + jnp.take(self.word_bias, window.tokens)
-        outputs = outputs.reshape(-1, self.sizes.width)
-        if key is None or self.softmax_stride == 1:
-            return chosen - jax.nn.logsumexp(self._logits(outputs), axis=-1).reshape(chosen.shape)
-        others = self._sampled_others(outputs, window.tokens.ravel(), jax.random.fold_in(key, 4))
-        return jax.nn.log_sigmoid(chosen - others.reshape(chosen.shape))
+        return self._scored(self.encode(window, key), window.tokens, key)[0]
+
+    def read_on(
+        self, window: Window, memory: Memory, key: DropoutKey = None
+    ) -> tuple[Float[Array, "rows length"], Memory]:
+        """Scores a window that goes on from a `memory`. Returns the log-probabilities, and the memory after it."""
+        context = self.trunk.encode(window, key, memory)
+        log_probs, state = self._scored(context, window.tokens, key)
+        if self.reads_context:
+            # As in the paper, the encoder reads the window again with no blanks, for the next one's sake alone.
+            _, state = self.trunk.encoder(self.trunk.delayed(context, window.tokens), memory.state, subkey(key, 0))
+        return log_probs, Memory(jax.lax.stop_gradient(state), window.tokens[:, -1])
 
     def encode(self, window: Window, key: DropoutKey = None) -> Context:
         """Reads the masked text, and returns what the decoder starts from."""
@@ -64,6 +65,21 @@ class Generator(nn.Module):
         embedding = context.start if previous is None else self.trunk.embeddings(previous)
         outputs, context = self.trunk.decode(context, embedding[:, None], key)
         return context, self._logits(outputs[:, 0])
+
+    def _scored(
+        self, context: Context, tokens: Int[Array, "rows length"], key: DropoutKey
+    ) -> tuple[Float[Array, "rows length"], State]:
+        """Returns the tokens' log-probabilities, and the decoder's state before the last of them."""
+        is_read = dropout_mask(subkey(key, 5), self.word_dropout, (*tokens.shape, 1))
+        outputs, after = self.trunk.decode(context, self.trunk.delayed(context, tokens) * is_read, key)
+        state = cast(State, after.state)
+        # Scoring the chosen words apart spares the backward pass a scatter into [rows, length, vocab].
+        chosen = jnp.sum(outputs * self.trunk.embeddings(tokens), axis=-1) + jnp.take(self.word_bias, tokens)
+        outputs = outputs.reshape(-1, self.sizes.width)
+        if key is None or self.softmax_stride == 1:
+            return chosen - jax.nn.logsumexp(self._logits(outputs), axis=-1).reshape(chosen.shape), state
+        others = self._sampled_others(outputs, tokens.ravel(), jax.random.fold_in(key, 4))
+        return jax.nn.log_sigmoid(chosen - others.reshape(chosen.shape)), state
 
     def _logits(self, outputs: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
         bias = jnp.asarray(self.word_bias).at[np.array(self.banned)].set(-jnp.inf) if self.banned else self.word_bias
@@ -78,7 +94,7 @@ class Generator(nn.Module):
         """
         size = self.sizes.vocab_size
         stride = self.softmax_stride
-        strata = max(size - _ALWAYS_SCORED, 0) // stride
+        strata = max(size - ALWAYS_SCORED, 0) // stride
         common = size - strata * stride
         drawn = common + stride * arange(strata) + jax.random.randint(key, (strata,), 0, stride, jnp.int32)
         ids = jnp.concatenate([arange(common), drawn])

@@ -1,16 +1,16 @@
 """The encoder, decoder and attention that the generator and the discriminator each have a copy of."""
 
 import dataclasses
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, Self, TypeAlias, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core.numerics import arange, einsum
-from jaxctrl.maskgan.core.lstm import LSTM, DropoutKey, State, dropout_mask, subkey
+from jaxctrl.maskgan.core.lstm import LSTM, DropoutKey, State, dropout_mask, subkey, zero_state
 from jaxctrl.maskgan.core.masks import Window
 
 Params: TypeAlias = PyTree
@@ -43,6 +43,28 @@ class Context(NamedTuple):
     keys: Float[Array, "rows positions width"] | None = None
     values: Float[Array, "rows positions width"] | None = None
     position: Int[Array, "rows"] | None = None
+
+
+class Memory(NamedTuple):
+    """What a generator carries from one window of a stream to the next.
+
+    Attributes:
+        state: That of the LSTM which has read the real text, up to its last word.
+        last_word: Is read next, in place of the start token. It is -1 where a row starts afresh.
+    """
+
+    state: State
+    last_word: Int[Array, "rows"]
+
+    @classmethod
+    def empty(cls, rows: int, sizes: Sizes) -> Self:
+        """Returns the memory before any text."""
+        return cls(zero_state(rows, sizes.width, sizes.layers), jnp.full(rows, -1, jnp.int32))
+
+    def kept(self, rows: Bool[Array, "rows"]) -> "Memory":
+        """Empties all but these rows."""
+        state = jax.tree.map(lambda array: jnp.where(rows[:, None], array, 0), self.state)
+        return Memory(state, jnp.where(rows, self.last_word, -1))
 
 
 class Embeddings(nn.Module):
@@ -86,14 +108,18 @@ class Seq2Seq(nn.Module):
         if self.reads_context and self.sizes.aligned:
             self.offset_scores = self.param("offset_scores", lambda _: jnp.array(_FIRST_OFFSET_SCORES, jnp.float32))
 
-    def encode(self, window: Window, key: DropoutKey) -> Context:
-        """Reads the masked text."""
+    def encode(self, window: Window, key: DropoutKey, memory: Memory | None = None) -> Context:
+        """Reads the masked text, from nothing or from a `memory` of what came before it."""
         start = self.embeddings.start(window.label)
+        carried = None
+        if memory is not None:
+            start = jnp.where(memory.last_word[:, None] < 0, start, self.embeddings(memory.last_word))
+            carried = memory.state
         if not self.reads_context:
-            return Context(start)
+            return Context(start, carried)
         masked = jnp.where(window.blank[..., None], self.blank[None, None], self.embeddings(window.tokens))
         inputs = jnp.concatenate([start[:, None], masked], axis=1)
-        outputs, state = self.encoder(inputs, None, subkey(key, 0))
+        outputs, state = self.encoder(inputs, carried, subkey(key, 0))
         values = self._dropped(outputs + inputs if self.sizes.aligned else outputs, subkey(key, 1))
         keys = einsum("bsw,wv->bsv", values, self.to_keys)
         return Context(start, state, keys, values, jnp.zeros(len(start), jnp.int32))

@@ -1,7 +1,8 @@
 """Training steps. Each is pure: wrap it in `jax.jit`."""
 
 import math
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import flax.linen as nn
 import jax
@@ -17,9 +18,10 @@ from jaxctrl.maskgan.core.lstm import DropoutKey
 from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.objectives import Blanks, Grid, MovingAverage, Objective, mean_over
 from jaxctrl.maskgan.core.ratio import RatioDiscriminator
-from jaxctrl.maskgan.core.seq2seq import Params, inherit
+from jaxctrl.maskgan.core.seq2seq import Memory, Params, inherit
 
 Metrics = dict[str, Float[Array, ""]]
+Beside = TypeVar("Beside")
 
 
 class Learner(struct.PyTreeNode):
@@ -103,14 +105,33 @@ def make_gan(
 
 def likelihood_step(generator: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
     """Trains a `generator` on the blanks of a `window`, as MaskMLE. With all blank, it is a language model."""
+    learnt, _, metrics = _by_likelihood(
+        generator, window, lambda params: (generator.network.apply(params, window, key), None)
+    )
+    return learnt, metrics
+
+
+def stream_step(
+    generator: Learner, window: Window, memory: Memory, key: Key[Array, ""]
+) -> tuple[Learner, Memory, Metrics]:
+    """Takes a `likelihood_step` on a `window` whose rows go on from a `memory`, and returns the next memory too."""
+    return _by_likelihood(
+        generator, window, lambda params: generator.network.apply(params, window, memory, key, method="read_on")
+    )
+
+
+def _by_likelihood(
+    generator: Learner, window: Window, read: Callable[[Params], tuple[Grid, Beside]]
+) -> tuple[Learner, Beside, Metrics]:
+    """Raises the blanks' log-probabilities, which `read` gives beside something that is passed on."""
     scored = counted(generator.network, window)
 
-    def loss_fn(params: Params) -> tuple[Array, Array]:
-        surprise = -generator.network.apply(params, window, key)
-        return jnp.sum(surprise, where=scored) / surprise.size, mean_over(scored, surprise)
+    def loss_fn(params: Params) -> tuple[Array, tuple[Array, Beside]]:
+        log_probs, beside = read(params)
+        return -jnp.sum(log_probs, where=scored) / log_probs.size, (-mean_over(scored, log_probs), beside)
 
-    gradient, loss = jax.grad(loss_fn, has_aux=True)(generator.params)
-    return generator.updated(gradient, loss), {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
+    gradient, (loss, beside) = jax.grad(loss_fn, has_aux=True)(generator.params)
+    return generator.updated(gradient, loss), beside, {"loss": loss, "gradient_norm": optax.tree.norm(gradient)}
 
 
 def discriminator_step(gan: GAN, objective: Objective, window: Window, key: Key[Array, ""]) -> tuple[GAN, Metrics]:

@@ -64,6 +64,13 @@ class Split(NamedTuple):
             labels[slot] = self.labels[row]
         return tokens, labels
 
+    def consecutive_batch(self, seed: tuple[int, ...], index: int, rows: int, length: int) -> Batch:
+        """Returns batch number `index` of a stream that is read in a circle. Each row goes on from the batch before."""
+        (stream,) = self.tokens
+        starts = np.random.default_rng(seed).integers(len(stream)) + np.arange(rows) * len(stream) // rows
+        places = starts[:, None] + index * length + np.arange(length)
+        return stream.take(places, mode="wrap"), np.zeros(rows, np.int32)
+
 
 @functools.lru_cache(maxsize=4)
 def _epoch(seed: tuple[int, ...], windows: int, slack: int) -> tuple[np.ndarray, int]:

@@ -14,15 +14,15 @@ from jaxctrl.maskgan.core.masks import Window
 from jaxctrl.maskgan.core.objectives import Objective, mean_over
 from jaxctrl.maskgan.core.seq2seq import Params, inherit
 from jaxctrl.maskgan.core.seqgan import seqgan_step
-from jaxctrl.maskgan.core.steps import GAN, Metrics
+from jaxctrl.maskgan.core.steps import GAN, Learner, Metrics
 from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.training.likelihood import StreamStage, WindowStage
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import PREDECESSORS, WARMUPS
 from jaxctrl.maskgan.training.stages import (
     DISCRIMINATOR,
     GENERATOR,
     LANGUAGE_MODEL,
-    LikelihoodStage,
     Stage,
     UserCode,
     cosine,
@@ -84,6 +84,9 @@ class AdversarialStage(Stage[GAN]):
         warming = cosine(warmup.learning_rate, warmup.steps) if warmup.learning_rate else steady
         schedules = [cosine(self.settings.lm.learning_rate, first), warming, steady]
         return optax.join_schedules(schedules, [first, first + warmup.steps])
+
+    def learner(self, state: GAN) -> Learner:
+        return state.generator
 
     def start(self) -> GAN:
         return self.restored(PREDECESSORS[self.name])
@@ -211,4 +214,6 @@ def make_stage(name: str, run: Run, train: Split, users: UserCode | None = None)
         return WarmupStage(name, run, train, users)
     if name in WARMUPS.values():
         return AdversarialStage(name, run, train, users)
-    return LikelihoodStage(name, run, train, users)
+    if run.design.carries(name):
+        return StreamStage(name, run, train, users)
+    return WindowStage(name, run, train, users)

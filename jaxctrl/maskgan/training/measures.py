@@ -50,15 +50,25 @@ class Meter(NamedTuple):
         tokens, labels = split._replace(tokens=np.pad(split.tokens, padding, constant_values=-1)).windows(length, most)
         return language_model.perplexity(window_of(tokens.clip(min=0), tokens >= 0, labels), self.design.end)
 
+    def carried_perplexity(self, model: Model, every_word: bool, most: int | None = None) -> float:
+        """Scores a stream with the state carried: on every word, or on those that are blanked at random."""
+        window = self.blanked("random")
+        return model.carried_perplexity(window._replace(blank=window.blank | every_word), most)
+
     def likelihoods(self, model: Model, language_model: Model) -> Values:
         """Returns the perplexities of the real text."""
         window = self.blanked("random")
-        return {
+        measured = {
             "lm_perplexity": self.text_perplexity(language_model),
             "infill_perplexity": model.perplexity(window),
             "lm_infill_perplexity": language_model.perplexity(window),
             "blanked_words": int(window.blank.sum()),
         }
+        if self.design.carries("lm"):
+            measured["lm_perplexity"] = self.carried_perplexity(language_model, every_word=True)
+        if self.design.carries("maskmle"):
+            measured["carried_infill_perplexity"] = self.carried_perplexity(model, every_word=False)
+        return measured
 
     def samples(
         self, model: Model, count: int, seed: int, temperature: float = 1.0, banned: Sequence[int] | None = None

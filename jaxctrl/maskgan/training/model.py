@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -18,13 +18,15 @@ from jaxctrl.maskgan.core.generator import Generator, fill
 from jaxctrl.maskgan.core.masks import Window, up_to_end
 from jaxctrl.maskgan.core.ratio import RatioDiscriminator, resampled_fill
 from jaxctrl.maskgan.core.reranking import reranked_fill
-from jaxctrl.maskgan.core.seq2seq import Params
+from jaxctrl.maskgan.core.seq2seq import Memory, Params
 from jaxctrl.maskgan.core.steered import Steering
 from jaxctrl.maskgan.core.steps import judged
 from jaxctrl.runtime import devices
 
 _TOKENS_IN_A_BATCH = 2560
 _FEWEST_ROWS = 8
+_STREAM_ROWS = 20
+"""As the paper does, a stream is scored in this many parts, side by side."""
 
 
 def window_of(tokens: npt.ArrayLike, blank: npt.ArrayLike, labels: npt.ArrayLike) -> Window:
@@ -36,6 +38,15 @@ def window_of(tokens: npt.ArrayLike, blank: npt.ArrayLike, labels: npt.ArrayLike
 @functools.partial(jax.jit, static_argnames="generator")
 def _log_probs(generator: Generator, params: Params, frozen: LanguageModel | None, window: Window) -> PyTree:
     return devices.gather(with_model(generator, frozen).apply(params, devices.split_rows(window)))
+
+
+@functools.partial(jax.jit, static_argnames="generator")
+def _carried_log_probs(generator: Generator, params: Params, batches: Window) -> Float[Array, "batches rows length"]:
+    def read(memory: Memory, window: Window) -> tuple[Memory, Array]:
+        log_probs, memory = cast(tuple[Array, Memory], generator.apply(params, window, memory, method="read_on"))
+        return memory, log_probs
+
+    return jax.lax.scan(read, Memory.empty(batches.label.shape[1], generator.sizes), batches)[1]
 
 
 @functools.partial(jax.jit, static_argnames="network")
@@ -117,6 +128,22 @@ class Model(NamedTuple):
     def perplexity(self, window: Window, end: int | None = None) -> float:
         """Returns that of the blanked words up to each row's `end`."""
         return perplexity(self.log_probs(window)[np.asarray(window.blank & up_to_end(window.tokens, end))]) or math.nan
+
+    def carried_perplexity(self, window: Window, most: int | None = None) -> float:
+        """Returns that of the blanked words in a stream's windows, with the state carried from each to the next.
+
+        With `most`, it reads about so many: the first of each part of the stream.
+        """
+        rows = min(_STREAM_ROWS, math.isqrt(len(window.tokens)))
+
+        def in_batches(array: npt.ArrayLike) -> np.ndarray:
+            array = np.asarray(array)
+            padded = np.pad(array, [(0, -len(array) % rows)] + [(0, 0)] * (array.ndim - 1))
+            return padded.reshape(rows, -1, *array.shape[1:]).swapaxes(0, 1)[: most and max(most // rows, 1)]
+
+        batches = jax.tree.map(in_batches, window)
+        log_probs = _carried_log_probs(self.generator, *devices.replicate((self.params, batches)))
+        return perplexity(np.asarray(log_probs)[batches.blank]) or math.nan
 
     def fill(
         self,

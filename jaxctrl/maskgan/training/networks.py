@@ -32,6 +32,10 @@ class Design(NamedTuple):
         """What no sample that is rewarded or measured holds."""
         return (UNKNOWN_ID,) if self.settings.markers == "printed" else ()
 
+    def carries(self, stage: str) -> bool:
+        """Tells whether a stage trains with the state carried from one window to the next."""
+        return self.layout == "stream" and getattr(self.settings.table(stage), "carry", 0) > 0
+
     def generator(self, stage: str) -> Generator:
         """Returns a stage's generator, as it is used."""
         settings = self.settings

@@ -17,7 +17,7 @@ from jaxctrl.maskgan.training.settings import before_ratiogan
 from jaxctrl.settings import Values
 from jaxctrl.training.folder import TrainingFolder
 
-FORMAT = 4
+FORMAT = 5
 
 
 @dataclasses.dataclass

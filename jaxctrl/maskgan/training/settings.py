@@ -1,14 +1,13 @@
-"""The settings of a MaskGAN run. Each class is a table of the TOML config; the defaults are the `cpu` preset."""
+"""The settings of a MaskGAN run. Each class is a table of the TOML config, and a preset overrides their defaults."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from jaxctrl.errors import JaxctrlError, require
-from jaxctrl.io.resuming import differences
+from jaxctrl.errors import JaxctrlError
 from jaxctrl.io.text import read_text
 from jaxctrl.settings import Checked, Values, setting
 
@@ -60,6 +59,9 @@ class Likelihood(Checked):
         0.0, "The weights in use are a moving average, which keeps this share at each step.", ge=0, lt=1
     )
     softmax_stride: int = setting(1, "Above 1, training scores one in this many of the rare words.", ge=1, le=100)
+    carry: float = setting(
+        0.0, "In a stream, the share of rows that keep their state from the window before.", ge=0, le=1
+    )
 
 
 class LanguageModelStage(Likelihood):
@@ -218,87 +220,6 @@ def before_ratiogan(stored: Values) -> Values:
         "seqgan": {"patience": 0},
     }
     return RunSettings().overridden(implicit).overridden(stored).model_dump()
-
-
-_PAPER_LIKELIHOOD = {
-    "batch_size": 20,
-    "learning_rate": 7.4876e-4,
-    "schedule": "constant",
-    "weight_decay": 0.0,
-    "dropout": 0.5,
-    "steps": 100_000,
-    "evaluate_every": 2000,
-}
-
-_ADAPTER_LIKELIHOOD = {"batch_size": 8, "learning_rate": 2e-3, "dropout": 0.0, "evaluate_every": 200}
-
-DEFAULT_PRESET = "cpu"
-MODEL_PRESET = "pretrained"
-PRESETS: dict[str, Values] = {
-    "tiny": {
-        "width": 64,
-        "layers": 1,
-        "vocab_size": 5000,
-        "validation_windows": 200,
-        "validation_samples": 200,
-        "lm": {"steps": 400, "evaluate_every": 200, "batch_size": 16, "learning_rate": 1e-2},
-        "maskmle": {"steps": 300, "evaluate_every": 150, "batch_size": 32, "learning_rate": 5e-3},
-        "warmup": {"steps": 300, "evaluate_every": 300, "learning_rate": 1e-2, "lm_steps": 120},
-        "maskgan": {"steps": 60, "evaluate_every": 30, "batch_size": 32},
-        "ratio": {"steps": 40, "evaluate_every": 200, "lm_steps": 120},
-        "ratiogan": {"steps": 60, "evaluate_every": 30, "batch_size": 32},
-        "seqgan": {"steps": 10, "evaluate_every": 5, "batch_size": 16, "warmup_steps": 40, "rollouts": 2},
-    },
-    "cpu": {},
-    "paper": {
-        "width": 650,
-        "attention": "content",
-        "lm": _PAPER_LIKELIHOOD,
-        "maskmle": _PAPER_LIKELIHOOD,
-        "maskgan": {
-            "steps": 100_000,
-            "evaluate_every": 500,
-            "batch_size": 128,
-            "discriminator_steps": 2,
-            "learning_rate": 3.8877e-5,
-            "critic_learning_rate": 5.1761e-7,
-            "dropout": 0.66029,
-            "discriminator_dropout": 0.2806,
-        },
-        "seqgan": {"dropout": 0.5, "discriminator_dropout": 0.1, "centred": False, "learning_rate": 1e-4}
-        | {"steps": 2000, "evaluate_every": 100, "batch_size": 64, "rollouts": 16, "filters": 128},
-    },
-    "pretrained": {
-        "model": "gpt2",
-        "window": 32,
-        "width": 512,
-        "blank_share": 0.6,
-        "all_blank_share": 0.05,
-        "open_end_share": 0.05,
-        "validation_windows": 64,
-        "validation_samples": 64,
-        "lm": _ADAPTER_LIKELIHOOD | {"steps": 60, "window": 32},
-        "maskmle": _ADAPTER_LIKELIHOOD | {"steps": 1000},
-        "warmup": {"steps": 80, "evaluate_every": 80, "learning_rate": 1e-3},
-        "maskgan": {"steps": 20, "evaluate_every": 20, "batch_size": 8, "learning_rate": 5e-5}
-        | {"discriminator_learning_rate": 2e-4},
-    },
-}
-
-
-def require_fit_for_model(settings: RunSettings, stages: Sequence[str]) -> None:
-    """Refuses what only the LSTMs have."""
-    usual = RunSettings().overridden(PRESETS[MODEL_PRESET])
-    unfit = [f"the stage {name}" for name in stages if name not in DEFAULT_STAGES]
-    changed = differences(usual.model_dump(), settings.model_dump())
-    unfit += [f"the setting {difference.name}" for difference in changed if difference.name in _OF_LSTMS]
-    require(not unfit, f"A pretrained model does not take {' or '.join(unfit)}. Leave that out, or the model.")
-
-
-_OF_LSTMS = (
-    "unit", "vocab_size", "layers", "attention", "label_strength", "lm.softmax_stride", "maskmle.softmax_stride",
-    "lm.word_dropout", "maskmle.word_dropout", "maskgan.discriminator",
-)  # fmt: skip
 
 
 def resolve(

@@ -13,18 +13,16 @@ from jaxtyping import Array, Int, Key
 
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.io.digests import digest
-from jaxctrl.maskgan.core import steps
 from jaxctrl.maskgan.core.adapted import model_of, with_model
-from jaxctrl.maskgan.core.masks import Window, blanks_within, up_to_end, with_open_ends
+from jaxctrl.maskgan.core.masks import Window, blanks_within, with_open_ends
 from jaxctrl.maskgan.core.objectives import RewardFn
-from jaxctrl.maskgan.core.seq2seq import Params, inherit
-from jaxctrl.maskgan.core.steps import GAN, Learner, Metrics
-from jaxctrl.maskgan.data.corpus import Split
+from jaxctrl.maskgan.core.steps import Learner, Metrics
+from jaxctrl.maskgan.data.corpus import Batch, Split
 from jaxctrl.maskgan.training.averaging import weights_in_use, with_average
 from jaxctrl.maskgan.training.measures import Meter
 from jaxctrl.maskgan.training.model import Model, window_of
 from jaxctrl.maskgan.training.runs import Run
-from jaxctrl.maskgan.training.settings import PREDECESSORS, STAGES, WARMUPS, Likelihood
+from jaxctrl.maskgan.training.settings import STAGES, WARMUPS, Likelihood
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.process import release_freed_memory
 from jaxctrl.settings import Checked
@@ -35,7 +33,7 @@ DISCRIMINATOR = 1
 LANGUAGE_MODEL = 2
 
 
-State = TypeVar("State", Learner, GAN)
+State = TypeVar("State")
 Carried = TypeVar("Carried")
 Measured = TypeVar("Measured")
 
@@ -115,9 +113,11 @@ class Stage(Generic[State]):
 
     def model(self, state: State) -> Model:
         """Returns a state's generator, as it is used."""
-        return Model(
-            self.run.design.generator(self.name), weights_in_use(state.generator if isinstance(state, GAN) else state)
-        )
+        return Model(self.run.design.generator(self.name), weights_in_use(self.learner(state)))
+
+    def learner(self, state: State) -> Learner:
+        """Returns a state's generator, as it is trained."""
+        raise NotImplementedError
 
     def validate(self, state: State, step: int) -> dict[str, float]:
         """Measures a state on the validation text."""
@@ -131,6 +131,9 @@ class Stage(Generic[State]):
     def rank(self, measured: dict[str, float], first: dict[str, float]) -> tuple[float, ...]:
         """Ranks a checkpoint: the lowest is the stage's best. `first` was measured at step 0."""
         return (measured["validation_perplexity"],)
+
+    def _batch(self, seed: tuple[int, ...], index: int, rows: int, length: int) -> Batch:
+        return self.train.batch(seed, index, rows, length)
 
     def _window(
         self, table: Checked, tokens: Int[Array, "rows length"], labels: Int[Array, "rows"], key: Key[Array, ""]
@@ -176,7 +179,7 @@ class Stage(Generic[State]):
 
         def step(state: Carried, index: int) -> tuple[Carried, Measured]:
             nonlocal program
-            arguments = state, self._frozen, *devices.replicate(self.train.batch(seed, index, *shape)), index
+            arguments = state, self._frozen, *devices.replicate(self._batch(seed, index, *shape)), index
             if program is None:
                 program = on_device.lower(*arguments).compile()
                 jax.block_until_ready(state)
@@ -192,49 +195,3 @@ class Stage(Generic[State]):
         params = self.generator.init(self._key(), self._example)
         ours = with_average(self._clipped(optimizer), getattr(self.table, "averaging", 0.0))
         return Learner.create(self.generator, params, self.users.optimizer(self.name) or ours)
-
-
-class LikelihoodStage(Stage[Learner]):
-    """The language model, and MaskMLE."""
-
-    def __init__(self, name: str, run: Run, train: Split, users: UserCode) -> None:
-        super().__init__(name, run, train, users)
-        self._step = self.compiled(self._likelihood_step, GENERATOR)
-
-    def _likelihood_step(self, learner: Learner, window: Window, key: Key[Array, ""]) -> tuple[Learner, Metrics]:
-        return steps.likelihood_step(
-            learner, window.with_complement() if getattr(self.table, "complement", False) else window, key
-        )
-
-    def _built(self) -> Learner:
-        rate = (
-            cosine(self.table.learning_rate, self.steps)
-            if self.table.schedule == "cosine"
-            else self.table.learning_rate
-        )
-        matrices = functools.partial(jax.tree.map, lambda leaf: leaf.ndim > 1)
-        optimizer = optax.adamw(rate, weight_decay=self.table.weight_decay, mask=matrices)
-        return self._fresh_generator(optimizer)
-
-    def start(self) -> Learner:
-        fresh = self.fresh()
-        if self.name == "lm":
-            params = fresh.params if self.settings.model else self._with_frequencies(fresh.params)
-        else:
-            params = inherit(fresh.params, self.run.model(PREDECESSORS[self.name]).params)
-        return Learner.create(fresh.network, params, fresh.optimizer)
-
-    def _with_frequencies(self, params: Params) -> Params:
-        """Starts from the words' frequencies, which saves the steps that would only learn them."""
-        tokens = self.train.tokens[np.asarray(up_to_end(self.train.tokens, self.generator.end))]
-        counts = np.bincount(tokens, minlength=self.generator.sizes.vocab_size) + 1
-        return {"params": params["params"] | {"word_bias": jnp.asarray(np.log(counts / counts.sum()), jnp.float32)}}
-
-    def advance(self, state: Learner, step: int) -> tuple[Learner, Metrics]:
-        return self._step(state, step)
-
-    def validate(self, state: Learner, step: int) -> dict[str, float]:
-        if self.name != "lm":
-            return super().validate(state, step)
-        most_tokens = self.settings.validation_windows * self.settings.window
-        return {"validation_perplexity": self.meter.text_perplexity(self.model(state), most_tokens)}

@@ -14,25 +14,22 @@ from jaxctrl.io.results import Result
 from jaxctrl.io.sources import listed
 from jaxctrl.maskgan.core.objectives import RewardFn
 from jaxctrl.maskgan.core.seq2seq import Params
-from jaxctrl.maskgan.core.steps import GAN, Learner
 from jaxctrl.maskgan.data.corpus import load_corpus
 from jaxctrl.maskgan.training.adversarial import make_stage
 from jaxctrl.maskgan.training.beginning import Beginning, Origin, is_finished
+from jaxctrl.maskgan.training.durations import announce
+from jaxctrl.maskgan.training.presets import DEFAULT_PRESET, MODEL_PRESET, PRESETS, require_fit_for_model
 from jaxctrl.maskgan.training.run_folder import RunFolder
 from jaxctrl.maskgan.training.runs import Run
 from jaxctrl.maskgan.training.settings import (
-    DEFAULT_PRESET,
     DEFAULT_STAGES,
-    MODEL_PRESET,
     PREDECESSORS,
-    PRESETS,
     STAGES,
     WARMUPS,
     RunSettings,
-    require_fit_for_model,
     resolve,
 )
-from jaxctrl.maskgan.training.stages import Stage, UserCode
+from jaxctrl.maskgan.training.stages import Stage, State, UserCode
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.memory import require_memory
 from jaxctrl.training.checkpoints import Checkpoints
@@ -80,8 +77,8 @@ def train_maskgan(
             other settings, and one that no other has started from may have more steps.
         valid: The validation text. By default it is the corpus's own, or else held out from it.
         model: The name or folder of a pretrained model, whose adapters take the place of the LSTMs.
-        preset: `tiny`, `cpu`, `paper` or `pretrained`. By default it is `cpu`, or with a model `pretrained`. A run
-            that has begun keeps its own settings.
+        preset: `tiny`, `quick`, `cpu`, `paper` or `pretrained`. By default it is `cpu`, or with a model `pretrained`.
+            A run that has begun keeps its own settings.
         config: A TOML file or a dictionary that overrides any setting.
         unit: `word` or `char`.
         seed: Decides the weights, the batches and every draw.
@@ -129,7 +126,9 @@ def train_maskgan(
     best = {}
     with folder.claimed(beginning.prepare):
         run = Run(out)
-        for name in (name for name in STAGES if name in stages):
+        in_order = [name for name in STAGES if name in stages]
+        announce(run, in_order)
+        for name in in_order:
             train(_KeepingTheBest(make_stage(name, run, data.train, users)), run.folder, on_progress, on_metrics)
             scores = jax.tree.map(float, run.folder.checkpoints(name).load("scores")["best"])
             best[name] = BestCheckpoint(**scores | {"step": int(scores["step"])})
@@ -172,13 +171,13 @@ def _require_room(settings: RunSettings, vocab_size: int, stages: Sequence[str])
         require_memory(needed, f"The stage {name}", "Lower batch_size, window, width or vocab_size.")
 
 
-class _KeepingTheBest(Recipe[Learner | GAN]):
+class _KeepingTheBest(Recipe[State]):
     """A checkpoint has three parts: the `state`, the `best` generator, and the `scores` that chose it."""
 
     steps_between_checks = 10
     saves_start = True
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage[State]) -> None:
         self.stage = stage
         self.name = stage.name
         self.steps = stage.steps
@@ -186,18 +185,18 @@ class _KeepingTheBest(Recipe[Learner | GAN]):
         self.best: Params = None
         self.scores: dict[str, dict[str, float]] = {}
 
-    def start(self) -> Learner | GAN:
+    def start(self) -> State:
         return devices.replicate(self.stage.start())
 
-    def restore(self, checkpoints: Checkpoints) -> Learner | GAN:
+    def restore(self, checkpoints: Checkpoints) -> State:
         self.best = checkpoints.load("best")
         self.scores = jax.tree.map(float, checkpoints.load("scores"))
         return devices.replicate(self.stage.restored(self.name))
 
-    def advance(self, state: Learner | GAN, step: int) -> tuple[Learner | GAN, Metrics]:
+    def advance(self, state: State, step: int) -> tuple[State, Metrics]:
         return self.stage.advance(state, step)
 
-    def validate(self, state: Learner | GAN, step: int) -> dict[str, float]:
+    def validate(self, state: State, step: int) -> dict[str, float]:
         return self.stage.validate(state, step)
 
     def is_sound(self, name: str, value: float) -> bool:
@@ -205,7 +204,7 @@ class _KeepingTheBest(Recipe[Learner | GAN]):
         return super().is_sound(name, value) and not (name == "validation_perplexity" and value > limit)
 
     def saved_beside(
-        self, state: Learner | GAN, step: int, trained: dict[str, float], measured: dict[str, float]
+        self, state: State, step: int, trained: dict[str, float], measured: dict[str, float]
     ) -> dict[str, PyTree]:
         stage = self.stage
         scored = {"step": step} | measured
@@ -236,7 +235,7 @@ class _KeepingTheBest(Recipe[Learner | GAN]):
     def _evaluations_at_chance(self) -> float:
         return self.scores.get("at_chance", {}).get("evaluations", 0)
 
-    def remark(self, state: Learner | GAN, step: int) -> str:
+    def remark(self, state: State, step: int) -> str:
         """Shows a validation text, with the generator's fill in brackets."""
         if not step or self.name in WARMUPS:
             return ""

@@ -14,7 +14,8 @@ from jaxctrl.maskgan.data import corpora
 from jaxctrl.maskgan.data.corpus import Split, load_corpus
 from jaxctrl.maskgan.data.templates import Masked, fill_in_windows
 from jaxctrl.maskgan.data.vocabulary import Vocabulary
-from jaxctrl.maskgan.training.settings import PRESETS, RunSettings, resolve
+from jaxctrl.maskgan.training.presets import PRESETS
+from jaxctrl.maskgan.training.settings import RunSettings, resolve
 from tests import helpers
 
 
@@ -133,7 +134,7 @@ def test_a_flag_wins_over_the_config_and_the_config_over_the_preset():
         650,
         2,
     )
-    assert list(PRESETS) == ["tiny", "cpu", "paper", "pretrained"]
+    assert list(PRESETS) == ["tiny", "quick", "cpu", "paper", "pretrained"]
 
 
 def test_a_word_keeps_its_vowel_signs(tmp_path):

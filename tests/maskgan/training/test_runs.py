@@ -8,8 +8,9 @@ import pytest
 
 import jaxctrl
 from jaxctrl.io.lock import exclusive
+from jaxctrl.maskgan.training.presets import PRESETS
 from jaxctrl.maskgan.training.run_folder import RunFolder
-from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, PRESETS, RunSettings
+from jaxctrl.maskgan.training.settings import DEFAULT_STAGES, RunSettings
 from tests import helpers
 from tests.maskgan import runs
 
@@ -61,7 +62,7 @@ def test_a_stored_run_of_format_4_resumes_and_ends_once_its_discriminator_stays_
     assert caplog.text.count("ends at step 10, since its discriminator was at chance") == 2
 
 
-@pytest.mark.parametrize("preset", ["tiny", "cpu", "paper", "pretrained"])
+@pytest.mark.parametrize("preset", PRESETS)
 def test_the_stage_maskgan_is_the_papers_in_every_preset(preset):
     own = RunSettings().overridden(PRESETS[preset]).maskgan
     assert (own.discriminator, own.critic, own.baseline, own.discount) == ("seq2seq", "paper", "critic", 0.89072)
