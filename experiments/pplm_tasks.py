@@ -60,7 +60,7 @@ class Experiments:
     def mixture(self) -> Rows:
         """Two bags and a head at once. The paper shows samples of such mixtures, and measures none."""
         for name, method in METHODS.items():
-            options = {"method": method, "topics": MIXED_TOPICS, "heads": "sentiment:very_positive"}
+            options: Record = {"method": method, "topics": MIXED_TOPICS, "heads": "sentiment:very_positive"}
             records = self._written(protocol.SENTIMENT_PREFIXES, "positive", preset="paper-sentiment", **options)
             row = protocol.table_row(name, self._evaluated(records))
             for topic in MIXED_TOPICS:
@@ -78,7 +78,7 @@ class Experiments:
         def scores(records: Sequence[Record]) -> np.ndarray:
             return judge.rate([record["text"] for record in records])[:, labels.index("clickbait")]
 
-        options = {"preset": "paper-sentiment", "heads": "clickbait:clickbait", "samples": 2}
+        options: Record = {"preset": "paper-sentiment", "heads": "clickbait:clickbait", "samples": 2}
         ours = {
             name: self._written(CLICKBAIT_PREFIXES, "clickbait", method=method, **options)
             for name, method in METHODS.items()
