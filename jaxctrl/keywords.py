@@ -31,12 +31,15 @@ class RowOptions(TypedDict, total=False):
     ban: Locations
     budget: Nats
     candidates: int
+    case: Literal["lower", "upper"] | None
     chat: bool | None
     choices: Texts
     code: str | None
+    count: Texts
     count_repeated_words: bool
     date: str | None
     decay: bool
+    ends_with: str | None
     expert: Location
     fast: bool
     fusion: float
@@ -61,6 +64,7 @@ class RowOptions(TypedDict, total=False):
     min_length: int
     min_p: float
     norm_exponent: float
+    only_words: Locations
     particles: int | None
     phrases: bool
     regex: str | None
@@ -72,12 +76,14 @@ class RowOptions(TypedDict, total=False):
     seed: int
     shortlist: int
     start_token: bool
+    starts_with: str | None
     steered_tokens: int | None
     step_size: float
     stop: Texts
     stop_at_end: bool
     strength: float
     system: str | None
+    tell_rules: bool
     temperature: float
     thinking: bool
     token_healing: bool
@@ -106,14 +112,17 @@ class Options(TypedDict, total=False):
     batch_size: int | None
     budget: Nats
     candidates: int
+    case: Literal["lower", "upper"] | None
     chat: bool | None
     choices: Texts
     code: str | None
     control: Location
+    count: Texts
     count_repeated_words: bool
     date: str | None
     decay: bool
     dtype: Literal["float32", "bfloat16"]
+    ends_with: str | None
     expert: Location
     fast: bool
     fusion: float
@@ -139,6 +148,7 @@ class Options(TypedDict, total=False):
     min_p: float
     model: AnyModel
     norm_exponent: float
+    only_words: Locations
     particles: int | None
     phrases: bool
     preset: PresetName | None
@@ -152,12 +162,14 @@ class Options(TypedDict, total=False):
     shards: int
     shortlist: int
     start_token: bool
+    starts_with: str | None
     steered_tokens: int | None
     step_size: float
     stop: Texts
     stop_at_end: bool
     strength: float
     system: str | None
+    tell_rules: bool
     temperature: float
     thinking: bool
     token_healing: bool

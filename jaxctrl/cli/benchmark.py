@@ -26,7 +26,10 @@ _TABLES = (
 
 @with_flags(OPTIONS, without=("log_probs", "preset"))
 def command(
-    name: Annotated[str, Argument(metavar="sentiment|topics|toxicity|chat", help="After DExperts, FUDGE and AxBench.")],
+    name: Annotated[
+        str,
+        Argument(metavar="sentiment|topics|toxicity|chat|ifeval", help="After DExperts, FUDGE, AxBench and IFEval."),
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="Keeps the samples, so the same command resumes.")] = Path(
         "runs/benchmarks"
     ),
@@ -46,7 +49,15 @@ def command(
 
     The protocol's model and sampling replace the defaults below. With --strength or --budget it measures one setting.
     --method also takes FILE.py:NAME, a Method of your own or a function that makes one for each task.
+    ifeval compares a chat model that is only asked with one whose instructions are enforced.
     """
+    if name == "ifeval":
+        unfit: Values = {"only": only, "rivals": rivals, "train": train, "split": split, "theirs": theirs}
+        unfit |= {"perplexity-model": perplexity_model, "size": size != "full"}
+        for flag, value in unfit.items():
+            require(not value, f"ifeval takes no --{flag}. Choose its prompts with --data and --prompts.")
+        _ifeval(out, as_json, data=data, prompts=prompts, **options)
+        return
     is_one_point = split or theirs or options.keys() & {"strength", "budget", "control"}
     require(not (is_one_point and rivals), f"--rivals are compared over a frontier. Leave out {_ONE_POINT}.")
     runtime.start(with_torch=True)
@@ -69,6 +80,21 @@ def command(
         _show(points, frontiers.at_equal_cost if frontiers else [])
     if frontiers:
         print(f"The plot is {frontiers.plot}, and its data {frontiers.file}.", file=sys.stderr)
+
+
+def _ifeval(out: Path, as_json: bool, **options: Any) -> None:
+    runtime.start(with_torch=True)
+    with terminal.progress() as report:
+        rows = jaxctrl.run_ifeval(out, on_progress=lambda stage, done, total: report(stage, done, total, ""), **options)
+    if as_json:
+        show_measures(rows, as_json)
+        return
+    notes = ("left_out", "unenforced")
+    show_measures([{name: value for name, value in row.items() if name not in notes} for row in rows], as_json)
+    enforced = rows[-1]
+    terminal.show("The rules are read from the benchmark's own fields, which a model that is only asked never sees.")
+    terminal.show(f"Instructions with no rule, or one that clashed: {terminal.cell(enforced.unenforced)}.")
+    terminal.show(f"Prompts left out for their length: {', '.join(map(str, enforced.left_out)) or 'none'}.")
 
 
 def _from_file(path: str, name: str) -> object:

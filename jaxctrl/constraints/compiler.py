@@ -15,16 +15,19 @@ from jaxctrl.constraints.ban_tables import BanTables, ban_tables
 from jaxctrl.constraints.blanks import BlankReader, gaps_of
 from jaxctrl.constraints.matching import MARK, Patterns, is_in_word, marked
 from jaxctrl.constraints.options import Shapes
-from jaxctrl.constraints.padding import padded_automaton, padded_bans
+from jaxctrl.constraints.padding import padded_automaton, padded_bans, padded_intents
 from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
-from jaxctrl.constraints.rules import LONGEST_ENTRY, Context, Rules, patterns_of
+from jaxctrl.constraints.rules import LONGEST_ENTRY, Context, Rules, listed_words, patterns_of, writing_of
+from jaxctrl.constraints.shapes.intents import intents_of
 from jaxctrl.constraints.shapes.reader import JsonReader, PatternReader
 from jaxctrl.constraints.shapes.shape import shallow, shape_of
 from jaxctrl.constraints.transitions import Transitions, transitions
 from jaxctrl.constraints.vocabulary import vocabulary_of
+from jaxctrl.constraints.writing.compiler import WriterCompiler
 from jaxctrl.core.decoding.automaton import NEVER, Automaton
 from jaxctrl.core.decoding.bans import ROOT, Bans
 from jaxctrl.core.decoding.constraint import Constraint
+from jaxctrl.core.decoding.intents import Intents
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.io.sources import Sources
 from jaxctrl.io.templates import Gap, Template
@@ -59,8 +62,14 @@ def _one_at_a_time(build: Callable[..., Built]) -> Callable[..., Built]:
     return locked
 
 
-def _bytes_of(built: tuple[Automaton, int]) -> int:
-    return min(sum(array.nbytes for array in jax.tree.leaves(built[0])), _BYTES_OF_SHAPES)
+class _Built(NamedTuple):
+    automaton: Automaton
+    fewest_tokens: int
+    intents: Intents | None = None
+
+
+def _bytes_of(built: _Built) -> int:
+    return min(sum(array.nbytes for array in jax.tree.leaves(built.automaton)), _BYTES_OF_SHAPES)
 
 
 class Compiled(NamedTuple):
@@ -79,32 +88,42 @@ class Compiler:
         special = (*pretrained.end_tokens, *pretrained.tokenizer.all_special_ids)
         self._is_special = np.isin(np.arange(len(self.vocabulary.texts)), special)
         self._automaton = functools.lru_cache(_REMEMBERED)(_one_at_a_time(self._new_automaton))
-        shapes = cachetools.LRUCache[Hashable, tuple[Automaton, int]](_BYTES_OF_SHAPES, _bytes_of)
+        shapes = cachetools.LRUCache[Hashable, _Built](_BYTES_OF_SHAPES, _bytes_of)
         self._shaped = cachetools.cached(shapes, condition=threading.Condition())(_one_at_a_time(self._new_shaped))
         self._bans = functools.lru_cache(_REMEMBERED_BANS)(_one_at_a_time(self._new_bans))
         self._obstacles = functools.lru_cache(_REMEMBERED)(could_obstruct)
+        self._writer = _one_at_a_time(WriterCompiler(pretrained, self._is_special).compile)
 
     def compile(self, rules: Rules, context: Context) -> Compiled:
         """Builds the tables for the text after a prompt."""
+        if rules.writing:
+            writer, fewest_tokens = self._writer(rules, context)
+            of_words = rules._replace(writing=None, whole_sentences=False)
+            return Compiled(self.compile(of_words, context).constraint.replace(writer=writer), fewest_tokens)
+
         prompt, is_open, healed = context
+        if rules.shape and rules.shape.has_excerpts:
+            rules = rules._replace(shape=rules.shape._replace(prompt=prompt))
         text = marked(prompt) if rules.required else ""
         mentioned = (at for at, choices in enumerate(rules.required) if any(marked(each) in text for each in choices))
         end = prompt[-_PROMPT_TAIL:] if is_open else ""
         begun = begun_in(patterns_of(self._obstacles(rules)), MARK + marked(end))
         opening = Opening(healed, bool(rules.required) and any(map(is_in_word, end[-1:])), begun)
-        automaton, fewest_tokens = (
+        automaton, fewest_tokens, intents = (
             self._shaped(rules, opening) if rules.shape else self._automaton(rules, opening, tuple(mentioned))
         )
         tables, bans = self._bans(rules.banned) if rules.banned and not rules.shape else (None, None)
         state = tables.state_after(MARK + marked(end.removesuffix(healed))) if tables else ROOT
         first_match = cast(Array, np.array([state], np.int32))
         is_boundary = cast(Array, self.vocabulary.is_boundary)
-        return Compiled(Constraint(automaton, bans, first_match, is_boundary), fewest_tokens)
+        kinds = cast(Array, self.vocabulary.kinds)
+        return Compiled(Constraint(automaton, bans, first_match, is_boundary, kinds, intents=intents), fewest_tokens)
 
     def is_ample(self, rules: Rules, length: int) -> bool:
         """Tells whether a length has room for the longest alternative of every entry, by their tokens alone."""
         sizes = (max(len(self.pretrained.word_tokens(entry)) for entry in choices) for choices in rules.required)
-        return not rules.shape and sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
+        is_of_words = not (rules.shape or rules.writing)
+        return is_of_words and sum(size + _SPARE_TOKENS_OF_AN_ENTRY for size in (*sizes, 0)) <= length
 
     def compile_within(self, length: int, rules: Rules, context: Context) -> Constraint:
         """Builds the tables, and refuses rules, or any one alternative, that this length is not sure to meet."""
@@ -122,6 +141,8 @@ class Compiler:
             )
             return constraint
 
+        if rules.writing:
+            return fitting(rules, f"the shortest text for {rules.writing.named}")
         constraint = fitting(
             rules, f"the shortest text of the {rules.shape.option}" if rules.shape else "what is required"
         )
@@ -140,7 +161,7 @@ class Compiler:
         tables = ban_tables(patterns_of(entries), self.vocabulary)
         return tables, padded_bans(tables.bans)
 
-    def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> tuple[Automaton, int]:
+    def _new_automaton(self, rules: Rules, opening: Opening, mentioned: tuple[int, ...]) -> _Built:
         vocabulary = self.vocabulary
         obstacles = self._obstacles(rules)
         words = WordReader(rules, obstacles, opening)
@@ -157,7 +178,7 @@ class Compiler:
         automaton = self._assembled(table, plan, entries).replace(cuts_back=np.bool_(rules.whole_sentences))
         if plan.fewest_tokens < NEVER:
             automaton = automaton.replace(**self._lifts(rules, table.facts))
-        return padded_automaton(automaton, is_shape=False), plan.fewest_tokens
+        return _Built(padded_automaton(automaton, is_shape=False), plan.fewest_tokens)
 
     def _reader(self, rules: Rules, words: WordReader) -> Reader:
         if rules.template:
@@ -174,19 +195,20 @@ class Compiler:
     def _first_tokens(self, rules: Rules) -> list[list[int]]:
         return [[self.pretrained.word_tokens(entry)[0] for entry in choices] for choices in rules.required]
 
-    def _new_shaped(self, rules: Rules, opening: Opening) -> tuple[Automaton, int]:
+    def _new_shaped(self, rules: Rules, opening: Opening) -> _Built:
         shape = rules.shape
         assert shape is not None
         reader_type = JsonReader if shape.option == "schema" else PatternReader
         with shallow():
             reader = reader_type(shape.expression(), WordReader(rules, rules.banned, opening))
-            most_nodes = _NODES_OF_ANY_SHAPE + len(shape.source)
+            most_nodes = _NODES_OF_ANY_SHAPE + len(shape.source) + 2 * len(shape.prompt)
             table = transitions(reader, self.vocabulary, self._is_special, is_strict=True, most_nodes=most_nodes)
         plan = planning.plan_of_shape(table, self._first_tokens(rules), self.vocabulary.unigram)
         leads_on = np.zeros(len(table.facts), bool)
         leads_on[table.source[plan.distances[table.target, 0, 0] < NEVER]] = True
         automaton = self._assembled(table, plan).replace(is_final=~leads_on)
-        return padded_automaton(automaton, is_shape=True), plan.fewest_tokens
+        intents = intents_of(table, plan.distances[:, 0, 0], self.vocabulary, is_json=shape.option == "schema")
+        return _Built(padded_automaton(automaton, is_shape=True), plan.fewest_tokens, padded_intents(intents))
 
     def _assembled(self, table: Transitions, plan: planning.Plan, entries: int = 0) -> Automaton:
         no_lifts = np.zeros((1, len(self.vocabulary.common)), np.float32)
@@ -226,6 +248,10 @@ def make_constraint(
     whole_sentences: bool = False,
     inflect: bool = False,
     in_order: bool = False,
+    count: str | Sequence[str] = (),
+    starts_with: str | None = None,
+    ends_with: str | None = None,
+    only_words: Sources = (),
     regex: str | None = None,
     schema: AnySchema = None,
     prompt: str | None = None,
@@ -240,6 +266,10 @@ def make_constraint(
         whole_sentences: As for `generate`.
         inflect: As for `generate`.
         in_order: As for `generate`.
+        count: As for `generate`. A change of `case` is made to the finished text, so a constraint has none.
+        starts_with: As for `generate`.
+        ends_with: As for `generate`.
+        only_words: As for `generate`.
         regex: As for `generate`.
         schema: As for `generate`, but without `uniqueItems`, which takes a change to the finished text.
         prompt: With it, a banned entry that begins there is ruled out too. Without it, the constraint is for prompts
@@ -249,6 +279,11 @@ def make_constraint(
     if shape and shape.drops_repeats:
         raise JaxctrlError("A constraint alone cannot enforce uniqueItems. Leave that out, or call generate.")
     rules = Rules.of(require, ban, stop, whole_sentences).as_wanted(inflect, in_order).with_shape(shape)
+    rules = rules.with_writing(
+        writing_of(count, starts_with, ends_with, None, listed_words(only_words, reads_files=True))
+    )
+    if shape and shape.has_excerpts and prompt is None:
+        raise JaxctrlError("An excerpt is taken from the prompt. Give that too.")
     return jax.device_put(
         Compiler(pretrained).compile(rules, Context(_ANY_WORD if prompt is None else prompt)).constraint
     )

@@ -24,9 +24,9 @@ class Change(NamedTuple):
     resets: Counts = (KEPT,) * COUNTERS
 
     @classmethod
-    def counting(cls, counter: int) -> Self:
-        """Takes one from a counter."""
-        return cls(spent=tuple(int(each == counter) for each in range(COUNTERS)))
+    def counting(cls, counter: int, amount: int = 1) -> Self:
+        """Takes one from a counter, or more."""
+        return cls(spent=tuple(amount * (each == counter) for each in range(COUNTERS)))
 
     @classmethod
     def setting(cls, counter: int, value: int) -> Self:

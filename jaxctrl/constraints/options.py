@@ -1,6 +1,7 @@
 """The options that say what must hold in every sample."""
 
 import warnings
+from typing import Literal
 
 from jaxctrl.option_types import AnySchema, Locations, Texts
 from jaxctrl.settings import Checked, Flag, setting
@@ -23,6 +24,22 @@ class Guarantees(Checked):
     )
     stop: Texts = setting((), "End a sample before this text.", Flag(takes=list[str], metavar="TEXT"))
     whole_sentences: bool = setting(False, "End each sample at a sentence's end, within the length.")
+
+
+class WritersRules(Checked):
+    """Rules for the whole continuation. They go with each other, with required and banned words, and with steering."""
+
+    count: Texts = setting(
+        (),
+        'How many words, sentences, paragraphs, lines, bullets, "texts" or /matches/: words=40..60, bullets=3.',
+        Flag(takes=list[str], metavar="UNIT=LEAST..MOST", is_basic=True),
+    )
+    starts_with: str | None = setting(None, "Every continuation begins with this.", Flag(metavar="TEXT"))
+    ends_with: str | None = setting(None, "Every continuation ends with this.", Flag(metavar="TEXT", is_basic=True))
+    case: Literal["lower", "upper"] | None = setting(None, "The case of every letter.")
+    only_words: Locations = setting(
+        (), "Use no other words than these and their inflections.", Flag(takes=list[str], metavar="'A, B'|FILE")
+    )
 
 
 # pydantic has an old method named `schema`, and warns that the option hides it.

@@ -8,15 +8,22 @@ import numpy as np
 
 from jaxctrl.core.decoding.automaton import NO_TOKEN, Automaton
 from jaxctrl.core.decoding.bans import Bans
+from jaxctrl.core.decoding.intents import Intents
+from jaxctrl.core.decoding.writing.lexicon import Lexicon
+from jaxctrl.core.decoding.writing.tallies import Tallies
+from jaxctrl.core.decoding.writing.writer import Writer
 from jaxctrl.core.numerics import round_up
+from jaxctrl.runtime.sharing import one_row
 from jaxctrl.settings import Values
 
-Table = TypeVar("Table", Automaton, Bans)
+Table = TypeVar("Table", Automaton, Bans, Intents, Tallies, Lexicon)
 
 _LEAST_OF_WORDS = {"nodes": 256, "classes": 16, "lifts": 8, "changes": 256}
 _SMALL_SHAPE = {"nodes": 2048, "classes": 4096, "lifts": 8, "changes": 1024, "edges": 2**17}
 """Every shape that fits is padded to these sizes, which take 2 MB a row."""
 _LEAST_OF_BANS = {"nodes": 256, "suffixes": 2, "edges": 4096, "lanes": 256, "partials": 128}
+_LEAST_OF_TALLIES = {"nodes": 8192, "moves": 2**20, "bounds": 512, "tokens": 8192}
+_LEAST_OF_A_LEXICON = {"nodes": 4096, "edges": 2**14, "lanes": 512}
 
 _AXES: dict[type, dict[str, tuple[str, ...]]] = {
     Automaton: {
@@ -41,6 +48,18 @@ _AXES: dict[type, dict[str, tuple[str, ...]]] = {
         "is_empty": ("inputs",),
         "closed": ("partials",),
     },
+    Intents: dict.fromkeys(("takes_null", "room", "closing"), ("nodes",)),
+    Tallies: {
+        **dict.fromkeys(("first_move", "pending", "may_end", "finisher", "nearing"), ("nodes",)),
+        **dict.fromkeys(("ending", "is_whole", "is_line_start"), ("nodes",)),
+        **dict.fromkeys(("targets", "gains", "effects"), ("moves",)),
+        "piece_bounds": ("bounds",),
+        "piece_tokens": ("tokens",),
+    },
+    Lexicon: {
+        **dict.fromkeys(("is_word", "finisher", "spans"), ("nodes",)),
+        "edges": ("", "edges"),
+    },
 }
 """The names of each array's first axes, as far as they are padded."""
 
@@ -58,6 +77,20 @@ def padded_automaton(automaton: Automaton, is_shape: bool) -> Automaton:
 def padded_bans(bans: Bans) -> Bans:
     """Pads the tables of some bans, and adds a first axis of one."""
     return _padded(bans, _LEAST_OF_BANS)
+
+
+def padded_intents(intents: Intents) -> Intents:
+    """Pads a shape's intents as its automaton is, and adds a first axis of one."""
+    return _padded(intents, _SMALL_SHAPE)
+
+
+def padded_writer(writer: Writer) -> Writer:
+    """Pads the tables of a writer's rules, and adds a first axis of one."""
+    lexicon = writer.lexicon
+    if lexicon is not None:
+        lanes = np.arange(_bucket("lanes", len(lexicon.lanes), _LEAST_OF_A_LEXICON), dtype=np.int32)
+        lexicon = _padded(lexicon.replace(lanes=lanes), _LEAST_OF_A_LEXICON)
+    return Writer(_padded(writer.tallies, _LEAST_OF_TALLIES), lexicon, one_row(writer.first_plan))
 
 
 def is_large(automaton: Automaton) -> bool:

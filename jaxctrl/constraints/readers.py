@@ -31,6 +31,11 @@ class Unknown(str):
         return character
 
 
+def code_of(character: str) -> int:
+    """Returns the code point by which a set of characters takes this one."""
+    return character.like if isinstance(character, Unknown) else ord(character)
+
+
 Read = tuple[Hashable, int | Change] | None
 """The next state, and the bits of the entries that are now complete or what is counted. None if it is not allowed."""
 
@@ -52,6 +57,7 @@ class Facts(NamedTuple):
     has_shape: bool = False
     part: int = -1
     words: int = -1
+    takes_null: bool = False
 
 
 class Reader(Protocol):

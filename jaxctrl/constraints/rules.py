@@ -3,11 +3,16 @@
 import functools
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from jaxctrl.constraints.matching import MARK, Patterns, marked
 from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.constraints.stops import Stops
+from jaxctrl.constraints.writing.cases import Case, in_case
+from jaxctrl.constraints.writing.counts import parse_counts
+from jaxctrl.constraints.writing.lexicons import words_in
+from jaxctrl.constraints.writing.rules import Writing
 from jaxctrl.errors import require
 from jaxctrl.io.entries import MOST_ENTRIES, entries_or_file, typed_entries
 from jaxctrl.io.sources import listed
@@ -15,7 +20,9 @@ from jaxctrl.io.templates import Template
 
 MOST_REQUIRED = 32
 LONGEST_ENTRY = 200
+MOST_LISTED_WORDS = 20_000
 
+_LONGEST_WORD = 50
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 patterns_of = functools.lru_cache(maxsize=16)(Patterns)
@@ -48,6 +55,7 @@ class Rules(NamedTuple):
     template: Template | None = None
     shape: Shape | None = None
     in_order: bool = False
+    writing: Writing | None = None
 
     @classmethod
     def of(cls, require: object = (), ban: object = (), stop: object = (), whole_sentences: bool = False) -> Self:
@@ -91,6 +99,19 @@ class Rules(NamedTuple):
         )
         return self._replace(shape=shape)
 
+    def with_writing(self, writing: Writing | None) -> Self:
+        """Adds a writer's rules, and refuses the others that decide where a text ends."""
+        if writing:
+            other = self.shape.option if self.shape else "stop" if self.stops else None
+            require(not other, f"{other} does not go with {writing.named}. Leave out one or the other.")
+        return self._replace(writing=writing)
+
+    def printed(self, text: str) -> str:
+        """Returns a continuation in its case, and without the spaces that its last token left."""
+        if self.writing:
+            text = in_case(text, self.writing.case)
+        return text.rstrip() if (self.writing.drops_last_spaces if self.writing else self.whole_sentences) else text
+
     @property
     def entries(self) -> list[str]:
         """All that are required, alone or as an alternative."""
@@ -109,7 +130,7 @@ class Rules(NamedTuple):
     @property
     def decides_the_end(self) -> bool:
         """Whether a text may be over though the model has drawn no end."""
-        return bool(self.whole_sentences or self.template or self.shape)
+        return bool(self.whole_sentences or self.template or self.shape or self.writing)
 
     @property
     def guarantees(self) -> bool:
@@ -123,6 +144,34 @@ def texts(name: str, given: object) -> list[str]:
     require(all(isinstance(spec, str) for spec in specs), f"{name} takes text or a list of texts, not {given!r:.60}.")
     require(not any(map(_SURROGATE.search, specs)), f"{name} is not valid Unicode. Pass it as UTF-8.")
     return specs
+
+
+def writing_of(
+    count: object, starts_with: str | None, ends_with: str | None, case: Case | None, only_words: frozenset[str]
+) -> Writing | None:
+    """Takes the options of these names. In a shell or a cell, a line break is typed as a backslash and an n."""
+    (opening,) = texts("starts_with", starts_with or "")
+    (closing,) = texts("ends_with", ends_with or "")
+    opening = opening.replace("\\n", "\n").rstrip(" ")
+    closing = closing.replace("\\n", "\n").strip()
+    require(marked(closing) or not ends_with, "ends_with has nothing visible. Give it the text's last words.")
+    writing = Writing(parse_counts(texts("count", count)), opening, closing, case, only_words).checked()
+    return None if writing == Writing() else writing
+
+
+def listed_words(given: object, reads_files: bool) -> frozenset[str]:
+    """Reads `only_words`, and adds each English word's other forms."""
+    specs = texts("only_words", [str(each) if isinstance(each, Path) else each for each in listed(given or ())])
+    read = entries_or_file if reads_files else typed_entries
+    words = {word for spec in specs for entry in read(spec) for word in words_in(entry)}
+    require(words or not specs, "only_words has no words. Give a list of them, or a file.")
+    require(len(words) <= MOST_LISTED_WORDS, f"only_words has over {MOST_LISTED_WORDS:,} words. List fewer.")
+    require(
+        all(len(word) <= _LONGEST_WORD for word in words), f"only_words takes words of up to {_LONGEST_WORD} letters."
+    )
+    forms = {form for word in words for form in _inflections(word) if words_in(form) == [form]}
+    plain = {form.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'") for form in forms}
+    return frozenset(plain | {form.replace("'", "\N{RIGHT SINGLE QUOTATION MARK}") for form in plain})
 
 
 def _bans(entries: Iterable[str]) -> tuple[str, ...]:

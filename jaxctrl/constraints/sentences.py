@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jaxctrl.constraints.matching import is_in_word
 
 ENDS = ".!?\u3002\uff01\uff1f\u061f\u0964"
-_CLOSERS = "\"')]*\u201d\u2019\u00bb\u300d"
-_ABBREVIATIONS = (
+CLOSERS = "\"')]*\u201d\u2019\u00bb\u300d"
+ABBREVIATIONS = (
     "approx",
     "calif",
     "etc",
@@ -25,7 +25,7 @@ _ABBREVIATIONS = (
     "pp",
     "cf",
 )
-LETTERS = "".join(_ABBREVIATIONS)
+LETTERS = "".join(ABBREVIATIONS)
 _LONGEST_TITLE = 4
 """A capitalised word of up to this many letters may be an abbreviation, as Rep, Sen and Sept are."""
 
@@ -52,7 +52,7 @@ class _Word(NamedTuple):
 
 def kind(character: str) -> Hashable:
     """Returns all that `after` cares about in a character."""
-    marks = character in ENDS, character in _CLOSERS, character == ".", character in "'\u2019"
+    marks = character in ENDS, character in CLOSERS, character == ".", character in "'\u2019"
     return marks, character.isdigit(), character.isupper(), character.islower()
 
 
@@ -65,7 +65,7 @@ def after(state: Hashable, character: str) -> Hashable:
     """Returns the state after one more character."""
     if character.isspace():
         return Ending.END_AND_SPACE if is_end(state) else Ending.SPACE
-    if state == Ending.END and character in _CLOSERS:
+    if state == Ending.END and character in CLOSERS:
         return state
     if character in ENDS and character != ".":
         return Ending.END
@@ -83,7 +83,7 @@ def after(state: Hashable, character: str) -> Hashable:
         return state
     word = state if isinstance(state, _Word) else _Word(0, character.isupper(), "")
     spelt = word.beginning + character.lower()
-    begins_one = len(spelt) > word.length and any(each.startswith(spelt) for each in _ABBREVIATIONS)
+    begins_one = len(spelt) > word.length and any(each.startswith(spelt) for each in ABBREVIATIONS)
     word = _Word(word.length + 1, word.is_capitalised, spelt if begins_one else "")
     return Ending.SURE if _is_sure(word) and not begins_one else word
 
@@ -91,4 +91,4 @@ def after(state: Hashable, character: str) -> Hashable:
 def _is_sure(state: Hashable) -> bool:
     if not isinstance(state, _Word):
         return state == Ending.SURE
-    return state.length > (_LONGEST_TITLE if state.is_capitalised else 1) and state.beginning not in _ABBREVIATIONS
+    return state.length > (_LONGEST_TITLE if state.is_capitalised else 1) and state.beginning not in ABBREVIATIONS

@@ -28,6 +28,7 @@ class Transitions(NamedTuple):
         classes: Of each action: the tokens, and then `FIXED`. Class 0 has no edge.
         change: An edge's place in `changes`, whose first changes nothing.
         facts: Of each node.
+        states: The reader's at each node, or None in the middle of a character.
     """
 
     classes: Int[np.ndarray, "actions"]
@@ -37,6 +38,7 @@ class Transitions(NamedTuple):
     change: Int[np.ndarray, "edges"]
     changes: list[Change]
     facts: list[Facts]
+    states: list[Any]
 
     @property
     def class_count(self) -> int:
@@ -77,6 +79,7 @@ def transitions(
         change=change[order],
         changes=list(machine.changes),
         facts=machine.facts,
+        states=machine.states,
     )
 
 
@@ -122,6 +125,7 @@ class _Machine:
         self.change = np.zeros(self.following.shape, np.min_scalar_type(len(self.changes)))
         self.change[places] = changes
         self.facts = [Facts(), *map(reader.facts, states)]
+        self.states = [None, *(None if state.begun else state.inner for state in states)]
 
     def joined(self, earlier: Int[np.ndarray, "edges"], later: Int[np.ndarray, "edges"]) -> Int[np.ndarray, "edges"]:
         """Returns the number of each two changes in turn, or `_IMPOSSIBLE`."""

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxctrl.constraints.matching import MARK, is_in_word, marked
+from jaxctrl.core.decoding.endings import TokenKind
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.models.spelling import token_bytes
 
@@ -21,6 +22,14 @@ _LONE_BYTE_RANK = 1000
 _FIRST_RANK = 10
 _WORD_OR_MARK = re.compile(r" [^\W\d_]+|[A-Z][a-z]*|[.,;:!?\n]")
 _COMMON_TOKENS = 4096
+_KINDS = {
+    TokenKind.BEGINS_WITH_SPACE: re.compile(r"\s"),
+    TokenKind.IS_BLANK: re.compile(r"\s+\Z"),
+    TokenKind.BREAKS_A_LINE: re.compile(r".*\n"),
+    TokenKind.ENDS_A_SENTENCE: re.compile(r"[\"')]?[.!?\u3002\uff01\uff1f][\"')\u201d]?\s*\Z"),
+    TokenKind.PROLONGS_A_SENTENCE: re.compile(r" ?[,;:(\u2013\u2014]| -"),
+    TokenKind.SPELLS_NULL: re.compile(r" ?(?:null|n\Z|nu\Z|nul\Z)"),
+}
 
 
 def is_stray(character: str) -> bool:
@@ -64,6 +73,14 @@ class Vocabulary:
         ranked = np.argsort(-self.unigram, kind="stable").tolist()
         fitting = [token for token in ranked if _WORD_OR_MARK.fullmatch(self.texts[token])]
         return np.array(fitting[:_COMMON_TOKENS] or ranked[:1], np.int32)
+
+    @functools.cached_property
+    def kinds(self) -> Int[np.ndarray, "vocab"]:
+        """The `TokenKind` of each token."""
+        kinds = np.zeros(len(self.texts), np.int32)
+        for kind, pattern in _KINDS.items():
+            kinds[[token for token, text in enumerate(self.texts) if pattern.match(text)]] |= kind.value
+        return kinds
 
     @functools.cached_property
     def closers(self) -> list[int]:

@@ -105,8 +105,8 @@ def constraint_of(request: Request, compiler: Compiler) -> Constraint:
     if constraint.bans is not None and not spec.has_own_bans:
         constraint = constraint.replace(bans=shared(constraint.bans))
     if spec.rules.shape and is_large(constraint.automata):
-        constraint = constraint.replace(automata=shared(constraint.automata))
-    return constraint.replace(is_boundary=shared(constraint.is_boundary))
+        constraint = constraint.replace(automata=shared(constraint.automata), intents=shared(constraint.intents))
+    return constraint.replace(is_boundary=shared(constraint.is_boundary), kinds=shared(constraint.kinds))
 
 
 def padded(token_ids: list[int], width: int = 0) -> Prompts:

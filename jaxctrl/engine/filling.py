@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Unpack
 
 from jaxctrl.constraints.compiler import Compiler
+from jaxctrl.constraints.options import WritersRules
 from jaxctrl.constraints.rules import Context
 from jaxctrl.core.decoding.automaton import NEVER
 from jaxctrl.engine.runs import ProgressFn, Run
@@ -13,6 +14,7 @@ from jaxctrl.io.sources import listed
 from jaxctrl.io.templates import Template
 from jaxctrl.keywords import Options
 from jaxctrl.requests import records
+from jaxctrl.requests.options import DEFAULTS
 from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.presets import FILL_DEFAULTS, NOT_FOR_FILL
 from jaxctrl.requests.request import Request
@@ -30,6 +32,7 @@ FIXED: Values = {
     "token_healing": False,
     "stop": (),
     "whole_sentences": False,
+    **{name: DEFAULTS[name] for name in WritersRules.model_fields},
 }
 """The options that a template overrides, even where a control sets them."""
 _OWN_FIELDS = ("template", "text", "fills", "score", "template_index", "sample_index")

@@ -101,11 +101,11 @@ class Row:
         before_stop = Stops(self._rules.stops).before_first(text)
         if before_stop is not None:
             text = before_stop
-        if self._rules.whole_sentences:
-            text = text.rstrip()
+        printed = self._rules.printed(text)
+        text = text[: len(printed)]
         while tokens and self._spelt(tokens) != text and self._spelt(tokens[:-1]).startswith(text):
             tokens = tokens[:-1]
-        return text, tokens
+        return printed, tokens
 
     def has_met_a_stop(self, history: History) -> bool:
         """Tells whether a particle wrote a stop text."""
@@ -137,7 +137,7 @@ class Row:
         if self._rules.stops or self._rules.whole_sentences:
             tokens = tokens[: last.settled[row]]
         text = spelling.settled(self._pretrained, tokens)[len(self.request.prompt.healed) :]
-        return text.rstrip() if self._rules.whole_sentences else text, tokens
+        return self._rules.printed(text), tokens
 
     def _spelt(self, tokens: list[int]) -> str:
         return self._pretrained.decode(tokens)[len(self.request.prompt.healed) :]

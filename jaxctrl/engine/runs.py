@@ -102,10 +102,12 @@ class Run:
     def _check_rules(self, requests: Sequence[Request]) -> None:
         """Refuses rules that cannot be met. Tables are built now only where the length might be too short."""
         shapes: set[Shape] = set()
-        for request in requests:
+        for place, request in enumerate(requests):
             rules = request.spec.rules
             if rules.shape and len(shapes) < _SHAPES_CHECKED_FIRST:
                 shapes.add(rules.shape)
+            if rules.shape and rules.shape.has_excerpts and place >= _SHAPES_CHECKED_FIRST:
+                continue
             if rules == Rules() or (rules.shape and rules.shape not in shapes):
                 continue
             with explained(request.name):

@@ -18,7 +18,7 @@ _KINDS_OF_FIELDS = {"format": int, "prompt": str, "prompt_index": int, "sample_i
 
 _ONCE_UNRECORDED = ("particles", "date", "token_healing")
 """A line that lacks one of these has no one value for it, so it goes on with today's."""
-_KNOWN_BY_CONTENT = (*KINDS, "ban", "adapter", "model")
+_KNOWN_BY_CONTENT = (*KINDS, "ban", "only_words", "adapter", "model")
 """These name files, to which another path may lead."""
 
 _OTHER_CONTENTS = "other contents of the model, a word list, a head, a guide or an object of yours"
@@ -38,10 +38,14 @@ def migrated_settings(line: Values, today: Spec) -> Values:
         return line["settings"]
     stored = {name: value for name, value in line["settings"].items() if name != "edition"}
     settings: Values = (
-        DEFAULTS | {name: getattr(today, name) for name in _ONCE_UNRECORDED} | {"logit_bias": {}} | stored
+        DEFAULTS
+        | {name: getattr(today, name) for name in _ONCE_UNRECORDED}
+        | {"logit_bias": {}, "tell_rules": False}
+        | stored
     )
     settings |= {name: DEFAULTS[name] for name in settings_of_others(settings["method"])}
-    settings["avoid"] = with_heads_named(settings["avoid"] or ())
+    if line["format"] < 3:
+        settings["avoid"] = with_heads_named(settings["avoid"] or ())
     settings["inflect"] = settings["inflect"] and bool(settings["require"])
     return settings
 

@@ -11,7 +11,7 @@ from jaxctrl.constraints.shapes.shape import Shape
 from jaxctrl.requests.records import SAMPLE_FIELDS
 from jaxctrl.settings import Values
 
-FORMAT = 3
+FORMAT = 4
 
 FinishReason = Literal["length", "end_of_text", "stop", "failed"]
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxctrl.constraints.rules import Rules, texts
+from jaxctrl.constraints.rules import Rules, texts, writing_of
 from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS, Shape, shape_of
 from jaxctrl.errors import require
+from jaxctrl.io.sources import listed
 from jaxctrl.models.pretrained import Pretrained
 from jaxctrl.requests import defaults
 from jaxctrl.requests.loader import Loader
@@ -18,6 +19,7 @@ from jaxctrl.requests.sections import Prompting
 from jaxctrl.requests.spec import Spec
 from jaxctrl.targets.contract import Reader, Use
 
+_DECIDING_THE_END = ("min_length", "stop_at_end")
 _FOR_CHOICES = {"choices", "adapter", "samples", "seed", "length", "greedy", "temperature", *Prompting.model_fields}
 
 
@@ -56,6 +58,11 @@ def make_spec(
         inflect=options.inflect and bool(rules.required),
         in_order=rules.in_order,
         whole_sentences=rules.whole_sentences,
+        count=[str(count) for count in rules.writing.counts] if rules.writing else (),
+        starts_with=options.starts_with,
+        ends_with=options.ends_with,
+        case=options.case,
+        only_words=[str(each) for each in listed(options.only_words)] if options.only_words else (),
         pretrained=pretrained,
         kind=kind,
         uses=tuple(use._replace(target=use.target.fitted(reader)) for use in uses),
@@ -75,6 +82,9 @@ def outline_of(run: CheckedOptions, row: CheckedOptions, loader: Loader) -> Outl
     _refuse_clashes(options, kind, uses)
     if rules.shape:
         _refuse_clashes_with_shape(options, rules.shape)
+    if rules.writing:
+        unfit = [name for name in _DECIDING_THE_END if not is_at_default(name, getattr(options, name))]
+        require(not unfit, f"{' and '.join(unfit)} cannot go with {rules.writing.named}. Leave that out.")
     return Outline(options, kind, uses, rules)
 
 
@@ -100,7 +110,9 @@ def _rules(run: CheckedOptions, row: CheckedOptions, merged: CheckedOptions, loa
     # The run's `inflect` and `in_order` may be meant for its other prompts.
     wanted = merged if rules.required else row
     rules = rules.as_wanted(wanted.inflect, wanted.in_order)
-    return rules.with_shape(shape_of(row, reads_files=False) or loader.shape(run))
+    rules = rules.with_shape(shape_of(row, reads_files=False) or loader.shape(run))
+    only_words = loader.only_words(merged, reads_files="only_words" not in row.model_fields_set)
+    return rules.with_writing(writing_of(merged.count, merged.starts_with, merged.ends_with, merged.case, only_words))
 
 
 def _refuse_clashes(options: CheckedOptions, kind: MethodKind, uses: Sequence[Use]) -> None:
@@ -137,5 +149,5 @@ def _refuse_clashes_with_shape(options: CheckedOptions, shape: Shape) -> None:
             f"choices takes the model's own probabilities, and no {unfit}. "
             "Leave that out, or give a regex like 'yes|no'.",
         )
-    unfit = ", ".join(sorted(changed & {"min_length", "stop_at_end"}))
+    unfit = ", ".join(sorted(changed & set(_DECIDING_THE_END)))
     require(not unfit, f"The {shape.option} decides where a text ends. Leave out {unfit}.")

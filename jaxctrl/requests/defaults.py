@@ -19,6 +19,7 @@ from jaxctrl.targets.contract import Use
 from jaxctrl.targets.signals import Signal
 
 _USUAL_PARTICLES = 8
+_SHARE_OF_THE_CONTEXT = 0.75
 _TRANSFORMERS_SAMPLING: Values = {"temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0}
 
 
@@ -27,23 +28,27 @@ def decided(
 ) -> Values:
     """Returns a value for every setting.
 
-    Each wins over the next: what is given, the shape's defaults, the method's, the preset's, a chat model's, and the
+    Each wins over the next: what is given, the rules' defaults, the method's, the preset's, a chat model's, and the
     declared ones. What a setting does to another depends on its value, never on whether it was typed.
     """
     given = options.given()
     of_preset = _of_preset(options)
     is_chat = _is_chat(of_preset | given, pretrained)
     of_model = _of_chat_model(pretrained, kind.steers) if is_chat else {}
-    of_shape = dict(SHAPE_DEFAULTS[rules.shape.option]) if rules.shape else {}
+    of_rules = dict(SHAPE_DEFAULTS[rules.shape.option]) if rules.shape else {}
+    if rules.writing:
+        length = rules.writing.usual_length((DEFAULTS | of_preset)["length"], pretrained.tokenize)
+        of_rules = {"length": min(length, int(_SHARE_OF_THE_CONTEXT * pretrained.model.context)), "stop_at_end": True}
     if "temperature" in given:  # Where these are greedy, the temperature was 0.
         of_model.pop("greedy", None)
-        of_shape.pop("greedy", None)
+        of_rules.pop("greedy", None)
     of_method = kind.defaults(Situation(uses, options, is_chat, pretrained.model.depth))
 
-    values = DEFAULTS | of_model | of_preset | of_method | of_shape | given
+    values = DEFAULTS | of_model | of_preset | of_method | of_rules | given
     values |= {name: DEFAULTS[name] for name in settings_of_others(kind.name)}
     values["method"] = kind.name
     values["chat"] = is_chat
+    values["tell_rules"] = values["tell_rules"] and is_chat
     values["date"] = _date(values["date"], pretrained) if is_chat else None
     values["logit_bias"] = parse_logit_bias(values["logit_bias"])
     values["particles"] = values["particles"] or _usual_particles(values["keep"], uses, rules)

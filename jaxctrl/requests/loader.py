@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.rules import Rules, listed_words
 from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS, Shape, shape_of
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
@@ -41,12 +41,16 @@ class Loader:
         """Returns the required words, the bans and the stops of a run."""
         return self._remembered(Rules.of, options.require, options.ban, options.stop)
 
+    def only_words(self, options: CheckedOptions, reads_files: bool) -> frozenset[str]:
+        """Returns every form of the words that a text is kept to."""
+        return self._remembered(listed_words, options.only_words, reads_files)
+
     def shape(self, options: CheckedOptions) -> Shape | None:
         """Returns the shape of a run."""
 
         def checked() -> Shape | None:
             shape = shape_of(options, reads_files=True)
-            if shape and not shape.choices:
+            if shape and not (shape.choices or shape.has_excerpts):
                 shape.expression()
             return shape
 

@@ -1,6 +1,6 @@
 """Every option of `generate`, `stream` and `tune`, together. The commands read this before JAX is imported."""
 
-from jaxctrl.constraints.options import Guarantees, Shapes
+from jaxctrl.constraints.options import Guarantees, Shapes, WritersRules
 from jaxctrl.requests.methods.guided import GuideSettings
 from jaxctrl.requests.methods.table import AUTO, METHODS, MethodSettings
 from jaxctrl.requests.sections import Adapting, Machine, Output, Prompting, Sampling, Setup, Steering
@@ -12,7 +12,7 @@ class Settings(Steering, Prompting, Output, Sampling, MethodSettings, GuideSetti
     """The options that have a default to decide. A spec has a value for each."""
 
 
-class CheckedRowOptions(Targets, Guarantees, Shapes, Adapting, Settings):
+class CheckedRowOptions(Targets, Guarantees, WritersRules, Shapes, Adapting, Settings):
     """The options that can differ from one request to the next."""
 
 
@@ -23,6 +23,7 @@ class CheckedOptions(CheckedRowOptions, Setup, Machine):
 SECTIONS: dict[str, type[Checked]] = {
     "Targets": Targets,
     "Guarantees": Guarantees,
+    "A writer's rules": WritersRules,
     "Shapes": Shapes,
     "Set-up": Setup,
     "Adapter": Adapting,

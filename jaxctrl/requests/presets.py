@@ -42,6 +42,7 @@ SHAPE_DEFAULTS = {"regex": _SHAPED, "schema": _SHAPED | {"length": 200}, "choice
 NOT_FOR_FILL = (
     "preset", "chat", "system", "thinking", "date", "token_healing", "length", "length_includes_prompt", "min_length",
     "log_probs", "in_order", "stop", "whole_sentences", "stop_at_end", "regex", "schema", "choices",
+    "count", "starts_with", "ends_with", "case", "only_words", "tell_rules",
 )  # fmt: skip
 
 UNSHAPED: Values = {"top_k": 0, "repetition_penalty": 1.0, "chat": False, "token_healing": False}

@@ -108,14 +108,16 @@ def listed_prompts(given: object) -> list[PromptLike]:
     return [items] if is_chat else items
 
 
-def encode_prompt(content: Content, pretrained: Pretrained, settings: Prompting, description: str = "") -> Prompt:
-    """Returns a prompt's tokens, with any `description` that the model is to read first."""
+def encode_prompt(
+    content: Content, pretrained: Pretrained, settings: Prompting, description: str = "", told: str = ""
+) -> Prompt:
+    """Returns a prompt's tokens, with any `description` that the model is to read first, and what a chat is `told`."""
     if settings.chat:
         content = content if isinstance(content, str) else chat.checked_messages(content)
         messages = _with_system(content, settings.system)
         text = messages[-1]["content"]
         is_open = messages[-1]["role"] == "assistant"
-        encode = functools.partial(_chat_ids, messages, pretrained, settings, description)
+        encode = functools.partial(_chat_ids, messages, pretrained, settings, description, told)
     else:
         assert isinstance(content, str)
         text = content
@@ -136,10 +138,12 @@ def _with_system(content: Content, system: str | None) -> chat.Messages:
 
 
 def _chat_ids(
-    messages: chat.Messages, pretrained: Pretrained, settings: Prompting, description: str, suffix: str
+    messages: chat.Messages, pretrained: Pretrained, settings: Prompting, description: str, told: str, suffix: str
 ) -> list[int]:
     *earlier, last = messages
-    turns = _asked([*earlier, {**last, "content": last["content"] + suffix}], settings.ask)
+    turns = _asked([*earlier, {**last, "content": last["content"] + suffix}], settings.ask and f" {settings.ask}")
+    if told and any(message["role"] == "user" for message in turns):
+        turns = _asked(turns, f"\n\n{told}")
     return pretrained.chat_template.encode(instructed(description, turns), settings.date, settings.thinking)
 
 
@@ -158,7 +162,7 @@ def _asked(messages: chat.Messages, request: str | None) -> chat.Messages:
     places = [place for place, message in enumerate(messages) if message["role"] == "user"]
     require(places, "The chat has no message of the user to add --ask to. Add one, or use --system.")
     last = messages[places[-1]]
-    return [*messages[: places[-1]], {**last, "content": f"{last['content']} {request}"}, *messages[places[-1] + 1 :]]
+    return [*messages[: places[-1]], {**last, "content": last["content"] + request}, *messages[places[-1] + 1 :]]
 
 
 def _healed(prompt: Prompt, encode: Callable[[str], list[int]], pretrained: Pretrained) -> Prompt:

@@ -30,6 +30,7 @@ _OF_THE_WHOLE_RUN = (CheckedOptions.model_fields.keys() - DEFAULTS.keys()) | {"d
 _OTHER_NAMES = {
     "require": ("required", "requires", "required_words", "require_words"),
     "ban": ("banned", "bans", "banned_words", "ban_words"),
+    "count": ("counts",),
     "stop": ("stops", "stop_sequences"),
     "length": ("max_new_tokens", "max_completion_tokens", "max_output_tokens"),
     "schema": ("response_format", "json_schema", "guided_json"),
@@ -71,7 +72,7 @@ def options_of(fields: Mapping[str, object]) -> Values:
     options: Values = {}
     for field, value in fields.items():
         name = option_of(str(field))
-        if name and name not in _OF_THE_WHOLE_RUN and not _is_empty(value):
+        if name and name not in _OF_THE_WHOLE_RUN and not _is_empty(value) and _is_meant(name, value):
             require(name not in options, f"Two fields set {name}. Keep one.")
             options[name] = _from_cell(name, value) if isinstance(value, str) else value
     return options
@@ -101,6 +102,13 @@ def copied_fields(fields: Mapping[str, object], spec: Spec, warn: Callable[[str]
     return copied
 
 
+def _is_meant(name: str, value: object) -> bool:
+    """Tells a rule from data. Tables often have a column `count` or `case`, which is then only copied."""
+    if name == "count":
+        return "=" in str(value)
+    return name != "case" or str(value).strip().lower() in ("lower", "upper")
+
+
 def _is_empty(value: object) -> bool:
     """Tells whether a field sets nothing. pandas gives a gap as NaN."""
     if isinstance(value, numbers.Real):
@@ -122,6 +130,8 @@ def _from_cell(name: str, cell: str) -> object:
         cell = _DECIMAL_COMMA.sub(r"\1.\2", unicodedata.normalize("NFKC", cell).strip())
     if kind in (int, int | None) and _THOUSANDS_POINT.fullmatch(cell):
         raise JaxctrlError(f"{name} is {cell!r}, whose point may mark thousands. Write it with digits alone.")
+    if name == "case":
+        return cell.strip().lower()
     if name == "budget":  # It also takes a word, and reads text itself.
         return cell
     try:

@@ -42,7 +42,7 @@ class Request:
 
 def make_request(spec: Spec, content: Content, index: int = 0, fields: Mapping[str, object] | None = None) -> Request:
     """Encodes a prompt, and refuses one that leaves too little of the context."""
-    prompt = _with_other_readings(encode_prompt(content, spec.pretrained, spec), spec)
+    prompt = _with_other_readings(encode_prompt(content, spec.pretrained, spec, told=spec.told), spec)
     require(prompt.token_ids, f"The prompt is empty, and {spec.pretrained.name} has no start token. Give it a word.")
     request = Request(spec, prompt, index, _new_tokens(prompt, spec), fields or {})
     remedy = (
@@ -50,6 +50,8 @@ def make_request(spec: Spec, content: Content, index: int = 0, fields: Mapping[s
         if request.room > 0
         else "Shorten the prompt"
     )
+    if spec.told:
+        remedy += "; or give --no-tell-rules"
     require(
         request.length <= request.room,
         f"The prompt has {prompt.positions} tokens with all that is added to it, so {request.length} more do not fit "
@@ -62,9 +64,11 @@ def _with_other_readings(prompt: Prompt, spec: Spec) -> Prompt:
     """Adds the prompts that the unsteered model and the two sides of a contrast read."""
 
     def token_ids(description: str = "", **changes: None) -> list[int]:
-        return encode_prompt(prompt.content, spec.pretrained, spec.model_copy(update=changes), description).token_ids
+        return encode_prompt(
+            prompt.content, spec.pretrained, spec.model_copy(update=changes), description, spec.told
+        ).token_ids
 
-    if spec.rules.shape:  # Its tables would be built again for each last token.
+    if spec.rules.shape or spec.rules.writing:  # Its tables would be built again for each last token.
         prompt = prompt._replace(if_cut_short=None)
     if spec.reads_unsteered_prompt:
         prompt = prompt._replace(unsteered=token_ids(code=None, ask=None))

@@ -90,6 +90,7 @@ class Prompting(Checked):
     ask: str | None = setting(
         None, "Simply ask: this is read before each prompt, or in a chat after the question.", Flag(metavar="TEXT")
     )
+    tell_rules: bool = setting(True, "In a chat, add the rules or the schema to the question, in plain words.")
     token_healing: bool = setting(True, "Let the model lengthen a last token that the prompt cuts short.")
     start_token: bool = setting(True, "Begin a plain prompt with the model's start token.")
 
@@ -103,7 +104,10 @@ class Output(Checked):
         0.85, "A lower mean Dist ranks a sample last, and rules a strength out in tune.", ge=0, le=1
     )
     length: int = setting(
-        50, "The most new tokens in a sample.", Flag(("--length", "--max-tokens"), is_basic=True), ge=1
+        50,
+        "The most new tokens in a sample.",
+        Flag(("--length", "--max-tokens"), default="50, or what a count or a schema needs", is_basic=True),
+        ge=1,
     )
     length_includes_prompt: bool = setting(False, "Count the start token and the prompt in the length.")
     seed: int = setting(0, "Decides every draw.", ge=0)

@@ -6,7 +6,8 @@ import math
 import jax
 from jaxtyping import PyTree
 
-from jaxctrl.constraints.options import Guarantees
+from jaxctrl.constraints import telling
+from jaxctrl.constraints.options import Guarantees, WritersRules
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS
 from jaxctrl.core.attributes.contract import Attribute
@@ -23,7 +24,7 @@ from jaxctrl.targets.signals import REWEIGHING, Signal
 from jaxctrl.version import __version__
 
 
-class Spec(Guarantees, Settings):
+class Spec(Guarantees, WritersRules, Settings):
     """All of a request but its prompt. `make_spec` makes one, and `record` serialises it.
 
     Each setting of docs/settings.md is an attribute, with the value that applies.
@@ -53,6 +54,11 @@ class Spec(Guarantees, Settings):
     def reader(self) -> Reader:
         """How the targets are read."""
         return Reader(self.pretrained, self.chat, self.date, self.phrases, self.count_repeated_words)
+
+    @property
+    def told(self) -> str:
+        """What the model is told of the rules."""
+        return telling.told(self.rules) if self.tell_rules else ""
 
     @property
     def abs_strength(self) -> float:
@@ -169,6 +175,8 @@ class Spec(Guarantees, Settings):
             [(use.target.contents(), use.target.weight, use.is_avoided, _reweighs(use)) for use in self.uses]
         )
         contents = digest(of_model, of_targets, self.kind.users_method(), self.rules.banned)
+        if self.only_words and self.rules.writing:
+            contents = digest(contents, sorted(self.rules.writing.only_words))
         return contents.extended(pretrained.end_tokens, self.rules.shape and self.rules.shape.source)
 
 

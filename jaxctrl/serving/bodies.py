@@ -8,6 +8,7 @@ import pydantic
 import pydantic_core
 from pydantic import Field
 
+from jaxctrl.constraints.options import WritersRules
 from jaxctrl.io.sources import listed
 from jaxctrl.requests.methods.table import METHODS
 from jaxctrl.requests.options import DEFAULTS, CheckedOptions, is_at_default
@@ -22,12 +23,14 @@ _CHAT_LENGTH = 256
 _NOT_SERVED = {"attributes", "expert", "anti_expert", "keep", "min_dist", "log_probs", "chat", "length_includes_prompt"}
 _OUR_KEYS = DEFAULTS.keys() - _NOT_SERVED
 _SHAPING_ALONE = {*Sampling.model_fields, "length", "samples", "seed", "stop", "schema", "regex"}
-_GUARDED = ("require", "whole_sentences", "schema", "regex", "choices")
+_GUARDED = ("require", "whole_sentences", "schema", "regex", "choices", *WritersRules.model_fields)
 """Under these a stop is the library's, which cannot cut off what they promise."""
 
 _Texts = str | list[str]
 _Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
-_TYPES: Values = dict.fromkeys((*catalogue.OPTIONS, "words", "require", "ban", "choices"), _Texts) | {
+_TYPES: Values = dict.fromkeys(
+    (*catalogue.OPTIONS, "words", "require", "ban", "choices", "count", "only_words"), _Texts
+) | {
     "adapter": str,
     "schema": Values,
     "method": Literal["auto", *METHODS],

@@ -86,7 +86,9 @@ class Models:
         options = options | ({} if ask.alternatives is None else {"log_probs": True})
         if "length" not in options:
             shortest = planner.request(prompt, index, "", **options | {"length": max(options.get("min_length", 0), 1)})
-            length = min(ask.usual_length, self.limits.max_length, shortest.room) if ask.writes else 1
+            writing = shortest.spec.rules.writing
+            usual = writing.usual_length(ask.usual_length, planner.pretrained.tokenize) if writing else ask.usual_length
+            length = min(usual, self.limits.max_length, shortest.room) if ask.writes else 1
             options |= {"length": max(length, shortest.length)}
         return dataclasses.replace(planner.request(prompt, index, **options), alternatives=ask.alternatives or 0)
 

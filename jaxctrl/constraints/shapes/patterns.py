@@ -23,10 +23,10 @@ from jaxctrl.constraints.shapes.expressions import (
 )
 from jaxctrl.errors import JaxctrlError, require
 
-_Item = tuple[Any, Any]
+Item = tuple[Any, Any]
 """An operation of Python's parser, and its argument."""
 
-_CLASSES = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
+CLASSES = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
 _STARTS = ("AT_BEGINNING", "AT_BEGINNING_STRING")
 _ENDS = ("AT_END", "AT_END_STRING")
 _LOOKS = ("ASSERT", "ASSERT_NOT")
@@ -74,6 +74,20 @@ def lacking(pattern: str) -> Expression:
     return both(ANY_TEXT, other_than(_Translator(pattern).whole(ecma.as_python(pattern), _Meaning.EITHERS, ANY_TEXT)))
 
 
+def parsed(pattern: str, typed: str) -> _parser.SubPattern:
+    """Returns what Python's parser makes of a pattern. A refusal shows it as it was `typed`."""
+    try:
+        return _parser.parse(pattern)
+    except (re.error, OverflowError) as error:
+        raise JaxctrlError(f"The pattern {typed!r:.80} is not valid: {error}. Correct it.") from None
+
+
+def members(item: Item, flags: int) -> Bounds:
+    """Returns the characters that one of the `CLASSES` takes in Python."""
+    code, value = item
+    return _members((code, tuple(value) if code.name == "IN" else value), flags & _OF_CLASSES, is_ecma=False)
+
+
 class _Translator:
     """Translates one pattern.
 
@@ -82,25 +96,20 @@ class _Translator:
 
     def __init__(self, typed: str) -> None:
         self._typed = typed
-        self._classes: set[_Item] = set()
+        self._classes: set[Item] = set()
 
     def whole(self, pattern: str, meaning: _Meaning, padding: Expression) -> Expression:
-        try:
-            parsed = _parser.parse(pattern)
-        except (re.error, OverflowError) as error:
-            raise JaxctrlError(f"The pattern {self._typed!r:.80} is not valid: {error}. Correct it.") from None
-        return self._items(list(parsed), _Mode(parsed.state.flags, meaning), padding, padding)
+        items = parsed(pattern, self._typed)
+        return self._items(list(items), _Mode(items.state.flags, meaning), padding, padding)
 
-    def _items(
-        self, items: list[_Item], mode: _Mode, before: Expression | None, after: Expression | None
-    ) -> Expression:
-        while items and before and _name(items[0]) in _STARTS:
+    def _items(self, items: list[Item], mode: _Mode, before: Expression | None, after: Expression | None) -> Expression:
+        while items and before and name_of(items[0]) in _STARTS:
             items = items[1:]
             before = EMPTY
-        while items and after and _name(items[-1]) in _ENDS:
+        while items and after and name_of(items[-1]) in _ENDS:
             # Python's `$` is also found before a last line break.
             takes_line_break = (
-                _name(items[-1]) == "AT_END" and mode.meaning is not _Meaning.AGREED and after is ANY_TEXT
+                name_of(items[-1]) == "AT_END" and mode.meaning is not _Meaning.AGREED and after is ANY_TEXT
             )
             items = items[:-1]
             after = optional(literal("\n")) if takes_line_break else EMPTY
@@ -111,23 +120,23 @@ class _Translator:
         for place, item in reversed(list(enumerate(items))):
             own_before = before if place == 0 else None
             own_after = after if place == len(items) - 1 else None
-            if after and _name(item) in _LOOKS and item[1][0] == 1:
+            if after and name_of(item) in _LOOKS and item[1][0] == 1:
                 condition = self._looked_for(item, mode, own_before if own_before is EMPTY else None)
                 rest = sequence(own_before or EMPTY, both(own_after or rest, condition))
             else:
                 rest = sequence(self._item(item, mode, own_before, own_after), rest)
         return rest
 
-    def _looked_for(self, item: _Item, mode: _Mode, before: Expression | None) -> Expression:
+    def _looked_for(self, item: Item, mode: _Mode, before: Expression | None) -> Expression:
         """Returns what a look-ahead asks of all the text after it."""
         inner = list(item[1][1])
-        if _name(item) == "ASSERT":
+        if name_of(item) == "ASSERT":
             return self._items(inner, mode, before, ANY_TEXT)
         return other_than(self._items(inner, mode._replace(meaning=_OPPOSITES[mode.meaning]), before, ANY_TEXT))
 
-    def _item(self, item: _Item, mode: _Mode, before: Expression | None, after: Expression | None) -> Expression:
+    def _item(self, item: Item, mode: _Mode, before: Expression | None, after: Expression | None) -> Expression:
         code, value = item
-        match name := _name(item):
+        match name := name_of(item):
             case "BRANCH":
                 return either(*(self._items(list(branch), mode, before, after) for branch in value[1]))
             case "SUBPATTERN":
@@ -140,14 +149,14 @@ class _Translator:
                 part = repeat(self._items(list(inner), mode, None, None), least, most)
             case "LITERAL" if not mode.flags & re.IGNORECASE:
                 part = literal(chr(value))
-            case _ if name in _CLASSES:
+            case _ if name in CLASSES:
                 part = characters(self._class((code, tuple(value) if name == "IN" else value), mode))
             case _:
                 what = _REFUSED.get(name, name)
                 raise JaxctrlError(f"The pattern {self._typed!r:.80} has {what}, which we cannot enforce. Reword it.")
         return sequence(before or EMPTY, part, after or EMPTY)
 
-    def _class(self, item: _Item, mode: _Mode) -> Bounds:
+    def _class(self, item: Item, mode: _Mode) -> Bounds:
         self._classes.add(item)
         require(len(self._classes) <= _MOST_CLASSES, f"A pattern has at most {_MOST_CLASSES} classes. Use fewer.")
         flags = mode.flags & _OF_CLASSES
@@ -158,21 +167,22 @@ class _Translator:
         return combine(pythons, _members(item, flags, is_ecma=True))
 
 
-def _name(item: _Item) -> str:
+def name_of(item: Item) -> str:
+    """Returns the name of an item's operation, or of its anchor."""
     code, value = item
     return value.name if code.name == "AT" else code.name
 
 
 @functools.lru_cache(maxsize=1024)
-def _members(item: _Item, flags: int, is_ecma: bool) -> Bounds:
+def _members(item: Item, flags: int, is_ecma: bool) -> Bounds:
     code, value = item
     match code.name:
         case "ANY" if is_ecma and not flags & re.DOTALL:
             return character_sets.inverse(_ECMA_LINE_ENDS)
         case "IN" if not flags & re.IGNORECASE:
             is_negated = value[0][0].name == "NEGATE"
-            members = character_sets.union(*(_members(each, flags, is_ecma) for each in value[int(is_negated) :]))
-            return character_sets.inverse(members) if is_negated else members
+            listed = character_sets.union(*(_members(each, flags, is_ecma) for each in value[int(is_negated) :]))
+            return character_sets.inverse(listed) if is_negated else listed
         case "RANGE":
             return value[0], value[1] + 1
         case "LITERAL" if not flags & re.IGNORECASE:
@@ -185,7 +195,7 @@ def _members(item: _Item, flags: int, is_ecma: bool) -> Bounds:
     return _as_matched(item, flags | re.ASCII if is_ecma else flags)
 
 
-def _as_matched(item: _Item, flags: int) -> Bounds:
+def _as_matched(item: Item, flags: int) -> Bounds:
     """Asks Python's own matcher what a class holds."""
     state = _parser.State()
     state.flags = flags if flags & re.ASCII else flags | re.UNICODE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jaxctrl.constraints.counting import Change
 from jaxctrl.constraints.matching import MARK
-from jaxctrl.constraints.readers import FIXED, Facts, Read, Reading, Unknown, WordReader
+from jaxctrl.constraints.readers import FIXED, Facts, Read, Reading, WordReader, code_of
 from jaxctrl.constraints.shapes import expressions
 from jaxctrl.constraints.shapes.character_sets import Bounds, holds, only, ranges
 from jaxctrl.constraints.shapes.derivatives import Derivatives
@@ -88,7 +88,7 @@ class PatternReader:
         return following and (following, 0)
 
     def _after_content(self, state: _State, character: str) -> _State | None:
-        rest = self._derivatives.after(state.rest, _code(character))
+        rest = self._derivatives.after(state.rest, code_of(character))
         if rest is NOTHING:
             return None
         if state.reading is None or not self._has_words:
@@ -114,6 +114,15 @@ class JsonReader(PatternReader):
 
     def kind(self, character: str) -> Hashable:
         return character if character in _STRUCTURE else character < " ", super().kind(character)
+
+    def facts(self, state: _State) -> Facts:
+        is_between_values = not (state.syntax.is_in_string or state.healed)
+        after_a_space = self._derivatives.after(state.rest, ord(" "))
+        takes_null = is_between_values and any(self._begins_null(rest) for rest in (state.rest, after_a_space))
+        return super().facts(state)._replace(takes_null=takes_null)
+
+    def _begins_null(self, rest: Expression) -> bool:
+        return self._derivatives.after(rest, ord("n")) is not NOTHING
 
     def _next_sets(self, state: _State) -> frozenset[Bounds]:
         if begun := state.syntax.escape:
@@ -151,7 +160,7 @@ class JsonReader(PatternReader):
         return _State("", rest, None, state.met | of_words.pending, _Syntax(state.syntax.containers)), 0
 
     def _after_structure(self, state: _State, character: str) -> Read:
-        code = QUOTE if character == '"' else _code(character)
+        code = QUOTE if character == '"' else code_of(character)
         rest = self._derivatives.after(state.rest, code)
         if rest is NOTHING:
             return None
@@ -183,10 +192,6 @@ class JsonReader(PatternReader):
             syntax = _Syntax((*containers, (character, counter if is_counted else _UNCOUNTED)), character == "{")
         rest = (self._without_limits if is_counted else self._derivatives).after(state.rest, code)
         return _State("", rest, reading, state.met, syntax), Change.setting(counter, limit) if is_counted else 0
-
-
-def _code(character: str) -> int:
-    return character.like if isinstance(character, Unknown) else ord(character)
 
 
 def _sets_of(characters: Iterable[str]) -> frozenset[Bounds]:

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxctrl.constraints.shapes import formats, patterns
+from jaxctrl.constraints.shapes import excerpts, formats, patterns
 from jaxctrl.constraints.shapes.derivatives import matches_any_text
 from jaxctrl.constraints.shapes.documents import Json
 from jaxctrl.constraints.shapes.expressions import (
@@ -66,14 +66,16 @@ def quoted(text: Expression) -> Expression:
     return sequence(spelt([QUOTE]), text, spelt([QUOTE]))
 
 
-def strings(parts: Parts) -> Expression:
-    """Matches the strings that all the parts allow."""
+def strings(parts: Parts, prompt: str) -> Expression:
+    """Matches the strings that all the parts allow. An excerpt is one of the `prompt`."""
     conditions = [*map(patterns.holding, every("pattern", parts)), *map(patterns.lacking, every(NOT_PATTERN, parts))]
     if unwanted := {tuple(map(ord, each)) for each in _unwanted(parts) if isinstance(each, str)}:
         conditions.append(other_than(any_of(unwanted)))
     least, most = counts("Length", parts)
     for part in parts:
-        if "format" in part and (of_format := _of_format(part)):
+        if part.get("format") == excerpts.FORMAT:
+            conditions.append(_excerpts_of(prompt))
+        elif "format" in part and (of_format := _of_format(part)):
             conditions.append(of_format)
             if longest := formats.LONGEST.get(part["format"]):
                 most = longest if most is None else min(most, longest)
@@ -97,6 +99,7 @@ def _of_format(part: Values) -> Expression | None:
 
 
 _matching = functools.cache(patterns.matching)
+_excerpts_of = functools.lru_cache(maxsize=1)(excerpts.excerpts_of)
 
 
 def numeric(parts: Parts, are_whole: bool) -> Expression:

@@ -38,16 +38,16 @@ class _Settled(dict[str, object]):
     """A part that has been said in other words. Only constants are still checked against it."""
 
 
-def valid_under(schema: Schema) -> Expression:
-    """Returns the texts of a schema's values."""
+def valid_under(schema: Schema, prompt: str = "") -> Expression:
+    """Returns the texts of a schema's values. Its excerpts are those of the `prompt`."""
     document = Document(schema)
-    shallowest = _Translator(document, levels=1)
+    shallowest = _Translator(document, prompt, levels=1)
     expression = shallowest.value([schema], ())
     is_cut_off = shallowest.is_cut_off
     for levels in range(2, MOST_LEVELS + 1):
         if not is_cut_off:
             break
-        deeper = _Translator(document, levels, most_size=shallowest.size + _VALUES_FOR_NESTING)
+        deeper = _Translator(document, prompt, levels, most_size=shallowest.size + _VALUES_FOR_NESTING)
         try:
             expression = deeper.value([schema], ())
         except TooLargeError:
@@ -65,8 +65,9 @@ class _Translator:
         is_cut_off: Some value could nest deeper than `levels` lets it.
     """
 
-    def __init__(self, document: Document, levels: int, most_size: float = math.inf) -> None:
+    def __init__(self, document: Document, prompt: str, levels: int, most_size: float = math.inf) -> None:
         self._document = document
+        self._prompt = prompt
         self._levels = levels
         self._most_size = most_size
         self._known: dict[tuple[str, Nesting], tuple[Expression, int]] = {}
@@ -151,7 +152,7 @@ class _Translator:
             case "array":
                 return containers.arrays(parts, self._document, inner)
             case "string":
-                return scalars.strings(parts)
+                return scalars.strings(parts, self._prompt)
             case "number" | "integer":
                 return scalars.numeric(parts, are_whole=name == "integer")
         return scalars.flags([True, False] if name == "boolean" else [None], parts)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import pydantic
 
 from jaxctrl.constraints.options import Shapes
-from jaxctrl.constraints.shapes import patterns
+from jaxctrl.constraints.shapes import excerpts, patterns
 from jaxctrl.constraints.shapes.expressions import Expression
 from jaxctrl.constraints.shapes.wrappers import unwrapped
 from jaxctrl.errors import JaxctrlError, require
@@ -35,11 +35,13 @@ class Shape(NamedTuple):
         option: The option that it was given as.
         source: A pattern; or a schema or the choices, as JSON.
         model: The pydantic model that the schema came from.
+        prompt: What its excerpts are taken from, once that is known.
     """
 
     option: Literal["regex", "schema", "choices"]
     source: str
     model: type[pydantic.BaseModel] | None = None
+    prompt: str = ""
 
     @property
     def recorded(self) -> Any:
@@ -55,6 +57,11 @@ class Shape(NamedTuple):
     def drops_repeats(self) -> bool:
         """Whether `finished` may change a text."""
         return self.option == "schema" and '"uniqueItems": true' in self.source
+
+    @property
+    def has_excerpts(self) -> bool:
+        """Whether its texts depend on the prompt."""
+        return self.option == "schema" and f'"format": "{excerpts.FORMAT}"' in self.source
 
     def expression(self) -> Expression:
         """Returns the texts of a pattern or a schema, and refuses what cannot be enforced."""
@@ -112,7 +119,8 @@ def _expression(shape: Shape) -> Expression:
         return patterns.matching(shape.source)
     from jaxctrl.constraints.shapes import pydantic_models, schemas  # jsonschema is slow to import.
 
-    return schemas.valid_under(pydantic_models.enforced_schema(shape.model) if shape.model else shape.recorded)
+    schema = pydantic_models.enforced_schema(shape.model) if shape.model else shape.recorded
+    return schemas.valid_under(schema, shape.prompt)
 
 
 @functools.lru_cache(maxsize=32)

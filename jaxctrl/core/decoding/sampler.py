@@ -17,6 +17,9 @@ _LEAST_ALLOWED = -1e30
 _USUAL_NUCLEUS = 1024
 _BITS_OF_A_PROBABILITY = 30
 
+LEAST_LOG_PROB = -80.0
+"""So that a token which a constraint needs is drawn even where the method does not propose it."""
+
 TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
 """From rows, and a place among the candidates of each, to those tokens."""
 

@@ -3,7 +3,6 @@
 Without a constraint, a budget or several particles, that part is left out as the step is traced.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -11,18 +10,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxctrl.core.decoding import constraint as constraints
-from jaxctrl.core.decoding import particles
+from jaxctrl.core.decoding import masking, particles
 from jaxctrl.core.decoding.budget import affordable_gains, affordable_log_probs
 from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
+from jaxctrl.core.decoding.masking import Masked
 from jaxctrl.core.decoding.particles import ParticleState
-from jaxctrl.core.decoding.sampler import adjusted, candidates, draw, tempered, with_logit_penalty
+from jaxctrl.core.decoding.sampler import LEAST_LOG_PROB, adjusted, candidates, draw, tempered, with_logit_penalty
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Proposal
 from jaxctrl.core.numerics import arange
-
-_LEAST_LOG_PROB = -80.0
-"""So that a required token is drawn even where the method does not propose it."""
 
 RUNNING, STOPPED, FAILED, FULL = (status.value for status in Status)
 
@@ -61,16 +58,6 @@ class Step(NamedTuple):
     alternatives: tuple[Float[Array, "*steps rows count"], Int[Array, "*steps rows count"]] | None = None
 
 
-class _Masked(NamedTuple):
-    """The score of each action, and the constraint's part in it.
-
-    An action is a token; or under a constraint, after the last token, writing a template's own text.
-    """
-
-    scores: Float[Array, "rows actions"]
-    look_ahead: Float[Array, "rows actions"] | None
-
-
 class _Selected(NamedTuple):
     """The row whose text each row goes on with, and the action that it takes."""
 
@@ -104,36 +91,42 @@ def _limit(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[De
     return state._replace(spent=spent), proposal._replace(log_probs=log_probs)
 
 
-def _mask(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, _Masked]:
+def _mask(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[DecodeState, Masked]:
     """Applies the sampler's penalties and the constraint. A row with nothing left to draw fails."""
     sampler = decoder.sampler
     constraint = decoder.constraint
     logits = proposal.log_probs if proposal.logits is None else proposal.logits
     log_probs = with_logit_penalty(sampler, proposal.log_probs, logits, state.seen)
     if constraint is not None:
-        log_probs = jnp.maximum(log_probs, _LEAST_LOG_PROB)
+        log_probs = jnp.maximum(log_probs, LEAST_LOG_PROB)
     scores = adjusted(sampler, log_probs, state.seen, state.clock)
     if decoder.tempers_first:
         scores = tempered(sampler, scores)
     if state.particles is not None:
         scores = jax.nn.log_softmax(scores)
 
-    look_ahead = None
+    masked = Masked(scores, None)
     if constraint is not None and state.constraint is not None:
-        with_fixed_action = functools.partial(constraints.with_fixed_action, constraint, state.constraint)
         is_end = sampler.stops(arange(scores.shape[1] + 1)[None])
-        look_ahead = constraints.look_ahead(constraint, state.constraint, _tokens_left(decoder, state), is_end)
+        followed, masked = masking.masked(
+            constraint,
+            state.constraint,
+            scores,
+            is_end=is_end,
+            last_token=state.token,
+            left=_tokens_left(decoder, state),
+        )
+        state = state._replace(constraint=followed)
         if state.spent is not None:
-            free = with_fixed_action(jax.nn.log_softmax(scores))
-            cost = kl_of(log_ratios_of(free + look_ahead, free), free)
+            free = masking.unmasked(constraint, followed, jax.nn.log_softmax(scores), is_end)
+            cost = kl_of(log_ratios_of(masked.scores, free), free)
             state = state._replace(spent=state.spent.plus(state.status == RUNNING, guarantee=cost))
-        scores = with_fixed_action(scores) + look_ahead
 
-    is_stuck = (state.status == RUNNING) & ~jnp.isfinite(scores.max(axis=-1))
-    return state._replace(status=jnp.where(is_stuck, FAILED, state.status)), _Masked(scores, look_ahead)
+    is_stuck = (state.status == RUNNING) & ~jnp.isfinite(masked.scores.max(axis=-1))
+    return state._replace(status=jnp.where(is_stuck, FAILED, state.status)), masked
 
 
-def _select(decoder: Decoder, state: DecodeState, masked: _Masked) -> tuple[DecodeState, _Selected]:
+def _select(decoder: Decoder, state: DecodeState, masked: Masked) -> tuple[DecodeState, _Selected]:
     """Draws each row's action. Among particles, the likelier rows first take the others' places."""
     keys = jax.vmap(jax.random.fold_in)(state.keys, state.clock)
     sampler = decoder.sampler
@@ -147,6 +140,10 @@ def _select(decoder: Decoder, state: DecodeState, masked: _Masked) -> tuple[Deco
 def _record(decoder: Decoder, state: DecodeState, proposal: Proposal, selected: _Selected) -> tuple[DecodeState, Step]:
     """Writes each action into the state, charges for it, and reports the step."""
     parents, action = selected
+    if decoder.constraint is not None and state.constraint is not None:
+        followed, action, has_ended = masking.resolved(decoder.constraint, state.constraint, action)
+        status = jnp.where((state.status == RUNNING) & has_ended, STOPPED, state.status)
+        state = state._replace(constraint=followed, status=status)
     vocab_size = proposal.log_probs.shape[1]
     has_drawn = (state.status == RUNNING) & (action < vocab_size)
     written_before = state.written
@@ -236,7 +233,7 @@ def _with_ended_rows(decoder: Decoder, state: DecodeState, proposal: Proposal) -
 
 
 def _resampled(
-    decoder: Decoder, state: DecodeState, weights: ParticleState, keys: Key[Array, "rows"], masked: _Masked
+    decoder: Decoder, state: DecodeState, weights: ParticleState, keys: Key[Array, "rows"], masked: Masked
 ) -> tuple[DecodeState, _Selected]:
     """Weighs each row by what its next token can bring, and gives each its parent's state."""
     best, action_at = candidates(decoder.sampler, masked.scores)
