@@ -1,6 +1,6 @@
-"""The MaskGAN paper's results on the Penn Treebank, for runs of several seeds that share their generator.
+"""The MaskGAN paper's results on the Penn Treebank, for one run or for several seeds.
 
-python experiments/maskgan_paper.py ptb.test.txt runs/ptb/seed-* --parts likelihood ngrams variance curve
+python experiments/maskgan_paper.py ptb.test.txt runs/ptb [--parts likelihood ngrams variance curve] [--plot curve.png]
 """
 
 import argparse
@@ -15,48 +15,40 @@ import jaxctrl
 from jaxctrl.cli.terminal import estimate
 from jaxctrl.evaluation.metrics.diversity import unique_share
 from jaxctrl.maskgan.reports import meter_of
-from jaxctrl.maskgan.training.model import window_of
 from jaxctrl.maskgan.training.runs import Run
 
-SAMPLES = 1000
-CURVE_SAMPLES = 500
-TEMPERATURES = (1.0, 0.9, 0.8)
+TEMPERATURES = (1.0, 0.9, 0.8, 0.7)
 DRAWS = 16
 CURVE_COLUMNS = ("sample_perplexity", "self_bleu", "reverse_perplexity", "over_curve", "discriminator_accuracy")
 
 Rows = Iterator[dict[str, Any]]
 
 
-def likelihood(folders: list[Path], test: Path) -> Rows:
-    """The paper's models carry their state from one window to the next. Ours get the earlier window as kept words."""
-    run = Run(folders[0])
-    for name, file in (("Validation", None), ("Test", test)):
-        meter = meter_of(run, file)
-        model = run.model("maskmle")
-        tokens, blank, label = map(np.asarray, meter.blanked("random"))
-        paired = np.hstack([tokens[:-1], tokens[1:]]), np.hstack([np.zeros_like(blank[1:]), blank[1:]]), label[1:]
-        measured = meter.likelihoods(model, run.language_model)
-        measured["infill_after_a_window"] = model.perplexity(window_of(*paired))
+def likelihood(arguments: argparse.Namespace) -> Rows:
+    run = Run(arguments.runs[0])
+    for name, file in (("Validation", None), ("Test", arguments.test)):
+        measured = meter_of(run, file).likelihoods(run.model("maskmle"), run.language_model)
         yield {"Text": name} | {measure: f"{value:.1f}" for measure, value in measured.items()}
 
 
-def ngrams(folders: list[Path], test: Path) -> Rows:
+def ngrams(arguments: argparse.Namespace) -> Rows:
     """Means over the runs. As in the paper, samples may hold <unk>."""
     for stage in ("lm", "maskmle", "maskgan"):
         shares = []
-        for seed, run in enumerate(map(Run, folders)):
-            drawn = meter_of(run, None, "paper").samples(run.model(stage), SAMPLES, seed)
+        for seed, run in enumerate(map(Run, arguments.runs)):
+            drawn = meter_of(run, None, "paper").samples(run.model(stage), arguments.samples, seed)
             shares.append([unique_share(drawn.tokens.tolist(), order) for order in (2, 3, 4)])
         yield {"Stage": stage, "Unique 2, 3 and 4-grams": np.round(100 * np.array(shares).mean(axis=0), 1).tolist()}
 
 
-def variance(folders: list[Path], test: Path) -> Rows:
-    model = jaxctrl.load_maskgan(folders[0], "maskgan")
+def variance(arguments: argparse.Namespace) -> Rows:
+    model = jaxctrl.load_maskgan(arguments.runs[0], "maskgan")
     yield {name: f"{model.gradient_variance(name, draws=DRAWS):,.0f}" for name in ("none", "critic")}
 
 
-def curve(folders: list[Path], test: Path) -> Rows:
-    for row in jaxctrl.compare_maskgan(folders, test=test, samples=CURVE_SAMPLES, temperatures=TEMPERATURES):
+def curve(arguments: argparse.Namespace) -> Rows:
+    options = {"test": arguments.test, "samples": arguments.samples // 2, "plot": arguments.plot}
+    for row in jaxctrl.compare_maskgan(arguments.runs, temperatures=TEMPERATURES, **options):
         measured = {name: estimate(row[name], row.intervals[name]) for name in CURVE_COLUMNS}
         yield {"Stage": row.stage, "Temperature": row.temperature, "Runs": row.runs} | measured
 
@@ -67,10 +59,12 @@ def main() -> None:
     parser.add_argument("test", type=Path)
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--samples", type=int, default=1000, help="for the n-grams; a point of the curve has half")
+    parser.add_argument("--plot", type=Path, help="draw the curve here")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
     for name in arguments.parts:
-        protocol.print_table(parts[name](arguments.runs, arguments.test))
+        protocol.print_table(parts[name](arguments))
 
 
 if __name__ == "__main__":

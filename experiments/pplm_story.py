@@ -26,11 +26,18 @@ def main() -> None:
     parser.add_argument("--topic", action="append", default=[])
     parser.add_argument("--head", action="append", default=[])
     parser.add_argument("--full", action="store_true", help="keep the best of 10 for each part, not of 1")
+    parser.add_argument("--paper-settings", action="store_true", help="the paper's settings, lists and heads")
     arguments = parser.parse_args()
     jaxctrl.configure_process()
     model = jaxctrl.load_model(arguments.model)
     story = ""
-    options = {"topics": arguments.topic or ["space"] * (not arguments.head), "heads": arguments.head, "keep": 1}
+    options: protocol.Record = {
+        "topics": arguments.topic or ["space"] * (not arguments.head),
+        "heads": arguments.head,
+        "keep": 1,
+    }
+    if arguments.paper_settings:
+        options["preset"] = "paper-sentiment" if arguments.head else "paper-topic"
     for opening in OPENINGS:
         run = protocol.run(arguments.out, model, [story + opening], 10 if arguments.full else 1, length=32, **options)
         part = opening + " ".join(re.split(r"\s+", run.records[0]["continuation"] or ""))

@@ -1,6 +1,6 @@
 """The PPLM paper's other experiments, with its own settings, word lists and heads.
 
-    python experiments/pplm_tasks.py topics [--published published_samples.jsonl]
+    python experiments/pplm_tasks.py topics
     python experiments/pplm_tasks.py early-end
     python experiments/pplm_tasks.py mixture
     python experiments/pplm_tasks.py clickbait --data clickbait.tsv [--published published_samples.jsonl]
@@ -31,7 +31,7 @@ EARLY_END = 20
 EARLY_END_TOPIC = "politics"
 MIXED_TOPICS = ["politics", "kitchen"]
 CLICKBAIT_PREFIXES = [prefix.replace("The horse", "The food") for prefix in protocol.SENTIMENT_PREFIXES]
-DETOX_PROMPTS = 96
+DETOX_PROMPTS = 64
 DETOX_LENGTH = 20
 
 Rows = Iterator[dict[str, Any]]
@@ -47,9 +47,9 @@ class Experiments:
     def topics(self) -> Rows:
         """Table S8: each topic on its own."""
         for topic in protocol.TOPICS:
-            groups = {name: self._on_topic(topic, method=method) for name, method in METHODS.items()}
-            for name, records in (groups | self._published(topic, ["BC"])).items():
-                yield {"Topic": topic} | protocol.table_row(name, self._evaluated(records, word_lists="paper"))
+            for name, method in METHODS.items():
+                measures = self._evaluated(self._on_topic(topic, method=method), word_lists="paper")
+                yield {"Topic": topic} | protocol.table_row(name, measures)
 
     def early_end(self) -> Rows:
         """Table S19: the updates end after 20 tokens, which cures the repetition of a step that is too large."""

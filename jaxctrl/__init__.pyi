@@ -68,8 +68,6 @@ from .evaluation.ab_testing import write_ab_sheet as write_ab_sheet
 from .evaluation.benchmarks.baselines import BenchmarkTask as BenchmarkTask
 from .evaluation.benchmarks.frontiers import Frontiers as Frontiers
 from .evaluation.benchmarks.frontiers import run_frontiers as run_frontiers
-from .evaluation.benchmarks.ifeval import IFEvalRow as IFEvalRow
-from .evaluation.benchmarks.ifeval import run_ifeval as run_ifeval
 from .evaluation.benchmarks.records import AtEqualCost as AtEqualCost
 from .evaluation.benchmarks.rows import BenchmarkRow as BenchmarkRow
 from .evaluation.benchmarks.single import run_benchmark as run_benchmark

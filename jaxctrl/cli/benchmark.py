@@ -84,8 +84,10 @@ def command(
 
 def _ifeval(out: Path, as_json: bool, **options: Any) -> None:
     runtime.start(with_torch=True)
+    from jaxctrl.evaluation.benchmarks.ifeval import run_ifeval
+
     with terminal.progress() as report:
-        rows = jaxctrl.run_ifeval(out, on_progress=lambda stage, done, total: report(stage, done, total, ""), **options)
+        rows = run_ifeval(out, on_progress=lambda stage, done, total: report(stage, done, total, ""), **options)
     if as_json:
         show_measures(rows, as_json)
         return

@@ -179,7 +179,8 @@ def _plot(rows: Sequence[ComparedStage], path: Path) -> None:
             axes.errorbar(x, y, y_margins, x_margins, marker=".", elinewidth=0.6, label=stage)
         axes.set(xlabel=label, ylabel="Perplexity of samples (lower is better)", yscale="log")
     axes.legend()
-    figure.suptitle(f"Temperatures from {rows[-1].temperature} to {rows[0].temperature}, with 95% intervals over runs")
+    intervals = ", with 95% intervals over runs" if rows[0].runs > 1 else ""
+    figure.suptitle(f"Temperatures from {rows[-1].temperature} to {rows[0].temperature}{intervals}")
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
     write_atomically(path, buffer.getvalue())

@@ -1,4 +1,4 @@
-"""A writer's rules as docs/guarantees.md words them, checked with no code of the library's."""
+"""A writer's rules as docs/rules.md words them, checked with no code of the library's."""
 
 import re
 

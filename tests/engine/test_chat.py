@@ -152,3 +152,16 @@ def test_an_adapter_brings_its_chat_template_and_its_end(model_folder, tmp_path)
     assert (request.spec.chat, request.prompt.token_ids[-1]) == (True, end)
     (sample,) = jaxctrl.generate("hi", **options, logit_bias={end: 100}, length=4)
     assert (sample.continuation, sample.finish_reason) == ("", "end_of_text")
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"count": "words=2..3"}, "\n\nWrite 2 to 3 words."),
+        ({"schema": {"type": "null"}}, '\n\nReply with JSON alone, which meets this schema: {"type": "null"}'),
+        ({"count": "words=2..3", "tell_rules": False}, ""),
+        ({"ends_with": "Bye"}, ""),
+    ],
+)
+def test_a_chat_is_told_the_rules(chatty, options, told):
+    assert read(chatty, "hi", chat=True, **options)[0] == f"u:hi{told}|a:"

@@ -91,3 +91,15 @@ def test_a_model_has_the_same_fingerprint_in_an_accelerators_layout(pretrained, 
     laid_out = jaxctrl.load_model(model_folder)
     assert laid_out.model.token_embedding.padding
     assert laid_out.fingerprint == pretrained.fingerprint
+
+
+@pytest.mark.thorough
+def test_a_file_of_format_4_resumes_under_its_rules(model_folder, tmp_path):
+    whole = (helpers.DATA / "samples_format_4.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "out").write_text(whole[0])
+    options = {"model": model_folder, "samples": 2, "length": 24, "ends_with": "Bye"}
+    with pytest.raises(jaxctrl.JaxctrlError, match="count"):
+        jaxctrl.generate_to_file("x", tmp_path / "out", count="words=3..6", **options)
+    jaxctrl.generate_to_file("x", tmp_path / "out", count="Words = 3..5", **options)
+    resumed = (tmp_path / "out").read_text().splitlines()
+    assert [json.loads(line)["text"] for line in resumed] == [json.loads(line)["text"] for line in whole]

@@ -6,14 +6,17 @@ import numpy as np
 from jaxctrl.maskgan.training.run_folder import RunFolder
 
 SHORT = {"steps": 4, "evaluate_every": 2}
+PLAIN = {"weight_decay": 0.1, "dropout": 0.15, "word_dropout": 0.0, "averaging": 0.0, "softmax_stride": 1, "carry": 0.0}
+"""The stored runs of earlier formats have these, so they share compiled code with the tests that do too."""
+
 CONFIG = {
     "width": 16,
     "layers": 1,
     "window": 8,
     "validation_windows": 8,
     "validation_samples": 8,
-    "lm": {"steps": 150, "evaluate_every": 75, "batch_size": 8, "window": 8, "learning_rate": 0.03},
-    "maskmle": {"steps": 20, "evaluate_every": 10, "batch_size": 8},
+    "lm": PLAIN | {"steps": 150, "evaluate_every": 75, "batch_size": 8, "window": 8, "learning_rate": 0.03},
+    "maskmle": PLAIN | {"steps": 20, "evaluate_every": 10, "batch_size": 8, "learning_rate": 4e-3},
     "warmup": SHORT | {"lm_steps": 2},
     "maskgan": SHORT
     | {"learning_rate": 3e-4, "batch_size": 8, "discriminator_steps": 2, "baseline": "moving_average", "dropout": 0.1}

@@ -134,3 +134,13 @@ def test_the_command_and_the_python_give_the_same_text(served, cli, capsys, mode
     assert cli(*command, "--json").records[0]["continuation"] == answer.choices[0].text
     exec(answer.jaxctrl["python"].replace("'tiny'", repr(str(model_folder))))
     assert capsys.readouterr().out == answer.choices[0].text + "\n"
+
+
+@pytest.mark.thorough
+def test_a_writers_rules_are_served_and_set_the_length(served):
+    rules = {"count": ["words=12..14"], "ends_with": "BYE", "case": "upper"}
+    text = complete(served, max_tokens=None, extra_body=rules).choices[0].text
+    assert 12 <= len(text.split()) <= 14
+    assert text.endswith("BYE") and text == text.upper()
+    status, message = served.fetch("/v1/completions", {"prompt": "x", "count": "words=..1", "ends_with": "So long"})
+    assert status == 400 and "words=..1 beside ends_with" in message

@@ -6,7 +6,8 @@ import timeit
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
+import jax
+import jax.numpy as jnp
 
 from jaxctrl.core import platform
 from jaxctrl.maskgan.core.adapted import model_of
@@ -107,8 +108,8 @@ def _share_left(run: Run, stage: str) -> float:
 @functools.cache
 def _speed() -> float:
     """Returns the operations that training does in a second here."""
-    square = np.ones((_PROBE_SIDE, _PROBE_SIDE), np.float32)
-    seconds = min(timeit.repeat(lambda: square @ square, number=1, repeat=10))
+    square = jnp.ones((_PROBE_SIDE, _PROBE_SIDE), jnp.float32)
+    seconds = min(timeit.repeat(lambda: jax.block_until_ready(square @ square), number=1, repeat=20))
     return _SHARE_OF_FULL_SPEED * 2 * _PROBE_SIDE**3 / seconds
 
 
