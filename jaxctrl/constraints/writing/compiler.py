@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, cast
 
+import cachetools
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -21,7 +22,7 @@ from jaxctrl.constraints.writing.drafts import UNLIMITED, Draft, Tally, steady_g
 from jaxctrl.constraints.writing.occurrences import Characters, InOrder, Occurrences
 from jaxctrl.constraints.writing.rules import Writing
 from jaxctrl.constraints.writing.searches import Matches
-from jaxctrl.constraints.writing.tables import Reached, Table
+from jaxctrl.constraints.writing.tables import MOST_MOVES, Reached, Table
 from jaxctrl.constraints.writing.units import counter_of
 from jaxctrl.core.decoding.writing.lexicon import Lexicon
 from jaxctrl.core.decoding.writing.tallies import Role
@@ -37,8 +38,8 @@ _PIECES = {"bullets": "\n- {}", "paragraphs": "\n\n{}", "lines": "\n{}", "senten
 _ROLES = {"words": Role.WORDS, "sentences": Role.SENTENCES}
 _STOPS = (".!", "!", ".", "")
 _PROMPT_TAIL = 4 * LONGEST_ENTRY
-_REMEMBERED_TABLES = 256
-_REMEMBERED_WRITERS = 32
+_REMEMBERED_MOVES = 4 * MOST_MOVES
+_REMEMBERED_WRITERS = 16
 
 MakeReader = Callable[..., Reader]
 
@@ -64,7 +65,8 @@ class WriterCompiler:
         self.pretrained = pretrained
         self.plain = vocabulary_of(pretrained)
         self.unusable = is_special | self.plain.straddles
-        self.table = functools.lru_cache(_REMEMBERED_TABLES)(self._new_table)
+        tables = cachetools.LRUCache[Hashable, Table](_REMEMBERED_MOVES, lambda table: table.targets.size)
+        self.table = cachetools.cached(tables)(self._new_table)
         self.lexicon = functools.lru_cache(_REMEMBERED_WRITERS)(self._new_lexicon)
         self._vocabulary = functools.cache(self._new_vocabulary)
         self._writer = functools.lru_cache(_REMEMBERED_WRITERS)(self._new_writer)

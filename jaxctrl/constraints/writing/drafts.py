@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxctrl.constraints.writing.closing import At
-from jaxctrl.constraints.writing.tables import Reached, Table
+from jaxctrl.constraints.writing.tables import MOST_MOVES, Reached, Table
 from jaxctrl.core.decoding.automaton import DEAD, NO_TOKEN, START
 from jaxctrl.core.decoding.writing.lexicon import Lexicon
 from jaxctrl.core.decoding.writing.plans import FINISHING, ROUNDS, Plan
 from jaxctrl.core.decoding.writing.tallies import ENDING, FORBIDDEN, NO_PIECE, Role, Tallies
 from jaxctrl.core.decoding.writing.writer import Writer
+from jaxctrl.errors import require
 from jaxctrl.settings import Values
 
 UNLIMITED = 2**30
@@ -48,12 +49,13 @@ class Draft:
         self._tallies = tallies
         self._endings = endings
         self._liking = liking
-        self._finishers = [tally.table.finishers(liking) for tally in tallies]
+        first = tallies[ENDING]
         # A prompt's last space is written again, by the opening or else by a word.
-        finisher = NO_TOKEN if tallies[ENDING].piece else int(self._finishers[ENDING][START])
-        self._first_tokens = [] if finisher == NO_TOKEN else [finisher]
+        needs_a_word = not (first.piece or first.table.may_end[START])
+        self._first_tokens = [int(first.table.finishers(liking)[START])] if needs_a_word else []
         self._times = self._fewest_times()
-        self._reached, self._ending = self._read(self._times)
+        self._ending = self._ending_after(self._times)
+        self._reached = [self._after_plan(tally.table, self._times) for tally in tallies]
 
     @property
     def size(self) -> int:
@@ -109,6 +111,8 @@ class Draft:
         """Joins the tables. All share the dead node, and the spare tallies share the last."""
         tables = [tally.table for tally in self._tallies]
         firsts = np.cumsum([0, *(len(table.targets) for table in tables)], dtype=np.int32)
+        moves = sum(len(table.targets) * (len(pieces) + table.targets.shape[1]) for table in tables)
+        require(moves <= MOST_MOVES, "The rules are too large together. Count fewer patterns, or simpler ones.")
         widest = len(pieces) + max(table.targets.shape[1] for table in tables)
         blocks = [np.stack([np.full((1, widest), value, np.int32) for value in (DEAD, 0, FORBIDDEN)])]
         for place, table in enumerate(tables):
@@ -125,6 +129,7 @@ class Draft:
         first_move = (widths.cumsum() - widths)[1:]
         first_move[DEAD] = 0
         targets, gains, effects = np.hstack([block.reshape(3, -1) for block in blocks])
+        finishers = [table.finishers(self._liking) for table in tables]
         labels = np.zeros((count, len(tables[ENDING].classes)), np.int32)
         labels[: len(tables)] = [table.classes + len(pieces) for table in tables]
         return {
@@ -137,7 +142,7 @@ class Draft:
             "pending": np.concatenate([*(table.pending for table in tables), [0]], dtype=np.int32),
             "may_end": np.concatenate([*(table.may_end for table in tables), [True]]),
             "nearing": np.concatenate([*map(self._nearing, self._tallies), [NO_TOKEN]], dtype=np.int32),
-            "finisher": np.concatenate([*self._finishers, [NO_TOKEN]], dtype=np.int32),
+            "finisher": np.concatenate([*finishers, [NO_TOKEN]], dtype=np.int32),
         }
 
     def _nearing(self, tally: Tally) -> Int[np.ndarray, "nodes"]:
@@ -164,24 +169,21 @@ class Draft:
         for _ in range(ROUNDS):
             for place, tally in enumerate(self._tallies):
                 if gain := self._steady[place, place]:
-                    total = tally.table.total(self._read(times)[0][place])
+                    total = tally.table.total(self._after_plan(tally.table, times))
                     times[place] = max(times[place] - (total - tally.least) // gain, 0)
         return times
 
-    def _read(self, times: Int[np.ndarray, "tallies"]) -> tuple[list[Reached], tuple[int, ...]]:
-        """Returns where each tally stands after a plan, and the plan's ending."""
+    def _after_plan(self, table: Table, times: Int[np.ndarray, "tallies"]) -> Reached:
+        return table.after(self._ending_after(times), self._after_pieces(table, times))
 
-        def through_the_pieces(table: Table) -> Reached:
-            reached = table.after(self._first_tokens, Reached())
-            for own, tally in zip(times.tolist(), self._tallies, strict=True):
-                reached = _after_repeats(table, tally.piece, own, reached)
-            return reached
+    def _ending_after(self, times: Int[np.ndarray, "tallies"]) -> tuple[int, ...]:
+        return self._endings[self._after_pieces(self._tallies[ENDING].table, times).node]
 
-        before = [through_the_pieces(tally.table) for tally in self._tallies]
-        ending = self._endings[before[ENDING].node]
-        return [
-            tally.table.after(ending, reached) for tally, reached in zip(self._tallies, before, strict=True)
-        ], ending
+    def _after_pieces(self, table: Table, times: Int[np.ndarray, "tallies"]) -> Reached:
+        reached = table.after(self._first_tokens, Reached())
+        for own, tally in zip(times.tolist(), self._tallies, strict=True):
+            reached = _after_repeats(table, tally.piece, own, reached)
+        return reached
 
 
 def steady_gain(table: Table, piece: Sequence[int]) -> int:

@@ -12,7 +12,9 @@ from jaxctrl.constraints.transitions import transitions
 from jaxctrl.constraints.vocabulary import Vocabulary
 from jaxctrl.constraints.writing.occurrences import AfterHealing
 from jaxctrl.core.decoding.automaton import DEAD, NEVER, NO_TOKEN, START
+from jaxctrl.errors import require
 
+MOST_MOVES = 2**23
 _MOST_NODES = 5000
 _FARTHEST = 100
 """No way of more tokens than this is looked for."""
@@ -47,6 +49,8 @@ class Table:
         self, reader: Reader, healed: str, vocabulary: Vocabulary, unusable: Bool[np.ndarray, "vocab"]
     ) -> None:
         found = transitions(AfterHealing(reader, healed), vocabulary, unusable, is_strict=True, most_nodes=_MOST_NODES)
+        is_small = len(found.facts) * found.class_count <= MOST_MOVES
+        require(is_small, "A count is too large. Simplify its pattern, or lower the pattern's own counts.")
         self.classes = found.classes[:-1]
         self.targets = np.full((len(found.facts), found.class_count), DEAD, np.int32)
         self.targets[found.source, found.label] = found.target

@@ -47,11 +47,7 @@ class Generator(nn.Module):
         self, window: Window, memory: Memory, key: DropoutKey = None
     ) -> tuple[Float[Array, "rows length"], Memory]:
         """Scores a window that goes on from a `memory`. Returns the log-probabilities, and the memory after it."""
-        context = self.trunk.encode(window, key, memory)
-        log_probs, state = self._scored(context, window.tokens, key)
-        if self.reads_context:
-            # As in the paper, the encoder reads the window again with no blanks, for the next one's sake alone.
-            _, state = self.trunk.encoder(self.trunk.delayed(context, window.tokens), memory.state, subkey(key, 0))
+        log_probs, state = self._scored(self.trunk.resumed(self.encode(window, key), memory), window.tokens, key)
         return log_probs, Memory(jax.lax.stop_gradient(state), window.tokens[:, -1])
 
     def encode(self, window: Window, key: DropoutKey = None) -> Context:

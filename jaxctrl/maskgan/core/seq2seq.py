@@ -1,6 +1,7 @@
 """The encoder, decoder and attention that the generator and the discriminator each have a copy of."""
 
 import dataclasses
+import functools
 from typing import NamedTuple, Self, TypeAlias, cast
 
 import flax.linen as nn
@@ -49,7 +50,7 @@ class Memory(NamedTuple):
     """What a generator carries from one window of a stream to the next.
 
     Attributes:
-        state: That of the LSTM which has read the real text, up to its last word.
+        state: The decoder's, which has read the real text up to its last word.
         last_word: Is read next, in place of the start token. It is -1 where a row starts afresh.
     """
 
@@ -108,21 +109,24 @@ class Seq2Seq(nn.Module):
         if self.reads_context and self.sizes.aligned:
             self.offset_scores = self.param("offset_scores", lambda _: jnp.array(_FIRST_OFFSET_SCORES, jnp.float32))
 
-    def encode(self, window: Window, key: DropoutKey, memory: Memory | None = None) -> Context:
-        """Reads the masked text, from nothing or from a `memory` of what came before it."""
+    def encode(self, window: Window, key: DropoutKey) -> Context:
+        """Reads the masked text."""
         start = self.embeddings.start(window.label)
-        carried = None
-        if memory is not None:
-            start = jnp.where(memory.last_word[:, None] < 0, start, self.embeddings(memory.last_word))
-            carried = memory.state
         if not self.reads_context:
-            return Context(start, carried)
+            return Context(start)
         masked = jnp.where(window.blank[..., None], self.blank[None, None], self.embeddings(window.tokens))
         inputs = jnp.concatenate([start[:, None], masked], axis=1)
-        outputs, state = self.encoder(inputs, carried, subkey(key, 0))
+        outputs, state = self.encoder(inputs, None, subkey(key, 0))
         values = self._dropped(outputs + inputs if self.sizes.aligned else outputs, subkey(key, 1))
         keys = einsum("bsw,wv->bsv", values, self.to_keys)
         return Context(start, state, keys, values, jnp.zeros(len(start), jnp.int32))
+
+    def resumed(self, context: Context, memory: Memory) -> Context:
+        """Lets the decoder go on from a memory, in the rows that have one."""
+        is_fresh = memory.last_word[:, None] < 0
+        start = jnp.where(is_fresh, context.start, self.embeddings(memory.last_word))
+        state = jax.tree.map(functools.partial(jnp.where, is_fresh), context.state or memory.state, memory.state)
+        return context._replace(start=start, state=state)
 
     def decode(
         self, context: Context, inputs: Float[Array, "rows length width"], key: DropoutKey

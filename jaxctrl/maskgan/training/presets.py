@@ -52,7 +52,8 @@ PRESETS: dict[str, Values] = {
         "width": 400,
         "lm": _CPU_LIKELIHOOD
         | {"steps": 8000, "evaluate_every": 1000, "batch_size": 80, "window": 24, "learning_rate": 6e-3, "carry": 0.95},
-        "maskmle": _CPU_LIKELIHOOD | {"steps": 1800, "evaluate_every": 600, "learning_rate": 3e-3, "carry": 0.75},
+        "maskmle": _CPU_LIKELIHOOD | {"steps": 2000, "evaluate_every": 500, "learning_rate": 3e-3, "carry": 0.75},
+        "warmup": {"learning_rate": 1.5e-3},
     },
     "paper": {
         "width": 650,

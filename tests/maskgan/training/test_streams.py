@@ -43,15 +43,14 @@ def test_a_language_model_that_carries_its_state_reads_windows_as_one_text():
     assert perplexity == pytest.approx(np.exp(-expected.mean()), rel=1e-5)
 
 
-def test_the_memory_of_a_generator_that_fills_is_of_the_real_text_whatever_was_blank():
+def test_a_generator_that_fills_starts_as_it_does_alone_and_then_heeds_the_windows_before():
     generator = maskgan.Generator(SIZES)
     params = random_params(generator, window_of(TOKENS, True, [0]))
     blank = np.arange(12) % 2 == 0
-    some, of_some = read_in_windows(generator, params, blank)
-    others, of_others = read_in_windows(generator, params, np.where(np.arange(12) < 8, ~blank, blank))
-    jax.tree.map(np.testing.assert_allclose, of_some, of_others)
-    np.testing.assert_allclose(some[:, 8:], others[:, 8:])
-    assert not np.allclose(some[:, 8:], generator.apply(params, window_of(TOKENS[:, 8:], blank[8:], [0])), atol=1e-3)
+    carried, _ = read_in_windows(generator, params, blank)
+    first, second = (generator.apply(params, window_of(TOKENS[:, at : at + 4], blank[:4], [0])) for at in (0, 4))
+    np.testing.assert_allclose(carried[:, :4], first, atol=1e-5)
+    assert not np.allclose(carried[:, 4:8], second, atol=1e-3)
 
 
 def test_each_row_of_a_stream_goes_on_from_the_batch_before():
