@@ -80,6 +80,7 @@ def words(arguments: argparse.Namespace) -> Iterator[Record]:
                 for each in part
             ]
             options: Record = {"chat": arguments.chat, "length": LENGTH, "whole_sentences": is_required} | settings
+            options["tell_rules"] = False  # The prompt asks for the words already.
             return [
                 sample.continuation
                 for sample in jaxctrl.generate(prompts, model=model, method="plain", seed=seed, **options)

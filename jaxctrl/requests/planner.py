@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jaxctrl.constraints.compiler import Compiler
-from jaxctrl.errors import explained, require
+from jaxctrl.errors import JaxctrlError, explained, require
 from jaxctrl.models.adapters import base_model
 from jaxctrl.models.loading import ModelLike, as_pretrained
 from jaxctrl.models.pretrained import Pretrained
@@ -18,7 +18,7 @@ from jaxctrl.requests.loader import Loader
 from jaxctrl.requests.methods.auto import as_auto_runs
 from jaxctrl.requests.options import ADDED_BY_A_ROW, NO_OPTIONS, CheckedOptions, is_at_default
 from jaxctrl.requests.presets import PRESET_MODELS
-from jaxctrl.requests.prompts import PromptLike
+from jaxctrl.requests.prompts import Content, PromptLike
 from jaxctrl.requests.request import Request, make_request
 from jaxctrl.requests.spec import Spec
 from jaxctrl.runtime.memo import Memo, key_of
@@ -103,12 +103,23 @@ class Planner:
         with explained(_subject(name, fields, of_record)):
             spec = self.spec(own)
         with explained(name):
-            request = make_request(spec, content, index)
+            request = self._fitting(spec, own, content, index)
 
-        copied = records.copied_fields(fields, spec, self._say)
+        copied = records.copied_fields(fields, request.spec, self._say)
         if not isinstance(content, str):
             copied["messages"] = request.prompt.content
         return dataclasses.replace(request, fields=copied, set_by_row=frozenset(own), name=name)
+
+    def _fitting(self, spec: Spec, own: Values, content: Content, index: int) -> Request:
+        """Makes a request. Its rules hold whether or not they are told, so that gives way to a full context."""
+        try:
+            return make_request(spec, content, index)
+        except JaxctrlError:
+            if not spec.told:
+                raise
+        request = make_request(self.spec(own | {"tell_rules": False}), content, index)
+        self._say("The context has no room to tell the model its rules. They hold all the same.")
+        return request
 
     def _model(self) -> ModelLike:
         options = self.options

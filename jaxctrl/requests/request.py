@@ -50,8 +50,6 @@ def make_request(spec: Spec, content: Content, index: int = 0, fields: Mapping[s
         if request.room > 0
         else "Shorten the prompt"
     )
-    if spec.told:
-        remedy += "; or give --no-tell-rules"
     require(
         request.length <= request.room,
         f"The prompt has {prompt.positions} tokens with all that is added to it, so {request.length} more do not fit "

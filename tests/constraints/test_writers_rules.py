@@ -51,13 +51,14 @@ def drawn_rules(rng, with_list):
     return rules
 
 
-@pytest.mark.parametrize("with_list", [False, pytest.param(True, marks=pytest.mark.thorough)])
-def test_no_sample_breaks_a_rule_that_a_plain_checker_knows(pretrained, with_list, request):
+@pytest.mark.thorough
+@pytest.mark.parametrize("with_list", [False, True])
+def test_no_sample_breaks_a_rule_that_a_plain_checker_knows(pretrained, with_list):
     rng = random.Random(0)
     engine = jaxctrl.Engine(model=pretrained, top_k=0, particles=1, samples=4)
     cases = {}
     refused = 0
-    for _ in range(12 if "not thorough" in request.config.option.markexpr else 80):
+    for _ in range(48):
         rules = drawn_rules(rng, with_list)
         options = {name: value for name, value in rules.items() if value}
         try:

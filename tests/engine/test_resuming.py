@@ -37,6 +37,7 @@ OTHER_VALUES = {
     "in_order": True, "inflect": True, "whole_sentences": True, "require": "b, a", "ban": "q", "stop": "!",
     "budget": 0, "steered_tokens": 0, "strength": 0.5, "particles": 2, "words": "c, e", "avoid": "z,",
     "logit_bias": {"a": 1}, "ask": "Be brief.", "keep": 1, "dtype": "bfloat16", "window_side": "oldest",
+    "count": "words=..5", "starts_with": "a", "ends_with": "b", "case": "lower", "only_words": "a, b",
 }  # fmt: skip
 
 
@@ -62,7 +63,7 @@ def test_a_file_refuses_a_change_to_any_setting(begun):
     path, options = begun
     stored = json.loads(path.read_text())["settings"]
     numbers = {name for name, value in stored.items() if isinstance(value, int | float)}
-    names = numbers - {*settings_of_others("pplm"), "chat"} | OTHER_VALUES.keys()
+    names = numbers - {*settings_of_others("pplm"), "chat", "tell_rules"} | OTHER_VALUES.keys()
     assert len(names) > 40
     for name in sorted(names):
         with pytest.raises(jaxctrl.JaxctrlError, match="this was written with"):

@@ -54,6 +54,7 @@ PRESETS: dict[str, Values] = {
         | {"steps": 8000, "evaluate_every": 1000, "batch_size": 80, "window": 24, "learning_rate": 6e-3, "carry": 0.95},
         "maskmle": _CPU_LIKELIHOOD | {"steps": 2000, "evaluate_every": 500, "learning_rate": 3e-3, "carry": 0.75},
         "warmup": {"learning_rate": 1.5e-3},
+        "maskgan": {"steps": 160, "evaluate_every": 40, "patience": 0},
     },
     "paper": {
         "width": 650,
