@@ -5,7 +5,10 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int
 
+from jaxctrl.errors import require
 from jaxctrl.io.results import Result
+
+_FEWEST_TO_TELL = 10
 
 
 class Accuracy(Result):
@@ -31,6 +34,14 @@ class Accuracy(Result):
         share = float(np.mean(np.bincount(labels, right)[present] / counts))
         return cls(
             accuracy=share, texts=len(right), interval=_wilson(share, round(len(counts) ** 2 / np.sum(1 / counts)))
+        )
+
+    def require_skill(self, counts: Int[np.ndarray, "labels"], learner: str) -> None:
+        """Refuses a balanced accuracy that is not clearly above chance, once the labels have enough texts to tell."""
+        require(
+            np.sort(counts)[-2] < _FEWEST_TO_TELL or (self.interval or [1])[0] > 1 / len(counts),
+            f"On texts that it has not seen, the {learner} is right for {self.accuracy or 0:.0%} of each label on "
+            "average, which is not clearly above chance, so it is not saved. Check the labels, or add more texts.",
         )
 
 

@@ -12,7 +12,7 @@ from jaxctrl.core.lm.cache import Cache
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.families.transformers_gpt2 import as_language_model
 from jaxctrl.core.lm.linear import with_plain_products
-from jaxctrl.core.lm.stacked_cache import StackedCache
+from jaxctrl.core.lm.stacked_cache import with_plain_caches
 from jaxctrl.core.methods.pplm import PPLM
 from jaxctrl.core.numerics import arange, narrowed
 from jaxctrl.errors import require
@@ -62,17 +62,8 @@ def inspect_pplm(model: LanguageModel, method: PPLM, prompts: Prompts, tokens: I
         return following, Inspection(keys, values, norms, attribute_losses, divergences)
 
     read = jnp.concatenate([start.token[:, None], tokens[:, :-1]], axis=1)
-    _, steps = jax.lax.scan(step, _unstacked(start.method_state), (read.T, arange(length)))
+    _, steps = jax.lax.scan(step, with_plain_caches(start.method_state), (read.T, arange(length)))
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps)
-
-
-def _unstacked(state: PyTree) -> PyTree:
-    """Gives the caches the layout that every backend has, in which ΔH is held as the paper holds it."""
-
-    def is_stacked(part: PyTree) -> bool:
-        return isinstance(part, StackedCache)
-
-    return jax.tree.map(lambda part: part.unstacked() if is_stacked(part) else part, state, is_leaf=is_stacked)
 
 
 def _changes(before: Cache, after: Cache) -> list[Float[Array, "rows layers positions"]]:

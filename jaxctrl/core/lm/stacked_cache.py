@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxctrl.core import platform
 from jaxctrl.core.lm.cache import Cache, KeyValue, attend_to_past
@@ -158,3 +158,13 @@ def _tap(product: Array, operand: Array, taps: tuple[Array, ...]) -> Array:
 
 
 _tap.defvjp(lambda product, operand, _: (product, operand), lambda operand, slope: (slope, None, (slope, operand)))
+
+
+def is_stacked(part: PyTree) -> bool:
+    """Tells whether a part of a pytree is such a cache."""
+    return isinstance(part, StackedCache)
+
+
+def with_plain_caches(state: PyTree) -> PyTree:
+    """Gives a state's caches the layout that every backend has."""
+    return jax.tree.map(lambda part: part.unstacked() if is_stacked(part) else part, state, is_leaf=is_stacked)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int, PyTree
 from jaxctrl.core.attributes.contract import Text
 from jaxctrl.core.lm.contract import AnyCache, LanguageModel
 from jaxctrl.core.lm.linear import with_plain_products
-from jaxctrl.core.lm.stacked_cache import StackedCache
+from jaxctrl.core.lm.stacked_cache import is_stacked, with_plain_caches
 from jaxctrl.core.methods.contract import Method, Proposal, cache_for
 
 
@@ -51,12 +51,9 @@ def _step_with_tangents(primals: PyTree, tangents: PyTree) -> PyTree:
 
 
 def _plain_step(method: Method, model: LanguageModel, state: PyTree, *arguments: Array) -> tuple[PyTree, Proposal]:
-    def is_stacked(part: PyTree) -> bool:
-        return isinstance(part, StackedCache)
-
     def restacked(before: PyTree, after: PyTree) -> PyTree:
         return before.holding(after) if is_stacked(before) else after
 
-    plain = jax.tree.map(lambda part: part.unstacked() if is_stacked(part) else part, state, is_leaf=is_stacked)
+    plain = with_plain_caches(state)
     following, proposal = with_plain_products(method).step(with_plain_products(model), plain, *arguments)
     return jax.tree.map(restacked, state, following, is_leaf=is_stacked), proposal

@@ -23,7 +23,6 @@ from jaxctrl.targets.heads.loading import check_head, head_names, load_head, shi
 
 _FOLDS = 10
 _VALIDATION_PARTS = 3
-_FEWEST_TO_TELL = 10
 _PENALTIES = np.array([3.0, 1.0, 0.3, 0.1, 0.01, 0.001], np.float32)
 
 
@@ -148,11 +147,7 @@ def _require_skill(logits: Float[np.ndarray, "texts classes"], labels: Int[np.nd
     """Refuses a head that is not clearly above chance, once there are enough texts to tell. Classes count alike."""
     counts = np.bincount(labels)
     skill = Accuracy.balanced(np.argmax(logits - np.log(counts), axis=1) == labels, labels)
-    require(
-        np.sort(counts)[-2] < _FEWEST_TO_TELL or (skill.interval or [1])[0] > 1 / len(counts),
-        f"On texts that it has not seen, the head is right for {skill.accuracy or 0:.0%} of each class on "
-        "average, which is not clearly above chance, so it is not saved. Check the labels, or add more texts.",
-    )
+    skill.require_skill(counts, "head")
 
 
 def _report(classes: Sequence[str], guesses: np.ndarray, labels: np.ndarray) -> HeadReport:

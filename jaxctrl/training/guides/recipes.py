@@ -29,7 +29,6 @@ from jaxctrl.training.guides.work_folder import WorkFolder
 logger = logging.getLogger(__name__)
 
 _ORDINARY_TEXTS = 256
-_FEWEST_TO_TELL = 10
 _SHOWN_SUBJECT_WORDS = 3
 _WORDS_OF_AN_OPENING = 8
 
@@ -56,7 +55,7 @@ class Recipes(NamedTuple):
         taught, held_out = examples.as_prose(first.pretrained).split(first.seed)
         targets = taught.membership.astype(np.float32)
         guide, accuracy = fitted_guide(first.pretrained, taught.texts, targets, taught.labels, first.seed)
-        _require_skill(accuracy, taught)
+        accuracy.require_skill(taught.membership.sum(axis=0), "guide")
         typical = taught.typical(word_evidence(first.pretrained, guide, taught.texts), first.seed)
 
         ordinary = self._ordinary(min(_ORDINARY_TEXTS, self.samples))
@@ -139,13 +138,3 @@ class Recipes(NamedTuple):
             reports += trials.reports(tried, strengths)
             scaled.append(value.scaled(np.array(strengths)))
         return Learnt(dataclasses.replace(guide, values=tuple(scaled)), accuracy, reports)
-
-
-def _require_skill(accuracy: Accuracy, examples: Examples) -> None:
-    """Refuses labels that the texts do not tell, once there are enough texts to know."""
-    counts = np.sort(examples.membership.sum(axis=0))
-    require(
-        counts[-2] < _FEWEST_TO_TELL or (accuracy.interval or [1])[0] > 1 / len(counts),
-        f"On texts that it has not seen, the guide is right for {accuracy.accuracy or 0:.0%} of each label on average, "
-        "which is not clearly above chance, so it is not saved. Check the labels, or add more texts.",
-    )
