@@ -3,7 +3,7 @@
     python experiments/right_values.py arguments --data tool_calls_report.jsonl [--requests 120]
     python experiments/right_values.py amounts
 
-Both ways read the same prompt, which has the schema, and are greedy. Without the constraint, the first JSON object
+Both ways read the same prompt, which describes the schema, and are greedy. Without the constraint, the first JSON object
 in the reply counts, wherever it stands. The messages for `amounts` are model-written.
 """
 
@@ -29,38 +29,40 @@ TICKET = {
     "required": ["problem", "amount"],
 }
 MESSAGES = {
-    "I was charged $49.99 twice for my subscription.": 49.99,
-    "The jacket cost 120 euros and the zip broke on the first day.": 120,
-    "Please refund the 15.50 that you took for shipping.": 15.5,
-    "My bill shows a fee of $7 that I do not recognise.": 7,
-    "I paid £230 for a chair that never came.": 230,
-    "You promised a refund of $89.95 three weeks ago.": 89.95,
-    "The headphones were 64 dollars, and the left side is silent.": 64,
-    "An extra 12.75 was added to my invoice this month.": 12.75,
-    "I bought a $300 gift card and its code is rejected.": 300,
-    "The repair was quoted at 45 pounds, and the phone still does not charge.": 45,
-    "My coupon for $5 was not applied at the checkout.": 5,
-    "I sent back boots worth 159.00 and have heard nothing.": 159,
-    "The app crashes whenever I open my photos.": None,
-    "I cannot log in since I changed my email address.": None,
-    "My parcel was left in the rain and the box is ruined.": None,
-    "The manual is missing from the package.": None,
-    "Your driver was rude to my neighbour.": None,
-    "The website shows the wrong opening hours.": None,
+    "You billed me $24.99 after I had cancelled.": 24.99,
+    "The kettle cost 38 euros and it leaks.": 38,
+    "I am still waiting for the 72.40 that you owe me.": 72.4,
+    "There is a $3 surcharge on my receipt, and nobody can explain it.": 3,
+    "I spent £410 on a desk with a cracked top.": 410,
+    "My deposit of $150 was never returned.": 150,
+    "The charger was 19 dollars and melted overnight.": 19,
+    "A late fee of 8.25 appeared although I paid on time.": 8.25,
+    "The $60 voucher that you sent has already expired.": 60,
+    "I paid 95 pounds for express delivery and it took a month.": 95,
+    "Two payments of $11 left my account for one order.": 11,
+    "The sofa was advertised at 799.00 but is out of stock.": 799,
+    "The search box does nothing on my tablet.": None,
+    "I keep getting your newsletter after unsubscribing.": None,
+    "The shirt that arrived is the wrong colour.": None,
+    "Nobody answers your support line.": None,
+    "My account shows someone else's address.": None,
+    "The assembly instructions are in another language.": None,
 }
-LENGTH = 96
+LENGTH = 72
 
 Rows = Iterator[dict[str, Any]]
 
 
-def both_ways(model: jaxctrl.Pretrained, questions: list[str], schemas: list[Record]) -> dict[str, list[Record]]:
+def both_ways(
+    model: jaxctrl.Pretrained, questions: list[str], schemas: list[Record], tells: bool = True
+) -> dict[str, list[Record]]:
     """Returns each question's answer as an object, which is empty where the reply holds none."""
-    told = [telling.told(Rules(shape=Shape("schema", json.dumps(schema)))) for schema in schemas]
-    free = [{"prompt": f"{question}\n\n{rules}"} for question, rules in zip(questions, told, strict=True)]
+    told = [telling.told(Rules(shape=Shape("schema", json.dumps(schema)))) if tells else "" for schema in schemas]
+    free = [{"prompt": f"{question}\n\n{rules}".strip()} for question, rules in zip(questions, told, strict=True)]
     shaped = [record | {"schema": schema} for record, schema in zip(free, schemas, strict=True)]
-    options = {"model": model, "greedy": True, "length": LENGTH, "tell_rules": False}
+    options: Record = {"model": model, "greedy": True, "length": LENGTH, "tell_rules": False}
     return {
-        name: [first_object(sample.continuation or "") for sample in jaxctrl.generate(records, **options)]  # type: ignore[arg-type]
+        name: [first_object(sample.continuation or "") for sample in jaxctrl.generate(records, **options)]
         for name, records in {"Without": free, "With the schema": shaped}.items()
     }
 
@@ -111,16 +113,18 @@ def arguments(model: jaxctrl.Pretrained, options: argparse.Namespace) -> Rows:
 
 def amounts(model: jaxctrl.Pretrained, options: argparse.Namespace) -> Rows:
     """Without the schema, a number that is written as a string counts too."""
-    questions = [f"Make a ticket from this message: {message}" for message in MESSAGES]
-    for name, answers in both_ways(model, questions, [TICKET] * len(questions)).items():
-        found = [number_in(answer.get("amount")) for answer in answers]
-        stated = [own == true for own, true in zip(found, MESSAGES.values(), strict=True) if true is not None]
-        unstated = [own is not None for own, true in zip(found, MESSAGES.values(), strict=True) if true is None]
-        yield {
-            "Way": name,
-            "Stated, and lost or wrong": f"{stated.count(False)} of {len(stated)}",
-            "Not stated, and given": f"{sum(unstated)} of {len(unstated)}",
-        }
+    questions = [f'Give the "problem" and the "amount" of this message in JSON: {message}' for message in MESSAGES]
+    for tells in (False, True):
+        for name, answers in both_ways(model, questions, [TICKET] * len(questions), tells).items():
+            found = [number_in(answer.get("amount")) for answer in answers]
+            stated = [own == true for own, true in zip(found, MESSAGES.values(), strict=True) if true is not None]
+            unstated = [own is not None for own, true in zip(found, MESSAGES.values(), strict=True) if true is None]
+            yield {
+                "Told the schema": "Yes" if tells else "No",
+                "Way": name,
+                "Stated, and lost or wrong": f"{stated.count(False)} of {len(stated)}",
+                "Not stated, and given": f"{sum(unstated)} of {len(unstated)}",
+            }
 
 
 def number_in(value: Any) -> float | None:

@@ -4,14 +4,16 @@ import json
 from collections.abc import Iterable, Iterator
 
 from jaxctrl.constraints.rules import Rules
+from jaxctrl.constraints.shapes import excerpts
 from jaxctrl.constraints.writing.counts import PATTERN, TEXT, Count
 from jaxctrl.constraints.writing.rules import Writing
+from jaxctrl.settings import Values
 
 _MOST_NAMED_BANS = 10
 """A small model that is shown a long list of words tends to use them."""
 
 _LONGEST_SCHEMA = 8000
-_OF_NO_USE_TO_A_MODEL = ("$schema", "$id", "title")
+_DEEPEST = 4
 
 
 def told(rules: Rules) -> str:
@@ -27,8 +29,8 @@ def told(rules: Rules) -> str:
     if 0 < len(rules.banned) <= _MOST_NAMED_BANS:
         sentences.append(f"Do not use {_listed(rules.banned, 'or')}.")
     if rules.shape and rules.shape.option == "schema" and len(rules.shape.source) <= _LONGEST_SCHEMA:
-        schema = {name: value for name, value in rules.shape.recorded.items() if name not in _OF_NO_USE_TO_A_MODEL}
-        sentences.append(f"Reply with JSON alone, which meets this schema: {json.dumps(schema, ensure_ascii=False)}")
+        rules.shape.check()
+        sentences.append(_of_schema(rules.shape.recorded))
     return " ".join(sentences)
 
 
@@ -45,6 +47,44 @@ def _of_count(count: Count) -> str:
     if count.unit == "bullets":
         return f'Write {_amount(count, "bullet point")}, each starting with "- ".'
     return f"Write {_amount(count, count.unit.removesuffix('s'))}."
+
+
+def _of_schema(schema: Values) -> str:
+    """Describes a schema. A small model that is shown the schema itself writes that back."""
+    if not isinstance(schema.get("properties"), dict):
+        return f"Reply with JSON alone: {_of_value(schema, schema, depth=0)}."
+    lines = [f"- {key}" for key in _keys(schema, schema, depth=0)]
+    return "\n".join(["Reply with a JSON object alone, which has these keys:", *lines])
+
+
+def _keys(part: Values, root: Values, depth: int) -> Iterator[str]:
+    for name, own in part["properties"].items():
+        optional = "" if name in part.get("required", ()) else ", optional"
+        about = f": {own['description']}" if isinstance(own, dict) and "description" in own else ""
+        yield f"{json.dumps(name, ensure_ascii=False)} ({_of_value(own, root, depth + 1)}{optional}){about}"
+
+
+def _of_value(part: object, root: Values, depth: int) -> str:
+    if not isinstance(part, dict) or depth > _DEEPEST:
+        return "any value"
+    if "$ref" in part:
+        definitions = root.get("$defs") or root.get("definitions") or {}
+        return _of_value(definitions.get(part["$ref"].rpartition("/")[2]), root, depth + 1)
+    if "const" in part or "enum" in part:
+        return " or ".join(json.dumps(each, ensure_ascii=False) for each in part.get("enum") or [part.get("const")])
+    kinds = part.get("type")
+    branches = (
+        [part | {"type": kind} for kind in kinds] if isinstance(kinds, list) else part.get("anyOf", part.get("oneOf"))
+    )
+    if branches:
+        return " or ".join(_of_value(branch, root, depth) for branch in branches)
+    if kinds == "array":
+        return f"list of {_of_value(part.get('items'), root, depth + 1)}"
+    if isinstance(part.get("properties"), dict) and kinds in ("object", None):
+        return f"object with {'; '.join(_keys(part, root, depth))}"
+    if part.get("format") == excerpts.FORMAT and kinds in ("string", None):
+        return "string, copied from the text"
+    return f"{kinds}, a {part['format']}" if kinds == "string" and "format" in part else kinds or "any value"
 
 
 def _amount(count: Count, noun: str) -> str:

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 
@@ -188,3 +189,23 @@ def test_the_rules_are_told_in_plain_words(pretrained):
         'Write 40 to 60 words. Write exactly 3 bullet points, each starting with "- ". Use "war" at most 1 time. '
         'Use "ferry". Do not use "cheap" or "free".'
     )
+
+
+def test_a_schema_is_told_in_plain_words(pretrained):
+    schema = {
+        "properties": {
+            "due": {"type": ["number", "null"], "description": "In euros."},
+            "pets": {"type": "array", "items": {"$ref": "#/$defs/Pet"}},
+        },
+        "required": ["due"],
+        "$defs": {"Pet": {"properties": {"kind": {"enum": ["cat", "dog"]}}, "required": ["kind"]}},
+    }
+    assert telling.told(helpers.spec(model=pretrained, schema=schema).rules).splitlines()[1:] == [
+        '- "due" (number or null): In euros.',
+        '- "pets" (list of object with "kind" ("cat" or "dog"), optional)',
+    ]
+
+
+def test_every_real_schema_can_be_told():
+    for line in helpers.shared("json_schemas.jsonl").read_text().splitlines():
+        assert "Reply with" in telling._of_schema(json.loads(line)["schema"])

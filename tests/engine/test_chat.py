@@ -158,7 +158,7 @@ def test_an_adapter_brings_its_chat_template_and_its_end(model_folder, tmp_path)
     ("options", "told"),
     [
         ({"count": "words=2..3"}, "\n\nWrite 2 to 3 words."),
-        ({"schema": {"type": "null"}}, '\n\nReply with JSON alone, which meets this schema: {"type": "null"}'),
+        ({"schema": {"type": "number"}}, "\n\nReply with JSON alone: number."),
         ({"count": "words=2..3", "tell_rules": False}, ""),
         ({"count": "words=2..3", "length": 80}, ""),
         ({"ends_with": "Bye"}, ""),

@@ -68,6 +68,11 @@ class Shape(NamedTuple):
         with shallow():
             return _expression(self)
 
+    def check(self) -> None:
+        """Refuses a schema that is not valid as one, which is quicker than building its expression."""
+        with shallow():
+            _document(self.source)
+
     def finished(self, text: str) -> str:
         """Drops the repeats from arrays whose items must be unique, which no automaton of any use could avoid."""
         if not self.drops_repeats:
