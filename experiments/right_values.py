@@ -3,7 +3,7 @@
     python experiments/right_values.py arguments --data tool_calls_report.jsonl [--requests 120]
     python experiments/right_values.py amounts
 
-Both ways read the same prompt, which describes the schema, and are greedy. Without the constraint, the first JSON object
+Both ways read the same prompt, and are greedy. Without the constraint, the first JSON object
 in the reply counts, wherever it stands. The messages for `amounts` are model-written.
 """
 

@@ -24,7 +24,9 @@ def counted(unit, text):
     if unit.startswith("/"):
         return len(list(re.finditer(unit[1:-1], text, re.MULTILINE)))
     if unit.startswith('"'):
-        return len(re.findall(rf"(?<![^\W_]){re.escape(unit[1:-1])}(?![^\W_])", text, re.IGNORECASE))
+        entry = r"\s+".join(map(re.escape, unit[1:-1].split()))
+        edge = r"[^\W_]" if unit[1].isalnum() else "(?!)"
+        return len(re.findall(rf"(?<!{edge}){entry}(?!{edge})", text, re.IGNORECASE))
     return {
         "words": len(text.split()),
         "sentences": sentences(text),

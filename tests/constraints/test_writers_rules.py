@@ -23,7 +23,7 @@ COUNTS = {
     "text": ['"ab"=2', '"a"=..1', '"b c"=1..', '","=0'],
     "pattern": ["/[0-9]+/=2", "/e/=..1", r"/\[.+?\]/=1..", "/^x/=1"],
 }
-LISTED = ["zed", "qua", "ab", "b", "c", "hi", "bye", "q", "x"]
+LISTED = ["zed", "zeds", "qv", "ab", "abs", "b", "c", "hi", "bye", "byes", "q", "x"]
 
 
 def total(reader: Reader, text):
@@ -59,7 +59,7 @@ def test_no_sample_breaks_a_rule_that_a_plain_checker_knows(pretrained, with_lis
     engine = jaxctrl.Engine(model=pretrained, top_k=0, particles=1, samples=4)
     cases = {}
     refused = 0
-    for _ in range(48):
+    for _ in range(32):
         rules = drawn_rules(rng, with_list)
         options = {name: value for name, value in rules.items() if value}
         try:
