@@ -58,7 +58,9 @@ def both_ways(
 ) -> dict[str, list[Record]]:
     """Returns each question's answer as an object, which is empty where the reply holds none."""
     told = [telling.told(Rules(shape=Shape("schema", json.dumps(schema)))) if tells else "" for schema in schemas]
-    free = [{"prompt": f"{question}\n\n{rules}".strip()} for question, rules in zip(questions, told, strict=True)]
+    free: list[Record] = [
+        {"prompt": f"{question}\n\n{rules}".strip()} for question, rules in zip(questions, told, strict=True)
+    ]
     shaped = [record | {"schema": schema} for record, schema in zip(free, schemas, strict=True)]
     options: Record = {"model": model, "greedy": True, "length": LENGTH, "tell_rules": False}
     return {

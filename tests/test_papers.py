@@ -20,7 +20,7 @@ from tests.models.test_classifiers import saved
 
 SMALLER = {
     "pplm_tables.py": "--size quick --batch 2 --methods BC",
-    "pplm_tasks.py": "--prefixes 2 --samples 1",
+    "pplm_tasks.py": "--prefixes 2",
     "maskgan_paper.py": "--samples 8",
     "seqgan_oracle.py": "--words 20 --length 4 --texts 128 --epochs 2 --filters 1 --warmup-steps 2 --updates 2",
     "maskgan evaluate": "--samples 8",
