@@ -17,6 +17,7 @@ from jaxctrl.option_types import (
     PresetName,
     Scorers,
     Texts,
+    Tools,
 )
 
 
@@ -42,6 +43,7 @@ class RowOptions(TypedDict, total=False):
     ends_with: str | None
     expert: Location
     fast: bool
+    frequency_penalty: float
     fusion: float
     greedy: bool
     guide_candidates: int
@@ -65,8 +67,10 @@ class RowOptions(TypedDict, total=False):
     min_p: float
     norm_exponent: float
     only_words: Locations
+    parallel_tool_calls: bool
     particles: int | None
     phrases: bool
+    presence_penalty: float
     regex: str | None
     repetition_penalty: float
     require: Texts
@@ -87,6 +91,8 @@ class RowOptions(TypedDict, total=False):
     temperature: float
     thinking: bool
     token_healing: bool
+    tool_choice: str
+    tools: Tools
     top_k: int
     top_layers: int
     top_p: float
@@ -125,6 +131,7 @@ class Options(TypedDict, total=False):
     ends_with: str | None
     expert: Location
     fast: bool
+    frequency_penalty: float
     fusion: float
     greedy: bool
     guide_candidates: int
@@ -149,8 +156,10 @@ class Options(TypedDict, total=False):
     model: AnyModel
     norm_exponent: float
     only_words: Locations
+    parallel_tool_calls: bool
     particles: int | None
     phrases: bool
+    presence_penalty: float
     preset: PresetName | None
     regex: str | None
     repetition_penalty: float
@@ -173,6 +182,8 @@ class Options(TypedDict, total=False):
     temperature: float
     thinking: bool
     token_healing: bool
+    tool_choice: str
+    tools: Tools
     top_k: int
     top_layers: int
     top_p: float

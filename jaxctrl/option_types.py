@@ -29,10 +29,11 @@ if TYPE_CHECKING:
     Avoided: TypeAlias = HeadLike | Attribute | Sequence[HeadLike | Attribute]
     Scorers: TypeAlias = ScorerLike | Sequence[ScorerLike]
     AnySchema: TypeAlias = str | Path | Mapping[str, object] | type | None
+    Tools: TypeAlias = str | Path | Sequence[Mapping[str, object]] | None
     Biases: TypeAlias = Mapping[str | int, float] | Mapping[str, float] | Sequence[str] | str
     ClassLabel: TypeAlias = int | str
     Nats: TypeAlias = float | Literal["none"] | None
 else:
     Location = Locations = Texts = AnyModel = AnyMethod = Heads = Attributes = Avoided = Scorers = object
-    AnySchema = Biases = ClassLabel = object
+    AnySchema = Tools = Biases = ClassLabel = object
     Nats = float | None

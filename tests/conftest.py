@@ -12,6 +12,7 @@ import pytest
 import jaxctrl
 import jaxctrl.runtime.warm_start.models
 from jaxctrl.cli.app import main
+from jaxctrl.models.peft_files import write_adapter
 from jaxctrl.runtime import compiling, warm_start
 from jaxctrl.runtime.process import release_freed_memory
 from jaxctrl.training.curves import plot_curves
@@ -115,8 +116,20 @@ def model_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def roomy_folder(tmp_path_factory):
+    return helpers.save_llama(tmp_path_factory.mktemp("roomy"), max_position_embeddings=1152)
+
+
+@pytest.fixture(scope="session")
 def pretrained(model_folder):
     return jaxctrl.load_model(model_folder)
+
+
+@pytest.fixture(scope="session")
+def adapter_folder(tmp_path_factory, pretrained):
+    folder = tmp_path_factory.mktemp("adapter")
+    write_adapter(folder, jaxctrl.new_adapter(pretrained.model, jax.random.key(1), rank=2), pretrained.model, "tiny")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def _waiting(prompt: str, **options: object) -> Waiting:
 def step(samples: int, **options: object) -> Job:
     """The engine's step for so many samples, with these options of `generate`."""
     waiting = _waiting("The potato", **options)
-    per_row, state = Fitter(waiting, waiting.common, samples).shapes(samples)
+    per_row, state = Fitter(waiting, waiting.common, samples, most_rows=samples).shapes(samples)
     function = functools.partial(programs.step.function, mesh=waiting.model.mesh, code="")
     return Job(function, (waiting.model.model, per_row, waiting.common, state), programs.step.donate)
 

@@ -18,9 +18,10 @@ from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.padding import padded_automaton, padded_bans, padded_intents
 from jaxctrl.constraints.readers import Facts, Opening, OrderedReader, Reader, WordReader, begun_in, could_obstruct
 from jaxctrl.constraints.rules import LONGEST_ENTRY, Context, Rules, listed_words, patterns_of, writing_of
+from jaxctrl.constraints.shapes.call_reader import CallReader
 from jaxctrl.constraints.shapes.intents import intents_of
 from jaxctrl.constraints.shapes.reader import JsonReader, PatternReader
-from jaxctrl.constraints.shapes.shape import shallow, shape_of
+from jaxctrl.constraints.shapes.shape import Shape, shallow, shape_of
 from jaxctrl.constraints.transitions import Transitions, transitions
 from jaxctrl.constraints.vocabulary import vocabulary_of
 from jaxctrl.constraints.writing.compiler import WriterCompiler
@@ -198,16 +199,15 @@ class Compiler:
     def _new_shaped(self, rules: Rules, opening: Opening) -> _Built:
         shape = rules.shape
         assert shape is not None
-        reader_type = JsonReader if shape.option == "schema" else PatternReader
         with shallow():
-            reader = reader_type(shape.expression(), WordReader(rules, rules.banned, opening))
+            reader = _reader_of(shape, WordReader(rules, rules.banned, opening))
             most_nodes = _NODES_OF_ANY_SHAPE + len(shape.source) + 2 * len(shape.prompt)
             table = transitions(reader, self.vocabulary, self._is_special, is_strict=True, most_nodes=most_nodes)
         plan = planning.plan_of_shape(table, self._first_tokens(rules), self.vocabulary.unigram)
         leads_on = np.zeros(len(table.facts), bool)
         leads_on[table.source[plan.distances[table.target, 0, 0] < NEVER]] = True
         automaton = self._assembled(table, plan).replace(is_final=~leads_on)
-        intents = intents_of(table, plan.distances[:, 0, 0], self.vocabulary, is_json=shape.option == "schema")
+        intents = intents_of(table, plan.distances[:, 0, 0], self.vocabulary, is_json=shape.is_json)
         return _Built(padded_automaton(automaton, is_shape=True), plan.fewest_tokens, padded_intents(intents))
 
     def _assembled(self, table: Transitions, plan: planning.Plan, entries: int = 0) -> Automaton:
@@ -237,6 +237,12 @@ class Compiler:
         }
         arrays |= {name: facts[name] for name in ("is_final", "ends_in_banned_word", "is_lasting", "revokes")}
         return Automaton(**arrays, **plan._asdict())
+
+
+def _reader_of(shape: Shape, words: WordReader) -> Reader:
+    if shape.toolkit and shape.may_be_words:
+        return CallReader(shape.expression(), shape.toolkit.format, words)
+    return (JsonReader if shape.is_json else PatternReader)(shape.expression(), words)
 
 
 def make_constraint(

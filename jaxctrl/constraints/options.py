@@ -3,7 +3,7 @@
 import warnings
 from typing import Literal
 
-from jaxctrl.option_types import AnySchema, Locations, Texts
+from jaxctrl.option_types import AnySchema, Locations, Texts, Tools
 from jaxctrl.settings import Checked, Flag, setting
 
 
@@ -46,7 +46,7 @@ class WritersRules(Checked):
 with warnings.catch_warnings(action="ignore", category=UserWarning):
 
     class Shapes(Checked):
-        """The form of the whole continuation, which is complete within the length. Give at most one."""
+        """The form of the whole continuation, which is complete within the length. Only tools and a schema combine."""
 
         regex: str | None = setting(None, "Every continuation matches this Python pattern.", Flag(metavar="PATTERN"))
         schema: AnySchema = setting(  # type: ignore[assignment]
@@ -59,3 +59,12 @@ with warnings.catch_warnings(action="ignore", category=UserWarning):
             "Answer with the likeliest of these, or with a temperature draw one.",
             Flag(takes=str, metavar="'A, B'|FILE"),
         )
+        tools: Tools = setting(
+            None,
+            "Functions in OpenAI's form. Every call that a reply makes is valid and whole.",
+            Flag(takes=str, metavar="FILE|JSON"),
+        )
+        tool_choice: str = setting(
+            "auto", "auto to call or answer, required, none, or the tool to call.", Flag(metavar="CHOICE|NAME")
+        )
+        parallel_tool_calls: bool = setting(True, "A reply may have several calls.")

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from jaxctrl.constraints.matching import MARK, Patterns, marked
 from jaxctrl.constraints.shapes.shape import Shape
+from jaxctrl.constraints.shapes.tools import Toolkit
 from jaxctrl.constraints.stops import Stops
 from jaxctrl.constraints.writing.cases import Case, in_case
 from jaxctrl.constraints.writing.counts import parse_counts
@@ -97,6 +98,7 @@ class Rules(NamedTuple):
             not (shape and (self.stops or self.whole_sentences)),
             f"The {shape and shape.option} decides where a text ends. Leave out stop and whole_sentences.",
         )
+        require(not (shape and shape.toolkit and self.required), "tools do not go with require. Leave out one of them.")
         return self._replace(shape=shape)
 
     def with_writing(self, writing: Writing | None) -> Self:
@@ -126,6 +128,11 @@ class Rules(NamedTuple):
     def choices(self) -> list[str]:
         """The choices, if those are its shape."""
         return self.shape.choices if self.shape else []
+
+    @property
+    def toolkit(self) -> Toolkit | None:
+        """The tools that the text may call."""
+        return self.shape.toolkit if self.shape else None
 
     @property
     def decides_the_end(self) -> bool:

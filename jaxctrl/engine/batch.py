@@ -1,7 +1,6 @@
 """Slots for the requests that share compiled code. A sample that ends frees its slot for the next."""
 
 import collections
-from collections.abc import Iterator
 from concurrent.futures import Executor, Future, wait
 
 import jax
@@ -23,12 +22,14 @@ _SECONDS_IF_COMPILED = 0.03
 class Batch:
     """Runs the requests that are like `first`. The other arguments are the scheduler's."""
 
-    def __init__(self, first: Waiting, batch_size: int | None, expected: int, background: Executor | None) -> None:
+    def __init__(
+        self, first: Waiting, *, batch_size: int | None, most_rows: int, expected: int, background: Executor | None
+    ) -> None:
         self.waiting = collections.deque[Waiting]()
         self._model, self._mesh = first.model
         self._particles = first.request.spec.particles
         self._common = devices.placed(first.common, self._mesh)
-        self._fitter = Fitter(first, self._common, batch_size)
+        self._fitter = Fitter(first, self._common, batch_size, most_rows)
         self._expected = expected
         self._background = background
 
@@ -53,20 +54,39 @@ class Batch:
         """The samples that have a slot."""
         return [row for row in self._rows if row]
 
-    def admit(self, room: float) -> Iterator[Waiting]:
-        """Fills free slots, at most `room` of them. Yields each request whose prompt must be healed first."""
-        while self.waiting and room > 0:
-            head = self.waiting[0]
-            if None not in self._rows and not self._grow():
-                return
-            if head.first_row is None:
-                if head.read_on():
-                    yield self.waiting.popleft()
-                continue
-            self._insert(head, head.samples.popleft(), self._rows.index(None))
-            room -= 1
-            if not head.samples:
-                self.waiting.popleft().first_row = None
+    @property
+    def tickets(self) -> set[int]:
+        """The requests that wait or run."""
+        return {each.ticket for each in self.waiting} | {row.ticket for row in self.running}
+
+    def most_slots(self, limit: float) -> int:
+        """Returns how many slots it could have in so many bytes."""
+        return max(self._fitter.most_slots(limit), len(self._rows))
+
+    def has_free_slot(self, limit: float, demand: int) -> bool:
+        """Tells whether it has one. If not, it grows for `demand` more samples, within so many bytes."""
+        return None in self._rows or self._grow(limit, demand)
+
+    def insert(self, waiting: Waiting) -> None:
+        """Gives a free slot to the next sample of a request whose prompt has been read."""
+        request = waiting.request
+        sample_index = waiting.samples.popleft()
+        slot = self._rows.index(None)
+        slots = len(self._rows)
+        row = waiting.first_row
+        assert row is not None
+        place = np.array([slot, request.spec.seed, request.index, sample_index], np.int32)
+        place = devices.replicate(place, self._mesh)
+        if slots * self._particles == 1 and not waiting.samples:
+            self._slots = programs.alone(*row, place, mesh=self._mesh)
+        else:
+            if self._slots is None:
+                self._slots = programs.resize(row, sizes=self._fitter.leaf_sizes(slots), kept=0, mesh=self._mesh)
+            self._slots = programs.insert(self._slots, row, place, slots=slots, mesh=self._mesh)
+        self._rows[slot] = Row(waiting, sample_index, slot)
+        if not waiting.samples:
+            self.waiting.remove(waiting)
+            waiting.first_row = None
 
     def drop(self, ticket: int, sample_index: int | None) -> None:
         """Removes a request's samples, or one of them."""
@@ -104,24 +124,8 @@ class Batch:
                     self._rows[slot] = None
         return advanced
 
-    def _insert(self, waiting: Waiting, sample_index: int, slot: int) -> None:
-        request = waiting.request
-        slots = len(self._rows)
-        row = waiting.first_row
-        assert row is not None
-        place = np.array([slot, request.spec.seed, request.index, sample_index], np.int32)
-        place = devices.replicate(place, self._mesh)
-        if slots * self._particles == 1 and not waiting.samples:
-            self._slots = programs.alone(*row, place, mesh=self._mesh)
-        else:
-            if self._slots is None:
-                self._slots = programs.resize(row, sizes=self._fitter.leaf_sizes(slots), kept=0, mesh=self._mesh)
-            self._slots = programs.insert(self._slots, row, place, slots=slots, mesh=self._mesh)
-        self._rows[slot] = Row(waiting.ticket, request, sample_index, slot, waiting.last_step, waiting.scorer)
-
-    def _grow(self) -> bool:
-        """Makes slots for the samples that wait. Returns whether it made any."""
-        size = self._next_size()
+    def _grow(self, limit: float, demand: int) -> bool:
+        size = self._next_size(limit, demand)
         if size is None:
             return False
         if self._slots is not None:
@@ -133,17 +137,17 @@ class Batch:
         self._rows += [None] * (size.slots - len(self._rows))
         return True
 
-    def _next_size(self) -> Size | None:
+    def _next_size(self, limit: float, more: int) -> Size | None:
         slots = len(self._rows)
         if slots and self._expected:
             return None
-        demand = max(slots + sum(len(waiting.samples) for waiting in self.waiting), self._expected)
+        demand = max(slots + more, self._expected)
         readers = self.waiting[0].programs
         if self._background is None:
-            return self._fitter.larger(demand, slots, readers)
+            return self._fitter.larger(demand, slots, readers, limit)
 
         if self._growing is None:
-            self._growing = self._background.submit(self._compile_larger, demand, slots, readers)
+            self._growing = self._background.submit(self._compile_larger, demand, slots, readers, limit)
             wait([self._growing], _SECONDS_IF_COMPILED)
         if not self._growing.done():
             return None
@@ -151,8 +155,8 @@ class Batch:
         self._growing = None
         return grown.result()
 
-    def _compile_larger(self, demand: int, slots: int, readers: list[Traced]) -> Size | None:
-        size = self._fitter.larger(demand, slots, readers)
+    def _compile_larger(self, demand: int, slots: int, readers: list[Traced], limit: float) -> Size | None:
+        size = self._fitter.larger(demand, slots, readers, limit)
         if size:
             self._fitter.precompile(size.slots, slots)
         return size

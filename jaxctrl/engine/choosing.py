@@ -1,6 +1,7 @@
 """Chooses among given texts. Each is scored whole, so nothing is decoded."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,8 @@ _WIDTHS = (2, 3, 4, 6)
 _LEAST_ROWS = 8
 
 LogProbs = Float[np.ndarray, "_tokens"]
+TurnFn = Callable[[], AbstractContextManager[object]]
+"""Is entered for each pass of the model. A server takes turns by it, and raises there if the client has left."""
 
 
 @Program
@@ -77,27 +80,28 @@ class Choosing:
         """Leaves a sample out."""
         self._samples = [index for index in self._samples if index != sample_index]
 
-    def samples(self, model: ShardedModel) -> list[Sample]:
+    def samples(self, model: ShardedModel, turn: TurnFn) -> list[Sample]:
         """Scores every choice, and draws each sample."""
-        scored = self._scored(model)
+        scored = self._scored(model, turn)
         log_weights = self._log_weights({text: log_probs.sum() for text, log_probs in scored.items()})
         return [self._sample(scored, log_weights, index) for index in self._samples]
 
-    def _scored(self, sharded: ShardedModel) -> dict[str, LogProbs]:
+    def _scored(self, sharded: ShardedModel, turn: TurnFn) -> dict[str, LogProbs]:
         """Returns each text's log-probabilities: of its tokens, and then of its end. It reads the prompt once."""
         model, mesh = sharded
         pretrained = self.request.spec.pretrained
         is_end = vocabulary_of(pretrained).is_boundary.copy()
         is_end[list(pretrained.end_tokens)] = True
-        after_prompt, cache = _read_prompt(
-            model, devices.replicate(padded(self.request.prompt.token_ids), mesh), mesh=mesh
-        )
-        first = np.asarray(after_prompt, np.float64)
+        prompt = devices.replicate(padded(self.request.prompt.token_ids), mesh)
+        with turn():
+            after_prompt, cache = _read_prompt(model, prompt, mesh=mesh)
+            first = np.asarray(after_prompt, np.float64)
 
         scored = {}
         for texts, tokens in self._batches():
-            results = _read_texts(model, cache, *devices.replicate((tokens, is_end), mesh), mesh=mesh)
-            of_next, of_end = (np.asarray(result, np.float64) for result in results)
+            with turn():
+                results = _read_texts(model, cache, *devices.replicate((tokens, is_end), mesh), mesh=mesh)
+                of_next, of_end = (np.asarray(result, np.float64) for result in results)
             for row, text in enumerate(texts):
                 ids = self._tokens[text]
                 scored[text] = np.array([first[ids[0]], *of_next[row, : len(ids) - 1], of_end[row, len(ids) - 1]])

@@ -180,6 +180,7 @@ def _sampler(request: Request) -> Sampler:
     if healing := request.prompt.healing:
         allowed_first = _mask(pretrained, spelling.beginning_with(pretrained, healing.spelling))
     has_logit_penalty = spec.logit_penalty != 1
+    count_penalties = (spec.presence_penalty, spec.frequency_penalty)
     return Sampler(
         temperature=spec.sampling_temperature,
         top_k=top_k and next((bucket for bucket in _TOP_K_BUCKETS if bucket >= top_k), top_k),
@@ -189,6 +190,7 @@ def _sampler(request: Request) -> Sampler:
         logit_penalty=spec.logit_penalty if has_logit_penalty else None,
         first_token=request.prompt.token_ids[0] if has_logit_penalty else None,
         repetition_penalty=spec.repetition_penalty,
+        count_penalties=count_penalties if any(count_penalties) else None,
         unpenalised=_mask(pretrained, _prompts_own_tokens(request)) if spec.chat else None,
         logit_bias=bias_of_tokens(spec.logit_bias, pretrained)[None] if spec.logit_bias else None,
         stop_tokens=tuple(end if spec.stop_at_end else _NO_TOKEN for end in pretrained.end_tokens),

@@ -45,12 +45,14 @@ def prompt_tokens(request: Request, model: ShardedModel) -> list[Token]:
     results = _log_probs(model.model, tokens, mesh=model.mesh)
     log_probs, best, likeliest = (np.asarray(result).tolist() for result in results)
 
-    def token(before: int, text: str) -> Token:
-        if before < 0:
-            return Token(text, None)
-        others = zip(likeliest[before][: request.alternatives or 0], best[before], strict=False)
-        return Token(text, log_probs[before], 0.0, [(pretrained.decode([other]), value) for other, value in others])
+    def token(place: int, text: str) -> Token:
+        part = spelling.part_of(pretrained, prompt.token_ids[place])
+        if place == 0:
+            return Token(text, None, part=part)
+        others = zip(likeliest[place - 1][: request.alternatives or 0], best[place - 1], strict=False)
+        alternatives = [(spelling.bytes_of(pretrained, other), value) for other, value in others]
+        return Token(text, log_probs[place - 1], alternatives=alternatives, part=part)
 
     typed = prompt.token_ids if isinstance(prompt.content, Tokenised) else pretrained.tokenize(prompt.text)
     first = len(prompt.token_ids) - len(typed)
-    return [token(place - 1, text) for place, text in enumerate(spelling.token_texts(pretrained, typed), start=first)]
+    return [token(place, text) for place, text in enumerate(spelling.token_texts(pretrained, typed), start=first)]

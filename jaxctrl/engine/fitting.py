@@ -28,28 +28,34 @@ class Size(NamedTuple):
 
 
 class Fitter:
-    """Sizes the batch of the requests that are like `first`. `batch_size` is the most samples at once."""
+    """Sizes the batch of the requests that are like `first`.
 
-    def __init__(self, first: Waiting, common: Decoder, batch_size: int | None) -> None:
+    `batch_size` is the most samples at once. Without it, a device has up to `most_rows`, as far as they fit.
+    """
+
+    def __init__(self, first: Waiting, common: Decoder, batch_size: int | None, most_rows: int) -> None:
         self._row = first.row_shapes
         self._common = common
         self._model, self._mesh = first.model
         self._code = first.request.spec.users_code
         self._particles = first.request.spec.particles
-        self._may_shrink = batch_size is None
+        self._batch_size = batch_size
+        self._most_rows = most_rows
 
         self._groups = self._mesh.shape.get("rows", 1)
         self._weight_bytes = devices.bytes_on_one(self._model)
         self._slot_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes(1)))
-        if batch_size:
-            self._most_in_a_group = math.ceil(batch_size / self._groups)
-        else:
-            by_memory = int(sizes.memory_limit(self._weight_bytes) // self._slot_bytes)
-            self._most_in_a_group = max(min(sizes.most_rows() // self._particles, by_memory), 1)
+        self._working_bytes_of_a_slot = float(self._slot_bytes)
 
-    def larger(self, demand: int, slots_now: int, readers: list[Traced]) -> Size | None:
-        """Returns a size for `demand` samples, as far as XLA finds that it fits, or None if that is no larger."""
-        while (slots := sizes.slots_for(demand, self._particles, self._most_in_a_group, self._groups)) > slots_now:
+    def most_slots(self, limit: float) -> int:
+        """Returns how many slots are thought to fit in so many bytes."""
+        return self._groups * self._most_in_a_group(limit)
+
+    def larger(self, demand: int, slots_now: int, readers: list[Traced], limit: float) -> Size | None:
+        """Returns a size for `demand` samples, as far as XLA finds it within `limit` bytes, or None if no larger."""
+        while (
+            slots := sizes.slots_for(demand, self._particles, self._most_in_a_group(limit), self._groups)
+        ) > slots_now:
             work = f"A batch of {slots} samples"
             in_a_group = slots // self._groups
             require_memory(self._weight_bytes + in_a_group * self._slot_bytes, work, _REMEDY)
@@ -61,12 +67,16 @@ class Fitter:
                 step = programs.step.traced(self._model, per_row, self._common, state, mesh=self._mesh, code=self._code)
                 needed = step.working_bytes()
 
-            limit = sizes.memory_limit(self._weight_bytes)
-            if needed <= limit or not self._may_shrink or in_a_group == 1:
+            if needed <= limit or self._batch_size or in_a_group == 1:
                 require_memory(self._weight_bytes + needed, work, _REMEDY)
                 return Size(slots, step.compile(), needed)
-            self._most_in_a_group = max(int(in_a_group * limit / needed), 1)
+            self._working_bytes_of_a_slot = needed / in_a_group
         return None
+
+    def _most_in_a_group(self, limit: float) -> int:
+        if self._batch_size:
+            return math.ceil(self._batch_size / self._groups)
+        return max(min(self._most_rows // self._particles, int(limit // self._working_bytes_of_a_slot)), 1)
 
     def precompile(self, slots: int, slots_now: int) -> None:
         """Compiles the small programs that growing to this size will need."""

@@ -11,6 +11,7 @@ from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.lm.transformer import CHUNK
 from jaxctrl.core.numerics import arange
 from jaxctrl.engine.decoders import padded
+from jaxctrl.engine.prefixes import Prefixes
 from jaxctrl.engine.programs import ShardedModel
 from jaxctrl.runtime import devices
 from jaxctrl.runtime.compiling import Program, Traced
@@ -32,34 +33,51 @@ def read_chunk(model: LanguageModel, reading: Reading, chunk: Prompts, *, mesh: 
 
 
 class Reader:
-    """Reads these tokens, a chunk at a time, into arrays of these `shapes`."""
+    """Reads these tokens, a chunk at a time, into arrays of these `shapes`. `weights` names the model's adapter.
 
-    def __init__(self, model: ShardedModel, token_ids: list[int], shapes: Reading) -> None:
+    Attributes:
+        cached_tokens: How many of them an earlier prompt has spared it.
+    """
+
+    def __init__(self, model: ShardedModel, weights: str, token_ids: list[int], shapes: Reading) -> None:
         self._model = model
+        self._weights = weights
+        self._token_ids = token_ids
         self._shapes = shapes
-        self._chunks = _chunks(token_ids)
         self._reading: Reading | None = None
+        self._done = 0
+        self.cached_tokens = 0
 
     @property
     def programs(self) -> list[Traced]:
-        """Those that it will run."""
-        of_each_size = {chunk.tokens.size: chunk for chunk in self._chunks}
-        return [self._program(chunk) for chunk in of_each_size.values()]
+        """Those that it may run."""
+        least_tokens = {_SMALL_CHUNK: 1, CHUNK: _MOST_IN_SMALL_CHUNKS + 1}
+        sizes = [size for size, least in least_tokens.items() if len(self._token_ids) >= least]
+        return [self._program(padded([], size)) for size in sizes]
 
-    def advance(self) -> Reading | None:
-        """Reads one chunk. Returns the result once nothing is left."""
+    def advance(self, prefixes: Prefixes, is_brief: bool) -> Reading | None:
+        """Reads one chunk, which is a small one if it `is_brief`. Returns the result once nothing is left."""
         model, mesh = self._model
         if self._reading is None:
-            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
-            self._reading = devices.placed(zeros, mesh)
-        if self._chunks:
-            chunk = self._chunks.pop(0)
+            empty = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
+            self.cached_tokens = prefixes.restore(self._weights, self._token_ids, empty)
+            self._done = self.cached_tokens
+            self._reading = devices.placed(empty, mesh)
+        if left := self._token_ids[self._done :]:
+            size = _SMALL_CHUNK if is_brief or len(left) <= _MOST_IN_SMALL_CHUNKS else CHUNK
+            chunk = padded(left[:size], size)
             self._reading = self._program(chunk).compile()(model, self._reading, devices.replicate(chunk, mesh))
-        if self._chunks:
+            self._done += size
+        if self._done < len(self._token_ids):
             return None
         reading = self._reading
         self._reading = None
+        prefixes.keep(self._weights, self._token_ids, reading)
         return reading
+
+    def wait(self) -> None:
+        """Returns when the device has finished the latest chunk."""
+        jax.block_until_ready(self._reading)
 
     def _program(self, chunk: Prompts) -> Traced:
         return read_chunk.traced(self._model.model, self._shapes, chunk, mesh=self._model.mesh)
@@ -76,13 +94,3 @@ def reading_shapes(sharded: ShardedModel, capacity: int) -> Reading | None:
     if mesh.size == 1:
         return shapes
     return jax.tree.map(lambda leaf: leaf.update(sharding=NamedSharding(mesh, PartitionSpec())), shapes)
-
-
-def _chunks(token_ids: list[int]) -> list[Prompts]:
-    chunks = []
-    start = 0
-    while (left := len(token_ids) - start) > 0:
-        size = CHUNK if left > _MOST_IN_SMALL_CHUNKS else _SMALL_CHUNK
-        chunks.append(padded(token_ids[start : start + size], size))
-        start += size
-    return chunks

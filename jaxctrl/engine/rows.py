@@ -7,11 +7,10 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxctrl.constraints.stops import Stops
-from jaxctrl.core.attributes.contract import Attribute
 from jaxctrl.core.decoding.step import RUNNING, Step
 from jaxctrl.engine.samples import Piece, Token
+from jaxctrl.engine.waiting import Waiting
 from jaxctrl.models import spelling
-from jaxctrl.requests.request import Request
 
 KL_DIGITS = 4
 """Any more are rounding error, which would give plain sampling a cost."""
@@ -27,17 +26,16 @@ class Row:
         shown: How many of its characters have been streamed.
     """
 
-    def __init__(
-        self, ticket: int, request: Request, sample_index: int, slot: int, last_step: int, scorer: Attribute | None
-    ) -> None:
-        self.ticket = ticket
+    def __init__(self, waiting: Waiting, sample_index: int, slot: int) -> None:
+        request = waiting.request
+        self.ticket = waiting.ticket
         self.request = request
         self.sample_index = sample_index
         self.slot = slot
-        self.scorer = scorer
+        self.scorer = waiting.scorer
         self.shown = 0
         self._shown_tokens = 0
-        self._last_step = last_step
+        self._last_step = waiting.last_step
         self._steps: list[Step] = []
         self._pretrained = request.spec.pretrained
         self._rules = request.spec.rules
@@ -124,12 +122,25 @@ class Row:
 
     def _token(self, history: History, place: int, text: str) -> Token:
         step, row = history[place]
-        others = []
-        if step.alternatives and (count := self.request.alternatives):
-            log_probs, ids = (part[row, :count].tolist() for part in step.alternatives)
-            others = [(self._pretrained.decode([token]), value) for token, value in zip(ids, log_probs, strict=True)]
         nats = _spent(history, place) - _spent(history, place - 1)
-        return Token(text, float(step.log_probs[row]), round(max(nats, 0.0), KL_DIGITS), others)
+        is_written = step.status[row] == RUNNING
+        return Token(
+            text=text,
+            log_prob=float(step.log_probs[row]),
+            nats=round(max(nats, 0.0), KL_DIGITS),
+            alternatives=self._alternatives(step, row, "" if place else self.request.prompt.healed),
+            part=spelling.part_of(self._pretrained, int(step.tokens[row])) if is_written else None,
+            losses=step.losses[row].tolist(),
+        )
+
+    def _alternatives(self, step: Step, row: int, healed: str) -> list[tuple[bytes, float]]:
+        """Lists the likeliest tokens. Where a token writes the prompt's end again, only those that do could stand."""
+        if not step.alternatives:
+            return []
+        log_probs, tokens = (part[row, : self.request.alternatives].tolist() for part in step.alternatives)
+        spelt = [spelling.bytes_of(self._pretrained, token) for token in tokens]
+        pairs = zip(spelt, log_probs, strict=True)
+        return [(own.removeprefix(healed.encode()), value) for own, value in pairs if own.startswith(healed.encode())]
 
     def _settled(self, history: History) -> tuple[str, list[int]]:
         tokens = _written(history)

@@ -35,7 +35,7 @@ def migrated_settings(line: Values, today: Spec) -> Values:
     An earlier line lacks the settings that came after it, and in format 1 some that were at their defaults.
     """
     if line["format"] == FORMAT:
-        return line["settings"]
+        return DEFAULTS | line["settings"]
     stored = {name: value for name, value in line["settings"].items() if name != "edition"}
     settings: Values = (
         DEFAULTS

@@ -61,7 +61,10 @@ class Sample:
 
     @property
     def value(self) -> Any:
-        """With a schema, the parsed JSON or the pydantic object. With a pattern or choices, the text."""
+        """With a schema, the parsed JSON or the pydantic object. With a pattern or choices, the text.
+
+        With tools, the assistant's message, with its `content` and its `tool_calls`.
+        """
         return None if self.shape is None or self.continuation is None else self.shape.value(self.continuation)
 
     @property
@@ -87,12 +90,22 @@ class Sample:
 
 
 class Token(NamedTuple):
-    """The text that a token adds, what steering cost at it, and the likeliest there with their log-probabilities."""
+    """One token of a text.
+
+    Attributes:
+        text: What it adds. A character of several tokens goes to the last of them.
+        nats: What steering cost at it.
+        alternatives: The likeliest tokens in its place, as bytes, with their log-probabilities.
+        part: Its own bytes, if they are no whole characters.
+        losses: The method's loss before each of its updates.
+    """
 
     text: str
     log_prob: float | None
     nats: float = 0.0
-    alternatives: Sequence[tuple[str, float]] = ()
+    alternatives: Sequence[tuple[bytes, float]] = ()
+    part: bytes | None = None
+    losses: Sequence[float] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,16 +4,16 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Executor
 
 from jaxctrl.constraints.rules import Rules
 from jaxctrl.engine import sizes
 from jaxctrl.engine.batch import Batch
-from jaxctrl.engine.choosing import Choosing
+from jaxctrl.engine.choosing import Choosing, TurnFn
 from jaxctrl.engine.decoders import constraint_of, decoder_of, scorer_of
 from jaxctrl.engine.finishing import last_piece
+from jaxctrl.engine.prefixes import Prefixes
 from jaxctrl.engine.programs import ShardedModel
 from jaxctrl.engine.ranking import Ranking
 from jaxctrl.engine.rows import Row
@@ -27,6 +27,7 @@ from jaxctrl.runtime import devices
 from jaxctrl.runtime.memo import Memo, Result
 
 MOST_BATCHES = 8
+_PREFIX_BYTES = 2**28
 
 
 class Scheduler:
@@ -37,8 +38,8 @@ class Scheduler:
         streams: Without it, each sample comes as one piece.
         wants_scores: Without it, texts are scored only for ranking and particles, which spares a head its reading.
         expected: How many samples a whole run has. Its batch then keeps one size throughout. 0 if that is not known.
-        most_batches: How many may be open at once.
         background: Larger batches are compiled there, while the others go on.
+        prefix_bytes: The memory for the beginnings of earlier prompts.
     """
 
     def __init__(
@@ -48,14 +49,13 @@ class Scheduler:
         streams: bool = True,
         wants_scores: bool = True,
         expected: int = 0,
-        most_batches: int = MOST_BATCHES,
         background: Executor | None = None,
+        prefix_bytes: int = _PREFIX_BYTES,
     ) -> None:
         self._planner = planner
         self._streams = streams
         self._wants_scores = wants_scores
         self._expected = expected
-        self._most_batches = most_batches
         self._background = background
         self._batch_size = planner.options.batch_size
 
@@ -64,6 +64,7 @@ class Scheduler:
         self._choosing: dict[int, Choosing] = {}
         self._rankings: dict[int, Ranking] = {}
         self._models = Memo(2 * MOST_BATCHES)
+        self.prefixes = Prefixes(0 if expected == 1 else prefix_bytes)
 
     def submit(self, request: Request, first_sample: int = 0) -> int:
         """Builds a request's arrays and lines it up. Returns its ticket."""
@@ -80,7 +81,13 @@ class Scheduler:
         """Lines up a request whose arrays are built."""
         spec = waiting.request.spec
         if waiting.key not in self._batches:
-            self._batches[waiting.key] = Batch(waiting, self._batch_size, self._expected, self._background)
+            self._batches[waiting.key] = Batch(
+                waiting,
+                batch_size=self._batch_size,
+                most_rows=self._most_rows(),
+                expected=self._expected,
+                background=self._background,
+            )
         self._batches[waiting.key].waiting.append(waiting)
         if spec.keep is not None:
             self._rankings.setdefault(waiting.ticket, Ranking(waiting.samples, spec.keep, spec.min_dist))
@@ -91,11 +98,8 @@ class Scheduler:
         if self._choosing:
             ticket = next(iter(self._choosing))
             pieces += self._chosen(ticket, self._choosing.pop(ticket))
-        for key, batch in list(self._batches.items()):
-            if batch.has_slots or self._has_room_for_a_batch():
-                pieces += self._advance(batch)
-            if not (batch.waiting or batch.running):
-                self._batches.pop(key, None)
+        pieces += self._advance_batches()
+        self._batches = {key: batch for key, batch in self._batches.items() if batch.waiting or batch.running}
         for ticket in [ticket for ticket, ranking in self._rankings.items() if ranking.is_complete]:
             pieces += [Piece.last(sample, ticket) for sample in self._rankings.pop(ticket).best()]
         return pieces
@@ -144,13 +148,38 @@ class Scheduler:
         model = self._on_devices(spec.pretrained, for_gradients=spec.kind.takes_gradients and is_many)
         return Waiting(ticket, request, samples, decoder, scorer, model)
 
-    def _advance(self, batch: Batch) -> list[Piece]:
-        for waiting in batch.admit((self._batch_size or math.inf) - len(self.rows)):
-            self._heal(waiting)
-        return [piece for row in batch.step() for piece in self._pieces(row)]
+    def _advance_batches(self) -> list[Piece]:
+        pieces = []
+        for batch in list(self._batches.values()):
+            if batch.has_slots or self._has_room_for_a_batch():
+                self._admit_in_order(batch)
+                pieces += self._stepped(batch)
+        return pieces
 
-    def _heal(self, waiting: Waiting) -> None:
-        self._defer(waiting.ticket, functools.partial(self._healed, waiting), self.add)
+    def _admit_in_order(self, batch: Batch) -> None:
+        while batch.waiting and self._is_below_batch_size():
+            head = batch.waiting[0]
+            if not batch.has_free_slot(self._memory_limit, sum(len(each.samples) for each in batch.waiting)):
+                return
+            if head.first_row is None:
+                self._read_on(batch, head)
+            else:
+                batch.insert(head)
+
+    def _most_rows(self) -> int:
+        return sizes.most_rows()
+
+    def _is_below_batch_size(self) -> bool:
+        return self._batch_size is None or len(self.rows) < self._batch_size
+
+    def _read_on(self, batch: Batch, waiting: Waiting, is_brief: bool = False) -> None:
+        """Reads a chunk of a prompt. One that turns out to need healing lines up again."""
+        if waiting.read_on(self.prefixes, is_brief):
+            batch.waiting.remove(waiting)
+            self._defer(waiting.ticket, functools.partial(self._healed, waiting), self.add)
+
+    def _stepped(self, batch: Batch) -> list[Piece]:
+        return [piece for row in batch.step() for piece in self._pieces(row)]
 
     def _defer(
         self, ticket: int, work: Callable[[], Result], then: Callable[[Result], list[Piece] | None]
@@ -170,9 +199,9 @@ class Scheduler:
         unhealed = dataclasses.replace(request, prompt=prompt._replace(if_cut_short=None))
         return self._waiting(waiting.ticket, unhealed, waiting.samples)
 
-    def _chosen(self, ticket: int, choosing: Choosing) -> list[Piece]:
+    def _chosen(self, ticket: int, choosing: Choosing, turn: TurnFn = contextlib.nullcontext) -> list[Piece]:
         model = self._on_devices(choosing.request.spec.pretrained)
-        return [Piece.last(sample, ticket) for sample in choosing.samples(model)]
+        return [Piece.last(sample, ticket) for sample in choosing.samples(model, turn)]
 
     def _pieces(self, row: Row) -> list[Piece]:
         spec = row.request.spec
@@ -202,5 +231,8 @@ class Scheduler:
         opened = [batch.working_bytes for batch in self._batches.values() if batch.has_slots]
         if not opened:
             return True
-        limit = sizes.memory_limit(devices.bytes_on_one(self._planner.pretrained.model))
-        return len(opened) < self._most_batches and 2 * sum(opened) <= limit
+        return len(opened) < MOST_BATCHES and 2 * sum(opened) <= self._memory_limit
+
+    @functools.cached_property
+    def _memory_limit(self) -> float:
+        return sizes.memory_limit(devices.bytes_on_one(self._planner.pretrained.model))

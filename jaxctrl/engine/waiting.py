@@ -11,6 +11,7 @@ from jaxctrl.core.decoding.state import Decoder
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.engine import programs, sizes
 from jaxctrl.engine.decoders import healing_candidates, padded
+from jaxctrl.engine.prefixes import Prefixes
 from jaxctrl.engine.programs import ShardedModel, Slots
 from jaxctrl.engine.reading import Reader, reading_shapes
 from jaxctrl.requests.request import Request
@@ -18,6 +19,7 @@ from jaxctrl.runtime import devices, sharing
 from jaxctrl.runtime.compiling import Traced, signature
 
 _UNREAD = (None, None)
+_TOKENS_OF_A_PLACE = 64
 
 
 class Waiting:
@@ -53,7 +55,8 @@ class Waiting:
         token_ids = request.prompt.token_ids
         capacity = sizes.capacity_bucket(request.prompt.positions + request.length)
         shapes = reading_shapes(model, capacity)
-        self._reader = shapes and Reader(model, token_ids[:-1], shapes)
+        weights = spec.pretrained.adapter.digest if spec.pretrained.adapter else ""
+        self._reader = shapes and Reader(model, weights, token_ids[:-1], shapes)
         prompt = padded(token_ids, capacity if shapes else 0)
         self._arguments = (per_row, common, prompt, healing_candidates(request))
         self._prefill = programs.prefill.traced(
@@ -67,12 +70,11 @@ class Waiting:
 
         self.per_row = _without_prompts(per_row)
         self.common = _without_prompts(common)
-        adapter = spec.pretrained.adapter
         self.key: Hashable = (
             signature((self.per_row, self._prefill.results)),
             sharing.shared_keys(decoder),
             spec.users_code,
-            adapter and adapter.digest,
+            weights,
         )
 
     @property
@@ -85,10 +87,25 @@ class Waiting:
         """Those that reading its prompt will run."""
         return [*(self._reader.programs if self._reader else ()), self._prefill]
 
-    def read_on(self) -> bool:
-        """Reads a chunk of the prompt, and after the last makes `first_row`. Returns whether it must be healed."""
-        reading = self._reader and self._reader.advance()
+    @property
+    def priority(self) -> int:
+        """Is lower for a request that came sooner, or whose prompt is shorter. So a long one waits only so long."""
+        return self.ticket + len(self.request.prompt.token_ids) // _TOKENS_OF_A_PLACE
+
+    @property
+    def cached_tokens(self) -> int:
+        """The tokens of its prompt that it did not have to read."""
+        return self._reader.cached_tokens if self._reader else 0
+
+    def read_on(self, prefixes: Prefixes, is_brief: bool = False) -> bool:
+        """Reads a chunk of the prompt, and after the last makes `first_row`. Returns whether it must be healed.
+
+        If it `is_brief`, the chunk is small, and the device is free again on return.
+        """
+        reading = self._reader and self._reader.advance(prefixes, is_brief)
         if self._reader and reading is None:
+            if is_brief:
+                self._reader.wait()
             return False
         model, mesh = self.model
         state, is_cut_short = self._prefill.compile()(

@@ -61,18 +61,30 @@ def continuing_a_word(pretrained: Pretrained) -> Bool[np.ndarray, "vocab"]:
     return np.array([goes_on(spelling[:1]) if spelling else False for spelling in pretrained.spellings])
 
 
+def bytes_of(pretrained: Pretrained, token: int) -> bytes:
+    """Returns what one token adds to a text."""
+    return part_of(pretrained, token) or pretrained.decode([token]).encode()
+
+
+def part_of(pretrained: Pretrained, token: int) -> bytes | None:
+    """Returns the bytes of a token that holds a part of a character, and None for any other."""
+    if "\N{REPLACEMENT CHARACTER}" not in pretrained.decode([token]):
+        return None
+    return _spelt(pretrained.spellings[token], is_byte_level=not _BYTE_TOKEN.fullmatch(pretrained.spellings[token]))
+
+
+def _spelt(spelling: str, is_byte_level: bool) -> bytes:
+    if is_byte_level:
+        is_shown = all(map(_BYTE_SHOWN_AS.__contains__, spelling))
+        return bytes(map(_BYTE_SHOWN_AS.__getitem__, spelling)) if is_shown else spelling.encode()
+    is_byte = _BYTE_TOKEN.fullmatch(spelling)
+    return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace(_WORD_START, " ").encode()
+
+
 def token_bytes(pretrained: Pretrained) -> list[bytes]:
     """Returns what each token adds to a text, in a byte-level or a SentencePiece vocabulary."""
     is_byte_level = _SHOWN_SPACE in pretrained.spellings and "<0x20>" not in pretrained.spellings
-
-    def spelt(spelling: str) -> bytes:
-        if is_byte_level:
-            is_shown = all(map(_BYTE_SHOWN_AS.__contains__, spelling))
-            return bytes(map(_BYTE_SHOWN_AS.__getitem__, spelling)) if is_shown else spelling.encode()
-        is_byte = _BYTE_TOKEN.fullmatch(spelling)
-        return bytes.fromhex(spelling[3:5]) if is_byte else spelling.replace(_WORD_START, " ").encode()
-
-    spellings = list(map(spelt, pretrained.spellings))
+    spellings = [_spelt(spelling, is_byte_level) for spelling in pretrained.spellings]
     probe = pretrained.word_tokens(_PROBE)
     require(
         b"".join(spellings[token] for token in probe) == pretrained.decode(probe).encode(),

@@ -47,6 +47,9 @@ def make_spec(
     options, kind, uses, rules = outline_of(options, row, loader)
     pretrained = loader.adapted(pretrained, options.adapter)
     settings = defaults.decided(options, kind, uses, rules, pretrained)
+    if rules.shape and rules.toolkit:
+        require(settings["chat"], "Tools are called in a chat. Choose a chat model, and leave out --no-chat.")
+        rules = rules._replace(shape=rules.shape.with_call_format(pretrained.chat_template.call_format))
     reader = Reader(
         pretrained, settings["chat"], settings["date"], settings["phrases"], settings["count_repeated_words"]
     )
@@ -110,7 +113,8 @@ def _rules(run: CheckedOptions, row: CheckedOptions, merged: CheckedOptions, loa
     # The run's `inflect` and `in_order` may be meant for its other prompts.
     wanted = merged if rules.required else row
     rules = rules.as_wanted(wanted.inflect, wanted.in_order)
-    rules = rules.with_shape(shape_of(row, reads_files=False) or loader.shape(run))
+    has_own_shape = any(getattr(row, name) is not None for name in SHAPE_OPTIONS)
+    rules = rules.with_shape(shape_of(merged, reads_files=False) if has_own_shape else loader.shape(merged))
     only_words = loader.only_words(merged, reads_files="only_words" not in row.model_fields_set)
     return rules.with_writing(writing_of(merged.count, merged.starts_with, merged.ends_with, merged.case, only_words))
 

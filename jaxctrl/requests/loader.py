@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from jaxctrl.constraints.options import Shapes
 from jaxctrl.constraints.rules import Rules, listed_words
-from jaxctrl.constraints.shapes.shape import SHAPE_OPTIONS, Shape, shape_of
+from jaxctrl.constraints.shapes.shape import Shape, shape_of
 from jaxctrl.core.methods.contract import Method
 from jaxctrl.errors import require
 from jaxctrl.models.adapters import adapted
@@ -54,7 +55,7 @@ class Loader:
                 shape.expression()
             return shape
 
-        return self._read.get(key_of([getattr(options, name) for name in SHAPE_OPTIONS]), checked)
+        return self._read.get(key_of([getattr(options, name) for name in Shapes.model_fields]), checked)
 
     def method(self, given: AnyMethod) -> AnyMethod:
         """Gives a user's `Method` or function its kind, and leaves a name as it is."""

@@ -37,12 +37,18 @@ FILL_DEFAULTS: Values = {"particles": 32, "top_k": 50, "repetition_penalty": 1.0
 """The text after a blank can only choose among what the particles tried in it. A budget would go on its fixed text."""
 
 _SHAPED: Values = {"repetition_penalty": 1.0, "logit_penalty": 1.0, "stop_at_end": True}
-SHAPE_DEFAULTS = {"regex": _SHAPED, "schema": _SHAPED | {"length": 200}, "choices": _SHAPED | {"greedy": True}}
+SHAPE_DEFAULTS = {
+    "regex": _SHAPED,
+    "schema": _SHAPED | {"length": 200},
+    "choices": _SHAPED | {"greedy": True},
+    "tools": _SHAPED | {"length": 200},
+}
 
 NOT_FOR_FILL = (
     "preset", "chat", "system", "thinking", "date", "token_healing", "length", "length_includes_prompt", "min_length",
     "log_probs", "in_order", "stop", "whole_sentences", "stop_at_end", "regex", "schema", "choices",
     "count", "starts_with", "ends_with", "case", "only_words", "tell_rules",
+    "tools", "tool_choice", "parallel_tool_calls",
 )  # fmt: skip
 
 UNSHAPED: Values = {"top_k": 0, "repetition_penalty": 1.0, "chat": False, "token_healing": False}

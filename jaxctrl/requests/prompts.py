@@ -10,7 +10,7 @@ from jaxctrl.io.sources import listed
 from jaxctrl.models import chat, spelling
 from jaxctrl.models.codes import code_text
 from jaxctrl.models.pretrained import Pretrained
-from jaxctrl.requests.sections import Prompting
+from jaxctrl.requests.spec import Spec
 from jaxctrl.targets.description import instructed, preceded
 
 PromptLike = str | Mapping[str, object] | chat.Messages
@@ -108,25 +108,23 @@ def listed_prompts(given: object) -> list[PromptLike]:
     return [items] if is_chat else items
 
 
-def encode_prompt(
-    content: Content, pretrained: Pretrained, settings: Prompting, description: str = "", told: str = ""
-) -> Prompt:
-    """Returns a prompt's tokens, with any `description` that the model is to read first, and what a chat is `told`."""
-    if settings.chat:
+def encode_prompt(content: Content, spec: Spec, description: str = "") -> Prompt:
+    """Returns a prompt's tokens, with any `description` that the model is to read first."""
+    if spec.chat:
         content = content if isinstance(content, str) else chat.checked_messages(content)
-        messages = _with_system(content, settings.system)
+        messages = _with_system(content, spec.system)
         text = messages[-1]["content"]
         is_open = messages[-1]["role"] == "assistant"
-        encode = functools.partial(_chat_ids, messages, pretrained, settings, description, told)
+        encode = functools.partial(_chat_ids, messages, spec, description)
     else:
         assert isinstance(content, str)
         text = content
         is_open = True
-        encode = functools.partial(_plain_ids, content, pretrained, settings, description)
+        encode = functools.partial(_plain_ids, content, spec, description)
 
     prompt = Prompt(text, content, encode(""), is_open)
-    may_heal = is_open and text and settings.token_healing and not isinstance(content, Tokenised)
-    return _healed(prompt, encode, pretrained) if may_heal else prompt
+    may_heal = is_open and text and spec.token_healing and not isinstance(content, Tokenised)
+    return _healed(prompt, encode, spec.pretrained) if may_heal else prompt
 
 
 def _with_system(content: Content, system: str | None) -> chat.Messages:
@@ -137,21 +135,21 @@ def _with_system(content: Content, system: str | None) -> chat.Messages:
     return [{"role": "system", "content": system}, *messages]
 
 
-def _chat_ids(
-    messages: chat.Messages, pretrained: Pretrained, settings: Prompting, description: str, told: str, suffix: str
-) -> list[int]:
+def _chat_ids(messages: chat.Messages, spec: Spec, description: str, suffix: str) -> list[int]:
     *earlier, last = messages
-    turns = _asked([*earlier, {**last, "content": last["content"] + suffix}], settings.ask and f" {settings.ask}")
-    if told and any(message["role"] == "user" for message in turns):
+    turns = _asked([*earlier, {**last, "content": last["content"] + suffix}], spec.ask and f" {spec.ask}")
+    if (told := spec.told) and any(message["role"] == "user" for message in turns):
         turns = _asked(turns, f"\n\n{told}")
-    return pretrained.chat_template.encode(instructed(description, turns), settings.date, settings.thinking)
+    template = spec.pretrained.chat_template
+    return template.encode(instructed(description, turns), spec.date, spec.thinking, spec.offered_tools)
 
 
-def _plain_ids(text: str, pretrained: Pretrained, settings: Prompting, description: str, suffix: str) -> list[int]:
-    whole = code_text(pretrained, settings.code) + preceded(description, preceded(settings.ask or "", text)) + suffix
+def _plain_ids(text: str, spec: Spec, description: str, suffix: str) -> list[int]:
+    pretrained = spec.pretrained
+    whole = code_text(pretrained, spec.code) + preceded(description, preceded(spec.ask or "", text)) + suffix
     if isinstance(text, Tokenised) and whole == text:
         return text.token_ids
-    has_start = settings.start_token or settings.code or not whole  # A code is learnt after that token.
+    has_start = spec.start_token or spec.code or not whole  # A code is learnt after that token.
     return pretrained.encode(whole) if has_start else pretrained.tokenize(whole)
 
 

@@ -103,9 +103,11 @@ def copied_fields(fields: Mapping[str, object], spec: Spec, warn: Callable[[str]
 
 
 def _is_meant(name: str, value: object) -> bool:
-    """Tells a rule from data. Tables often have a column `count` or `case`, which is then only copied."""
+    """Tells a rule from data. Tables often have a column `count`, `tools` or `case`, which is then only copied."""
     if name == "count":
         return "=" in str(value)
+    if name == "tools":
+        return "{" in str(value)
     return name != "case" or str(value).strip().lower() in ("lower", "upper")
 
 

@@ -42,7 +42,11 @@ class Request:
 
 def make_request(spec: Spec, content: Content, index: int = 0, fields: Mapping[str, object] | None = None) -> Request:
     """Encodes a prompt, and refuses one that leaves too little of the context."""
-    prompt = _with_other_readings(encode_prompt(content, spec.pretrained, spec, told=spec.told), spec)
+    prompt = _with_other_readings(encode_prompt(content, spec), spec)
+    require(
+        not (spec.rules.toolkit and prompt.is_open),
+        "With tools, the last message cannot be the assistant's. Remove it.",
+    )
     require(prompt.token_ids, f"The prompt is empty, and {spec.pretrained.name} has no start token. Give it a word.")
     request = Request(spec, prompt, index, _new_tokens(prompt, spec), fields or {})
     remedy = (
@@ -62,9 +66,7 @@ def _with_other_readings(prompt: Prompt, spec: Spec) -> Prompt:
     """Adds the prompts that the unsteered model and the two sides of a contrast read."""
 
     def token_ids(description: str = "", **changes: None) -> list[int]:
-        return encode_prompt(
-            prompt.content, spec.pretrained, spec.model_copy(update=changes), description, spec.told
-        ).token_ids
+        return encode_prompt(prompt.content, spec.model_copy(update=changes), description).token_ids
 
     if spec.rules.shape or spec.rules.writing:  # Its tables would be built again for each last token.
         prompt = prompt._replace(if_cut_short=None)
@@ -85,6 +87,6 @@ def _new_tokens(prompt: Prompt, spec: Spec) -> int:
         return spec.length
     used = len(prompt.token_ids)
     if spec.ask:  # That is no part of the sample.
-        used = len(encode_prompt(prompt.content, spec.pretrained, spec.model_copy(update={"ask": None})).token_ids)
+        used = len(encode_prompt(prompt.content, spec.model_copy(update={"ask": None})).token_ids)
     require(used < spec.length, f"The prompt already has {used} of the {spec.length} tokens. Raise the length.")
     return spec.length - used

@@ -129,6 +129,8 @@ class Sampling(Checked):
         Flag(default="1.5; 1 in a chat that nothing steers"),
         gt=0,
     )
+    presence_penalty: float = setting(0.0, "OpenAI's: lowers the logit of each token that was written.", ge=-2, le=2)
+    frequency_penalty: float = setting(0.0, "OpenAI's: lowers it again for each time that it was.", ge=-2, le=2)
     logit_bias: Biases = setting(
         (), "Adds to the logit of a word, or of a token given as #ID.", Flag(takes=list[str], metavar="WORD=BIAS")
     )

@@ -61,6 +61,11 @@ class Spec(Guarantees, WritersRules, Settings):
         return telling.told(self.rules) if self.tell_rules else ""
 
     @property
+    def offered_tools(self) -> list[Values]:
+        """The tools that the model is shown."""
+        return self.rules.toolkit.offered if self.rules.toolkit else []
+
+    @property
     def abs_strength(self) -> float:
         """The strength less its sign, which has gone into `uses`."""
         return abs(self.strength)
@@ -151,7 +156,9 @@ class Spec(Guarantees, WritersRules, Settings):
         options["adapter"] = self.pretrained.adapter and self.pretrained.adapter.source
         options |= dict.fromkeys(SHAPE_OPTIONS)
         if shape := self.rules.shape:
-            options[shape.option] = shape.recorded
+            options |= shape.as_options()
+        if toolkit := self.rules.toolkit:
+            options |= {"tool_choice": toolkit.choice, "parallel_tool_calls": toolkit.is_parallel}
         return {name: options[name] for name in DEFAULTS}
 
     @functools.cached_property

@@ -6,6 +6,7 @@ import pytest
 
 import jaxctrl
 from jaxctrl.engine import reading
+from jaxctrl.engine.prefixes import Prefixes
 from jaxctrl.engine.programs import ShardedModel
 from jaxctrl.runtime import devices
 from tests import helpers
@@ -20,7 +21,7 @@ def model():
 
 def reader_of(model, tokens):
     sharded = ShardedModel(model, devices.mesh())
-    return reading.Reader(sharded, tokens, reading.reading_shapes(sharded, CAPACITY))
+    return reading.Reader(sharded, "", tokens, reading.reading_shapes(sharded, CAPACITY))
 
 
 def test_chunks_give_the_states_of_reading_a_prompt_whole(model):
@@ -28,7 +29,7 @@ def test_chunks_give_the_states_of_reading_a_prompt_whole(model):
     hidden, layers, _ = jax.jit(model.prefill)(tokens[None])
     for length in (0, 1, 16, 17, 113, 150, model.context):
         reader = reader_of(model, tokens[:length].tolist())
-        while (read := reader.advance()) is None:
+        while (read := reader.advance(Prefixes(0), is_brief=False)) is None:
             pass
         read = jax.device_get(read)
         assert read.cache.length.tolist() == [length]
@@ -54,8 +55,8 @@ def test_a_lone_sample_keeps_the_cache_that_its_prompt_was_read_onto(pretrained,
     addresses = []
     advance = reading.Reader.advance
 
-    def noting(self):
-        if read := advance(self):
+    def noting(*given):
+        if read := advance(*given):
             addresses.append(read.cache.stack.key.unsafe_buffer_pointer())
         return read
 

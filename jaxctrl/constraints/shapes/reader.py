@@ -39,7 +39,7 @@ class _Syntax(NamedTuple):
     escape: str = ""
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     """`reading` is None outside the text that words count in. As in a template, what is `met` is part of the state."""
 
     healed: str
@@ -59,35 +59,35 @@ class PatternReader:
         healed = words.start.healed
         self.letters = words.letters
         self.all_sets: Collection[Bounds] = expressions.sets_in(expression) | _sets_of(healed)
-        self.start = _State(healed, expression, words.start._replace(healed=""))
+        self.start = State(healed, expression, words.start._replace(healed=""))
 
     def kind(self, character: str) -> Hashable:
         return self._has_words and self._words.kind(character)
 
-    def sets(self, state: _State) -> frozenset[Bounds]:
+    def sets(self, state: State) -> frozenset[Bounds]:
         return _sets_of(state.healed[0]) if state.healed else self._next_sets(state)
 
-    def read(self, state: _State, character: str) -> Read:
+    def read(self, state: State, character: str) -> Read:
         if character == FIXED:
             return None
         if state.healed:
             return (state._replace(healed=state.healed[1:]), 0) if character == state.healed[0] else None
         return self._read(state, character)
 
-    def facts(self, state: _State) -> Facts:
+    def facts(self, state: State) -> Facts:
         of_words = Facts(may_end=True) if state.reading is None else self._words.facts(state.reading)
         is_whole = not state.healed and state.rest.matches_empty and of_words.may_end
         has_all = (state.met | of_words.pending).bit_count() == len(self._words.rules.required)
         return Facts(may_end=is_whole and has_all, ends_in_banned_word=of_words.ends_in_banned_word, has_shape=is_whole)
 
-    def _next_sets(self, state: _State) -> frozenset[Bounds]:
+    def _next_sets(self, state: State) -> frozenset[Bounds]:
         return self._derivatives.next_sets(state.rest)
 
-    def _read(self, state: _State, character: str) -> Read:
+    def _read(self, state: State, character: str) -> Read:
         following = self._after_content(state, character)
         return following and (following, 0)
 
-    def _after_content(self, state: _State, character: str) -> _State | None:
+    def _after_content(self, state: State, character: str) -> State | None:
         rest = self._derivatives.after(state.rest, code_of(character))
         if rest is NOTHING:
             return None
@@ -115,7 +115,7 @@ class JsonReader(PatternReader):
     def kind(self, character: str) -> Hashable:
         return character if character in _STRUCTURE else character < " ", super().kind(character)
 
-    def facts(self, state: _State) -> Facts:
+    def facts(self, state: State) -> Facts:
         is_between_values = not (state.syntax.is_in_string or state.healed)
         after_a_space = self._derivatives.after(state.rest, ord(" "))
         takes_null = is_between_values and any(self._begins_null(rest) for rest in (state.rest, after_a_space))
@@ -124,7 +124,7 @@ class JsonReader(PatternReader):
     def _begins_null(self, rest: Expression) -> bool:
         return self._derivatives.after(rest, ord("n")) is not NOTHING
 
-    def _next_sets(self, state: _State) -> frozenset[Bounds]:
+    def _next_sets(self, state: State) -> frozenset[Bounds]:
         if begun := state.syntax.escape:
             return _sets_of(escape[len(begun)] for escape in self._escapes if escape.startswith(begun))
         sets = super()._next_sets(state)
@@ -134,7 +134,7 @@ class JsonReader(PatternReader):
             self._sets_in_strings[sets] = sets | marks
         return self._sets_in_strings[sets]
 
-    def _read(self, state: _State, character: str) -> Read:
+    def _read(self, state: State, character: str) -> Read:
         syntax = state.syntax
         if not syntax.is_in_string:
             return self._after_structure(state, character)
@@ -152,14 +152,14 @@ class JsonReader(PatternReader):
         following = self._after_content(state, character)
         return following and (following, Change.counting(_OF_CHARACTERS) if syntax.counts_characters else 0)
 
-    def _after_string(self, state: _State) -> Read:
+    def _after_string(self, state: State) -> Read:
         rest = self._derivatives.after(state.rest, QUOTE)
         of_words = Facts(may_end=True) if state.reading is None else self._words.facts(state.reading)
         if rest is NOTHING or not of_words.may_end:
             return None
-        return _State("", rest, None, state.met | of_words.pending, _Syntax(state.syntax.containers)), 0
+        return State("", rest, None, state.met | of_words.pending, _Syntax(state.syntax.containers)), 0
 
-    def _after_structure(self, state: _State, character: str) -> Read:
+    def _after_structure(self, state: State, character: str) -> Read:
         code = QUOTE if character == '"' else code_of(character)
         rest = self._derivatives.after(state.rest, code)
         if rest is NOTHING:
@@ -175,7 +175,7 @@ class JsonReader(PatternReader):
         following = state._replace(rest=rest, syntax=_Syntax(containers, expects_key=bracket == "{"))
         return following, 0 if counter == _UNCOUNTED else Change.counting(counter)
 
-    def _opened(self, state: _State, character: str, code: int) -> Read:
+    def _opened(self, state: State, character: str, code: int) -> Read:
         """Opens a string or a container, and sets a counter to its limit if there is one to spare."""
         containers = state.syntax.containers
         limit = self._derivatives.limit(state.rest, code) or 0
@@ -191,7 +191,7 @@ class JsonReader(PatternReader):
             reading = None
             syntax = _Syntax((*containers, (character, counter if is_counted else _UNCOUNTED)), character == "{")
         rest = (self._without_limits if is_counted else self._derivatives).after(state.rest, code)
-        return _State("", rest, reading, state.met, syntax), Change.setting(counter, limit) if is_counted else 0
+        return State("", rest, reading, state.met, syntax), Change.setting(counter, limit) if is_counted else 0
 
 
 def _sets_of(characters: Iterable[str]) -> frozenset[Bounds]:

@@ -25,7 +25,7 @@ TokenAt = Callable[[Int[Array, "rows"], Int[Array, "rows"]], Int[Array, "rows"]]
 
 
 class Sampler(struct.PyTreeNode):
-    """Applies, in order, the two penalties, the logit bias, the temperature, top-k, top-p and min-p.
+    """Applies, in order, the penalties, the logit bias, the temperature, top-k, top-p and min-p.
 
     All fields but `top_k` are traced, and may hold one value for each row. One that is None costs nothing.
 
@@ -46,6 +46,7 @@ class Sampler(struct.PyTreeNode):
         logit_penalty: Divides the positive logit of every token that the text has, and multiplies a negative one.
             That is the penalty of CTRL (Keskar et al. 2019) and of transformers.
         first_token: The prompt's first token, which only that penalty counts.
+        count_penalties: OpenAI's two. They lower a token's score once if it was written, and once for each time.
     """
 
     temperature: Float[ArrayLike, "#rows"] = 1.0
@@ -63,6 +64,7 @@ class Sampler(struct.PyTreeNode):
     row_top_k: Int[ArrayLike, "#rows"] | None = None
     logit_penalty: Float[ArrayLike, "#rows"] | None = None
     first_token: Int[ArrayLike, "#rows"] | None = None
+    count_penalties: tuple[Float[ArrayLike, "#rows"], Float[ArrayLike, "#rows"]] | None = None
 
     def stops(self, tokens: Int[Array, "#rows ..."]) -> Bool[Array, "#rows ..."]:
         """Tells which of the tokens end a row."""
@@ -84,6 +86,16 @@ def with_logit_penalty(
     penalty = per_row(sampler.logit_penalty, logits)
     change = logits * jnp.where(logits > 0, 1 / penalty - 1, penalty - 1)
     return jax.nn.log_softmax(log_probs + jnp.where(seen & jnp.isfinite(logits), change, 0.0))
+
+
+def with_count_penalties(
+    sampler: Sampler, scores: Float[Array, "rows vocab"], counts: Float[Array, "rows vocab"] | None
+) -> Float[Array, "rows vocab"]:
+    """Applies the presence and the frequency penalty, by how often each token was written."""
+    if sampler.count_penalties is None or counts is None:
+        return scores
+    presence, frequency = (per_row(penalty, scores) for penalty in sampler.count_penalties)
+    return scores - presence * counts.clip(max=1) - frequency * counts
 
 
 def adjusted(

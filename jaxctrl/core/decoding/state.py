@@ -135,6 +135,7 @@ class DecodeState(NamedTuple):
     constraint: ConstraintState | None
     particles: ParticleState | None
     spent: Spent | None
+    counts: Float[Array, "rows vocab"] | None = None
 
 
 def sample_keys(
@@ -202,6 +203,7 @@ def prefill(
         constraint=None if decoder.constraint is None else first_constraint_state(decoder.constraint, rows),
         particles=ParticleState.first(rows) if decoder.particles > 1 else None,
         spent=Spent.first(rows) if decoder.measures_kl else None,
+        counts=None if decoder.sampler.count_penalties is None else jnp.zeros(seen.shape, jnp.float32),
     )
     return state, text
 

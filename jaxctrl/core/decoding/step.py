@@ -15,7 +15,15 @@ from jaxctrl.core.decoding.budget import affordable_gains, affordable_log_probs
 from jaxctrl.core.decoding.divergence import Spent, kl_of, log_ratios_of
 from jaxctrl.core.decoding.masking import Masked
 from jaxctrl.core.decoding.particles import ParticleState
-from jaxctrl.core.decoding.sampler import LEAST_LOG_PROB, adjusted, candidates, draw, tempered, with_logit_penalty
+from jaxctrl.core.decoding.sampler import (
+    LEAST_LOG_PROB,
+    adjusted,
+    candidates,
+    draw,
+    tempered,
+    with_count_penalties,
+    with_logit_penalty,
+)
 from jaxctrl.core.decoding.state import Decoder, DecodeState, Status
 from jaxctrl.core.lm.contract import LanguageModel
 from jaxctrl.core.methods.contract import Proposal
@@ -100,6 +108,7 @@ def _mask(decoder: Decoder, state: DecodeState, proposal: Proposal) -> tuple[Dec
     if constraint is not None:
         log_probs = jnp.maximum(log_probs, LEAST_LOG_PROB)
     scores = adjusted(sampler, log_probs, state.seen, state.clock)
+    scores = with_count_penalties(sampler, scores, state.counts)
     if decoder.tempers_first:
         scores = tempered(sampler, scores)
     if state.particles is not None:
@@ -279,6 +288,8 @@ def _with_action(decoder: Decoder, state: DecodeState, action: Int[Array, "rows"
         followed = jax.tree.map(lambda new, old: jax.vmap(jnp.where)(writes, new, old), moved, followed)
     token = jnp.where(writes, token.clip(min=0), 0)
     seen = state.seen.at[arange(len(token)), token].set(True)
+    if state.counts is not None:
+        state = state._replace(counts=state.counts.at[arange(len(token)), token].add(writes.astype(jnp.float32)))
     return state._replace(
         token=token, status=status, clock=state.clock + 1, written=written, seen=seen, constraint=followed
     )

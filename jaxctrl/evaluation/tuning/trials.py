@@ -179,7 +179,7 @@ def _scores(spec: Spec, requests: Sequence[Request], samples: Sequence[Sample]) 
         return [sample.score for sample in samples]
 
     def log_probs(description: str) -> list[np.ndarray]:
-        prompts = [encode_prompt(each.prompt.content, spec.pretrained, each.spec, description) for each in requests]
+        prompts = [encode_prompt(each.prompt.content, each.spec, description) for each in requests]
         before = [prompts[sample.prompt_index].token_ids for sample in samples]
         return continuation_log_probs(spec.pretrained.model, before, [sample.token_ids for sample in samples])
 
