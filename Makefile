@@ -3,6 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 NEWER := .venv/transformers5
+CLIENTS := .venv/clients
 CUDA := .venv/cuda
 BASELINE := runs/a23707c
 
@@ -19,7 +20,7 @@ test-thorough: $(INSTALLED)
 	PYTHONPATH=$(NEWER) $(BIN)/pytest -n 2 tests/models/test_hub.py tests/models/test_tokenizers.py \
 		tests/core/lm/test_families.py -k 'not every_method'
 
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED) $(CLIENTS)/installed
 	$(BIN)/pytest -m slow
 
 test-install:
@@ -55,6 +56,11 @@ check-compiled: $(CUDA)/installed
 $(CUDA)/installed: $(RUNNABLE)
 	$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target $(CUDA) -c constraints.txt \
 		jax-cuda13-pjrt jax-cuda13-plugin nvidia-cuda-nvcc
+	@touch $@
+
+$(CLIENTS)/installed: tests/serving/clients/requirements.txt
+	$(PYTHON) -m venv $(CLIENTS)
+	$(CLIENTS)/bin/pip install --quiet -r $<
 	@touch $@
 
 $(BASELINE):

@@ -1,6 +1,8 @@
 """Times `jaxctrl serve` on loopback, beside `generate` and transformers. Keep the machine idle.
 
 python -m benchmarks.serving speed
+python -m benchmarks.serving waits --model HuggingFaceTB/SmolLM2-135M-Instruct
+python -m benchmarks.serving crowd
 python -m benchmarks.serving soak
 """
 
@@ -16,7 +18,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -34,6 +36,7 @@ _MIXED: list[dict[str, Any]] = [
     {"guides": "space", "method": "guided", "budget": 10.0},
     {"guides": "sentiment:positive", "method": "guided", "budget": 5.0},
 ]
+_WORDS = ("the", "river", "keeps", "old", "stone", "and", "light", "over", "a", "long", "road", "home")
 _BAD: list[Any] = [b"{", b"[]", {"topics": "../x"}, {"n": 999}, {"suffix": "a"}, {"regex": "("}, {"prompt": [10**6]}]
 
 
@@ -46,9 +49,10 @@ class Served:
         connection.request("POST" if body else "GET", path, json.dumps(body) if isinstance(body, dict) else body)
         return connection
 
-    def events(self, body: dict[str, Any]) -> Iterator[float]:
+    def events(self, body: dict[str, Any]) -> Generator[float, None, None]:
         """When each arrives."""
-        with contextlib.closing(self.send(body | {"stream": True})) as connection:
+        path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+        with contextlib.closing(self.send(body | {"stream": True}, path)) as connection:
             response = connection.getresponse()
             assert response.status == 200, response.read()
             yield from (time.perf_counter() for line in response if line.startswith(b"data: {"))
@@ -59,14 +63,17 @@ class Served:
 
 
 @contextlib.contextmanager
-def started(model: str) -> Iterator[Served]:
-    command = [sys.executable, "-m", "jaxctrl", "serve", "--model", model, "--port", "0"]
+def started(model: str, *flags: str) -> Iterator[Served]:
+    command = [sys.executable, "-m", "jaxctrl", "serve", "--model", model, "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         log: Any = process.stderr
         try:
             address = next(line for line in log if "http://" in line).partition("http://")[2].partition(",")[0]
             threading.Thread(target=sys.stderr.writelines, args=(log,), daemon=True).start()
-            yield Served(address)
+            served = Served(address)
+            while served.send(None, "/health").getresponse().status != 200:
+                time.sleep(0.5)
+            yield served
         finally:
             process.terminate()
 
@@ -133,17 +140,81 @@ def speed(model: str, rounds: int) -> None:
                 found["The same over one `generate` of those rows"].append(seconds[0] / seconds[1])
                 found["Unsteered, over transformers behind a lock"].append(timed(behind_a_lock) / unsteered)
                 found["A newcomer's first token, in the others' steps"] += waits
+    print_table(found)
+
+
+def print_table(found: dict[str, list[float]]) -> None:
     print("| Work | Median | Range |\n|---|---|---|")
     for name, values in found.items():
         print(f"| {name} | {statistics.median(values):.3g} | {min(values):.3g} to {max(values):.3g} |")
 
 
+def filler(words: int, seed: int) -> str:
+    """Text of one token a word, which begins as no other seed's does."""
+    return " ".join(random.Random(seed).choices(_WORDS, k=words))
+
+
+def next_turn_over_first(served: Served, seed: int) -> float:
+    messages = [
+        {"role": "system", "content": filler(800, seed)},
+        {"role": "user", "content": "What is the capital of France?"},
+    ]
+    first = timed(lambda: next(served.events({"messages": messages})))
+    time.sleep(0.5)
+    messages += [
+        {"role": "assistant", "content": "The capital of France is Paris."},
+        {"role": "user", "content": "And of Italy?"},
+    ]
+    return timed(lambda: next(served.events({"messages": messages}))) / first
+
+
+def longest_gap_in_steps(served: Served, seed: int) -> float:
+    """The stream's step is its median before the long prompt comes."""
+    stream = served.events(_PLAIN | {"prompt": "The lake", "max_tokens": 360, "ignore_eos": True, "logprobs": 0})
+    alone = [next(stream) for _ in range(20)]
+    beside = alone[-1:]
+    with ThreadPoolExecutor(1) as pool:
+        long = pool.submit(lambda: list(served.events({"prompt": filler(2000, seed), "max_tokens": 2})))
+        while not long.done():
+            beside.append(next(stream))
+    stream.close()
+    step = statistics.median(later - earlier for earlier, later in itertools.pairwise(alone))
+    return max(later - earlier for earlier, later in itertools.pairwise(beside)) / step
+
+
+def waits(model: str, rounds: int) -> None:
+    """The first round compiles, and is not counted."""
+    with started(model) as served:
+        turns = [next_turn_over_first(served, seed) for seed in range(rounds + 1)]
+        gaps = [longest_gap_in_steps(served, 100 + seed) for seed in range(rounds + 1)]
+    print_table(
+        {
+            "A next turn's first token over the first turn's, after 800 tokens of system prompt": turns[1:],
+            "A stream's longest gap while 2,000 tokens are read, in its own steps": gaps[1:],
+        }
+    )
+
+
+def crowd(model: str, rounds: int) -> None:
+    small = {"prompt": "The lake", "max_tokens": 8, "ignore_eos": True}
+    largest = small | {"n": 64, "max_tokens": 1000}
+    with started(model) as served:
+        alone = statistics.median(timed(lambda: list(served.events(small))) for _ in range(5))
+        large = served.events(largest)
+        for _ in range(200):
+            next(large)
+        beside = [timed(lambda: list(served.events(small))) / alone for _ in range(3 * rounds)]
+        large.close()
+    print_table({"A small request beside the largest, over its time alone": beside})
+
+
 def soak(model: str, requests: int) -> None:
-    """A third are bad, and a third hang up."""
+    """A third are bad, and a third hang up. The memory for prefixes is small, so that it fills early."""
 
     def outcome(index: int) -> Any:
         draw = random.Random(index)
         body: Any = draw.choice(rows_of(_MIXED, 2)) | {"seed": index, "stream": draw.random() < 0.5}
+        body["prompt"] = f"{filler(draw.randrange(40), index % 500)} {body['prompt']}"
         if index % 3 == 0:
             body = bad if isinstance(bad := draw.choice(_BAD), bytes) else body | bad
         with contextlib.closing(served.send(body | {"length": 60} if index % 3 == 1 else body)) as connection:
@@ -153,7 +224,7 @@ def soak(model: str, requests: int) -> None:
             response = connection.getresponse()
             return "error in the stream" if b'data: {"error"' in response.read() else response.status
 
-    with started(model) as served, ThreadPoolExecutor(_CLIENTS) as pool:
+    with started(model, "--max-prefixes", "64") as served, ThreadPoolExecutor(_CLIENTS) as pool:
         outcomes = collections.Counter[Any]()
         for start in range(0, requests, part := requests // 5):
             outcomes.update(pool.map(outcome, range(start, start + part)))
@@ -165,15 +236,15 @@ def soak(model: str, requests: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", choices=["speed", "soak"])
+    parser.add_argument("table", choices=["speed", "waits", "crowd", "soak"])
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--requests", type=int, default=5000)
     arguments = parser.parse_args()
-    if arguments.table == "speed":
-        speed(arguments.model, arguments.rounds)
-    else:
+    if arguments.table == "soak":
         soak(arguments.model, arguments.requests)
+    else:
+        {"speed": speed, "waits": waits, "crowd": crowd}[arguments.table](arguments.model, arguments.rounds)
 
 
 if __name__ == "__main__":

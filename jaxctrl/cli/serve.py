@@ -16,13 +16,17 @@ from jaxctrl.serving.limits import Limits
 
 _OF_THE_MODEL = {name: OPTIONS[name]._replace(section=None) for name in ("model", "dtype", "shards", "batch_size")}
 _OF_THE_MODEL["model"] = _OF_THE_MODEL["model"]._replace(default="gpt2")
+_SAMPLING = {
+    name: OPTIONS[name]._replace(section=None, default="the model's own")
+    for name in ("temperature", "top_k", "top_p", "min_p")
+}
 
 
 def _offer(flag: str, metavar: str, what: str) -> OptionInfo:
     return Option(flag, metavar=metavar, help=f"{what} that requests may name. It may be repeated.")
 
 
-@with_flags(_OF_THE_MODEL | LIMIT_FLAGS)
+@with_flags(_OF_THE_MODEL | _SAMPLING | LIMIT_FLAGS)
 def command(
     port: Annotated[int, Option(help="0 for any that is free.")] = 8000,
     host: Annotated[str, Option(help=f"Any but loopback needs a key in {KEY_VARIABLE}.")] = "127.0.0.1",
@@ -59,4 +63,4 @@ def command(
         catalogue = Catalogue({option: sources or () for option, sources in offered.items()})
         server = Server(Models(options, controls or (), catalogue, limits), guard)
         print(f"The playground is at {listening.address_of(listener)}, and the protocol under /v1.", file=sys.stderr)
-        listening.serve_until_stopped(server.app, listener)
+        listening.serve_until_stopped(server.app, listener, limits.max_shutdown)

@@ -20,28 +20,35 @@ from starlette.types import Receive, Scope, Send
 
 from jaxctrl.engine.live import LiveScheduler
 from jaxctrl.errors import JaxctrlError
+from jaxctrl.requests.methods.table import METHODS
 from jaxctrl.runtime.memo import Result
-from jaxctrl.serving import bodies
+from jaxctrl.serving.bodies.chats import Chat
+from jaxctrl.serving.bodies.common import Body, parse
+from jaxctrl.serving.bodies.completions import Completion, Filling
+from jaxctrl.serving.bodies.responses import Responding
 from jaxctrl.serving.choices import Delta
 from jaxctrl.serving.exchange import Exchange
 from jaxctrl.serving.guard import Guard
 from jaxctrl.serving.limits import RefusalError, allow
 from jaxctrl.serving.metrics import Metrics
 from jaxctrl.serving.planning import Models
-from jaxctrl.serving.replies import Json
 from jaxctrl.serving.service import Service
+from jaxctrl.serving.warm_up import usual_asks
+from jaxctrl.settings import Values
 
 logger = logging.getLogger(__name__)
 
-_PAGES = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
+_PLAYGROUND = Path(__file__).parent / "playground"
+_PAGES = {"/": "index.html"} | {f"/{path.name}": path.name for path in _PLAYGROUND.iterdir()}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-_BODIES: dict[str, type[bodies.Completion | bodies.Chat | bodies.Filling]] = {
-    "completions": bodies.Completion,
-    "chat/completions": bodies.Chat,
-    "fills": bodies.Filling,
+_BODIES: dict[str, type[Body]] = {
+    "completions": Completion,
+    "chat/completions": Chat,
+    "responses": Responding,
+    "fills": Filling,
 }
 _CLIENT_LEFT = 499
 _SECONDS_FOR_A_BODY = 30
@@ -55,21 +62,27 @@ class _Events(StreamingResponse):
         self._held = held
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._held, contextlib.suppress(ClientDisconnect, OSError):
+        with self._held, contextlib.suppress(ClientDisconnect, OSError, asyncio.CancelledError):
             await _unless_left(self.stream_response(send), receive)
 
 
 class Server:
-    """The routes over some models. `app` is the ASGI application."""
+    """The routes over some models. `app` is the ASGI application. If it `warms_up`, `/health` waits for that."""
 
-    def __init__(self, models: Models, guard: Guard) -> None:
+    def __init__(self, models: Models, guard: Guard, warms_up: bool = True) -> None:
+        self._is_warm = not warms_up
         self._models = models
         self._limits = models.limits
         self._metrics = Metrics()
         self._open = 0
         self._pool = ThreadPoolExecutor(self._limits.max_requests)
         self._started = int(time.time())
-        engine = LiveScheduler(models.base, self._limits.max_variants, self._limits.max_requests)
+        engine = LiveScheduler(
+            models.base,
+            most_batches=self._limits.max_variants,
+            threads=self._limits.max_requests,
+            prefix_bytes=self._limits.max_prefixes * 2**20,
+        )
         self._service = Service(engine, self._metrics)
 
         def guarded(needs_key: bool) -> list[params.Depends]:
@@ -84,6 +97,7 @@ class Server:
         app.get("/health")(self._health)
         app.get("/metrics", dependencies=guarded(True))(self._measured)
         app.get("/v1/models", dependencies=guarded(True))(self._listed)
+        app.get("/v1/models/{name:path}", dependencies=guarded(True))(self._described)
         for path, name in _PAGES.items():
             app.get(path, dependencies=guarded(False))(_page(name))
         for path in _BODIES:
@@ -91,12 +105,27 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        warming = asyncio.create_task(self._warm_up())
         yield
+        warming.cancel()
         await asyncio.to_thread(self._service.close)
 
+    async def _warm_up(self) -> None:
+        asks = [] if self._is_warm else usual_asks(self._models.base.pretrained.is_chat_model)
+        for ask in asks:
+            exchange = Exchange(ask, self._models, self._service, Metrics())
+            try:
+                await exchange.begin(self._pool)
+            except Exception as error:  # A small limit may refuse it.
+                self._as_refusal(error)
+            finally:
+                exchange.end()
+        self._is_warm = True
+
     async def _health(self) -> Response:
-        is_well = self._service.is_alive
-        return JSONResponse({"status": "ok" if is_well else "down"}, 200 if is_well else 503)
+        if not self._service.is_alive:
+            return JSONResponse({"status": "down"}, 503)
+        return JSONResponse({"status": "ok"}) if self._is_warm else JSONResponse({"status": "warming up"}, 503)
 
     async def _measured(self) -> Response:
         text = prometheus_client.generate_latest(self._metrics.registry)
@@ -104,17 +133,20 @@ class Server:
 
     def _listed(self) -> Response:
         models = self._models
-        about = {"object": "model", "created": self._started, "owned_by": "jaxctrl"}
-        offers = models.catalogue.names() | {"labels": models.catalogue.labels()}
+        offers = models.catalogue.names() | {"labels": models.catalogue.labels(), "methods": list(METHODS)}
         ours = {"offers": offers, "is_chat": models.base.pretrained.is_chat_model, "limits": dict(self._limits)}
-        return JSONResponse(
-            {"object": "list", "data": [{"id": name} | about for name in models.planners], "jaxctrl": ours}
-        )
+        return JSONResponse({"object": "list", "data": list(map(self._model, models.planners)), "jaxctrl": ours})
+
+    def _described(self, name: str) -> Response:
+        return JSONResponse(self._model(self._models.name(name)))
+
+    def _model(self, name: str) -> Values:
+        return {"id": name, "object": "model", "created": self._started, "owned_by": "jaxctrl"}
 
     async def _answer(self, request: Request) -> Response:
         with contextlib.ExitStack() as held:
             try:
-                ask = bodies.parse(_BODIES[request.url.path.rpartition("/v1/")[2]], await self._body(request))
+                ask = parse(_BODIES[request.url.path.rpartition("/v1/")[2]], await self._body(request))
                 allow(self._open < self._limits.max_requests, "The server is full. Try again shortly.", status=429)
                 exchange = Exchange(ask, self._models, self._service, self._metrics)
                 self._count(1)
@@ -125,6 +157,8 @@ class Server:
                     response: Response = _Events(self._streamed(exchange), held.pop_all())
                 else:
                     response = JSONResponse(await _unless_left(_whole(exchange), request.receive))
+            except asyncio.CancelledError:  # The time for a shutdown is up.
+                return self._refused(RefusalError("The server has stopped. Try another.", status=503))
             except ClientDisconnect:
                 response = Response(status_code=_CLIENT_LEFT)
             except Exception as error:
@@ -145,20 +179,15 @@ class Server:
         return bytes(data)
 
     async def _streamed(self, exchange: Exchange) -> AsyncIterator[str]:
-        def event(fields: Json) -> str:
-            return f"data: {json.dumps(fields)}\n\n"
-
+        replies = exchange.replies
         try:
-            more = exchange.remarks()
+            remarks = exchange.remarks()
             async for deltas in exchange.deltas():
-                for delta in deltas:
-                    yield event(exchange.replies.of([delta], **more))
-                    more = {}
-            if exchange.ask.reports_usage:
-                yield event(exchange.replies.of([], usage=exchange.usage()))
+                if events := "".join(replies.events(deltas, remarks)):
+                    yield events
+            yield "".join(replies.last_events(exchange.usage()))
         except Exception as error:
-            yield event(self._as_refusal(error).body())
-        yield "data: [DONE]\n\n"
+            yield "".join(replies.error_events(self._as_refusal(error)))
 
     def _count(self, change: int) -> None:
         self._open += change
@@ -183,16 +212,16 @@ class Server:
 
 
 def _page(name: str) -> Callable[[], Response]:
-    return lambda: FileResponse(Path(__file__).parent / "playground" / name, headers=_PAGE_HEADERS)
+    return lambda: FileResponse(_PLAYGROUND / name, headers=_PAGE_HEADERS)
 
 
-async def _whole(exchange: Exchange) -> Json:
+async def _whole(exchange: Exchange) -> Values:
     by_choice = collections.defaultdict(list)
     async for deltas in exchange.deltas():
         for delta in deltas:
             by_choice[delta.choice].append(delta)
     choices = [Delta.joined(by_choice[index]) for index in sorted(by_choice)]
-    return exchange.replies.of(choices, usage=exchange.usage(), **exchange.remarks())
+    return exchange.replies.whole(choices, exchange.usage(), exchange.remarks())
 
 
 async def _unless_left(work: Awaitable[Result], receive: Receive) -> Result:

@@ -1,7 +1,7 @@
 """The names by which requests reach files and models. A request can reach no other."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jaxctrl.errors import require
@@ -36,6 +36,7 @@ class Catalogue:
         self._sources["topics"] |= {name: name for name in topic_names()}
         for name in guide_names():
             self._sources["guides"] |= {name: name} | {label: f"{name}:{label}" for label in load_guide(name).labels}
+        self._offered = offered
         for option, sources in offered.items():
             for source in sources:
                 is_named = option in _ON_THE_HUB or is_named_head(source) or is_named_list(source)
@@ -49,6 +50,18 @@ class Catalogue:
     def names(self) -> dict[str, list[str]]:
         """Returns what each option offers."""
         return {option: list(sources) for option, sources in self._sources.items() if option != "avoid"}
+
+    def offers(self) -> Iterator[Values]:
+        """Yields, for each file that was offered, the options of a request that would use it."""
+        for option, sources in self._offered.items():
+            for source in sources:
+                whole = self._sources[option][name_of(source)]
+                if option == "guides":
+                    yield {option: f"{whole}:{load_guide(whole).labels[0]}"}
+                elif option == "heads" and exists(source):
+                    yield {option: f"{whole}:0"}
+                elif option in ("topics", "vectors", "adapter"):
+                    yield {option: whole}
 
     def labels(self) -> list[str]:
         """Returns each guide with each of its labels."""

@@ -1,21 +1,25 @@
 """One request's way from its body to its last piece."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 
 from jaxctrl.engine.samples import Piece
 from jaxctrl.engine.waiting import Waiting
 from jaxctrl.requests.request import Request
-from jaxctrl.serving import replies
-from jaxctrl.serving.bodies import Ask
-from jaxctrl.serving.choices import Choice, Delta
+from jaxctrl.serving.ask import Ask
+from jaxctrl.serving.choices import CallingChoice, Choice, Delta
 from jaxctrl.serving.limits import allow
 from jaxctrl.serving.metrics import Metrics
 from jaxctrl.serving.planning import Models
 from jaxctrl.serving.recipes import recipes
+from jaxctrl.serving.replies.choices import ChoiceReplies
+from jaxctrl.serving.replies.contract import Replies, Usage
+from jaxctrl.serving.replies.responses import ResponseReplies
 from jaxctrl.serving.service import Job, Service
+from jaxctrl.settings import Values
 
 
 class Exchange:
@@ -31,11 +35,15 @@ class Exchange:
         self._began = time.perf_counter()
         self._first: list[Delta] = []
         self._job: Job | None = None
-        self.replies = replies.Replies(ask, models.name(ask))
+        self._prepared: list[Waiting] = []
+        self._is_dropped = threading.Event()
+        name = models.name(ask.model)
+        self.replies: Replies = ResponseReplies(ask.repeated, name) if ask.repeated else ChoiceReplies(ask, name)
 
     async def begin(self, pool: Executor) -> None:
         """Returns once there is something to send, so that an error until then still gets its status."""
         prepared, chosen, self._first = await asyncio.get_running_loop().run_in_executor(pool, self._prepare)
+        self._prepared = prepared
         self._job = Job(prepared)
         self._service.start(self._job)
         if self.ask.writes:
@@ -50,32 +58,36 @@ class Exchange:
 
     def end(self) -> None:
         """Frees whatever the request still holds, and counts its tokens."""
+        self._is_dropped.set()
         if self._job:
             self._service.end(self._job)
             usage = self.usage()
             self._job = None
-            self._metrics.tokens.labels("prompt").inc(usage["prompt_tokens"])
-            self._metrics.tokens.labels("completion").inc(usage["completion_tokens"])
+            self._metrics.tokens.labels("prompt").inc(usage.read)
+            self._metrics.tokens.labels("cached").inc(usage.cached)
+            self._metrics.tokens.labels("completion").inc(usage.written)
 
-    def usage(self) -> dict[str, int]:
+    def usage(self) -> Usage:
         """Returns the tokens that were read and written."""
         read = sum(len(request.prompt.token_ids) for request in self._requests)
-        return replies.usage(read, sum(choice.written for choice in self._choices))
+        cached = sum(waiting.cached_tokens for waiting in self._prepared)
+        return Usage(read, cached, sum(choice.written for choice in self._choices))
 
-    def remarks(self) -> replies.Json:
+    def remarks(self) -> Values:
         """Returns our own fields of the answer, or of a stream's first chunk."""
         unused = [word for use in self._requests[0].spec.uses for word in use.target.unused_words]
         return ({"unused_words": unused} if unused else {}) | (self._explanation() if self.ask.explains else {})
 
-    def _explanation(self) -> replies.Json:
+    def _explanation(self) -> Values:
         models = self._models
-        name = self._models.name(self.ask)
+        name = self._models.name(self.ask.model)
         source = {"model": name} if models.planners[name] is models.base else {"control": f"{name}.json"}
         length = {} if self.ask.kind == "fill" else {"length": self._requests[0].length}
         options = (
             source | models.options(self.ask) | length | ({"stop": list(self.ask.stops)} if self.ask.stops else {})
         )
-        return {"jaxctrl": recipes(self.ask, options)}
+        spec = self._requests[0].spec
+        return {"jaxctrl": recipes(self.ask, options) | {"method": spec.method, "budget": spec.budget}}
 
     def _prepare(self) -> tuple[list[Waiting], list[Piece], list[Delta]]:
         """Returns what needs a slot, the answers that need none, and the echoes."""
@@ -87,15 +99,25 @@ class Exchange:
         echoes: list[Delta] = []
         for request in self._requests:
             text = request.prompt.text if ask.echoes else ""
-            tokens = engine.echo(request) if ask.echoes and ask.alternatives is not None else []
+            tokens = engine.echo(request, self._is_dropped) if ask.echoes and ask.alternatives is not None else []
             for index in range(len(self._choices), len(self._choices) + request.spec.samples):
-                self._choices.append(Choice(index, ask.stops, len(text)))
+                self._choices.append(self._choice(request, index, len(text)))
                 if ask.echoes:
                     echoes.append(Delta(index, text, tokens, 0, None if ask.writes else "length"))
         writing = self._requests if ask.writes else []
         if self._requests[0].spec.rules.choices:
-            return [], [piece for request in writing for piece in engine.choose(request)], echoes
-        return list(map(engine.prepare, writing)), [], echoes
+            return [], [piece for request in writing for piece in engine.choose(request, self._is_dropped)], echoes
+        return list(map(self._prepared_unless_dropped, writing)), [], echoes
+
+    def _choice(self, request: Request, index: int, offset: int) -> Choice:
+        if toolkit := request.spec.rules.toolkit:
+            return CallingChoice(index, self.ask.stops, toolkit.format)
+        return Choice(index, self.ask.stops, offset)
+
+    def _prepared_unless_dropped(self, request: Request) -> Waiting:
+        if self._is_dropped.is_set():
+            raise CancelledError
+        return self._service.engine.prepare(request)
 
     async def _next(self) -> list[Delta]:
         assert self._job is not None
@@ -111,4 +133,4 @@ class Exchange:
                 deltas.append(choice.add(piece))
                 if choice.is_over and piece.sample is None:
                     self._service.stop_sample(piece)
-        return [delta for delta in deltas if delta.text or delta.tokens or delta.finish_reason]
+        return [delta for delta in deltas if not delta.is_empty]

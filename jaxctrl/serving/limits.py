@@ -19,6 +19,8 @@ class Limits(Checked):
     max_particles: int = setting(32, "Particles of a sample.", ge=1)
     max_requests: int = setting(64, "Requests that run or wait.", ge=1)
     max_variants: int = setting(16, "Kinds of compiled step that are in use at once.", ge=1)
+    max_prefixes: int = setting(1024, "MiB for the beginnings of earlier prompts; 0 keeps none.", ge=0)
+    max_shutdown: int = setting(30, "Seconds that open requests get after SIGTERM.", ge=1)
 
 
 class RefusalError(JaxctrlError):

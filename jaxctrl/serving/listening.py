@@ -6,6 +6,7 @@ import socket
 import sys
 
 import uvicorn
+from fastapi import FastAPI
 
 from jaxctrl.errors import JaxctrlError, require
 from jaxctrl.serving.guard import KEY_VARIABLE, Guard, is_loopback
@@ -34,16 +35,20 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_of(app: object) -> uvicorn.Server:
-    """Wraps an application in a quiet server."""
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none"))  # type: ignore[arg-type]
+def server_of(app: FastAPI, seconds_to_finish: int) -> uvicorn.Server:
+    """Wraps an application in a quiet server. Once told to stop, it drops the requests that take longer."""
+    return uvicorn.Server(
+        uvicorn.Config(
+            app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=seconds_to_finish
+        )
+    )
 
 
-def serve_until_stopped(app: object, listener: socket.socket) -> None:
-    """Serves until SIGTERM or Ctrl-C, and then returns once the open requests are answered."""
+def serve_until_stopped(app: FastAPI, listener: socket.socket, seconds_to_finish: int) -> None:
+    """Serves until SIGTERM or Ctrl-C, and then returns once the open requests are answered, or their time is up."""
     sys.setswitchinterval(_SECONDS_A_THREAD_RUNS)
     for handler in logging.getLogger("jaxctrl").handlers:  # The library's warnings quote their requests.
         handler.addFilter(logging.Filter("jaxctrl.serving"))
     for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again when it is done.
         signal.signal(stop, lambda *_: None)
-    server_of(app).run([listener])
+    server_of(app, seconds_to_finish).run([listener])

@@ -13,13 +13,17 @@ from jaxctrl.requests.planner import Planner
 from jaxctrl.requests.presets import FILL_DEFAULTS
 from jaxctrl.requests.prompts import PromptLike, Tokenised
 from jaxctrl.requests.request import Request
-from jaxctrl.serving.bodies import Ask, Prompt
+from jaxctrl.serving.ask import Ask, Prompt
 from jaxctrl.serving.catalogue import Catalogue, name_of
 from jaxctrl.serving.limits import MOST_OF_A_SETTING, Limits, RefusalError, allow
 from jaxctrl.settings import Values
 
 _PROTOCOLS_DEFAULTS = {"top_k": 0, "repetition_penalty": 1.0, "logit_penalty": 1.0}
 """A client that knows only the protocol expects the model's own distribution."""
+
+SAMPLING_FLAGS = ("temperature", "top_k", "top_p", "min_p")
+_CHAT_TEMPERATURE = 0.3
+"""For a chat in which nothing says how to sample. At 1, a small model gets plain facts wrong."""
 
 _BEFORE_THE_PROMPT = ("ask", "code", "system")
 
@@ -32,6 +36,7 @@ class Models:
     ) -> None:
         self.catalogue = catalogue
         self.limits = limits
+        self._sampling = {name: value for name, value in options.items() if name in SAMPLING_FLAGS}
         self.base = Planner(options, is_quiet=True)
         pretrained = self.base.pretrained
         self.planners = {name_of(pretrained.name): self.base}
@@ -44,10 +49,12 @@ class Models:
             )
             planner.spec()
             self.planners[name_of(path)] = planner
+        for offer in catalogue.offers():
+            self.base.spec(offer)  # It refuses a file that does not fit the model, and warns of other weights.
 
-    def name(self, ask: Ask) -> str:
+    def name(self, asked: str | None) -> str:
         """Returns the name of the model that is asked for."""
-        name = next(iter(self.planners)) if ask.model in (None, self.base.pretrained.name) else ask.model
+        name = next(iter(self.planners)) if asked in (None, self.base.pretrained.name) else asked
         if name not in self.planners:
             message = f"There is no model {name!r:.80}. This server has: {', '.join(self.planners)}."
             raise RefusalError(message, "model", 404, "model_not_found")
@@ -57,13 +64,14 @@ class Models:
         """Returns the options with which `generate` or `fill` gives the same text, but for an open length."""
         if ask.kind == "fill":
             return ask.options
-        is_bare = ask.is_protocols and self.planners[self.name(ask)] is self.base
-        options = (_PROTOCOLS_DEFAULTS if is_bare else {}) | ask.options | {"chat": ask.kind == "chat"}
+        options = ask.options | {"chat": ask.kind == "chat"}
+        if self.planners[self.name(ask.model)] is self.base:
+            options = (self._protocols_defaults(ask) if ask.is_protocols else {}) | self._sampling | options
         return options | ({"token_healing": False} if ask.echoes else {})
 
     def requests(self, ask: Ask) -> list[Request]:
         """Makes a request for each prompt."""
-        planner = self.planners[self.name(ask)]
+        planner = self.planners[self.name(ask.model)]
         options = self.options(ask)
         limits = self.limits
         most = MOST_OF_A_SETTING | {"length": limits.max_length, "particles": limits.max_particles}
@@ -78,6 +86,15 @@ class Models:
         for request in requests:
             self._check(ask, request)
         return requests
+
+    def _protocols_defaults(self, ask: Ask) -> Values:
+        if ask.kind != "chat":
+            return _PROTOCOLS_DEFAULTS
+        config = self.base.pretrained.generation_config
+        if any(config.get(name) is not None for name in ("do_sample", *SAMPLING_FLAGS)):
+            return {}  # A chat takes its defaults from there.
+        is_set = any(name in ask.options | self._sampling for name in SAMPLING_FLAGS)
+        return {"top_k": 0} if is_set else {"top_k": 0, "temperature": _CHAT_TEMPERATURE}
 
     def _written(self, planner: Planner, ask: Ask, given: Prompt, index: int, options: Values) -> Request:
         prompt = cast(PromptLike, given)

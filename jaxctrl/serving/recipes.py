@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from jaxctrl.io.sources import listed
 from jaxctrl.requests.options import CheckedOptions
-from jaxctrl.serving.bodies import Ask
+from jaxctrl.serving.ask import Ask
 from jaxctrl.settings import Flag
 
 
@@ -23,7 +23,7 @@ def recipes(ask: Ask, options: Mapping[str, object]) -> dict[str, str]:
         saving = f"printf '%s\\n' {shlex.quote(json.dumps({'messages': prompt}))} > chat.jsonl"
         command = f"{saving}\n{shlex.join(['jaxctrl', name, '--prompts', 'chat.jsonl', *flags])}"
     arguments = "".join(f"    {option}={value!r},\n" for option, value in options.items())
-    field = "text" if ask.kind == "fill" else "continuation"
+    field = "continuation" if ask.kind == "chat" else "text"
     python = f"import jaxctrl\n\nsamples = jaxctrl.{name}(\n    {prompt!r},\n{arguments})\nprint(samples[0].{field})"
     return {"command": command, "python": python}
 
@@ -32,6 +32,6 @@ def _flags(option: str, value: object) -> list[str]:
     on, _, off = Flag.of_option(option, CheckedOptions.model_fields[option]).spellings[0].partition("/")
     if isinstance(value, bool):
         return [on if value else off]
-    if isinstance(value, Mapping) or (option == "choices" and isinstance(value, list)):
+    if isinstance(value, Mapping) or (option in ("choices", "tools") and isinstance(value, list)):
         return [on, json.dumps(value)]
     return [word for each in listed(value) for word in (on, str(each))]

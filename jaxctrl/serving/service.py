@@ -95,6 +95,7 @@ class Service:
                     job.tell(error)
             self._metrics.running.set(len(self.engine.rows))
             self._metrics.waiting.set(self.engine.waiting_rows)
+            self._metrics.prefixes.set(self.engine.prefixes.size)
 
     def _read_inbox(self) -> bool:
         """Waits only if no sample runs. Returns whether to go on."""

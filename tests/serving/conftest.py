@@ -9,7 +9,6 @@ import urllib.request
 import openai
 import pytest
 
-import jaxctrl
 from jaxctrl.requests.controls import Control, write_control
 from jaxctrl.serving import listening
 from jaxctrl.serving.app import Server
@@ -17,11 +16,8 @@ from jaxctrl.serving.catalogue import Catalogue
 from jaxctrl.serving.guard import Guard
 from jaxctrl.serving.limits import Limits
 from jaxctrl.serving.planning import Models
+from tests import chats
 
-TEMPLATE = (
-    "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}<|endoftext|>{% endfor %}"
-    "{% if add_generation_prompt %}a:{% endif %}"
-)
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -62,9 +58,7 @@ def connect():
 
 @pytest.fixture(scope="session")
 def chatty(model_folder):
-    pretrained = jaxctrl.load_model(model_folder)
-    pretrained.tokenizer.chat_template = TEMPLATE
-    return dataclasses.replace(pretrained, name="tiny")
+    return chats.chat_model(model_folder, chats.PLAIN)
 
 
 @pytest.fixture(scope="session")
@@ -77,10 +71,11 @@ def control(tmp_path_factory, chatty):
 @pytest.fixture(scope="session")
 def start(chatty, topic, control, connect):
     @contextlib.contextmanager
-    def started(key="", **limits):
-        models = Models({"model": chatty}, [str(control)], Catalogue({"topics": [topic]}), Limits.of(limits))
+    def started(key="", warms_up=False, model=None, **limits):
+        controls = [] if model else [str(control)]
+        models = Models({"model": model or chatty}, controls, Catalogue({"topics": [topic]}), Limits.of(limits))
         with listening.bound("127.0.0.1", 0, guard := Guard(key)) as listener:
-            server = listening.server_of(Server(models, guard).app)
+            server = listening.server_of(Server(models, guard, warms_up).app, models.limits.max_shutdown)
             (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
             try:
                 yield connect(listening.address_of(listener), key or "none")

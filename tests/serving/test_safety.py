@@ -1,3 +1,4 @@
+import dataclasses
 import http.client
 import json
 import signal
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from jaxctrl import JaxctrlError
 from jaxctrl.engine.batch import Batch
 from jaxctrl.runtime.compiling import Traced
-from jaxctrl.serving import bodies
+from jaxctrl.serving.bodies.chats import Chat
+from jaxctrl.serving.bodies.common import OUR_KEYS, parse
+from jaxctrl.serving.bodies.completions import Completion
 from jaxctrl.serving.catalogue import Catalogue
 from jaxctrl.serving.limits import Limits
 from jaxctrl.serving.planning import Models
@@ -42,7 +45,7 @@ def sent(served, body):
 
 def test_what_cannot_be_honoured_is_refused_by_name(served, topic, model_folder):
     refused = {
-        "suffix": "a", "frequency_penalty": 0.5, "best_of": 3, "logprobs": 21, "temperature": "hot", "n": 65,
+        "suffix": "a", "frequency_penalty": 2.5, "best_of": 3, "logprobs": 21, "temperature": "hot", "n": 65,
         "max_tokens": 91, "particles": 33, "top_k": 5000, "iterations": 11, "step_size": 0.5, "stop": [""],
         "topics": topic, "guides": f"{topic}:a", "avoid": "../letters", "heads": "sentiment:positive",
         "vectors": topic, "scorer": "owner/name:label", "adapter": str(model_folder), "expert": str(model_folder),
@@ -59,7 +62,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(served, topic, model_folder)
 
 
 def test_a_ban_is_never_read_as_a_file(chatty, topic):
-    ask = bodies.parse(bodies.Completion, json.dumps({"prompt": "x", "ban": topic}).encode())
+    ask = parse(Completion, json.dumps({"prompt": "x", "ban": topic}).encode())
     (request,) = Models({"model": chatty}, (), Catalogue({}), Limits()).requests(ask)
     assert request.spec.rules.banned == (topic,)
 
@@ -72,13 +75,13 @@ def test_any_json_in_any_field_is_planned_or_refused(chatty):
         | st.lists(scalars | st.lists(scalars), max_size=2)
         | st.dictionaries(st.text("1a²", max_size=2), scalars)
     )
-    names = sorted({*bodies._OUR_KEYS, *bodies.Completion.model_fields})
+    names = sorted({*OUR_KEYS, *Completion.model_fields})
 
     @hypothesis.settings(max_examples=600, derandomize=True, deadline=None, database=None)
     @hypothesis.given(st.dictionaries(st.sampled_from(names), values, min_size=1, max_size=2))
     def check(fields):
         try:
-            assert models.requests(bodies.parse(bodies.Completion, json.dumps({"prompt": "x"} | fields).encode()))
+            assert models.requests(parse(Completion, json.dumps({"prompt": "x"} | fields).encode()))
         except JaxctrlError as error:
             assert str(error)
 
@@ -153,3 +156,39 @@ def test_the_command_finishes_its_requests_on_sigterm_and_logs_no_prompt(model_f
         process.send_signal(signal.SIGTERM)
         assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 80
         assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
+@pytest.mark.thorough
+def test_a_stream_that_is_never_read_cannot_hold_up_a_shutdown(start, gate):
+    with start(max_shutdown=1) as served:
+        connection = sent(served, LONG | {"stream": True})
+        served.wait_for(running_samples=1)
+    assert connection.getresponse().status == 503
+
+
+def test_health_waits_for_the_warm_up(start, gate):
+    with start(warms_up=True) as served:
+        assert served.fetch("/health") == (503, '{"status":"warming up"}')
+        gate.set()
+        while served.fetch("/health")[0] != 200:
+            served.metric("running_samples")
+        served.wait_for(running_samples=0, tokens=0)
+
+
+def test_sampling_comes_from_the_request_the_flags_and_the_model_in_that_order(chatty):
+    configured = dataclasses.replace(chatty, generation_config={"do_sample": True, "temperature": 0.6, "top_k": 20})
+
+    def sampling(flags, **fields):
+        body = json.dumps({"messages": [{"role": "user", "content": "hi"}]} | fields).encode()
+        (request,) = Models({"model": configured, **flags}, (), Catalogue({}), Limits()).requests(parse(Chat, body))
+        return request.spec.temperature, request.spec.top_k
+
+    assert sampling({}) == (0.6, 20)
+    assert sampling({"temperature": 0.2}) == (0.2, 20)
+    assert sampling({"temperature": 0.2, "top_k": 5}, temperature=0.9) == (0.9, 5)
+
+
+def test_offered_files_are_checked_at_the_start(roomy_folder, adapter_folder):
+    catalogue = Catalogue({"adapter": [str(adapter_folder)]})
+    with pytest.raises(JaxctrlError, match=adapter_folder.name):
+        Models({"model": str(roomy_folder)}, (), catalogue, Limits())

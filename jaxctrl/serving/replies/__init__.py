@@ -1,0 +1,1 @@
+"""Answers in the protocol's JSON, whole or as events."""
