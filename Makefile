@@ -7,7 +7,7 @@ CLIENTS := .venv/clients
 CUDA := .venv/cuda
 BASELINE := runs/a23707c
 
-.PHONY: demo test test-thorough test-slow test-install test-floors lint docs benchmark prepare-accelerator check-accelerator check-compiled
+.PHONY: demo test test-thorough test-slow test-install test-floors lint docs site benchmark prepare-accelerator check-accelerator check-compiled
 
 demo: $(RUNNABLE)
 	@$(BIN)/python experiments/demo.py
@@ -37,6 +37,11 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m jaxctrl.cli.reference
+
+site: $(INSTALLED)
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
 
 benchmark: $(INSTALLED) $(BASELINE)
 	$(BIN)/pip install --quiet -c constraints.txt ctranslate2
@@ -74,6 +79,6 @@ $(RUNNABLE): pyproject.toml constraints.txt
 	@touch $@
 
 $(INSTALLED): $(RUNNABLE)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,serve,torch]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,docs,serve,torch]'
 	$(BIN)/pip install --quiet --no-compile --upgrade --target $(NEWER) 'transformers>=5'
 	@touch $@

@@ -10,7 +10,7 @@ from tests import helpers
 from tests.promises import surface
 
 DOCS = helpers.ROOT / "docs"
-PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [helpers.ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 NAMED = [(name.removeprefix("maskgan."), value) for name, value in surface.public_names().items()]
 PUBLIC = dict(NAMED)
 ONLY_RETURNED_OR_PASSED_IN = {
@@ -85,16 +85,15 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors, (page.name, anchor)
 
 
-def test_the_api_page_has_every_public_name_and_signature():
-    page = (DOCS / "api.md").read_text()
-    assert [name for name in PUBLIC if not re.search(rf"[`.]{name}\b", page)] == []
+def test_every_public_name_has_a_docstring_for_the_reference():
+    assert [name for name, value in NAMED if callable(value) and not value.__doc__] == []
 
-    def bare(function):
-        parameters = inspect.signature(function).parameters.values()
-        return str(inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters]))
 
-    signatures = {(name, bare(value)) for name, value in NAMED if inspect.isfunction(value)}
-    assert set(re.findall(r"`(\w+)(\([\w*, ]*\))`", page)) == signatures
+def test_the_readme_leads_to_every_page():
+    """The site makes its sidebar from that table."""
+    listed = set(re.findall(r"\]\((docs/[^)#]*)\)", PAGES[0].read_text().partition("## Manual")[2]))
+    pages = {str(path.relative_to(helpers.ROOT)) for path in (*PAGES[1:], *DOCS.rglob("*.ipynb"))}
+    assert listed == pages
 
 
 def test_the_page_of_settings_is_up_to_date():

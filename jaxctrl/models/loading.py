@@ -62,7 +62,7 @@ def load_model(
     shards: int = 1,
     adapter: str | Path | None = None,
 ) -> Pretrained:
-    """Loads a model of any family that docs/steering.md lists, with its tokenizer.
+    """Loads a model of any family that docs/models.md lists, with its tokenizer.
 
     Args:
         name: A name on the Hugging Face hub, or a folder.

@@ -103,7 +103,7 @@ class CallingChoice(Choice):
         self._text += piece.text
         sample = piece.sample
         content, calls = self._spelling.read(self._text, is_whole=sample is not None)
-        reason = sample and _reason_of_a_reply(sample, calls)
+        reason = _reason_of_a_reply(sample, calls) if sample else None
         if found := [place for stop in self._stops if (place := content.find(stop)) >= 0]:
             content = content[: min(found)]
             calls = []

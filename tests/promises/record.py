@@ -58,7 +58,7 @@ def record(folder, scratch):
         for name, flags in jobs.SAMPLE_FILES.items():
             jobs.run(f"generate {flags} --out {name}.jsonl")
         shutil.make_archive(str(folder / "files"), "zip")
-    manual = "\n".join(path.read_text() for path in (helpers.ROOT / "README.md", *helpers.ROOT.glob("docs/*.md")))
+    manual = "\n".join(path.read_text() for path in (helpers.ROOT / "README.md", *helpers.ROOT.glob("docs/**/*.md")))
     names = surface.documented(surface.names(), manual)
     for name, value in {"names": names, "commands": surface.commands(), "jobs": jobs.SAMPLE_FILES}.items():
         lines = (f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items())

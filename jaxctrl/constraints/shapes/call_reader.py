@@ -1,7 +1,7 @@
 """The state machine of a reply that may be words, and may turn into calls of tools."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable
+from typing import NamedTuple, cast
 
 from jaxctrl.constraints.readers import Facts, Read, WordReader
 from jaxctrl.constraints.shapes.character_sets import Bounds, only
@@ -30,14 +30,14 @@ class CallReader:
         self._of_calls = JsonReader(calls, words)
         self._trigger_sets = frozenset(only(ord(character)) for character in f"{self._trigger} \n")
         self.letters = words.letters
-        self.all_sets = {*self._of_words.all_sets, *self._of_calls.all_sets, *self._trigger_sets}
+        self.all_sets: Collection[Bounds] = {*self._of_words.all_sets, *self._of_calls.all_sets, *self._trigger_sets}
         self.start = _Words("", self._of_words.start)
 
         self._triggered = self._of_calls.start
         for character in self._trigger:
             read = self._of_calls.read(self._triggered, character)
             assert read is not None
-            self._triggered = read[0]
+            self._triggered = cast(State, read[0])
 
     def kind(self, character: str) -> Hashable:
         return self._of_calls.kind(character), character.isspace()
@@ -54,7 +54,7 @@ class CallReader:
         if begun == self._trigger:
             return self._triggered, 0
         read = self._of_words.read(state.text, character)
-        return read and (_Words(begun, read[0]), 0)
+        return read and (_Words(begun, cast(State, read[0])), 0)
 
     def facts(self, state: _Words | State) -> Facts:
         return self._of_words.facts(state.text) if isinstance(state, _Words) else self._of_calls.facts(state)

@@ -83,11 +83,11 @@ def _checked(tool: object) -> Values:
         raise JaxctrlError(f"Each tool must be a function with a name, like {_EXAMPLE}.")
     name = function["name"]
     require(_NAME.fullmatch(name), f"A tool is called {name!r:.80}. Use up to 128 of A-Z, a-z, 0-9 and _.:-")
-    parameters = next((function[key] for key in ("parameters", "input_schema", "inputSchema") if function.get(key)), {})
-    require(
-        isinstance(parameters, Mapping) and parameters.get("type", "object") == "object",
-        f'The parameters of {name} must be a JSON Schema with "type": "object".',
+    parameters: object = next(
+        (function[key] for key in ("parameters", "input_schema", "inputSchema") if function.get(key)), {}
     )
+    if not isinstance(parameters, Mapping) or parameters.get("type", "object") != "object":
+        raise JaxctrlError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
     about = {"name": name, "description": str(function.get("description") or ""), "parameters": dict(parameters)}
     return {"type": "function", "function": about}
 

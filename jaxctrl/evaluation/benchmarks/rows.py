@@ -20,7 +20,7 @@ PLAIN = "plain"
 
 
 class BenchmarkRow(Result):
-    """One way on one task. Its benchmark's own measures are among its keys too; docs/evaluation.md defines them."""
+    """One way on one task. Its benchmark's own measures are among its keys too; docs/benchmarks.md defines them."""
 
     task: str
     way: str

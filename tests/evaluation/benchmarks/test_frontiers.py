@@ -138,8 +138,8 @@ def test_stored_frontiers_of_format_1_open_whole():
 
 @pytest.mark.parametrize("name", ["sentiment", "topics", "toxicity"])
 def test_the_manual_has_the_recorded_figures(name):
-    page = (helpers.ROOT / "docs" / "results.md").read_text()
-    section = page.partition(f"\n### {name.title()}\n")[2].partition("\n#")[0].splitlines()
+    page = (helpers.ROOT / "docs" / "results" / "control.md").read_text()
+    section = page.partition(f"\n## {name.title()}\n")[2].partition("\n#")[0].splitlines()
     for row in records.read(records.RECORDED / f"{name}.json").at_equal_cost:
         line = next(line for line in section if line.startswith(f"| `{row['way']}` |"))
         figures = (row["control"], *row["intervals"]["control"])
