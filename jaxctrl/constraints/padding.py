@@ -48,7 +48,7 @@ _AXES: dict[type, dict[str, tuple[str, ...]]] = {
         "is_empty": ("inputs",),
         "closed": ("partials",),
     },
-    Intents: dict.fromkeys(("takes_null", "room", "closing"), ("nodes",)),
+    Intents: dict.fromkeys(("takes_null", "is_whole_json", "room", "closing"), ("nodes",)),
     Tallies: {
         **dict.fromkeys(("first_move", "pending", "may_end", "finisher", "nearing"), ("nodes",)),
         **dict.fromkeys(("ending", "is_whole", "is_line_start"), ("nodes",)),

@@ -58,6 +58,7 @@ class Facts(NamedTuple):
     part: int = -1
     words: int = -1
     takes_null: bool = False
+    is_whole_json: bool = False
 
 
 class Reader(Protocol):

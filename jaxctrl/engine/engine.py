@@ -19,7 +19,8 @@ class Engine:
     Args:
         **options: Those of `generate`. They choose the model, and are the defaults of every request.
 
-    Example:
+    Example::
+
         engine = jaxctrl.Engine(model="gpt2", length=20)
         engine.submit("The potato", topics="space")
         while engine.is_busy:

@@ -7,7 +7,7 @@ from jaxctrl.models.tool_calls import Call, CallFormat, Reply, calls_of
 from jaxctrl.settings import Values
 
 FORMAT = CallFormat(
-    opening='CALL [{"name": "', before_arguments='", "arguments": ', between='}, {"name": "', closing="}]"
+    opening='CALL {"name": "', before_arguments='", "arguments": ', between='}\nCALL {"name": "', closing="}"
 )
 
 _EXAMPLE = FORMAT.written(Reply("", [Call("get_time", '{"city": "Oslo"}')]))
@@ -24,12 +24,40 @@ def without_tool_roles(messages: Sequence[Values], tools: Sequence[Values]) -> l
 
 
 def _described(tools: Sequence[Values]) -> str:
-    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    listed = "\n\n".join(_outline(tool["function"]) for tool in tools)
     return (
-        f"You can call these functions:\n{listed}\n\n"
+        f"You can call these functions:\n\n{listed}\n\n"
         f"If a function fits the request, reply only with a call like this:\n{_EXAMPLE}\n"
         "If none fits, reply in words."
     )
+
+
+def _outline(function: Values) -> str:
+    """Gives each argument a line. Shown a schema, a small model writes the schema back."""
+    schema = function["parameters"]
+    lines = [f"{function['name']}: {function['description']}"]
+    for name, argument in (schema.get("properties") or {}).items():
+        lines.append(_argument_line(name, argument, is_required=name in schema.get("required", ())))
+    if further := _without(schema, "type", "properties", "required", "additionalProperties", "description"):
+        lines.append(f"The rest of its schema: {json.dumps(further, ensure_ascii=False)}")
+    return "\n".join(lines)
+
+
+def _argument_line(name: str, schema: Values | bool, is_required: bool) -> str:
+    schema = schema if isinstance(schema, dict) else {}
+    kind = schema.get("type", "any")
+    traits = [" or ".join(kind) if isinstance(kind, list) else kind, *([] if is_required else ["optional"])]
+    parts = [f"- {name} ({', '.join(traits)}):", schema.get("description")]
+    if "enum" in schema:
+        parts.append(f"One of {json.dumps(schema['enum'], ensure_ascii=False)}.")
+    if further := _without(schema, "type", "description", "enum"):
+        parts.append(json.dumps(further, ensure_ascii=False))
+    return " ".join(filter(None, parts))
+
+
+def _without(schema: Values, *keywords: str) -> Values:
+    """Titles only repeat the names."""
+    return {key: value for key, value in schema.items() if key not in (*keywords, "title", "$schema")}
 
 
 def _plain_turns(messages: Sequence[Values]) -> Iterator[Values]:

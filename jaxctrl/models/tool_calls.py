@@ -55,6 +55,12 @@ class CallFormat(NamedTuple):
         marker = self.opening.partition("{")[0].rstrip("[ \n")
         return marker if self.may_follow_text else self.opening
 
+    @property
+    def gap(self) -> str:
+        """The whitespace that parts two calls, where each is closed before the next opens."""
+        inner = (self.between or "").removeprefix(self.closing).removesuffix(self.opening)
+        return inner if inner.isspace() else ""
+
     def written(self, reply: Reply) -> str:
         """Returns a reply as the model would write it."""
         if not reply.calls:

@@ -4,7 +4,6 @@ import json
 
 import hypothesis
 import jax
-import numpy as np
 import pytest
 from hypothesis import strategies
 
@@ -12,37 +11,22 @@ import jaxctrl
 from jaxctrl.constraints.shapes.derivatives import matches
 from jaxctrl.constraints.shapes.excerpts import excerpts_of
 from tests import helpers
+from tests.scripted import Scripted
 
 LENGTH = 64
 AMOUNT = {"type": "object", "properties": {"a": {"type": ["integer", "null"]}}, "required": ["a"]}
 
 
-class Scripted(jaxctrl.Method):
-    """Has fixed log-probabilities for each position."""
-
-    log_probs: jax.Array
-
-    def init(self, model, text, cache):
-        return cache
-
-    def step(self, model, state, token, index):
-        state, proposal = jaxctrl.Plain().step(model, state, token, index)
-        return state, proposal._replace(log_probs=self.log_probs[index])
-
-
 @pytest.fixture(scope="module")
 def write(pretrained):
-    """Decodes greedily. The model wants a text's characters in turn, or else those of `else_`; and then to end."""
+    """Decodes greedily, with a scripted model."""
     decode = jax.jit(jaxctrl.decode_constrained, static_argnames="length")
 
     def run(wanted, else_="", **rules):
-        logits = np.zeros((LENGTH, helpers.VOCAB), np.float32)
-        for text, weight in ((else_, 9), (wanted, 12)):
-            logits[np.arange(len(text)), [pretrained.tokenize(each)[0] for each in text]] = weight
-        logits[len(wanted) :, helpers.END] = 12
+        method = Scripted.wanting(pretrained, wanted, else_, LENGTH)
         constraint = jaxctrl.make_constraint(pretrained, prompt="", **rules)
         sampler = jaxctrl.Sampler(temperature=0.0, stop_tokens=pretrained.end_tokens)
-        arguments = Scripted(jax.nn.log_softmax(logits)), jaxctrl.Prompts.pad([[helpers.END]]), helpers.keys(1)
+        arguments = method, jaxctrl.Prompts.pad([[helpers.END]]), helpers.keys(1)
         result = decode(pretrained.model, *arguments, constraint, length=LENGTH, sampler=sampler)
         return pretrained.decode(result.tokens[0, : result.lengths[0]].tolist())
 
@@ -86,6 +70,10 @@ def test_a_pattern_that_is_out_of_words_ends_and_does_not_run_them_together(writ
 def test_a_number_that_the_model_would_quote_is_not_lost_to_null(write):
     assert json.loads(write('{"a": "7"}', else_='{"a": null}', schema=AMOUNT))["a"] is not None
     assert json.loads(write('{"a": null}', else_='{"a": 7}', schema=AMOUNT))["a"] is None
+
+
+def test_a_number_ends_where_the_model_would_go_on_in_words(write):
+    assert write("42 cats", else_="4211111", schema={"type": "integer"}) == "42"
 
 
 def test_the_case_changes_the_letters_and_not_the_words(pretrained):

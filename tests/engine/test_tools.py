@@ -7,6 +7,7 @@ import jaxctrl
 from jaxctrl.models import plain_tools
 from jaxctrl.models.tool_calls import Call, CallFormat, Reply
 from tests import chats, helpers
+from tests.scripted import Scripted
 
 TAGGED = CallFormat('<c>\n{"name": "', '", "arguments": ', '}\n</c>\n<c>\n{"name": "', "}\n</c>")
 BARE = CallFormat('{"name": "', '", "parameters": ', None, "}")
@@ -46,7 +47,8 @@ def test_what_is_read_of_a_reply_is_never_taken_back(spelling):
 @pytest.mark.parametrize("template", [chats.TAGGED, chats.BARE, chats.PLAIN], ids=["tagged", "bare", "plain"])
 def test_every_call_is_valid_and_whole_at_any_length(roomy_folder, template):
     model = chats.chat_model(roomy_folder, template)
-    options = {"model": model, "tools": chats.TOOLS, "samples": 12, "top_k": 0}
+    to_call_again = {f"#{model.tokenize(character)[0]}": 8.0 for character in "\n<C"}
+    options = {"model": model, "tools": chats.TOOLS, "samples": 12, "top_k": 0, "logit_bias": to_call_again}
     with pytest.raises(jaxctrl.JaxctrlError, match="Raise the length"):
         jaxctrl.generate("hi", tool_choice="required", length=20, **options)
     counts = set()
@@ -83,6 +85,36 @@ def test_calls_and_results_reach_the_model_in_its_own_template_or_in_ours(roomy_
     assert prompt(chats.PLAIN, tools=[{"name": "wait", "description": "<|endoftext|>"}])[1] == turns
 
 
+def test_our_prompt_has_all_that_a_tools_schema_says():
+    parameters = {
+        "properties": {
+            "city": {"type": "string", "title": "City", "description": "Where."},
+            "unit": {"type": ["string", "null"], "enum": ["C", None]},
+            "days": {"type": "array", "items": {"$ref": "#/$defs/day"}},
+        },
+        "required": ["city"],
+        "$defs": {"day": {"type": "integer"}},
+    }
+    tool = {"function": {"name": "weather", "description": "Tells it.", "parameters": parameters}}
+    system, _ = plain_tools.without_tool_roles(ROUND_TRIP[:1], [tool])
+    assert system["content"].split("\n\n")[1].splitlines() == [
+        "weather: Tells it.",
+        "- city (string): Where.",
+        '- unit (string or null, optional): One of ["C", null].',
+        '- days (array, optional): {"items": {"$ref": "#/$defs/day"}}',
+        'The rest of its schema: {"$defs": {"day": {"type": "integer"}}}',
+    ]
+
+
+def test_a_new_line_after_a_call_is_no_second_call_where_the_model_would_go_on_in_words(roomy_folder):
+    model = chats.chat_model(roomy_folder, chats.PLAIN)
+    call = plain_tools.FORMAT.written(Reply("", [Call("wait", "{}")]))
+    for wanted, names in {f"{call}\nDone.": ["wait"], f"{call}\n{call}": ["wait", "wait"]}.items():
+        method = Scripted.wanting(model, wanted, else_=f"{call}\n{call}", length=100)
+        options = {"tools": chats.TOOLS[2:], "tool_choice": "required", "greedy": True, "length": 100}
+        assert calls_in(jaxctrl.generate("hi", model=model, method=method, **options)[0]) == names
+
+
 def test_bad_tools_are_refused_by_their_cause(roomy_folder, pretrained):
     model = chats.chat_model(roomy_folder, chats.TAGGED)
     refused = {
@@ -90,6 +122,7 @@ def test_bad_tools_are_refused_by_their_cause(roomy_folder, pretrained):
         "Two tools are called add": {"tools": chats.TOOLS * 2},
         "a tool's name: add, say, wait": {"tool_choice": "sing"},
         "The tool a.*not valid": {"tools": [{"name": "a", "parameters": {"properties": {"b": {"type": "strng"}}}}]},
+        "The tool b.*not valid": {"tools": [{"name": "b", "parameters": {"properties": ["c"]}}]},
         "do not go with regex": {"regex": "a"},
         "do not go with require": {"require": "a"},
         "called in a chat": {"model": pretrained},

@@ -25,6 +25,7 @@ def intents_of(
     is_prose = room[START] >= _WORDS_OF_PROSE
     arrays: Values = {
         "takes_null": np.array([facts.takes_null for facts in table.facts]),
+        "is_whole_json": np.array([facts.is_whole_json for facts in table.facts]),
         "is_prose": is_prose,
         "room": room,
         "closing": _closings(table, distances, vocabulary) if is_prose else np.full(len(room), NO_TOKEN, np.int32),

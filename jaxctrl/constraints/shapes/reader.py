@@ -119,7 +119,8 @@ class JsonReader(PatternReader):
         is_between_values = not (state.syntax.is_in_string or state.healed)
         after_a_space = self._derivatives.after(state.rest, ord(" "))
         takes_null = is_between_values and any(self._begins_null(rest) for rest in (state.rest, after_a_space))
-        return super().facts(state)._replace(takes_null=takes_null)
+        facts = super().facts(state)
+        return facts._replace(takes_null=takes_null, is_whole_json=facts.may_end)
 
     def _begins_null(self, rest: Expression) -> bool:
         return self._derivatives.after(rest, ord("n")) is not NOTHING

@@ -1,11 +1,12 @@
 """The tools that a reply may call, as users give them."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxctrl.errors import JaxctrlError, require
+from jaxctrl.errors import JaxctrlError, explained, require
 from jaxctrl.io.sources import listed
 from jaxctrl.models import plain_tools
 from jaxctrl.models.tool_calls import CallFormat
@@ -71,9 +72,21 @@ def toolkit_of(given: object, choice: str, is_parallel: bool) -> Toolkit | None:
     if not tools or choice == NONE:
         return None
     try:
-        return Toolkit(json.dumps(tools, allow_nan=False), choice, is_parallel)
+        toolkit = Toolkit(json.dumps(tools, allow_nan=False), choice, is_parallel)
     except (TypeError, ValueError) as error:
         raise JaxctrlError(f"The tools cannot be written as JSON: {error}. Correct them.") from None
+    _check_schemas(toolkit)
+    return toolkit
+
+
+@functools.lru_cache(maxsize=32)
+def _check_schemas(toolkit: Toolkit) -> None:
+    """The prompt describes them, and is made before their automaton."""
+    from jaxctrl.constraints.shapes.documents import Document  # jsonschema is slow to import.
+
+    for name, schema in toolkit.schemas().items():
+        with explained(f"The tool {name}"):
+            Document(schema)
 
 
 def _checked(tool: object) -> Values:

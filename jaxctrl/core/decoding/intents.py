@@ -15,12 +15,14 @@ class Intents(struct.PyTreeNode):
 
     Attributes:
         takes_null: A JSON value is due, and may be null.
+        is_whole_json: The JSON so far is whole, though a digit or another call may follow.
         is_prose: The shape is a pattern with room for sentences.
         room: The most words that may follow.
         closing: Where only fixed text is still owed, its next token; else `NO_TOKEN`.
     """
 
     takes_null: Bool[Array, "nodes"]
+    is_whole_json: Bool[Array, "nodes"]
     is_prose: Bool[Array, ""]
     room: Int[Array, "nodes"]
     closing: Int[Array, "nodes"]
@@ -34,6 +36,13 @@ class Intents(struct.PyTreeNode):
         allowed = jax.nn.logsumexp(scores, where=~is_null & is_allowed)
         applies = self.takes_null[node] & jnp.isfinite(allowed)
         return jnp.where(applies & is_null, scores - (meant - allowed), scores)
+
+    def moving_on(
+        self, node: Int[Array, ""], scores: Float[Array, "vocab"], is_allowed: Array, is_end: Bool[Array, "vocab"]
+    ) -> Float[Array, ""]:
+        """Returns the score of ending whole JSON, because the model would go on with something else."""
+        may_end = self.is_whole_json[node] & jnp.any(is_end & is_allowed & jnp.isfinite(scores))
+        return jax.nn.logsumexp(scores, where=may_end & ~is_allowed)
 
     def with_an_ending(
         self,

@@ -139,7 +139,9 @@ def _by_intents(
 
     def of_row(intents: Intents, scores: Array, is_allowed: Array, is_end: Array, about: dict[str, Array]) -> Array:
         scores = intents.with_fair_null(kinds, about["node"], scores, is_allowed)
-        return jnp.append(*intents.with_an_ending(kinds, scores, is_end, **about))
+        moving_on = intents.moving_on(about["node"], scores, is_allowed, is_end)
+        scores, closing = intents.with_an_ending(kinds, scores, is_end, **about)
+        return jnp.append(scores, jnp.maximum(closing, moving_on))
 
     about = {
         "node": state.place.node,

@@ -1,4 +1,4 @@
-"""Chooses a method: by its name, or else by the signals on offer and what docs/results.md measured."""
+"""Chooses a method: by its name, or else by the signals on offer and what docs/results/control.md measured."""
 
 from collections.abc import Sequence
 

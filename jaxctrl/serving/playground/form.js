@@ -53,8 +53,11 @@ function rules() {
   return options;
 }
 
+// At equal weights, a negative guide drowns a topic in half the texts.
+const weighed = (list) => (byId("guides").value && !list.includes("@") ? `${list}@2` : list);
+
 function steering() {
-  const targets = typed(["topics", "guides", "words"]);
+  const targets = { ...typed(["topics", "words"], weighed), ...typed(["guides"]) };
   const isSteered = Object.keys(targets).length > 0 || byId("model").selectedIndex > 0;
   const options = isSteered ? { ...typed(["method"]), ...typed(["budget", "strength"], Number) } : { method: "plain" };
   return { ...targets, ...options, ...typed(["require", "ban"]), model: byId("model").value, explain: true };
