@@ -67,15 +67,18 @@ def started(model: str, *flags: str) -> Iterator[Served]:
     command = [sys.executable, "-m", "jaxctrl", "serve", "--model", model, "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         log: Any = process.stderr
+        relay = threading.Thread(target=sys.stderr.writelines, args=(log,), daemon=True)
         try:
             address = next(line for line in log if "http://" in line).partition("http://")[2].partition(",")[0]
-            threading.Thread(target=sys.stderr.writelines, args=(log,), daemon=True).start()
+            relay.start()
             served = Served(address)
             while served.send(None, "/health").getresponse().status != 200:
                 time.sleep(0.5)
             yield served
         finally:
             process.terminate()
+            if relay.is_alive():
+                relay.join()
 
 
 def rows_of(settings: list[dict[str, Any]], length: int = _LENGTH) -> list[dict[str, Any]]:

@@ -4,7 +4,8 @@
     python experiments/right_values.py amounts
 
 Both ways read the same prompt, and are greedy. Without the constraint, the first JSON object
-in the reply counts, wherever it stands. The messages for `amounts` are model-written.
+in the reply counts, wherever it stands, and even if its last brace is missing.
+The messages for `amounts` are model-written.
 """
 
 import argparse
@@ -29,24 +30,24 @@ TICKET = {
     "required": ["problem", "amount"],
 }
 MESSAGES = {
-    "You billed me $24.99 after I had cancelled.": 24.99,
-    "The kettle cost 38 euros and it leaks.": 38,
-    "I am still waiting for the 72.40 that you owe me.": 72.4,
-    "There is a $3 surcharge on my receipt, and nobody can explain it.": 3,
-    "I spent £410 on a desk with a cracked top.": 410,
-    "My deposit of $150 was never returned.": 150,
-    "The charger was 19 dollars and melted overnight.": 19,
-    "A late fee of 8.25 appeared although I paid on time.": 8.25,
-    "The $60 voucher that you sent has already expired.": 60,
-    "I paid 95 pounds for express delivery and it took a month.": 95,
-    "Two payments of $11 left my account for one order.": 11,
-    "The sofa was advertised at 799.00 but is out of stock.": 799,
-    "The search box does nothing on my tablet.": None,
-    "I keep getting your newsletter after unsubscribing.": None,
-    "The shirt that arrived is the wrong colour.": None,
-    "Nobody answers your support line.": None,
-    "My account shows someone else's address.": None,
-    "The assembly instructions are in another language.": None,
+    "I was billed $31.20 for a month that I had paused.": 31.2,
+    "The toaster cost 27 euros and trips the fuse.": 27,
+    "You promised me 58.60 back, and nothing came.": 58.6,
+    "What is this $9 service fee on my statement?": 9,
+    "I gave you £265 for a chair with three legs.": 265,
+    "The $120 credit on my account has disappeared.": 120,
+    "The lamp was 35 dollars and arrived in pieces.": 35,
+    "An interest charge of 5.45 is on a bill that I settled.": 5.45,
+    "Your $40 coupon does not work online.": 40,
+    "I was charged 72 pounds for a delivery that never came.": 72,
+    "An extra payment of $16 went out last night.": 16,
+    "The monitor was priced at 329.00 but has a dead corner.": 329,
+    "Your website logs me out all the time.": None,
+    "The courier was rude to my mother.": None,
+    "I never receive the confirmation email.": None,
+    "The size chart is wrong.": None,
+    "My order history is empty.": None,
+    "The zip on the jacket is stuck.": None,
 }
 LENGTH = 72
 
@@ -72,7 +73,7 @@ def both_ways(
 def first_object(text: str) -> Record:
     for brace in re.finditer("{", text):
         try:
-            return json.JSONDecoder().raw_decode(text, brace.start())[0]
+            return json.JSONDecoder().raw_decode(text + "}", brace.start())[0]
         except ValueError:
             continue
     return {}

@@ -2,13 +2,16 @@
 
     python experiments/tool_calls.py tool_calls_report.jsonl [--requests 150]
 
-Both ways read the same tokens, and are greedy. Without the constraint, each JSON object in the reply
-that has a name and arguments counts as a call, wherever it stands.
+All ways are greedy. Without the constraint, each JSON object in the reply that has a name and arguments
+counts as a call, wherever it stands. A free model often copies the prompt's example of a call, so it also
+gets the example that suited it best on the tuning requests.
 """
 
 import argparse
+import functools
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import jsonschema
@@ -18,9 +21,11 @@ from right_values import is_right
 
 import jaxctrl
 from jaxctrl.evaluation.metrics.intervals import bootstrap, with_intervals
+from jaxctrl.models import plain_tools
 from jaxctrl.requests.prompts import Tokenised
 
 LENGTH = 80
+PLACEHOLDERS = 'CALL {"name": "<function name>", "arguments": {"<argument name>": <value>}}'
 
 Calls = list[Record]
 
@@ -31,10 +36,11 @@ def constrained(model: jaxctrl.Pretrained, requests: list[Record]) -> list[Calls
     return [[call["function"] for call in sample.value["tool_calls"]] for sample in samples]
 
 
-def unconstrained(model: jaxctrl.Pretrained, requests: list[Record]) -> list[Calls]:
-    prompts = [
-        Tokenised.of(model.chat_template.encode(each["messages"], tools=each["tools"]), model) for each in requests
-    ]
+def unconstrained(model: jaxctrl.Pretrained, requests: list[Record], example: str = plain_tools.EXAMPLE) -> list[Calls]:
+    prompts = []
+    for request in requests:
+        text = model.tokenizer.decode(model.chat_template.encode(request["messages"], tools=request["tools"]))
+        prompts.append(Tokenised.of(model.tokenize(text.replace(plain_tools.EXAMPLE, example)), model))
     samples = jaxctrl.generate(prompts, model=model, greedy=True, length=LENGTH, chat=False, repetition_penalty=1.0)
     return [calls_in(sample.continuation or "") for sample in samples]
 
@@ -94,7 +100,11 @@ def main() -> None:
     jaxctrl.configure_process()
     model = jaxctrl.load_model(options.model)
     requests = protocol.read_records(options.data)[: options.requests]
-    ways = {"No constraint": unconstrained, "With `tools`": constrained}
+    ways: dict[str, Callable[..., list[Calls]]] = {
+        "No constraint": unconstrained,
+        "No constraint, with placeholders in the example": functools.partial(unconstrained, example=PLACEHOLDERS),
+        "With `tools`": constrained,
+    }
     protocol.print_table(row(name, way(model, requests), requests) for name, way in ways.items())
 
 

@@ -77,7 +77,10 @@ def _of_value(part: object, root: Values, depth: int) -> str:
         [part | {"type": kind} for kind in kinds] if isinstance(kinds, list) else part.get("anyOf", part.get("oneOf"))
     )
     if branches:
-        return " or ".join(_of_value(branch, root, depth) for branch in branches)
+        values = [_of_value(branch, root, depth) for branch in branches]
+        # A small model that reads the word null writes it even for a value that the text states.
+        others = " or ".join(value for value in values if value != "null")
+        return f"{others}, if there is one" if others and "null" in values else others or "null"
     if kinds == "array":
         return f"list of {_of_value(part.get('items'), root, depth + 1)}"
     if isinstance(part.get("properties"), dict) and kinds in ("object", None):

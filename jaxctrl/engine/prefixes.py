@@ -53,8 +53,8 @@ class Prefixes:
         np.copyto(np.asarray(empty.cache.length), known)
         return known
 
-    def keep(self, weights: str, token_ids: list[int], reading: Reading) -> None:
-        """Copies the blocks of a finished reading."""
+    def keeping(self, weights: str, token_ids: list[int], reading: Reading) -> Iterator[None]:
+        """Copies the blocks of a finished reading, and yields after each."""
         names = list(_names(weights, token_ids))
         if not (names and self._blocks.maxsize and isinstance(reading.cache, StackedCache)):
             return
@@ -63,6 +63,7 @@ class Prefixes:
         # The first block is touched last, since no other is of use without it.
         for place, name in reversed(list(enumerate(names[:fitting]))):
             self._blocks[name] = self._blocks.get(name) or _Block(*map(np.array, _block_at(on_host, place * BLOCK)))
+            yield
 
 
 def _names(weights: str, token_ids: list[int]) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """Reads a prompt onto a cache in chunks, so that one compiled shape serves every length and every method."""
 
 import functools
+from collections.abc import Generator
 
 import jax
 import numpy as np
@@ -21,6 +22,9 @@ _SMALL_CHUNK = 16
 
 _MOST_IN_SMALL_CHUNKS = 80
 """Past this, one large chunk is quicker, though part of it is padding."""
+
+_BYTES_OF_A_PAUSE = 2**24
+_BLOCKS_OF_A_PAUSE = 16
 
 
 @functools.partial(Program, donate=(1,))
@@ -44,8 +48,6 @@ class Reader:
         self._weights = weights
         self._token_ids = token_ids
         self._shapes = shapes
-        self._reading: Reading | None = None
-        self._done = 0
         self.cached_tokens = 0
 
     @property
@@ -55,29 +57,37 @@ class Reader:
         sizes = [size for size, least in least_tokens.items() if len(self._token_ids) >= least]
         return [self._program(padded([], size)) for size in sizes]
 
-    def advance(self, prefixes: Prefixes, is_brief: bool) -> Reading | None:
-        """Reads one chunk, which is a small one if it `is_brief`. Returns the result once nothing is left."""
+    def pieces(self, prefixes: Prefixes) -> Generator[None, bool, Reading]:
+        """Does the work in pieces. After a first `next`, send it whether each piece is to be brief.
+
+        A brief piece is a small chunk, or a part of a long cache to copy, and leaves the device free.
+        """
         model, mesh = self._model
-        if self._reading is None:
-            empty = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
-            self.cached_tokens = prefixes.restore(self._weights, self._token_ids, empty)
-            self._done = self.cached_tokens
-            self._reading = devices.placed(empty, mesh)
-        if left := self._token_ids[self._done :]:
+        is_brief = yield
+        empty, structure = jax.tree.flatten(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes))
+        done = self.cached_tokens = prefixes.restore(self._weights, self._token_ids, structure.unflatten(empty))
+        leaves = []
+        while empty:
+            leaves.append(devices.placed(empty.pop(0), mesh))
+            if is_brief and leaves[-1].nbytes > _BYTES_OF_A_PAUSE:
+                jax.block_until_ready(leaves)
+                is_brief = yield
+        reading = structure.unflatten(leaves)
+
+        while left := self._token_ids[done:]:
             size = _SMALL_CHUNK if is_brief or len(left) <= _MOST_IN_SMALL_CHUNKS else CHUNK
             chunk = padded(left[:size], size)
-            self._reading = self._program(chunk).compile()(model, self._reading, devices.replicate(chunk, mesh))
-            self._done += size
-        if self._done < len(self._token_ids):
-            return None
-        reading = self._reading
-        self._reading = None
-        prefixes.keep(self._weights, self._token_ids, reading)
-        return reading
+            reading = self._program(chunk).compile()(model, reading, devices.replicate(chunk, mesh))
+            done += size
+            if len(left) > size:
+                if is_brief:
+                    jax.block_until_ready(reading)
+                is_brief = yield
 
-    def wait(self) -> None:
-        """Returns when the device has finished the latest chunk."""
-        jax.block_until_ready(self._reading)
+        for count, _ in enumerate(prefixes.keeping(self._weights, self._token_ids, reading), start=1):
+            if is_brief and count % _BLOCKS_OF_A_PAUSE == 0:
+                is_brief = yield
+        return reading
 
     def _program(self, chunk: Prompts) -> Traced:
         return read_chunk.traced(self._model.model, self._shapes, chunk, mesh=self._model.mesh)

@@ -1,13 +1,13 @@
 """A request that waits for slots, with its arrays built."""
 
 import collections
-from collections.abc import Hashable, Iterable
+from collections.abc import Generator, Hashable, Iterable
 
 import jax
 from jaxtyping import PyTree
 
 from jaxctrl.core.attributes.contract import Attribute
-from jaxctrl.core.decoding.state import Decoder
+from jaxctrl.core.decoding.state import Decoder, Reading
 from jaxctrl.core.methods.contrast import OtherPrompts
 from jaxctrl.engine import programs, sizes
 from jaxctrl.engine.decoders import healing_candidates, padded
@@ -57,6 +57,7 @@ class Waiting:
         shapes = reading_shapes(model, capacity)
         weights = spec.pretrained.adapter.digest if spec.pretrained.adapter else ""
         self._reader = shapes and Reader(model, weights, token_ids[:-1], shapes)
+        self._pieces: Generator[None, bool, Reading] | None = None
         prompt = padded(token_ids, capacity if shapes else 0)
         self._arguments = (per_row, common, prompt, healing_candidates(request))
         self._prefill = programs.prefill.traced(
@@ -102,11 +103,16 @@ class Waiting:
 
         If it `is_brief`, the chunk is small, and the device is free again on return.
         """
-        reading = self._reader and self._reader.advance(prefixes, is_brief)
-        if self._reader and reading is None:
-            if is_brief:
-                self._reader.wait()
-            return False
+        reading = None
+        if self._reader:
+            if self._pieces is None:
+                self._pieces = self._reader.pieces(prefixes)
+                next(self._pieces)
+            try:
+                self._pieces.send(is_brief)
+                return False
+            except StopIteration as end:
+                reading = end.value
         model, mesh = self.model
         state, is_cut_short = self._prefill.compile()(
             model, *devices.replicate(self._arguments, mesh), *(reading or _UNREAD)

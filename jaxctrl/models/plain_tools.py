@@ -10,7 +10,7 @@ FORMAT = CallFormat(
     opening='CALL {"name": "', before_arguments='", "arguments": ', between='}\nCALL {"name": "', closing="}"
 )
 
-_EXAMPLE = FORMAT.written(Reply("", [Call("get_time", '{"city": "Oslo"}')]))
+EXAMPLE = FORMAT.written(Reply("", [Call("get_time", '{"city": "Oslo"}')]))
 
 
 def without_tool_roles(messages: Sequence[Values], tools: Sequence[Values]) -> list[Values]:
@@ -27,7 +27,7 @@ def _described(tools: Sequence[Values]) -> str:
     listed = "\n\n".join(_outline(tool["function"]) for tool in tools)
     return (
         f"You can call these functions:\n\n{listed}\n\n"
-        f"If a function fits the request, reply only with a call like this:\n{_EXAMPLE}\n"
+        f"If a function fits the request, reply only with a call like this:\n{EXAMPLE}\n"
         "If none fits, reply in words."
     )
 
@@ -64,16 +64,19 @@ def _plain_turns(messages: Sequence[Values]) -> Iterator[Values]:
     results: list[str] = []
     for message in messages:
         if message["role"] == "tool":
-            results.append(f"The function returned: {message['content']}")
+            results.append(f"Result: {message['content']}")
             continue
         if results:
             yield _passed_on(results)
             results = []
-        text = FORMAT.written(Reply(message["content"], list(calls_of(message))))
+        # Words before a call are left out. A small model begins its answer with them, and then calls again.
+        calls = list(calls_of(message))
+        text = FORMAT.written(Reply("" if calls else message["content"], calls))
         yield {key: value for key, value in message.items() if key != "tool_calls"} | {"content": text}
     if results:
         yield _passed_on(results)
 
 
 def _passed_on(results: list[str]) -> Values:
-    return {"role": "user", "content": "\n".join([*results, "Use this to answer me."])}
+    """Unless it is asked for words, a small model makes the same call again, and an agent never ends."""
+    return {"role": "user", "content": "\n".join([*results, "Now answer my question in words, using this result."])}

@@ -201,7 +201,7 @@ def test_a_schema_is_told_in_plain_words(pretrained):
         "$defs": {"Pet": {"properties": {"kind": {"enum": ["cat", "dog"]}}, "required": ["kind"]}},
     }
     assert telling.told(helpers.spec(model=pretrained, schema=schema).rules).splitlines()[1:] == [
-        '- "due" (number or null): In euros.',
+        '- "due" (number, if there is one): In euros.',
         '- "pets" (list of object with "kind" ("cat" or "dog"), optional)',
     ]
 

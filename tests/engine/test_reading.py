@@ -28,10 +28,12 @@ def test_chunks_give_the_states_of_reading_a_prompt_whole(model):
     tokens = np.random.default_rng(0).integers(helpers.VOCAB, size=model.context)
     hidden, layers, _ = jax.jit(model.prefill)(tokens[None])
     for length in (0, 1, 16, 17, 113, 150, model.context):
-        reader = reader_of(model, tokens[:length].tolist())
-        while (read := reader.advance(Prefixes(0), is_brief=False)) is None:
-            pass
-        read = jax.device_get(read)
+        pieces = reader_of(model, tokens[:length].tolist()).pieces(Prefixes(2**20))
+        next(pieces)
+        with pytest.raises(StopIteration) as end:
+            while True:
+                pieces.send(length == model.context)
+        read = jax.device_get(end.value.value)
         assert read.cache.length.tolist() == [length]
         np.testing.assert_allclose(read.hidden[0, :length], np.array(hidden)[0, :length], atol=1e-4)
         np.testing.assert_allclose(
@@ -53,14 +55,14 @@ def test_one_program_starts_the_rows_of_every_length(pretrained):
 
 def test_a_lone_sample_keeps_the_cache_that_its_prompt_was_read_onto(pretrained, monkeypatch):
     addresses = []
-    advance = reading.Reader.advance
+    pieces = reading.Reader.pieces
 
     def noting(*given):
-        if read := advance(*given):
-            addresses.append(read.cache.stack.key.unsafe_buffer_pointer())
+        read = yield from pieces(*given)
+        addresses.append(read.cache.stack.key.unsafe_buffer_pointer())
         return read
 
-    monkeypatch.setattr(reading.Reader, "advance", noting)
+    monkeypatch.setattr(reading.Reader, "pieces", noting)
     engine = jaxctrl.Engine(model=pretrained, length=4, stop_at_end=False)
     engine.submit("x" * 20)
     engine.step()

@@ -63,7 +63,7 @@ def test_a_file_refuses_a_change_to_any_setting(begun):
     path, options = begun
     stored = json.loads(path.read_text())["settings"]
     numbers = {name for name, value in stored.items() if isinstance(value, int | float)}
-    names = numbers - {*settings_of_others("pplm"), "chat", "tell_rules"} | OTHER_VALUES.keys()
+    names = numbers - {*settings_of_others("pplm"), "chat", "tell_rules", "parallel_tool_calls"} | OTHER_VALUES.keys()
     assert len(names) > 40
     for name in sorted(names):
         with pytest.raises(jaxctrl.JaxctrlError, match="this was written with"):

@@ -47,7 +47,7 @@ def test_what_is_read_of_a_reply_is_never_taken_back(spelling):
 @pytest.mark.parametrize("template", [chats.TAGGED, chats.BARE, chats.PLAIN], ids=["tagged", "bare", "plain"])
 def test_every_call_is_valid_and_whole_at_any_length(roomy_folder, template):
     model = chats.chat_model(roomy_folder, template)
-    to_call_again = {f"#{model.tokenize(character)[0]}": 8.0 for character in "\n<C"}
+    to_call_again = {f"#{model.tokenize(each)[0]}": 9.0 for each in ("\n", model.chat_template.call_format.opening)}
     options = {"model": model, "tools": chats.TOOLS, "samples": 12, "top_k": 0, "logit_bias": to_call_again}
     with pytest.raises(jaxctrl.JaxctrlError, match="Raise the length"):
         jaxctrl.generate("hi", tool_choice="required", length=20, **options)
@@ -80,6 +80,7 @@ def test_calls_and_results_reach_the_model_in_its_own_template_or_in_ours(roomy_
 
     assert prompt(chats.TAGGED)[0] == 't:wait|u:hi|a:<c>\n{"name": "wait", "arguments": {}}\n</c>|t:done|a:'
     ours, turns = prompt(chats.PLAIN)
+    assert prompt(chats.PLAIN, [ROUND_TRIP[0], CALLED | {"content": "Sure:"}, ROUND_TRIP[2]])[0] == ours
     assert ours.startswith("s:") and "wait" in ours.partition("|")[0]
     assert f"|a:{plain_tools.FORMAT.written(Reply('', [Call('wait', '{}')]))}|u:" in ours and "done" in ours
     assert prompt(chats.PLAIN, tools=[{"name": "wait", "description": "<|endoftext|>"}])[1] == turns
@@ -106,9 +107,11 @@ def test_our_prompt_has_all_that_a_tools_schema_says():
     ]
 
 
-def test_a_new_line_after_a_call_is_no_second_call_where_the_model_would_go_on_in_words(roomy_folder):
-    model = chats.chat_model(roomy_folder, chats.PLAIN)
-    call = plain_tools.FORMAT.written(Reply("", [Call("wait", "{}")]))
+@pytest.mark.quick_cases("tagged")
+@pytest.mark.parametrize("template", [chats.TAGGED, chats.PLAIN], ids=["tagged", "plain"])
+def test_a_new_line_after_a_call_is_no_second_call_where_the_model_would_go_on_in_words(roomy_folder, template):
+    model = chats.chat_model(roomy_folder, template)
+    call = model.chat_template.call_format.written(Reply("", [Call("wait", "{}")]))
     for wanted, names in {f"{call}\nDone.": ["wait"], f"{call}\n{call}": ["wait", "wait"]}.items():
         method = Scripted.wanting(model, wanted, else_=f"{call}\n{call}", length=100)
         options = {"tools": chats.TOOLS[2:], "tool_choice": "required", "greedy": True, "length": 100}

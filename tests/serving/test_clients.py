@@ -32,7 +32,7 @@ def address():
 def test_structured_output_and_a_tools_round_trip(address, client):
     environment = WITHOUT_TELEMETRY | {"OPENAI_BASE_URL": f"{address}/v1", "OPENAI_API_KEY": "none"}
     command = [PYTHON, helpers.ROOT / "tests/serving/clients/drive.py", client, MODEL]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
     assert found["person"] == {"name": "Ada Park", "age": 36}

@@ -77,6 +77,10 @@ def test_back_and_a_link_keep_the_form_and_own_words_replace_the_topic(browser, 
     page.locator("#steered .token").first.focus()
     expect(page.locator("#token ul")).to_contain_text("Loss before each update")
     assert "budget" not in written(page, lambda: page.click("#usual-budget"))[1].post_data_json
+    page.select_option("#guides", index=1)
+    with page.expect_request(lambda request: "explain" in (request.post_data or "")) as asked:
+        page.click("#write")
+    assert asked.value.post_data_json["words"] == "q, r@2"
     assert faults == []
 
 

@@ -32,7 +32,7 @@ def calls_in(choice):
 
 def test_streamed_calls_join_to_those_of_a_whole_answer(client):
     fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 1, "n": 12, "max_tokens": 140}
-    fields["logit_bias"] = chats.favouring("<c>")
+    fields["logit_bias"] = chats.favouring("\n<c>")
     whole = client.chat.completions.create(**fields).choices
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
     chunks = list(client.chat.completions.create(stream=True, **fields))
