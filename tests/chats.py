@@ -48,4 +48,4 @@ def chat_model(folder, template):
 
 def favouring(text):
     """A logit bias under which a random model often writes these characters."""
-    return {str(helpers.TOKENS.index(character.replace("\n", "Ċ"))): 7.0 for character in text}
+    return {str(helpers.TOKENS.index(character)): 7.0 for character in text}

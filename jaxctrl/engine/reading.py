@@ -64,15 +64,16 @@ class Reader:
         """
         model, mesh = self._model
         is_brief = yield
-        empty, structure = jax.tree.flatten(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes))
-        done = self.cached_tokens = prefixes.restore(self._weights, self._token_ids, structure.unflatten(empty))
-        leaves = []
-        while empty:
-            leaves.append(devices.placed(empty.pop(0), mesh))
-            if is_brief and leaves[-1].nbytes > _BYTES_OF_A_PAUSE:
-                jax.block_until_ready(leaves)
+        on_host = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._shapes)
+        done = self.cached_tokens = prefixes.restore(self._weights, self._token_ids, on_host)
+        leaves, structure = jax.tree.flatten(on_host)
+        del on_host  # Each array is freed once it is on the device.
+        for index in range(len(leaves)):
+            leaves[index] = devices.placed(leaves[index], mesh)
+            if is_brief and leaves[index].nbytes > _BYTES_OF_A_PAUSE:
+                jax.block_until_ready(leaves[index])
                 is_brief = yield
-        reading = structure.unflatten(leaves)
+        reading = jax.tree.unflatten(structure, leaves)
 
         while left := self._token_ids[done:]:
             size = _SMALL_CHUNK if is_brief or len(left) <= _MOST_IN_SMALL_CHUNKS else CHUNK

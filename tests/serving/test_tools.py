@@ -32,7 +32,8 @@ def calls_in(choice):
 
 def test_streamed_calls_join_to_those_of_a_whole_answer(client):
     fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 1, "n": 12, "max_tokens": 140}
-    fields["logit_bias"] = chats.favouring("\n<c>")
+    fields["logit_bias"] = chats.favouring("<c>")
+    fields["extra_body"] = {"min_length": 100, "top_k": 0, "repetition_penalty": 1.0}
     whole = client.chat.completions.create(**fields).choices
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
     chunks = list(client.chat.completions.create(stream=True, **fields))
