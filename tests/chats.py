@@ -46,6 +46,13 @@ def chat_model(folder, template):
     return dataclasses.replace(pretrained, name="tiny")
 
 
+def indifferent_model(folder, template):
+    """Finds all tokens equally likely, so that a logit bias alone decides what it writes."""
+    weights, config = helpers.random_llama(max_position_embeddings=1152)
+    weights["model.norm.weight"][:] = 0
+    return dataclasses.replace(chat_model(folder, template), model=jaxctrl.Llama.from_params(weights, config))
+
+
 def favouring(text):
     """A logit bias under which a random model often writes these characters."""
-    return {str(helpers.TOKENS.index(character)): 7.0 for character in text}
+    return {str(helpers.TOKENS.index(character.replace("\n", "Ċ"))): 7.0 for character in text}

@@ -154,4 +154,4 @@ def _refuse_clashes_with_shape(options: CheckedOptions, shape: Shape) -> None:
             "Leave that out, or give a regex like 'yes|no'.",
         )
     unfit = ", ".join(sorted(changed & set(_DECIDING_THE_END)))
-    require(not unfit, f"The {shape.option} decides where a text ends. Leave out {unfit}.")
+    require(not unfit, f"The option {shape.option} decides where a text ends. Leave out {unfit}.")

@@ -46,13 +46,15 @@ def test_what_is_read_of_a_reply_is_never_taken_back(spelling):
 @pytest.mark.quick_cases("tagged")
 @pytest.mark.parametrize("template", [chats.TAGGED, chats.BARE, chats.PLAIN], ids=["tagged", "bare", "plain"])
 def test_every_call_is_valid_and_whole_at_any_length(roomy_folder, template):
-    model = chats.chat_model(roomy_folder, template)
-    options = {"model": model, "tools": chats.TOOLS, "samples": 12, "top_k": 0}
+    model = chats.indifferent_model(roomy_folder, template)
+    to_call_again = {f"#{model.tokenize(each)[0]}": 9.0 for each in ("\n", model.chat_template.call_format.opening)}
+    options = {"model": model, "tools": chats.TOOLS, "samples": 12, "top_k": 0, "logit_bias": to_call_again}
     with pytest.raises(jaxctrl.JaxctrlError, match="Raise the length"):
         jaxctrl.generate("hi", tool_choice="required", length=20, **options)
     counts = set()
-    for lengths in ({"length": 48}, {"length": 140, "min_length": 0 if template == chats.BARE else 60}):
-        counts |= {len(calls_in(each)) for each in jaxctrl.generate("hi", tool_choice="required", **lengths, **options)}
+    for length in (48, 140):
+        samples = jaxctrl.generate("hi", tool_choice="required", length=length, **options)
+        counts |= {len(calls_in(sample)) for sample in samples}
     assert min(counts) == 1 and (max(counts) > 1) == (template != chats.BARE)
     for choice in ({"tool_choice": "say"}, {"tool_choice": "required", "parallel_tool_calls": False}):
         names = [calls_in(sample) for sample in jaxctrl.generate("hi", length=140, **choice, **options)]

@@ -17,7 +17,7 @@ SAMPLING = {"model": "tiny", "temperature": 1.0}
 
 @pytest.fixture(scope="module")
 def client(start, roomy_folder):
-    with start(model=chats.chat_model(roomy_folder, chats.TAGGED)) as served:
+    with start(model=chats.indifferent_model(roomy_folder, chats.TAGGED)) as served:
         yield served.client
 
 
@@ -30,21 +30,21 @@ def calls_in(choice):
     return [checked(call.function.name, call.function.arguments) for call in choice.message.tool_calls or ()]
 
 
-def test_streamed_calls_join_to_those_of_a_whole_answer(client):
-    fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 1, "n": 12, "max_tokens": 140}
-    fields["logit_bias"] = chats.favouring("<c>")
-    fields["extra_body"] = {"min_length": 100, "top_k": 0, "repetition_penalty": 1.0}
+@pytest.mark.parametrize(("choice", "favoured"), [("auto", "<c>"), ("required", "\n<")], ids=["auto", "required"])
+def test_streamed_calls_join_to_those_of_a_whole_answer(client, choice, favoured):
+    fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 1, "n": 24, "max_tokens": 140}
+    fields |= {"logit_bias": chats.favouring(favoured), "tool_choice": choice}
     whole = client.chat.completions.create(**fields).choices
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
     chunks = list(client.chat.completions.create(stream=True, **fields))
     for chunk in chunks:
         state.handle_chunk(chunk)
-    streamed = sorted(state.current_completion_snapshot.choices, key=lambda choice: choice.index)
+    streamed = sorted(state.current_completion_snapshot.choices, key=lambda each: each.index)
 
     assert list(map(calls_in, streamed)) == list(map(calls_in, whole))
     assert [each.message.content or "" for each in streamed] == [each.message.content or "" for each in whole]
     assert [each.finish_reason == "tool_calls" for each in whole] == [bool(calls_in(each)) for each in whole]
-    assert any(len(calls_in(each)) > 1 for each in whole)
+    assert any(len(calls_in(each)) > 1 if choice == "required" else each.message.content for each in whole)
     assert sum(bool(chunk.choices[0].delta.tool_calls) for chunk in chunks) > 3 * len(whole)
 
 
