@@ -123,12 +123,14 @@ def on_one_device(tmp_path_factory):
     ], folder / "run"
 
 
-@pytest.mark.parametrize("launch", [four_devices, two_hosts])
+@pytest.mark.parametrize(
+    ("first", "last"), [(four_devices, two_hosts), pytest.param(two_hosts, four_devices, marks=pytest.mark.slow)]
+)
 @pytest.mark.thorough
-def test_training_goes_on_with_another_number_of_devices(launch, on_one_device, cli, tmp_path):
+def test_training_goes_on_with_another_number_of_devices(first, last, on_one_device, cli, tmp_path):
     train, expected = on_one_device
-    launch(*train, tmp_path, "--stage", "lm", "--stage", "maskmle")
+    first(*train, tmp_path, "--stage", "lm", "--stage", "maskmle")
     assert cli(*train, tmp_path, "--stage", "warmup").code == 0
-    launch(*train, tmp_path)
+    last(*train, tmp_path)
     runs.assert_same_weights(expected, tmp_path, DEFAULT_STAGES, tolerance=1e-3)
     assert len(RunFolder(tmp_path).read_metrics()) == len(RunFolder(expected).read_metrics())
