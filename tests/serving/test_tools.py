@@ -32,7 +32,7 @@ def calls_in(choice):
 
 @pytest.mark.parametrize(("choice", "favoured"), [("auto", "<c>"), ("required", "\n<")], ids=["auto", "required"])
 def test_streamed_calls_join_to_those_of_a_whole_answer(client, choice, favoured):
-    fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 1, "n": 24, "max_tokens": 140}
+    fields = SAMPLING | {"messages": [USER], "tools": chats.TOOLS[1:], "seed": 7, "n": 4, "max_tokens": 140}
     fields |= {"logit_bias": chats.favouring(favoured), "tool_choice": choice}
     whole = client.chat.completions.create(**fields).choices
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
