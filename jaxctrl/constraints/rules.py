@@ -93,13 +93,13 @@ class Rules(NamedTuple):
 
     def with_shape(self, shape: Shape | None) -> Self:
         """Adds a shape, and refuses the rules that it decides itself."""
-        subject = f"The option {shape and shape.option}"
-        require(not (shape and self.in_order), f"{subject} decides the order. Leave out in_order.")
-        require(
-            not (shape and (self.stops or self.whole_sentences)),
-            f"{subject} decides where a text ends. Leave out stop and whole_sentences.",
-        )
-        require(not (shape and shape.toolkit and self.required), "tools do not go with require. Leave out one of them.")
+        if shape:
+            require(not self.in_order, f"The option {shape.option} decides the order. Leave out in_order.")
+            require(
+                not (self.stops or self.whole_sentences),
+                f"The option {shape.option} decides where a text ends. Leave out stop and whole_sentences.",
+            )
+            require(not (shape.toolkit and self.required), "tools do not go with require. Leave out one of them.")
         return self._replace(shape=shape)
 
     def with_writing(self, writing: Writing | None) -> Self:
