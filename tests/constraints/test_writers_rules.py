@@ -56,7 +56,7 @@ def drawn_rules(rng, with_list):
 @pytest.mark.parametrize("with_list", [False, True])
 def test_no_sample_breaks_a_rule_that_a_plain_checker_knows(pretrained, with_list):
     rng = random.Random(0)
-    engine = jaxctrl.Engine(model=pretrained, top_k=0, particles=1, samples=2)
+    engine = jaxctrl.Engine(model=pretrained, top_k=0, particles=1, samples=4)
     cases = {}
     refused = 0
     for _ in range(32):
@@ -75,7 +75,7 @@ def test_no_sample_breaks_a_rule_that_a_plain_checker_knows(pretrained, with_lis
             assert text is not None, cases[piece.request]
             assert not faults(text, **cases[piece.request]), (text, cases[piece.request])
             samples += 1
-    assert samples == 2 * len(cases)
+    assert samples == 4 * len(cases)
 
 
 @hypothesis.seed(0)

@@ -60,7 +60,7 @@ def test_a_long_prompt_is_read_between_a_streams_steps(engine, monkeypatch):
     long = added(engine, "y" * 320, length=4)
     while not running(engine)[long]:
         engine.step()
-    assert len(set(steps_at_each_chunk)) == len(steps_at_each_chunk) >= 20
+    assert len(set(steps_at_each_chunk)) == len(steps_at_each_chunk) == 20
 
 
 def test_slow_steps_are_taken_less_often():
